@@ -1,0 +1,1 @@
+"""The gRPC protocol of fedrs: .proto files and the stubs that `make stubs` generates from them."""
