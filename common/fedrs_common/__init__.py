@@ -1,0 +1,1 @@
+"""What the coordinator, the stations and the data server have in common."""

@@ -1,0 +1,55 @@
+"""HOST:PORT addresses."""
+
+import errno
+import ipaddress
+import logging
+import socket
+from contextlib import ExitStack
+
+from fedrs_common.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def split(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65536:
+        raise ValueError(f"{address!r} is not HOST:PORT with a port from 1 to 65535, such as 127.0.0.1:7600")
+    return host.strip("[]"), int(port)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def listening(listen: str | None, dialled: str) -> str:
+    """Choose where a server listens, and check that it can. Only `listen` opens it beyond loopback."""
+    host, port = split(dialled)
+    if listen is None and not is_loopback(host):
+        log.warning("Listening on loopback only. For stations to reach %s, add --listen 0.0.0.0:%d", host, port)
+        listen = f"127.0.0.1:{port}"
+    address = listen or dialled
+    require_free(address)
+    return address
+
+
+def require_free(address: str) -> None:
+    host, port = split(address)
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise InputError(
+                f"Port {port} on {host} is already in use. Stop what listens there, "
+                "or choose another port in [network] or with --listen."
+            ) from error
+        raise InputError(f"Cannot listen on {address}: {error.strerror}. Check --listen.") from error
+
+
+def free_on_loopback(count: int) -> list[str]:
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{held.getsockname()[1]}" for held in sockets]

@@ -1,0 +1,131 @@
+"""The seam between an algorithm and everything else."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol, Self, TypeAlias
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from fedrs_common.tensors import Array, Arrays, Tensors, flatten, under, unflatten
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fedrs_common.config import Config
+
+Memory: TypeAlias = Mapping[str, Tensors]
+"""What a station keeps from one round to the next. It is empty at first."""
+
+ExtraLoss: TypeAlias = Callable[["Tensor", "Tensor"], "Tensor"]
+"""From a batch of inputs and the features that the model in training gives them, a term to add to the loss."""
+
+
+@dataclass(frozen=True)
+class State:
+    """The coordinator's side of an algorithm. Stations see all of it but `private`."""
+
+    weights: Tensors
+    stations: int
+    shared: Mapping[str, Tensors] = field(default_factory=dict)
+    private: Mapping[str, Tensors] = field(default_factory=dict)
+
+    def moved(self, step: Tensors, **others: Mapping[str, Tensors]) -> "State":
+        """Return the state with `step` added to the weights, and with a new `shared` or `private` if given."""
+        return replace(self, weights=self.weights + step, **others)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Summand:
+    """What a station sends, or the sum of what several sent. The field says how a value may be encoded."""
+
+    changes: Mapping[str, Tensors] = field(default_factory=dict)
+    """Shaped like the weights. A codec may round them."""
+    counts: Mapping[str, int] = field(default_factory=dict)
+    """Whole numbers, not below zero, sent exactly."""
+    statistics: Mapping[str, Array | float] = field(default_factory=dict)
+    """Sent at full precision."""
+
+    def to_arrays(self) -> Tensors:
+        return flatten(
+            {
+                "change": flatten(self.changes),
+                "count": {name: np.asarray(count, np.int64) for name, count in self.counts.items()},
+                "statistic": {name: np.asarray(value, np.float64) for name, value in self.statistics.items()},
+            }
+        )
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        counts = {name: int(count) for name, count in under("count", arrays).items()}
+        return cls(unflatten(under("change", arrays)), counts, under("statistic", arrays))
+
+
+class Fit(NamedTuple):
+    delta: Tensors
+    """The trained weights less those that training began with."""
+    steps: float
+    """How many plain SGD steps would go as far: the number taken, enlarged for momentum."""
+
+
+class Site(Protocol):
+    """A station's training images and its means of training, as an algorithm sees them."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def class_counts(self) -> Array: ...
+
+    @property
+    def lr(self) -> float: ...
+
+    @property
+    def surveyed(self) -> Summand:
+        """The sum of the cohort's answers to `Algorithm.survey`."""
+
+    def fit(
+        self, weights: Tensors, prox: float = 0.0, shift: Tensors | None = None, extra_loss: ExtraLoss | None = None
+    ) -> Fit:
+        """Train from `weights`, descending on: gradient + prox * (w - weights) + shift."""
+
+    def embedder(self, weights: Tensors) -> Callable[["Tensor"], "Tensor"]:
+        """Return a function that gives a batch's features under other weights, for use in an extra loss."""
+
+    def features(self) -> Iterator[tuple[Array, Array]]:
+        """Yield a frozen backbone's features and their labels, in batches."""
+
+
+class Algorithm(BaseModel, ABC):
+    """A method's settings and its steps. Fields are the keys of [algorithm]; no state lives on `self`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    closed_form: ClassVar[bool] = False
+    """Whether it solves for a linear head from sums in which each station is counted once."""
+
+    def check(self, config: "Config") -> None:
+        """Raise ValueError if the method cannot work with the rest of the config."""
+
+    def start(self, weights: Tensors, stations: int) -> State:
+        return State(weights, stations)
+
+    def survey(self, site: Site) -> Summand | None:
+        """On a station: a few numbers to be summed over the cohort before it trains."""
+        return None
+
+    @abstractmethod
+    def contribute(self, state: State, memory: Memory, site: Site) -> Summand:
+        """On a station: its update. The names and shapes in it must not depend on the data."""
+
+    def remember(self, state: State, memory: Memory, sent: Summand) -> Memory:
+        """On a station: its next memory, from its update as the coordinator will decode it.
+
+        It takes effect only if the update is counted.
+        """
+        return memory
+
+    @abstractmethod
+    def update(self, state: State, total: Summand) -> State:
+        """On the coordinator: the next state, from the sum of the updates."""

@@ -1,0 +1,22 @@
+"""FedAvg. McMahan et al., "Communication-Efficient Learning of Deep Networks from Decentralized Data", 2017."""
+
+from fedrs_common.algorithms.base import Algorithm, Fit, Memory, Site, State, Summand
+from fedrs_common.tensors import Tensors
+
+
+class FedAvg(Algorithm):
+    """Move by the mean of the stations' changes, weighted by their numbers of images."""
+
+    def train(self, state: State, memory: Memory, site: Site) -> Fit:
+        return site.fit(state.weights)
+
+    def contribute(self, state: State, memory: Memory, site: Site) -> Summand:
+        delta = self.train(state, memory, site).delta
+        return Summand(changes={"delta": delta * site.size}, counts={"images": site.size})
+
+    def update(self, state: State, total: Summand) -> State:
+        return state.moved(mean_change(total))
+
+
+def mean_change(total: Summand) -> Tensors:
+    return total.changes["delta"] / total.counts["images"]

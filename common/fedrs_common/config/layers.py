@@ -1,0 +1,130 @@
+"""Reading settings in layers, where a later layer wins, and writing them back as TOML."""
+
+import codecs
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import tomli_w
+from pydantic import ValidationError
+
+from fedrs_common import storage
+from fedrs_common.complaints import explain
+from fedrs_common.config.schema import FORMAT, SAMPLE, Config
+from fedrs_common.errors import InputError, suggestion
+from fedrs_common.models.registry import is_hub_name
+
+Layer: TypeAlias = dict[str, Any]
+
+_PRESET_FILES = resources.files(__package__) / "presets"
+PRESETS = sorted(file.name.removesuffix(".toml") for file in _PRESET_FILES.iterdir())
+_PATH_KEYS = (("data", "path"), ("data", "test_path"), ("model", "weights"))
+
+
+def assemble(
+    *,
+    base: Iterable[Layer] = (),
+    preset: str | None = None,
+    file: Path | None = None,
+    data: str | None = None,
+    assignments: Iterable[str] = (),
+) -> Config:
+    """Combine the options that `fedrs run`, `simulate`, `demo` and `init` share, in this order."""
+    layers = [*base, preset_layer(preset) if preset else {}, read(file) if file else {}]
+    if data is not None:
+        layers.append(_anchored({"data": {"path": data}}, Path.cwd()))
+    layers += [_anchored(_assignment(text), Path.cwd()) for text in assignments]
+    merged: Layer = {}
+    for layer in layers:
+        merged = _merge(merged, layer)
+    return parse(merged)
+
+
+def load(file: Path) -> Config:
+    return parse(read(file))
+
+
+def parse(settings: Mapping[str, Any]) -> Config:
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        raise InputError(explain(error, Config)) from None
+
+
+def preset_layer(name: str) -> Layer:
+    if name not in PRESETS:
+        raise InputError(f"Unknown preset {name!r}.{suggestion(name, PRESETS)} There are: {', '.join(PRESETS)}.")
+    return tomllib.loads((_PRESET_FILES / f"{name}.toml").read_text(encoding="utf-8"))
+
+
+def read(file: Path) -> Layer:
+    """Read a config file. The paths in it are relative to the file."""
+    try:
+        content = file.read_bytes()
+        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        layer = tomllib.loads(content.decode("utf-16" if wide else "utf-8-sig"))
+    except FileNotFoundError:
+        raise InputError(f"There is no config file {file}. Check the path, or make one with `fedrs init`.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{file} is not valid TOML: {error}.") from None
+    return _anchored(storage.versioned({"format": FORMAT, **layer}, FORMAT, file), file.parent)
+
+
+def to_toml(config: Config, home: Path | None = None) -> str:
+    """Write every key that has a value. Paths inside `home` become relative, so that it can be moved."""
+    layer = config.model_dump(exclude_none=True)
+    for section, key in _paths(layer):
+        if home is not None and Path(section[key]).is_relative_to(home.resolve()):
+            section[key] = f"./{Path(section[key]).relative_to(home.resolve())}"
+    return tomli_w.dumps({"format": FORMAT, **layer})
+
+
+def _paths(layer: Layer) -> Iterator[tuple[Layer, str]]:
+    for name, key in _PATH_KEYS:
+        section = layer.get(name)
+        if isinstance(section, dict) and isinstance(section.get(key), str) and section[key]:
+            yield section, key
+
+
+def _anchored(layer: Layer, folder: Path) -> Layer:
+    for section, key in _paths(layer):
+        value = section[key]
+        path = folder / Path(value).expanduser()
+        on_hub = key == "weights" and is_hub_name(value) and not path.exists()
+        if not on_hub and (key, value) != ("path", SAMPLE):
+            section[key] = str(path.resolve())
+    return layer
+
+
+def _assignment(text: str) -> Layer:
+    """Turn KEY=VALUE into a layer. VALUE is TOML if it can be, else text; left empty, it unsets the key."""
+    key, equals, written = (part.strip() for part in text.partition("="))
+    if not equals or not key:
+        raise InputError(f"--set takes KEY=VALUE, such as training.rounds=20, and got {text!r}.")
+    value: Any
+    try:
+        value = tomllib.loads(f"value = {written}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = written or None
+    if tuple(key.split(".")) in _PATH_KEYS and written and not isinstance(value, str):
+        value = written  # A folder may be called 2750.
+    for part in reversed(key.split(".")):
+        value = {part: value}
+    return dict(value)
+
+
+def _merge(lower: Layer, upper: Layer) -> Layer:
+    merged = dict(lower)
+    for key, value in upper.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, dict):
+            below = merged.get(key)
+            merged[key] = _merge(below if isinstance(below, dict) else {}, value)
+        else:
+            merged[key] = value
+    return merged

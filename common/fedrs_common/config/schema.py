@@ -1,0 +1,192 @@
+"""Every config key, its default, and the combinations that cannot work."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from fedrs_common import addresses, algorithms
+from fedrs_common.models import registry as models
+
+FORMAT = 1
+SAMPLE = "sample"
+PATCH = 16
+
+
+def _address(value: str) -> str:
+    addresses.split(value)
+    return value
+
+
+Address = Annotated[str, AfterValidator(_address)]
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Network(Section):
+    coordinator: Address = "127.0.0.1:7600"
+    data_server: Address = "127.0.0.1:7601"
+    heartbeat_s: Annotated[float, Field(ge=0.1, le=3600)] = 5.0
+    start_data_server: bool = False
+
+
+class Data(Section):
+    path: Text | None = None
+    test_path: Text | None = None
+    classes: Annotated[list[Text], Field(min_length=2, max_length=1000)] | None = None
+    limit_per_class: Count | None = None
+    test_fraction: Fraction = 0.2
+    image_size: Annotated[int, Field(ge=16, le=1024)] | None = None
+
+
+class Stations(Section):
+    count: Annotated[int, Field(ge=1, le=100_000)] = 10
+    per_round: Count | None = None
+    partition: Literal["iid", "dirichlet", "ds1", "ds2", "ds3", "folders"] = "iid"
+    alpha: Positive = 0.5
+    drop: Annotated[int, Field(ge=0)] = 0
+    wait_for: Count | None = None
+    quorum: Count | None = None
+    deadline_s: Positive = 600.0
+    grace_s: Annotated[float, Field(ge=0)] = 60.0
+
+    @property
+    def cohort(self) -> int:
+        return self.per_round or self.count
+
+    @property
+    def fewest_updates(self) -> int:
+        return self.quorum or min(2, self.cohort)
+
+    @model_validator(mode="after")
+    def _rounds_can_close(self) -> Self:
+        for key, value in (("per_round", self.per_round), ("wait_for", self.wait_for)):
+            if value is not None and value > self.count:
+                raise ValueError(
+                    f"stations.{key} is {value}, but stations.count is only {self.count}. Lower stations.{key}"
+                )
+        if self.fewest_updates > self.cohort:
+            raise ValueError(f"stations.quorum is {self.quorum}, but a round has {self.cohort} stations. Lower it")
+        if self.cohort - self.drop < self.fewest_updates:
+            raise ValueError(
+                f"stations.drop = {self.drop} leaves {max(0, self.cohort - self.drop)} of a round's {self.cohort} "
+                f"stations, below the quorum of {self.fewest_updates}. Lower stations.drop or stations.quorum"
+            )
+        return self
+
+
+class Model(Section):
+    name: Text = "cnn"
+    weights: Text | None = None
+    pretrained: bool = False
+    frozen: bool = False
+    head: Literal["linear", "mlp"] | None = None
+    features: Literal["cls", "cls+mean"] = "cls"
+    norm: Literal["batch", "group"] = "batch"
+
+    @property
+    def head_only(self) -> bool:
+        return self.frozen or self.name == "mae"
+
+    @model_validator(mode="after")
+    def _options_fit_the_model(self) -> Self:
+        models.require_known(self.name)
+        if self.features != "cls" and self.name != "mae":
+            raise ValueError(f"model.features is a setting of the mae model, not of {self.name}. Remove it")
+        if self.norm == "group" and self.name not in models.RESNETS:
+            raise ValueError(f"model.norm = 'group' is for {' and '.join(models.RESNETS)}. Remove it")
+        if self.pretrained and self.weights is None and not models.has_published_weights(self.name):
+            raise ValueError(f"no pretrained weights are known for {self.name}. Name some in model.weights")
+        return self
+
+
+class Training(Section):
+    algorithm: Text = "fedavg"
+    rounds: Count = 10
+    epochs: Count = 3
+    batch_size: Count = 32
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
+    lr: Positive = 0.005
+    momentum: Fraction = 0.9
+    weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    augment: bool = False
+    mixed_precision: bool = False
+    evaluate_every: Count = 1
+
+
+class Patches(Section):
+    mask_ratio: Fraction = 0.0
+    codec: Literal["auto", "jpeg", "lossless"] = "auto"
+    quality: Annotated[int, Field(ge=1, le=100)] = 85
+
+
+class Compression(Section):
+    codec: Literal["none", "lossless"] = "lossless"
+
+
+class Privacy(Section):
+    secure_aggregation: Literal[False] = False
+
+
+class Config(Section):
+    seed: Annotated[int, Field(ge=0)] = 0
+    network: Network = Network()
+    data: Data = Data()
+    stations: Stations = Stations()
+    model: Model = Model()
+    training: Training = Training()
+    algorithm: dict[str, Any] = Field(default_factory=dict)
+    patches: Patches = Patches()
+    compression: Compression = Compression()
+    privacy: Privacy = Privacy()
+
+    @property
+    def classes(self) -> list[str]:
+        if self.data.classes is None:
+            raise RuntimeError("the class list has not been resolved")
+        return self.data.classes
+
+    @property
+    def image_size(self) -> int:
+        return self.data.image_size or models.usual_image_size(self.model.name)
+
+    @property
+    def held_out_fraction(self) -> float:
+        """The share of their images that stations score on. With a test set elsewhere, they train on all."""
+        return 0.0 if self.data.test_path else self.data.test_fraction
+
+    def make_algorithm(self) -> algorithms.Algorithm:
+        return algorithms.create(self.training.algorithm, self.algorithm)
+
+    def changed(self, section: str, **values: Any) -> Self:
+        """Return a copy with some keys of one section replaced. The values are not validated."""
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        name, ratio = self.model.name, self.patches.mask_ratio
+        if self.data.path is None and self.data.classes is None:
+            raise ValueError(
+                "there are no images and no classes. Give --data FOLDER (data.path), or --data sample, "
+                "or, if each station brings its own images, list the classes in data.classes"
+            )
+        if not self.data.test_path and self.data.test_fraction == 0:
+            raise ValueError("data.test_fraction = 0 leaves nothing to score on. Raise it, or set data.test_path")
+        if ratio > 0 and name != "mae":
+            raise ValueError(f"{name} needs whole images. Set patches.mask_ratio = 0, or model.name = 'mae'")
+        if models.takes_patches(name) and self.image_size % PATCH:
+            raise ValueError(f"{name} needs a data.image_size that is a multiple of {PATCH}, such as 224")
+        if ratio > 0 and visible_patches(self.image_size, ratio) == 0:
+            raise ValueError(f"patches.mask_ratio = {ratio} leaves no patch of an image visible. Lower it")
+        self.make_algorithm().check(self)
+        return self
+
+
+def visible_patches(image_size: int, mask_ratio: float) -> int:
+    """Round down as MAE does, but not for the error in a float such as 1 - 0.8."""
+    return int(round((image_size // PATCH) ** 2 * (1 - mask_ratio), 6))

@@ -1,0 +1,22 @@
+"""The failures that are reported as a message and not as a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class FedrsError(Exception):
+    """A failure that fedrs can explain. Commands exit with status 1."""
+
+    exit_status = 1
+
+
+class InputError(FedrsError):
+    """Something that the user gave cannot be used. Commands exit with status 2."""
+
+    exit_status = 2
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return " Did you mean ...?" if one of `known` is close to `word`, and "" otherwise."""
+    nearest = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

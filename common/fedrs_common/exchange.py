@@ -1,0 +1,81 @@
+"""The tensors that a round exchanges, and the layout that each side expects of the other's."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fedrs_common.algorithms.base import Algorithm, Fit, State, Summand
+from fedrs_common.plan import Plan
+from fedrs_common.tensors import Array, Arrays, Layout, Tensors, flatten, layout_of, prefixed, under, unflatten
+from fedrs_proto.v1 import coordinator_pb2 as pb
+
+MODEL, SHARED, SURVEY = "model", "shared", "survey"
+
+
+def model_part(weights: Arrays, buffers: Arrays) -> Tensors:
+    return flatten({"weight": weights, "buffer": buffers})
+
+
+def received_state(parts: Mapping[str, Arrays], stations: int) -> tuple[State, Tensors]:
+    """Rebuild the algorithm's public state and the model's buffers from a task's parts."""
+    state = State(under("weight", parts[MODEL]), stations, unflatten(parts.get(SHARED, {})))
+    return state, under("buffer", parts[MODEL])
+
+
+def update(summand: Summand, buffers: Arrays, loss_sum: float, images: int) -> Tensors:
+    """Add what bypasses the algorithm. Counters such as num_batches_tracked mean nothing averaged, and stay."""
+    floating = {name: array for name, array in buffers.items() if array.dtype.kind == "f"}
+    metrics = {"loss": np.asarray(loss_sum, np.float64), "images": np.asarray(images, np.int64)}
+    return Tensors({**summand.to_arrays(), **prefixed("buffer", floating), **prefixed("metric", metrics)})
+
+
+def scores(confusion: Array, loss_sum: float) -> Tensors:
+    return prefixed("metric", {"confusion": confusion.astype(np.int64), "loss": np.asarray(loss_sum, np.float64)})
+
+
+@dataclass(frozen=True)
+class Layouts:
+    parts: Mapping[str, Layout]
+    answers: Mapping[pb.Phase.ValueType, Layout]
+
+    @staticmethod
+    def of(plan: Plan, algorithm: Algorithm, weights: Tensors, buffers: Tensors) -> "Layouts":
+        """Find them by running the algorithm on a site with no data, so that it need not declare them."""
+        classes = len(plan.blueprint.classes)
+        state = algorithm.start(weights, plan.config.stations.count)
+        site = _BlankSite(np.ones(classes, np.int64), plan.width)
+        survey = algorithm.survey(site)
+        site.surveyed = survey or Summand()
+        surveyed = layout_of(site.surveyed.to_arrays())
+        return Layouts(
+            parts={
+                MODEL: layout_of(model_part(weights, buffers)),
+                SHARED: layout_of(flatten(state.shared)),
+                SURVEY: surveyed,
+            },
+            answers={
+                pb.PHASE_SURVEY: surveyed,
+                pb.PHASE_TRAIN: layout_of(update(algorithm.contribute(state, {}, site), buffers, 0.0, 0)),
+                pb.PHASE_EVALUATE: layout_of(scores(np.zeros((classes, classes)), 0.0)),
+            },
+        )
+
+
+@dataclass
+class _BlankSite:
+    class_counts: Array
+    width: int
+    size: int = 1
+    lr: float = 1.0
+    surveyed: Summand = field(default_factory=Summand)
+
+    def fit(self, weights: Tensors, prox: float = 0.0, shift: Any = None, extra_loss: Any = None) -> Fit:
+        return Fit(weights.zeros(), 1.0)
+
+    def embedder(self, weights: Tensors) -> Callable[[Any], Any]:
+        return lambda inputs: inputs
+
+    def features(self) -> Iterator[tuple[Array, Array]]:
+        yield np.zeros((1, self.width), np.float32), np.zeros(1, np.int64)

@@ -1,0 +1,59 @@
+"""A federation's folder: its config, its authority and a kit for each party."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedrs_common import addresses, storage
+from fedrs_common.authority import Authority
+from fedrs_common.config import Config, read, to_toml
+from fedrs_common.config.layers import Layer
+from fedrs_common.errors import InputError
+from fedrs_common.kits import KITS_FOLDER, Kit, Party, Role
+
+CONFIG_FILE = "federation.toml"
+AUTHORITY_FOLDER = "authority"
+
+
+@dataclass(frozen=True)
+class Home:
+    """Where a station or an admin works: in the federation's folder, or anywhere with only a kit."""
+
+    folder: Path
+    settings: Layer
+    """The config file as written, or nothing. The coordinator validates it, and its plan is what counts."""
+
+    @staticmethod
+    def at(config_file: Path | None) -> "Home":
+        file = config_file or Path(CONFIG_FILE)
+        return Home(file.parent, read(file) if config_file or file.exists() else {})
+
+    def text(self, section: str, key: str) -> str | None:
+        content = self.settings.get(section)
+        value = content.get(key) if isinstance(content, dict) else None
+        return value if isinstance(value, str) else None
+
+    def coordinator(self, kit: Kit) -> str:
+        address = self.text("network", "coordinator") or kit.coordinator
+        try:
+            addresses.split(address)
+        except ValueError as error:
+            raise InputError(f"network.coordinator: {error}.") from None
+        return address
+
+
+def create(home: Path, config: Config) -> None:
+    """Fill `home` with a new federation. The config file comes last, so it marks a finished one."""
+    for name in (CONFIG_FILE, KITS_FOLDER, AUTHORITY_FOLDER):
+        if (home / name).exists():
+            raise InputError(f"{home / name} already exists, and is left as it is. Choose another folder.")
+    network = config.network
+    hosts = {Role.COORDINATOR: network.coordinator, Role.DATA_SERVER: network.data_server}
+    parties = [Party(role) for role in (Role.COORDINATOR, Role.DATA_SERVER, Role.ADMIN)]
+    parties += [Party(Role.STATION, station) for station in range(config.stations.count)]
+
+    authority = Authority.create()
+    authority.save(home / AUTHORITY_FOLDER)
+    for party in parties:
+        names = [addresses.split(hosts[party.role])[0]] if party.role in hosts else []
+        authority.issue(party, home / KITS_FOLDER / str(party), network.coordinator, names).save()
+    storage.write_text(home / CONFIG_FILE, to_toml(config, home))

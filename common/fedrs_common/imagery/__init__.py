@@ -1,0 +1,1 @@
+"""Images: finding, reading, dealing and masking them."""

@@ -1,0 +1,118 @@
+"""Masking an image, and packing what is left visible into a Scene message."""
+
+import hashlib
+import io
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from PIL import Image
+
+from fedrs_common.config import Config
+from fedrs_common.config.schema import PATCH, visible_patches
+from fedrs_common.imagery.partition import Share
+from fedrs_common.imagery.reader import UnreadableImageError
+from fedrs_common.tensors import Array
+from fedrs_common.wire.chunks import PayloadError
+from fedrs_proto.v1.data_pb2 import Scene
+
+log = logging.getLogger(__name__)
+
+
+class View(NamedTuple):
+    """What a station sees of one image."""
+
+    pixels: Array
+    """The whole image, or the strip of its visible patches."""
+    positions: Array | None
+    label: int
+    held_out: bool
+
+
+@dataclass(frozen=True)
+class Masking:
+    """Everything that decides what is sent of an image."""
+
+    seed: int
+    size: int
+    ratio: float
+    jpeg_quality: int | None
+    """None for lossless."""
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        settings = config.patches
+        jpeg = settings.codec == "jpeg" or (settings.codec == "auto" and settings.mask_ratio > 0)
+        return cls(config.seed, config.image_size, settings.mask_ratio, settings.quality if jpeg else None)
+
+    def positions(self, content: bytes) -> Array:
+        """The first patches of an order fixed by the seed and the content, so masks nest across ratios."""
+        total = (self.size // PATCH) ** 2
+        ranks = hashlib.shake_256(b"%d:" % self.seed + hashlib.sha256(content).digest()).digest(8 * total)
+        order = np.argsort(np.frombuffer(ranks, "<u8"), kind="stable")
+        return np.sort(order[: visible_patches(self.size, self.ratio)])
+
+    def pack(self, pixels: Array, positions: Array | None = None) -> Scene:
+        """Only the visible patches reach the image codec, so it can leak nothing of the others."""
+        scene = Scene(size=self.size)
+        if self.ratio > 0:
+            positions = self.positions(pixels.tobytes()) if positions is None else positions
+            scene.positions.extend(positions.tolist())
+            pixels = cut(pixels)[positions].reshape(-1, PATCH, pixels.shape[-1])
+        buffer = io.BytesIO()
+        if self.jpeg_quality is None:
+            Image.fromarray(pixels).save(buffer, "PNG")
+        else:
+            Image.fromarray(pixels).save(buffer, "JPEG", quality=self.jpeg_quality, optimize=True)
+        scene.format = Scene.FORMAT_PNG if self.jpeg_quality is None else Scene.FORMAT_JPEG
+        scene.image = buffer.getvalue()
+        return scene
+
+    def unpack(self, scene: Scene) -> View:
+        visible = visible_patches(self.size, self.ratio) if self.ratio > 0 else 0
+        positions = np.array(scene.positions, np.int64)
+        expected = (PATCH, PATCH * visible) if visible else (self.size, self.size)
+        try:
+            with Image.open(io.BytesIO(scene.image), formats=["JPEG", "PNG"]) as image:
+                fits = image.size == expected and len(positions) == visible
+                if not fits or (positions >= (self.size // PATCH) ** 2).any():
+                    raise ValueError("it does not have the size and the mask of this run")
+                pixels = np.asarray(image.convert("RGB"))
+        except (OSError, ValueError, SyntaxError) as error:
+            raise PayloadError(f"scene {scene.index} cannot be used: {error}") from error
+        return View(pixels, positions if visible else None, scene.label, scene.held_out)
+
+    def scenes(self, share: Share, classes: Sequence[str], start: int = 0) -> Iterator[Scene]:
+        """Pack a share, from an index on."""
+        for index, view in _whole_views(share, classes, self.size, start):
+            scene = self.pack(view.pixels)
+            scene.index, scene.label, scene.held_out = index, view.label, view.held_out
+            yield scene
+
+    def views(self, share: Share, classes: Sequence[str]) -> Iterator[View]:
+        """See local images exactly as if the data server had sent them."""
+        if self.ratio == 0 and self.jpeg_quality is None:
+            return (view for _, view in _whole_views(share, classes, self.size, 0))
+        return map(self.unpack, self.scenes(share, classes))
+
+
+def _whole_views(share: Share, classes: Sequence[str], size: int, start: int) -> Iterator[tuple[int, View]]:
+    for index, item in enumerate([*share.train, *share.held_out][start:], start):
+        try:
+            yield (index, View(item.read(size), None, classes.index(item.class_name), index >= len(share.train)))
+        except UnreadableImageError as error:
+            log.warning("Skipping an image: %s", error)
+
+
+def cut(pixels: Array) -> Array:
+    """Turn an image, or a strip, into its patches, row by row."""
+    height, width, bands = pixels.shape
+    grid = pixels.reshape(height // PATCH, PATCH, width // PATCH, PATCH, bands)
+    return grid.swapaxes(1, 2).reshape(-1, PATCH, PATCH, bands)
+
+
+def raw_size(scene: Scene) -> int:
+    """The size of the scene's visible pixels before compression."""
+    return 3 * (len(scene.positions) * PATCH**2 or scene.size**2)

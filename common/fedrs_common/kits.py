@@ -1,0 +1,112 @@
+"""A kit: one party's certificate and key, the authority's certificate, and where the coordinator is."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from cryptography.x509.oid import NameOID
+
+from fedrs_common import storage
+from fedrs_common.errors import InputError
+
+FORMAT = 1
+KITS_FOLDER = "kits"
+
+
+class Role(StrEnum):
+    COORDINATOR = "coordinator"
+    DATA_SERVER = "data-server"
+    ADMIN = "admin"
+    STATION = "station"
+
+    @property
+    def tls_name(self) -> str:
+        """The name that a server in this role proves, whatever address it was reached at."""
+        return f"{self}.fedrs.internal"
+
+
+@dataclass(frozen=True)
+class Party:
+    role: Role
+    station: int | None = None
+
+    def __str__(self) -> str:
+        """The certificate's common name, and the name of the kit's folder."""
+        return str(self.role) if self.station is None else f"{self.role}-{self.station}"
+
+    @classmethod
+    def named(cls, name: str) -> "Party":
+        role, _, number = name.rpartition("-")
+        if role == Role.STATION and number.isdecimal():
+            return cls(Role.STATION, int(number))
+        if name == Role.STATION:
+            raise ValueError("a station's name must end in its id")
+        return cls(Role(name))
+
+
+@dataclass(frozen=True)
+class Kit:
+    folder: Path
+    party: Party
+    coordinator: str
+    authority_pem: bytes
+    certificate_pem: bytes
+    key_pem: bytes = field(repr=False)
+
+    def save(self) -> None:
+        self.folder.mkdir(mode=0o700, parents=True)
+        (self.folder / "ca.pem").write_bytes(self.authority_pem)
+        (self.folder / "cert.pem").write_bytes(self.certificate_pem)
+        write_key(self.folder / "key.pem", self.key_pem)
+        storage.write_json(self.folder / "kit.json", FORMAT, {"coordinator": self.coordinator})
+
+
+def write_key(path: Path, pem: bytes) -> None:
+    path.touch(mode=0o600, exist_ok=False)
+    path.write_bytes(pem)
+
+
+def find(party: Party, given: Path | None, home: Path) -> Kit:
+    """Load the kit of `party`, from `given` or else from the federation's folder."""
+    folder = given or home / KITS_FOLDER / str(party)
+    if not folder.is_dir():
+        raise InputError(
+            f"There is no kit for {party} at {folder}. Work in the folder that `fedrs init` made, "
+            "which has a kit for each server and each id below stations.count, or name a kit with --kit."
+        )
+    kit = load(folder)
+    if kit.party != party:
+        raise InputError(f"The kit {folder} belongs to {kit.party}, not to {party}. Use the kit of {party}.")
+    return kit
+
+
+def load(folder: Path) -> Kit:
+    cure = "Get a fresh copy of the kit from whoever runs the federation."
+    try:
+        settings = storage.read_json(folder / "kit.json", FORMAT)
+        authority, certificate, key = ((folder / f"{n}.pem").read_bytes() for n in ("ca", "cert", "key"))
+        parsed = x509.load_pem_x509_certificate(certificate)
+        issuer = x509.load_pem_x509_certificate(authority)
+        public_key = load_pem_private_key(key, password=None).public_key()
+        party = Party.named(str(parsed.subject.get_attributes_for_oid(NameOID.COMMON_NAME)[0].value))
+        kit = Kit(folder, party, settings["coordinator"], authority, certificate, key)
+    except FileNotFoundError as error:
+        raise InputError(f"The kit {folder} lacks {Path(error.filename).name}. {cure}") from error
+    except (ValueError, TypeError, LookupError) as error:
+        raise InputError(f"The kit {folder} is damaged ({error}). {cure}") from error
+    try:
+        parsed.verify_directly_issued_by(issuer)
+    except (ValueError, InvalidSignature):
+        raise InputError(f"The certificate in {folder} is from another authority than its ca.pem. {cure}") from None
+    if public_key != parsed.public_key():
+        raise InputError(f"The key in {folder} does not belong to its certificate. {cure}")
+    if not parsed.not_valid_before_utc <= datetime.now(UTC) <= parsed.not_valid_after_utc:
+        raise InputError(
+            f"The kit {folder} is valid from {parsed.not_valid_before_utc:%F} to {parsed.not_valid_after_utc:%F}. "
+            "Check this machine's clock, or get a new kit."
+        )
+    return kit

@@ -1,0 +1,50 @@
+"""Log lines and other text for people."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def printable(text: str) -> str:
+    """Escape line breaks and terminal controls, so that a name cannot forge a log line."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self) -> None:
+        super().__init__("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(super().formatMessage(record))
+
+
+def to_stderr(level: int = logging.INFO) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    handler.setLevel(level)
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    for package in ("fedrs", "fedrs_common", "fedrs_server", "fedrs_client", "fedrs_data_server"):
+        logging.getLogger(package).setLevel(logging.INFO)
+
+
+def also_to(path: Path) -> None:
+    """Copy the log to a file, unless standard error already goes there."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.exists() and os.path.samestat(path.stat(), os.fstat(sys.stderr.fileno())):
+        return
+    handler = logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(_Formatter())
+    logging.getLogger().addHandler(handler)
+
+
+def ids(stations: Iterable[int]) -> str:
+    """Write station ids as ranges: "0-3, 7"."""
+    ranges: list[list[int]] = []
+    for station in sorted(stations):
+        if ranges and station == ranges[-1][1] + 1:
+            ranges[-1][1] = station
+        else:
+            ranges.append([station, station])
+    return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in ranges) or "none"

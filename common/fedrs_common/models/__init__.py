@@ -1,0 +1,1 @@
+"""Models: their names, their blueprints, their networks and their weights."""

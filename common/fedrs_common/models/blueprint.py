@@ -1,0 +1,43 @@
+"""All that is needed to build a model and feed it, apart from its weights."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+class Encoder(BaseModel):
+    """The dimensions of a vision transformer, under the names in its published config.json."""
+
+    model_config = ConfigDict(frozen=True)
+
+    hidden_size: int = 768
+    num_hidden_layers: int = 12
+    num_attention_heads: int = 12
+    intermediate_size: int = 3072
+    image_size: int = 224
+    layer_norm_eps: float = 1e-12
+    patch_size: Literal[16] = 16
+    hidden_act: Literal["gelu"] = "gelu"
+
+
+class Blueprint(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    classes: tuple[str, ...]
+    image_size: int
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    """Of each band, on a scale of 0 to 1."""
+    std: tuple[float, ...] = IMAGENET_STD
+    frozen: bool = False
+    head: Literal["linear", "mlp"] = "linear"
+    features: Literal["cls", "cls+mean"] = "cls"
+    norm: Literal["batch", "group"] = "batch"
+    encoder: Encoder | None = None
+
+    @property
+    def bands(self) -> int:
+        return len(self.mean)

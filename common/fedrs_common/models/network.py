@@ -1,0 +1,137 @@
+"""A blueprint as a PyTorch module: a backbone that gives features, and a head that classifies them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from fedrs_common import seeds
+from fedrs_common.errors import InputError
+from fedrs_common.models import registry
+from fedrs_common.models.blueprint import Blueprint
+from fedrs_common.tensors import Arrays, Spec, Tensors
+
+_MLP_WIDTH = 1000
+
+
+class Network(nn.Module):
+    """The part of a model that rounds train. If the backbone is frozen, it is left out and features come in."""
+
+    def __init__(self, backbone: nn.Module, head: nn.Module) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.head = head
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        """What the last layer sees."""
+        features: Tensor = self.backbone(inputs)
+        return self.head[:-1](features) if isinstance(self.head, nn.Sequential) else features
+
+    def classify(self, embedding: Tensor) -> Tensor:
+        scores: Tensor = (self.head[-1] if isinstance(self.head, nn.Sequential) else self.head)(embedding)
+        return scores
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.classify(self.embed(inputs))
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed PyTorch's global generator, which initialisers and dropout use, and restore it afterwards."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        yield
+
+
+def new_backbone(blueprint: Blueprint, seed: int = 0) -> nn.Module:
+    with seeded(seeds.derive(seed, "backbone")):
+        backbone: nn.Module = registry.backbone_factory(blueprint.name)(blueprint)
+    return backbone
+
+
+def feature_width(backbone: nn.Module, blueprint: Blueprint) -> int:
+    """Measure it with one blank image, which also shows whether the model takes this size."""
+    size = blueprint.image_size
+    try:
+        with torch.no_grad():
+            features = backbone.eval()(torch.zeros(1, blueprint.bands, size, size))
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(
+            f"{blueprint.name} cannot take images of {size} pixels: {error}. Set data.image_size."
+        ) from error
+    if features.ndim != 2:
+        raise InputError(f"The backbone of {blueprint.name} must give one vector an image, not {features.shape[1:]}.")
+    return int(features.shape[1])
+
+
+def new_network(blueprint: Blueprint, width: int, backbone: nn.Module | None, seed: int = 0) -> Network:
+    classes = len(blueprint.classes)
+    with seeded(seeds.derive(seed, "head")):
+        head: nn.Module = nn.Linear(width, classes)
+        if blueprint.head == "mlp":
+            hidden = [nn.Linear(width, _MLP_WIDTH), nn.ReLU(), nn.Linear(_MLP_WIDTH, _MLP_WIDTH), nn.ReLU()]
+            head = nn.Sequential(*hidden, nn.Linear(_MLP_WIDTH, classes))
+    return Network(nn.Identity() if backbone is None else backbone, head)
+
+
+def arrays_of(module: nn.Module) -> Tensors:
+    """The module's state in row-major order. On the CPU, most of the arrays share its memory."""
+    return Tensors({name: value.cpu().contiguous().numpy() for name, value in module.state_dict().items()})
+
+
+def split_state(module: nn.Module) -> tuple[Tensors, Tensors]:
+    """Copy out the weights, which algorithms move, and the buffers, which bypass them."""
+    trained = {name for name, parameter in module.named_parameters() if parameter.requires_grad}
+    state = arrays_of(module).map(lambda array: array.copy())
+    return (
+        Tensors({name: array for name, array in state.items() if name in trained}),
+        Tensors({name: array for name, array in state.items() if name not in trained}),
+    )
+
+
+def layout(module: nn.Module) -> dict[str, Spec]:
+    return {
+        name: Spec(tuple(value.shape), torch.empty(0, dtype=value.dtype).numpy().dtype)
+        for name, value in module.state_dict().items()
+    }
+
+
+def load(module: nn.Module, arrays: Arrays, *, share: bool = False) -> None:
+    """Set the module's state. With `share` it keeps the arrays, so a mapped file stays shared between processes."""
+    module.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()}, assign=share)
+
+
+class Normalise(nn.Module):
+    """From 8-bit pixels with the bands last to what a backbone takes, still laid out with the bands last."""
+
+    scale: Tensor
+    offset: Tensor
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        mean, std = torch.tensor(blueprint.mean), torch.tensor(blueprint.std)
+        self.register_buffer("scale", 1 / (255 * std), persistent=False)
+        self.register_buffer("offset", -mean / std, persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        # Rows of a few bands vectorise badly, so the factors are repeated along a whole row of pixels.
+        batch, height, width, bands = pixels.shape
+        rows = pixels.reshape(batch, height, width * bands).float()
+        rows = torch.addcmul(self.offset.repeat(width), rows, self.scale.repeat(width))
+        return rows.view(batch, height, width, bands).permute(0, 3, 1, 2)
+
+
+def choose_device(name: str, threads: int | None = None) -> torch.device:
+    if threads is not None:
+        torch.set_num_threads(threads)
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = name.partition(":")
+    if name != "cpu" and not (kind == "cuda" and (index.isdecimal() or name == "cuda")):
+        raise InputError(f"--device {name} is not a device. Use auto, cpu, cuda or cuda:N.")
+    if kind == "cuda":
+        if int(index or 0) >= torch.cuda.device_count():
+            raise InputError(f"--device {name}: PyTorch finds {torch.cuda.device_count()} GPUs here. Use --device cpu.")
+        torch.backends.cudnn.deterministic = True
+    return torch.device(name)

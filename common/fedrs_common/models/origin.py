@@ -1,0 +1,70 @@
+"""The model that a run starts from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+from torch import nn
+
+from fedrs_common.config import Config
+from fedrs_common.errors import InputError
+from fedrs_common.models import network, registry, weights
+from fedrs_common.models.blueprint import Blueprint, Encoder
+
+
+@dataclass(frozen=True)
+class Origin:
+    blueprint: Blueprint
+    width: int
+    """Of the backbone's features."""
+    network: network.Network
+    frozen: nn.Module | None
+    """The backbone, if it is no part of `network`."""
+
+
+def weights_source(config: Config) -> str | None:
+    model = config.model
+    if model.weights is not None or not (model.pretrained or model.name == "mae"):
+        return model.weights
+    if published := registry.published_weights(model.name):
+        return published
+    from fedrs_common.models import zoo  # timm takes seconds to import, and the CNN does without it.
+
+    return zoo.published_weights(model.name)
+
+
+def build(config: Config) -> Origin:
+    source = weights_source(config)
+    pretrained = weights.locate(source) if source else None
+    blueprint = _blueprint(config, pretrained.settings if pretrained else {})
+    backbone = network.new_backbone(blueprint, config.seed)
+    if pretrained:
+        network.load(backbone, pretrained.fitted(network.layout(backbone)), share=blueprint.frozen)
+    width = network.feature_width(backbone, blueprint)
+    trained = network.new_network(blueprint, width, None if blueprint.frozen else backbone, config.seed)
+    return Origin(blueprint, width, trained, backbone if blueprint.frozen else None)
+
+
+def _blueprint(config: Config, published: dict[str, Any]) -> Blueprint:
+    model = config.model
+    mlp = model.name == "mae" and not config.make_algorithm().closed_form
+    # Weights only work on inputs scaled as in their training. timm and transformers each say how.
+    timm_settings = published.get("pretrained_cfg", {})
+    scaling = {key: published.get(f"image_{key}") or timm_settings.get(key) for key in ("mean", "std")}
+    try:
+        return Blueprint(
+            name=model.name,
+            classes=tuple(config.classes),
+            image_size=config.image_size,
+            frozen=model.head_only,
+            head=model.head or ("mlp" if mlp else "linear"),
+            features=model.features,
+            norm=model.norm,
+            encoder=Encoder(**published) if registry.takes_patches(model.name) and "hidden_size" in published else None,
+            **{key: value for key, value in scaling.items() if value},
+        )
+    except ValidationError as error:
+        finding = error.errors()[0]
+        raise InputError(
+            f"The config.json of the weights does not fit {model.name}: {finding['loc'][0]}: {finding['msg']}."
+        ) from None

@@ -1,0 +1,124 @@
+"""Pretrained weights: finding them, and fitting them to a backbone."""
+
+import json
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from fedrs_common.errors import InputError
+from fedrs_common.models.registry import is_hub_name
+from fedrs_common.tensors import Layout, Tensors
+
+log = logging.getLogger(__name__)
+
+_WEIGHTS = "model.safetensors"
+
+# How the transformers library names a ViT's tensors, and how timm does.
+_RENAMES = [
+    (r"^vit\.", ""),
+    (r"^embeddings\.cls_token", "cls_token"),
+    (r"^embeddings\.position_embeddings", "pos_embed"),
+    (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
+    (r"^layernorm\.", "norm."),
+    (r"^encoder\.layer\.", "blocks."),
+    (r"layernorm_before", "norm1"),
+    (r"layernorm_after", "norm2"),
+    (r"attention\.output\.dense", "attn.proj"),
+    (r"intermediate\.dense", "mlp.fc1"),
+    (r"output\.dense", "mlp.fc2"),
+]
+
+
+class DownloadError(InputError):
+    """The weights are not in the local cache, and the hub did not give them."""
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    file: Path
+    settings: dict[str, Any]
+    """What the config.json and preprocessor_config.json beside it say."""
+
+    def fitted(self, layout: Layout) -> Tensors:
+        """Return the tensors of `layout`. The rest, such as a decoder or an old head, is left out."""
+        found = self._read()
+        fitted = Tensors()
+        for name, spec in layout.items():
+            array = found.get(name, found.get(f"backbone.{name}"))
+            if array is None or array.shape != spec.shape:
+                problem = "is missing" if array is None else f"has shape {list(array.shape)}"
+                raise InputError(
+                    f"The weights in {self.file} do not fit the model: tensor {name!r} {problem}, and the "
+                    f"model needs {list(spec.shape)}. Check model.name and model.weights."
+                )
+            fitted[name] = array.astype(spec.dtype, copy=False)
+        return fitted
+
+    def _read(self) -> Tensors:
+        try:
+            stored = load_file(self.file)
+        except SafetensorError as error:
+            raise InputError(
+                f"{self.file} is not a safetensors file ({error}). Pickled weights can run code, so they are "
+                "not read: convert them with safetensors.torch.save_file."
+            ) from error
+        arrays = Tensors({name: (t.float() if t.is_floating_point() else t).numpy() for name, t in stored.items()})
+        return _from_transformers(arrays) if any("embeddings.cls_token" in name for name in arrays) else arrays
+
+
+def _from_transformers(arrays: Tensors) -> Tensors:
+    renamed = Tensors()
+    for name, array in arrays.items():
+        for pattern, replacement in _RENAMES:
+            name = re.sub(pattern, replacement, name)
+        renamed[name] = array
+    for name in [name for name in renamed if name.startswith("blocks.") and ".attention.query." in name]:
+        parts = [renamed[name.replace("query", part)] for part in ("query", "key", "value")]
+        renamed[name.replace("attention.attention.query", "attn.qkv")] = np.concatenate(parts)
+    return renamed
+
+
+def locate(source: str) -> Pretrained:
+    """Find weights by hub name, by folder or by file."""
+    path = Path(source)
+    if is_hub_name(source) and not path.exists():
+        path = _download(source)
+    if not path.exists():
+        raise InputError(f"There are no weights at {path}. Name a .safetensors file, its folder, or a hub model.")
+    file = path / _WEIGHTS if path.is_dir() else path
+    if not file.is_file():
+        raise InputError(f"{path} has no {_WEIGHTS}. Name the .safetensors file itself.")
+    settings: dict[str, Any] = {}
+    for name in ("preprocessor_config.json", "config.json"):
+        if file.name == _WEIGHTS and file.with_name(name).is_file():
+            try:
+                settings.update(json.loads(file.with_name(name).read_bytes()))
+            except (ValueError, TypeError) as error:
+                raise InputError(f"{file.with_name(name)} is not a JSON object: {error}.") from error
+    return Pretrained(file, settings)
+
+
+def _download(name: str) -> Path:
+    # The cache is asked first, so that a machine with no link to the hub does not wait for one.
+    for cached in (True, False):
+        try:
+            config = Path(hf_hub_download(name, "config.json", local_files_only=cached))
+            if "model_type" in json.loads(config.read_bytes()):
+                hf_hub_download(name, "preprocessor_config.json", local_files_only=cached)
+            return Path(hf_hub_download(name, _WEIGHTS, local_files_only=cached))
+        except Exception as error:  # The hub's client raises its own errors and those of its HTTP library.
+            failure = error
+        if cached:
+            log.info("Downloading %s", name)
+    reason = str(failure).strip().partition("\n")[0] or type(failure).__name__
+    raise DownloadError(
+        f"{name} could not be downloaded ({reason}). Check the name and the network, "
+        "or put the weights in a folder and set model.weights to it."
+    )

@@ -1,0 +1,41 @@
+"""What a coordinator tells its stations about the run."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from fedrs_common.config import Config
+from fedrs_common.errors import InputError
+from fedrs_common.models.blueprint import Blueprint
+
+# Stations make file names of these.
+Hexadecimal = Annotated[str, Field(pattern="^[0-9a-f]{0,64}$")]
+
+
+class Plan(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    run_id: Hexadecimal
+    config: Config
+    """With the coordinator's own paths blanked out."""
+    blueprint: Blueprint
+    width: int
+    """Of the backbone's features."""
+    backbone_sha256: Hexadecimal = ""
+    """Of the frozen weights. Empty if the whole model is trained."""
+
+    def to_json(self) -> str:
+        # Defaults are left out, so that a station can join any run that uses no setting newer than it is.
+        return self.model_dump_json(exclude_defaults=True)
+
+    @staticmethod
+    def from_json(text: str) -> "Plan":
+        try:
+            return Plan.model_validate_json(text)
+        except ValidationError as error:
+            finding = error.errors()[0]
+            where = ".".join(str(part) for part in finding["loc"])
+            raise InputError(
+                f"This station cannot follow the coordinator's plan ({where}: {finding['msg']}). "
+                "Install the coordinator's release of fedrs."
+            ) from None

@@ -1,0 +1,88 @@
+"""What the four commands share: exit statuses, environment variables and signals."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from fedrs_common import addresses, logs
+from fedrs_common.errors import FedrsError
+
+Callback = TypeVar("Callback", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path)
+PARENT_VARIABLE = "FEDRS_PARENT_PID"
+
+
+class Command(click.Command):
+    """A command that turns the failures fedrs can explain into one line and an exit status."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # gRPC's core logs every failed handshake, which on a bad link buries our own account of it.
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+        logs.to_stderr()
+        if parent := os.environ.pop(PARENT_VARIABLE, None):
+            threading.Thread(target=_end_with, args=(int(parent),), daemon=True).start()
+        try:
+            return super().invoke(ctx)
+        except FedrsError as error:
+            _fail(str(error), error.exit_status)
+        except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
+            _fail(f"Cannot use {error.filename}: {error.strerror}. Choose another path.", 2)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            _fail(str(error), 1)
+
+
+class Group(click.Group):
+    command_class = Command
+
+
+def _fail(message: str, status: int) -> None:
+    click.echo(f"Error: {logs.printable(message)}", err=True)
+    sys.exit(status)
+
+
+def _end_with(parent: int) -> None:
+    """Stop this process once the one that launched it is gone, however that died."""
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(10)
+    os._exit(1)
+
+
+def interrupt_on_sigterm() -> None:
+    """Make SIGTERM unwind the main thread as Ctrl-C does."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def option(flag: str, *names: str, **settings: Any) -> Callable[[Callback], Callback]:
+    """Declare `--some-flag`, which can also be given as FEDRS_SOME_FLAG."""
+    variable = "FEDRS_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, *names, envvar=variable, show_envvar=True, **settings)
+
+
+def address_option(flag: str, help: str) -> Callable[[Callback], Callback]:
+    def checked(_context: click.Context, _parameter: click.Parameter, value: str | None) -> str | None:
+        if value is not None:
+            try:
+                addresses.split(value)
+            except ValueError as error:
+                raise click.BadParameter(str(error)) from None
+        return value
+
+    return option(flag, metavar="HOST:PORT", callback=checked, help=help)
+
+
+config_option = option("--config", "config_file", type=PATH, help="[default: federation.toml]")
+stay_option = option("--stay", is_flag=True, help="Keep running after the run ends.")
+threads_option = option("--threads", type=click.IntRange(min=1), help="CPU threads for PyTorch.")
+device_option = option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")

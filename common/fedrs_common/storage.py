@@ -1,0 +1,94 @@
+"""Files that survive a crash: atomic writes, format versions and locks."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fedrs_common.errors import InputError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, and then put it in place of `path` in one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        yield draft
+        _sync(draft)
+        draft.replace(path)
+        _sync(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, version: int, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps({"format": version, **content}, indent=2, allow_nan=False) + "\n")
+
+
+def read_json(path: Path, version: int) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+    return versioned(content, version, path)
+
+
+def versioned(content: Any, version: int, source: object) -> dict[str, Any]:
+    """Return `content` without its `format` key, if this release can read that format."""
+    if not isinstance(content, dict) or not isinstance(content.get("format"), int):
+        raise InputError(f"{source} names no format version, so fedrs did not write it.")
+    if content["format"] > version:
+        raise InputError(
+            f"{source} has format {content['format']}, and this release reads up to {version}. Upgrade fedrs."
+        )
+    return {key: value for key, value in content.items() if key != "format"}
+
+
+def fingerprint(*content: Any) -> str:
+    """Return a short name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:24]
+
+
+@contextmanager
+def locked(path: Path, busy_message: str) -> Iterator[None]:
+    """Hold a lock that the system releases even if this process is killed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(busy_message) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def write_at(path: Path, offset: int, data: bytes) -> None:
+    """Make `data` the end of the file. Doing it twice is the same as doing it once."""
+    path.touch()
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(data)
+        file.truncate()
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,0 +1,154 @@
+"""A network on a device, and the loops that train and score it. Many stations can take turns with one."""
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedrs_common.algorithms.base import ExtraLoss
+from fedrs_common.config.schema import Training
+from fedrs_common.models import network as networks
+from fedrs_common.models.blueprint import Blueprint
+from fedrs_common.tensors import Array, Arrays, Tensors
+from fedrs_common.training.examples import Examples
+
+_SCORING_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Trained:
+    weights: Tensors
+    buffers: Tensors
+    steps: int
+    loss: float
+    """The mean cross-entropy over the last epoch."""
+
+
+class Learner:
+    def __init__(self, network: networks.Network, blueprint: Blueprint, settings: Training, device: torch.device):
+        # Convolutions and pooling are several times faster with the bands last, on CPUs and on GPUs.
+        self._network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._prepare = (nn.Identity() if blueprint.frozen else networks.Normalise(blueprint)).to(device)
+        self._classes = len(blueprint.classes)
+        self._device = device
+        self._mixed = settings.mixed_precision and device.type == "cuda"
+        self.settings = settings
+
+    def train(
+        self,
+        examples: Examples,
+        weights: Tensors,
+        buffers: Tensors,
+        *,
+        seed: int,
+        prox: float = 0.0,
+        shift: Tensors | None = None,
+        extra_loss: ExtraLoss | None = None,
+        pulse: Callable[[], None] = lambda: None,
+    ) -> Trained:
+        """Descend on gradient + prox * (w - weights) + shift. `pulse` runs before each step, and may raise."""
+        network = self._network.train()
+        networks.load(network, {**weights, **buffers})
+        named = dict(network.named_parameters())
+        parameters = [named[name] for name in weights]
+        # prox * (w - weights) + shift is prox * w plus a constant, which is worked out once.
+        constant = shift if not prox else weights * -prox + (shift or 0.0)
+        offsets = [self._like(named[name], constant[name]) for name in weights] if constant else []
+        if min(len(examples), self.settings.batch_size) == 1:
+            _freeze_batch_statistics(network)
+        optimizer, rng, steps = self._optimizer(parameters), np.random.default_rng(seed), 0
+        with networks.seeded(seed):
+            for _ in range(self.settings.epochs):
+                loss_sum = torch.zeros((), device=self._device)
+                for inputs, labels in self._epoch(examples, rng):
+                    pulse()
+                    optimizer.zero_grad()
+                    loss_sum += self._backward(inputs, labels, extra_loss) * len(labels)
+                    if offsets:
+                        _correct(parameters, prox, offsets)
+                    optimizer.step()
+                    steps += 1
+        network.zero_grad()
+        return Trained(*networks.split_state(network), steps, loss_sum.item() / len(examples))
+
+    def _backward(self, inputs: Tensor, labels: Tensor, extra_loss: ExtraLoss | None) -> Tensor:
+        # bfloat16 has float32's range, so no loss scaling is needed and no step is ever skipped.
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed):
+            embedding = self._network.embed(inputs)
+            loss = functional.cross_entropy(self._network.classify(embedding), labels)
+            objective = loss if extra_loss is None else loss + extra_loss(inputs, embedding)
+        objective.backward()
+        return loss.detach()
+
+    def _like(self, parameter: Tensor, array: Array) -> Tensor:
+        return torch.empty_like(parameter).copy_(torch.from_numpy(array))
+
+    def _optimizer(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+        settings = self.settings
+        if settings.optimizer == "sgd":
+            return torch.optim.SGD(
+                parameters, settings.lr, settings.momentum, weight_decay=settings.weight_decay, fused=True
+            )
+        kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+        return kind(parameters, settings.lr, weight_decay=settings.weight_decay, fused=True)
+
+    def _epoch(self, examples: Examples, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
+        size, inputs = self.settings.batch_size, examples.inputs()
+        # BatchNorm cannot take a batch of one, so a last image left over joins the batch before it.
+        starts = range(size, len(examples) - (size > 1), size)
+        for chosen in np.split(rng.permutation(len(examples)), starts):
+            batch = inputs[chosen]
+            if self.settings.augment and batch.ndim == 4:
+                batch = _flipped_and_turned(batch, rng)
+            yield self._tensors(batch, examples.labels[chosen])
+
+    def _tensors(self, inputs: Array, labels: Array) -> tuple[Tensor, Tensor]:
+        return self._prepare(torch.from_numpy(inputs).to(self._device)), torch.from_numpy(labels).to(self._device)
+
+    def embedder(self, state: Arrays) -> Callable[[Tensor], Tensor]:
+        other = copy.deepcopy(self._network).eval().requires_grad_(False)
+        networks.load(other, state)
+        embed: Callable[[Tensor], Tensor] = other.embed
+        return embed
+
+    def score(self, examples: Examples, state: Arrays, pulse: Callable[[], None] = lambda: None) -> tuple[Array, float]:
+        """Return the confusion matrix, with true classes in rows, and the summed loss."""
+        network = self._network.eval()
+        networks.load(network, state)
+        confusion, loss_sum = np.zeros((self._classes, self._classes), np.int64), 0.0
+        with torch.no_grad():
+            for batch, labels in examples.batches(_SCORING_BATCH):
+                pulse()
+                inputs, targets = self._tensors(batch, labels)
+                scores = network(inputs)
+                loss_sum += functional.cross_entropy(scores, targets, reduction="sum").item()
+                np.add.at(confusion, (labels, scores.argmax(dim=1).cpu().numpy()), 1)
+        return confusion, loss_sum
+
+
+@torch.no_grad()
+def _correct(parameters: list[nn.Parameter], prox: float, offsets: list[Tensor]) -> None:
+    for parameter, offset in zip(parameters, offsets, strict=True):
+        if parameter.grad is not None:
+            parameter.grad.add_(offset)
+            if prox:
+                parameter.grad.add_(parameter, alpha=prox)
+
+
+def _freeze_batch_statistics(network: nn.Module) -> None:
+    """One image has no batch statistics, so it is normalised with the federation's running ones."""
+    for module in network.modules():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            module.eval()
+
+
+def _flipped_and_turned(batch: Array, rng: np.random.Generator) -> Array:
+    """Give each image one of its eight orientations, all of which are natural when seen from above."""
+    choices = rng.integers(8, size=len(batch))
+    return np.stack(
+        [np.rot90(image[::-1] if c >= 4 else image, c % 4) for image, c in zip(batch, choices, strict=True)]
+    )

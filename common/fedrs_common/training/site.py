@@ -1,0 +1,66 @@
+"""A station's images and its learner, presented to an algorithm for one round."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from fedrs_common.algorithms.base import ExtraLoss, Fit, Summand
+from fedrs_common.tensors import Array, Tensors
+from fedrs_common.training.examples import Examples
+from fedrs_common.training.learner import Learner
+
+
+@dataclass
+class LocalSite:
+    learner: Learner
+    examples: Examples
+    classes: int
+    seed: int
+    buffers: Tensors
+    """The model's, and after `fit` those that training left."""
+    surveyed: Summand
+    pulse: Callable[[], None]
+    loss: float | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.examples)
+
+    @property
+    def class_counts(self) -> Array:
+        return np.bincount(self.examples.labels, minlength=self.classes)
+
+    @property
+    def lr(self) -> float:
+        return self.learner.settings.lr
+
+    def fit(
+        self, weights: Tensors, prox: float = 0.0, shift: Tensors | None = None, extra_loss: ExtraLoss | None = None
+    ) -> Fit:
+        trained = self.learner.train(
+            self.examples,
+            weights,
+            self.buffers,
+            seed=self.seed,
+            prox=prox,
+            shift=shift,
+            extra_loss=extra_loss,
+            pulse=self.pulse,
+        )
+        self.buffers, self.loss = trained.buffers, trained.loss
+        settings = self.learner.settings
+        momentum = settings.momentum if settings.optimizer == "sgd" else 0.0
+        return Fit(trained.weights - weights, effective_steps(trained.steps, momentum))
+
+    def embedder(self, weights: Tensors) -> Callable[[Tensor], Tensor]:
+        return self.learner.embedder({**weights, **self.buffers})
+
+    def features(self) -> Iterator[tuple[Array, Array]]:
+        return self.examples.batches(1024)
+
+
+def effective_steps(steps: int, momentum: float) -> float:
+    """The distance that a constant gradient moves the weights, in units of lr times that gradient."""
+    return (steps - momentum * (1 - momentum**steps) / (1 - momentum)) / (1 - momentum)

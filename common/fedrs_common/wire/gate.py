@@ -1,0 +1,121 @@
+"""The interceptor in front of both servers: it checks who may call what, and counts the bytes."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import grpc
+
+from fedrs_common.kits import Party, Role
+from fedrs_common.wire import framing
+from fedrs_common.wire.ledger import Direction, Kind, Ledger
+
+Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
+
+# Open to any kit. The TLS handshake has already turned away everyone else.
+_OPEN_SERVICES = ("/grpc.health.", "/grpc.reflection.")
+
+
+@dataclass(frozen=True)
+class Cargo:
+    """The kind of a method's bulk messages, which way they go, and their size before compression."""
+
+    direction: Direction
+    kind: Kind
+    raw_size: Callable[[Any], int]
+
+
+@dataclass(frozen=True)
+class Rule:
+    role: Role
+    cargo: Cargo | None = None
+
+
+def caller(context: Context) -> Party:
+    """Who is calling, by the certificate that the handshake verified."""
+    (name,) = context.auth_context()["x509_common_name"]
+    return Party.named(name.decode())
+
+
+def calling_station(context: Context) -> int:
+    station = caller(context).station
+    if station is None:
+        raise RuntimeError("a method for stations has a rule for another role")
+    return station
+
+
+class Gate(grpc.aio.ServerInterceptor):
+    """Holds a rule for each method, by its bare name. A method without one does not exist."""
+
+    def __init__(self, rules: Mapping[str, Rule], ledger: Ledger) -> None:
+        self._rules = rules
+        self._record = ledger.add
+        self._peers: dict[int, str] = {}
+
+    async def intercept_service(
+        self,
+        continuation: "Callable[[grpc.HandlerCallDetails], Awaitable[Handler | None]]",
+        handler_call_details: grpc.HandlerCallDetails,
+    ) -> "Handler | None":
+        handler = await continuation(handler_call_details)
+        method = handler_call_details.method
+        if handler is None or method.startswith(_OPEN_SERVICES):
+            return handler
+        rule = self._rules.get(method.rpartition("/")[2])
+        return None if rule is None else self._guarded(handler, rule)
+
+    def _guarded(self, handler: Handler, rule: Rule) -> Handler:
+        shape = "_".join("stream" if s else "unary" for s in (handler.request_streaming, handler.response_streaming))
+        behaviour = getattr(handler, shape)
+
+        async def enter(request: Any, context: Context) -> tuple[Any, Callable[[Any], Any]]:
+            station = await self._admit(rule, context)
+
+            async def counted() -> AsyncIterator[Any]:
+                async for message in request:
+                    yield self._count(station, rule, Direction.UP, message)
+
+            inbound = counted() if handler.request_streaming else self._count(station, rule, Direction.UP, request)
+            return behaviour(inbound, context), lambda reply: self._count(station, rule, Direction.DOWN, reply)
+
+        async def one_reply(request: Any, context: Context) -> Any:
+            reply, count = await enter(request, context)
+            return count(await reply)
+
+        async def many_replies(request: Any, context: Context) -> None:
+            replies, count = await enter(request, context)
+            try:
+                async for reply in replies:
+                    await context.write(count(reply))
+            finally:
+                await replies.aclose()
+
+        guarded: Handler = getattr(grpc, f"{shape}_rpc_method_handler")(
+            many_replies if handler.response_streaming else one_reply,
+            request_deserializer=handler.request_deserializer,
+            response_serializer=handler.response_serializer,
+        )
+        return guarded
+
+    async def _admit(self, rule: Rule, context: Context) -> int | None:
+        party = caller(context)
+        if party.role != rule.role:
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, f"this call is for the {rule.role} kit only.")
+        if party.station is not None:
+            up, down = framing.CALL_UP, framing.CALL_DOWN
+            if self._peers.get(party.station) != context.peer():
+                self._peers[party.station] = context.peer()
+                up, down = up + framing.CONNECTION_UP, down + framing.CONNECTION_DOWN
+            self._record(party.station, Direction.UP, Kind.CONTROL, up)
+            self._record(party.station, Direction.DOWN, Kind.CONTROL, down)
+        return party.station
+
+    def _count(self, station: int | None, rule: Rule, direction: Direction, message: Any) -> Any:
+        if station is not None:
+            sent = framing.on_the_wire(message.ByteSize())
+            if rule.cargo and rule.cargo.direction == direction:
+                self._record(station, direction, rule.cargo.kind, sent, rule.cargo.raw_size(message))
+            else:
+                self._record(station, direction, Kind.CONTROL, sent)
+        return message

@@ -1,0 +1,43 @@
+"""A gRPC server as both programs run it: mutual TLS, the gate, health checks and reflection."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from fedrs_common.errors import InputError
+from fedrs_common.kits import Kit
+from fedrs_common.wire import channels
+from fedrs_common.wire.gate import Gate
+
+
+@asynccontextmanager
+async def serving(
+    address: str, kit: Kit, gate: Gate, services: Sequence[str], register: Callable[[grpc.aio.Server], None]
+) -> AsyncIterator[None]:
+    server = grpc.aio.server(interceptors=[gate], options=channels.SERVER_OPTIONS)
+    register(server)
+    checks = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    for service in services:
+        await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
+    reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    try:
+        server.add_secure_port(address, channels.server_credentials(kit))
+    except RuntimeError as error:
+        raise InputError(f"Cannot listen on {address}. Is the port in use? Choose another with --listen.") from error
+    await server.start()
+    try:
+        yield
+    finally:
+        await checks.enter_graceful_shutdown()
+        await server.stop(grace=0.5)
+
+
+def on_shutdown_signal(callback: Callable[[], object]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, callback)

@@ -1,0 +1,74 @@
+"""A transfer on disk, so that it takes no memory and can go on after a cut."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from fedrs_common.wire.chunks import PayloadError
+
+Record = TypeVar("Record", bound=Message)
+
+_MAGIC = b"fedrs spool 1\n"
+_LENGTH = struct.Struct("<I")
+
+
+class Spool(Generic[Record]):
+    """An append-only file of messages. A record torn by a crash is dropped when the file is opened."""
+
+    def __init__(self, path: Path, kind: type[Record]) -> None:
+        self.path = path
+        self._kind = kind
+        self._offsets: list[int] = []
+        self.size = 0
+        if path.exists():
+            self._scan()
+
+    def _scan(self) -> None:
+        end = self.path.stat().st_size
+        with self.path.open("r+b") as file:
+            if file.read(len(_MAGIC)) == _MAGIC:
+                self.size = len(_MAGIC)
+                while len(header := file.read(_LENGTH.size)) == _LENGTH.size:
+                    length = _LENGTH.unpack(header)[0]
+                    if length == 0 or self.size + _LENGTH.size + length > end:
+                        break
+                    self._offsets.append(self.size)
+                    self.size = file.seek(length, 1)
+            file.truncate(self.size)
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def extend(self, records: Iterable[Record]) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("r+b" if self.size else "wb") as file:
+            self.size = file.seek(self.size) or file.write(_MAGIC)
+            for record in records:
+                data = record.SerializeToString()
+                file.write(_LENGTH.pack(len(data)))
+                file.write(data)
+                file.flush()
+                self._offsets.append(self.size)
+                self.size = file.tell()
+
+    def read(self, start: int = 0) -> Iterator[Record]:
+        if start >= len(self):
+            return
+        with self.path.open("rb") as file:
+            file.seek(self._offsets[start])
+            for _ in range(start, len(self)):
+                try:
+                    yield self._kind.FromString(file.read(_LENGTH.unpack(file.read(_LENGTH.size))[0]))
+                except (DecodeError, struct.error) as error:
+                    raise PayloadError(f"{self.path} is damaged") from error
+
+    def last(self) -> Record | None:
+        return next(self.read(len(self) - 1)) if self._offsets else None
+
+    def delete(self) -> None:
+        self.path.unlink(missing_ok=True)
+        self._offsets.clear()
+        self.size = 0
