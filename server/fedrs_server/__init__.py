@@ -1,0 +1,1 @@
+"""The coordinator: its round engine, run folder and gRPC services."""

@@ -1,0 +1,3 @@
+from fedrs_server.cli import main
+
+main()

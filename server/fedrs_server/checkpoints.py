@@ -1,0 +1,84 @@
+"""A committed round on disk."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from fedrs_common import tensor_file
+from fedrs_common.algorithms.base import State
+from fedrs_common.errors import InputError
+from fedrs_common.tensors import Tensors, flatten, under, unflatten
+from fedrs_common.wire.ledger import Entry
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+_KEPT = 2
+
+
+class Score(BaseModel):
+    round: int
+    accuracy: float
+    loss: float
+    confusion: list[list[int]]
+
+
+class Tally(BaseModel):
+    """Everything in a checkpoint that is not a tensor."""
+
+    model_config = ConfigDict(frozen=True)
+
+    round: int = 0
+    backbone_sha256: str = ""
+    last_counted: dict[int, int] = {}
+    images: dict[int, tuple[int, int]] = {}
+    score: Score | None = None
+    best_accuracy: float | None = None
+    booked: list[Entry] = []
+    """The ledger's totals as far as ledger.csv has them."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    state: State
+    buffers: Tensors
+    tally: Tally
+
+
+Appendices = Mapping[str, tuple[int, str]]
+"""For each log of the run folder, its length before this checkpoint's lines, and those lines."""
+
+
+def files(folder: Path) -> list[Path]:
+    """The newest comes first."""
+    return sorted(folder.glob("checkpoint-*.safetensors"), reverse=True)
+
+
+def save(folder: Path, checkpoint: Checkpoint, appendices: Appendices) -> None:
+    state, tally = checkpoint.state, checkpoint.tally
+    groups = {"weight": state.weights, "shared": flatten(state.shared), "private": flatten(state.private)}
+    header = {"stations": state.stations, "tally": tally.model_dump(mode="json"), "appendices": appendices}
+    path = folder / f"checkpoint-{tally.round:08}.safetensors"
+    tensor_file.write(path, FORMAT, flatten({**groups, "buffer": checkpoint.buffers}), header)
+    for old in [file for file in files(folder) if file <= path][_KEPT:]:
+        old.unlink()
+
+
+def latest(folder: Path) -> tuple[Checkpoint, Appendices] | None:
+    """Load the newest checkpoint that is whole."""
+    found = files(folder)
+    for path in found:
+        try:
+            tensors, header = tensor_file.read(path, FORMAT)
+        except tensor_file.DamagedFileError as error:
+            log.warning("%s Trying the checkpoint before it.", error)
+            continue
+        shared, private = (unflatten(under(group, tensors)) for group in ("shared", "private"))
+        state = State(under("weight", tensors), header["stations"], shared, private)
+        return Checkpoint(state, under("buffer", tensors), Tally(**header["tally"])), header["appendices"]
+    if found:
+        raise InputError(f"Every checkpoint in {folder} is damaged. Restore one from a copy, or use a new run folder.")
+    return None

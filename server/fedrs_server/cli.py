@@ -1,0 +1,106 @@
+"""The fedrs-server command. Each subcommand imports what it needs, so that --help is quick."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from fedrs_common import addresses, logs, program
+from fedrs_common.program import PATH, address_option, option
+
+if TYPE_CHECKING:
+    from fedrs_common.kits import Kit
+
+_coordinator_option = address_option("--coordinator", "[default: network.coordinator, or the kit's]")
+_admin_kit_option = option("--kit", type=PATH, help="[default: kits/admin]")
+
+
+@click.group(cls=program.Group)
+@click.version_option(package_name="fedrs")
+def main() -> None:
+    """The coordinator of a federation. Run it in the folder that `fedrs init` made."""
+
+
+@main.command()
+@program.config_option
+@option("--run", "run_path", type=PATH, help="The run folder, which is resumed if it exists.  [default: run]")
+@address_option("--listen", "[default: loopback, on the port of network.coordinator]")
+@option("--kit", type=PATH, help="[default: kits/coordinator]")
+@program.device_option
+@program.threads_option
+@program.stay_option
+def start(
+    config_file: Path | None,
+    run_path: Path | None,
+    listen: str | None,
+    kit: Path | None,
+    device: str,
+    threads: int | None,
+    stay: bool,
+) -> None:
+    """Start or resume the run. In a folder with no federation, make a starter one first."""
+    from fedrs_common import config as configs
+    from fedrs_common import federation, kits
+    from fedrs_common.config.resolve import resolved
+    from fedrs_server import starter
+    from fedrs_server.run_folder import RunFolder
+
+    if config_file is None:
+        config_file = Path(federation.CONFIG_FILE)
+        if not config_file.exists() and kit is None and not Path(kits.KITS_FOLDER).exists():
+            starter.create(Path(), listen)
+    config = resolved(configs.load(config_file))
+    own_kit = kits.find(kits.Party(kits.Role.COORDINATOR), kit, config_file.parent)
+    address = addresses.listening(listen, config.network.coordinator)
+    folder = RunFolder(run_path or config_file.parent / "run")
+
+    program.interrupt_on_sigterm()
+    with suppress(KeyboardInterrupt), folder.claimed(config) as run_id, starter.data_server_child(config, config_file):
+        from fedrs_common.models.network import choose_device
+        from fedrs_server import coordinator, engine, stage
+
+        logs.also_to(folder.logs / "coordinator.log")
+        rounds = engine.Engine(*stage.prepare(config, folder, run_id, choose_device(device, threads)), folder)
+        asyncio.run(coordinator.coordinate(rounds, folder, own_kit, address, stay=stay))
+
+
+@main.command()
+@program.config_option
+@_coordinator_option
+@_admin_kit_option
+def status(config_file: Path | None, coordinator: str | None, kit: Path | None) -> None:
+    """Show the round, who is awaited, and each station's state and traffic."""
+    from rich.console import Console
+
+    from fedrs_proto.v1.control_pb2 import StatusRequest
+    from fedrs_server import admin
+
+    with admin.control(*_admin_link(config_file, coordinator, kit)) as control:
+        answer = control.GetStatus(StatusRequest(), timeout=admin.TIMEOUT_S)
+    click.echo(admin.headline(answer))
+    if answer.stations:
+        Console().print(admin.station_table(answer))
+
+
+@main.command()
+@program.config_option
+@_coordinator_option
+@_admin_kit_option
+def stop(config_file: Path | None, coordinator: str | None, kit: Path | None) -> None:
+    """End the run at its last committed round, and send the stations home. `start` resumes it."""
+    from fedrs_proto.v1.control_pb2 import StopRequest
+    from fedrs_server import admin
+
+    with admin.control(*_admin_link(config_file, coordinator, kit)) as control:
+        answer = control.Stop(StopRequest(), timeout=admin.TIMEOUT_S)
+    click.echo(f"The coordinator is stopping, with {answer.rounds_done} of {answer.rounds} rounds done.")
+
+
+def _admin_link(config_file: Path | None, coordinator: str | None, kit: Path | None) -> tuple[str, "Kit"]:
+    from fedrs_common import federation, kits
+
+    home = federation.Home.at(config_file)
+    admin_kit = kits.find(kits.Party(kits.Role.ADMIN), kit, home.folder)
+    return coordinator or home.coordinator(admin_kit), admin_kit

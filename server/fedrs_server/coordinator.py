@@ -1,0 +1,75 @@
+"""A coordinator's life: serve, run the rounds, write the results and send the stations home."""
+
+import asyncio
+import logging
+
+import grpc
+
+from fedrs_common.kits import Kit
+from fedrs_common.wire.gate import Gate
+from fedrs_common.wire.serving import on_shutdown_signal, serving
+from fedrs_proto.v1 import control_pb2_grpc, coordinator_pb2_grpc
+from fedrs_server import control_service, station_service
+from fedrs_server.engine import DivergedError, Engine
+from fedrs_server.fleet import StoppedError
+from fedrs_server.run_folder import RunFolder
+from fedrs_server.switchboard import Switchboard
+
+log = logging.getLogger(__name__)
+
+_SERVICES = ("fedrs.v1.Coordinator", "fedrs.v1.Control")
+_SAVE_TRAFFIC_EVERY_S = 5.0
+# After a signal the stations are told nothing, so that they wait for the coordinator to be started again.
+_INTERRUPTED = "interrupted"
+
+
+async def coordinate(engine: Engine, folder: RunFolder, kit: Kit, address: str, *, stay: bool) -> None:
+    board, leave = Switchboard(engine.stage.config), asyncio.Event()
+    stations = station_service.StationService(engine, board, folder.spool)
+    control = control_service.ControlService(engine, board, leave)
+
+    def register(server: grpc.aio.Server) -> None:
+        coordinator_pb2_grpc.add_CoordinatorServicer_to_server(stations, server)
+        control_pb2_grpc.add_ControlServicer_to_server(control, server)
+
+    def interrupt() -> None:
+        board.stop(_INTERRUPTED)
+        leave.set()
+
+    on_shutdown_signal(interrupt)
+    gate = Gate(station_service.RULES | control_service.RULES, engine.accounts.own)
+    async with serving(address, kit, gate, _SERVICES, register):
+        log.info("Coordinating run %s on %s", engine.stage.plan.run_id, address)
+        saver = asyncio.create_task(_keep_saving_traffic(engine))
+        try:
+            await _run(engine, board, folder)
+        finally:
+            saver.cancel()
+        if stay:
+            await leave.wait()
+
+
+async def _run(engine: Engine, board: Switchboard, folder: RunFolder) -> None:
+    outcome, failure = "finished", None
+    try:
+        await asyncio.to_thread(engine.run, board)
+    except StoppedError as stop:
+        outcome = str(stop)
+    except DivergedError as error:
+        outcome, failure = "diverged", error
+    if outcome != _INTERRUPTED:
+        await board.dismiss(outcome)
+        folder.dismiss_stations()
+    if await asyncio.to_thread(engine.conclude, outcome):
+        log.info("The run is %s after round %d. The model is %s", outcome, engine.checkpoint.tally.round, folder.model)
+    if failure:
+        raise failure
+
+
+async def _keep_saving_traffic(engine: Engine) -> None:
+    while True:
+        await asyncio.sleep(_SAVE_TRAFFIC_EVERY_S)
+        try:
+            await asyncio.to_thread(engine.accounts.save)
+        except OSError as error:
+            log.warning("Cannot save the ledger: %s", error)

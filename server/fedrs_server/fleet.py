@@ -1,0 +1,52 @@
+"""The stations as the round engine sees them. The gRPC service and the simulator each provide a fleet."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+from fedrs_common.wire.spool import Spool
+from fedrs_proto.v1.coordinator_pb2 import Task
+from fedrs_proto.v1.tensors_pb2 import Chunk
+
+
+class Dropped(StrEnum):
+    WITHHELD = "withheld"
+    OFFLINE = "offline"
+    LATE = "late"
+    REFUSED = "refused"
+
+
+class Absence(NamedTuple):
+    reason: Dropped
+    detail: str = ""
+
+
+@dataclass
+class Answers:
+    """Each station that was asked is in exactly one of the two."""
+
+    arrived: dict[int, Spool[Chunk]] = field(default_factory=dict)
+    absent: dict[int, Absence] = field(default_factory=dict)
+
+
+class StoppedError(Exception):
+    """Raised by a fleet, to end the run at its last committed round."""
+
+
+class Fleet(Protocol):
+    """Every method may block."""
+
+    def assemble(self, needed: int, returning: Collection[int]) -> None:
+        """Wait to begin: for `returning` to come back within their grace, or with none, for `needed` stations."""
+
+    def live(self, needed: int, excluding: Collection[int] = ()) -> list[int]:
+        """Return the stations that can take a task, in order, once there are enough."""
+
+    def ask(self, tasks: Mapping[int, Task], size_limit: int) -> Answers:
+        """Hand out tasks, and wait until each is answered or given up on."""
+
+    def tell(self, station: int, notice: str) -> None: ...
+
+    def images(self) -> Mapping[int, tuple[int, int]]:
+        """How many training and held-out images each station has declared."""

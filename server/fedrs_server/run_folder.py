@@ -1,0 +1,132 @@
+"""A run's folder: who may use it, and how a round is committed to it."""
+
+import json
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from fedrs_common import config as configs
+from fedrs_common import storage
+from fedrs_common.config import Config
+from fedrs_common.errors import InputError
+from fedrs_common.wire import ledger
+from fedrs_server import checkpoints, identity
+from fedrs_server.accounts import Accounts
+from fedrs_server.checkpoints import Appendices, Checkpoint
+from fedrs_server.cohorts import Draw
+
+FORMAT = 1
+"""Of run.json and draw.json, and so of the folder's layout and of ledger.csv, which has no room for one."""
+ROUND_FORMAT = 1
+
+_ROUNDS, _LEDGER = "rounds.jsonl", "ledger.csv"
+_LEDGER_HEADER = "round,station,direction,kind,sent,raw\n"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.state = path / "state"
+        self.logs = path / "logs"
+        self.spool = self.state / "spool"
+        self.model = path / "model.safetensors"
+        self.summary = path / "summary.json"
+        self.rounds = path / _ROUNDS
+        self._config = path / "config.toml"
+        self._draw = self.state / "draw.json"
+        self._marker = self.state / "run.json"
+        self._traffic = self.state / "traffic.json"
+
+    @contextmanager
+    def claimed(self, config: Config) -> Iterator[str]:
+        """Lock the folder for the run of `config`, new or resumed, and yield the run's id."""
+        if self.path.exists() and not self._marker.exists() and not self._is_unused():
+            raise InputError(f"{self.path} is neither empty nor a run folder. Choose another folder.")
+        with storage.locked(self.state / "lock", f"A coordinator is running in {self.path}. Stop it, or wait."):
+            if not self._holds(config):
+                for file in (self._draw, self._traffic):
+                    file.unlink(missing_ok=True)
+                storage.write_json(self._marker, FORMAT, {"run_id": secrets.token_hex(8)})
+            storage.write_text(self._config, configs.to_toml(config))
+            yield storage.read_json(self._marker, FORMAT)["run_id"]
+
+    def _is_unused(self) -> bool:
+        ours = {self.state, self.state / "lock"}
+        return self.path.is_dir() and all(path in ours or path.name == "lost+found" for path in self.path.rglob("*"))
+
+    def _holds(self, config: Config) -> bool:
+        """Whether this run has been here before. A different one is replaced only if it never finished a round."""
+        committed = bool(checkpoints.files(self.state)) or self.model.exists()
+        if not committed and not self._config.exists():
+            return False
+        storage.read_json(self._marker, FORMAT)
+        changes = identity.differences(configs.load(self._config), config)
+        if changes and committed:
+            raise InputError(
+                f"{self.path} holds a different run: {'; '.join(changes)}. "
+                "Choose another folder, or restore those settings to resume it."
+            )
+        if self.model.exists() and not checkpoints.files(self.state):
+            raise InputError(f"{self.path} holds a model but no checkpoint to resume from. Choose another folder.")
+        return not changes
+
+    def accounts(self) -> Accounts:
+        return Accounts(self._traffic)
+
+    def station_state(self, station: int) -> Path:
+        """Where `fedrs run` and `fedrs simulate` keep a station's own state."""
+        return self.state / "stations" / str(station)
+
+    def save_draw(self, draw: Draw) -> None:
+        storage.write_json(self._draw, FORMAT, asdict(draw))
+
+    def saved_draw(self) -> Draw | None:
+        return Draw(**storage.read_json(self._draw, FORMAT)) if self._draw.exists() else None
+
+    def dismiss_stations(self) -> None:
+        """Note that the stations were sent home, so that a restart does not expect them back by themselves."""
+        if draw := self.saved_draw():
+            self.save_draw(replace(draw, live=[]))
+
+    def restore(self) -> Checkpoint | None:
+        """Load the last committed round, and bring the logs into line with it."""
+        found = checkpoints.latest(self.state)
+        if found is None:
+            return None
+        self._append(found[1])
+        return found[0]
+
+    def commit(self, checkpoint: Checkpoint, accounts: Accounts, record: Mapping[str, Any] | None) -> Checkpoint:
+        """Commit a round, or with no record only the traffic since the last one.
+
+        The checkpoint's rename is the commit. It carries the logs' new lines, so `restore` can write them again.
+        """
+        entries = accounts.entries()
+        accounts.save()
+        fresh = ledger.growth(checkpoint.tally.booked, entries)
+        lines = {_ROUNDS: "", _LEDGER: "" if self._length(_LEDGER) else _LEDGER_HEADER}
+        lines[_LEDGER] += "".join(f"{checkpoint.tally.round},{','.join(map(str, entry))}\n" for entry in fresh)
+        if record is not None:
+            lines[_ROUNDS] = json.dumps({**record, "bytes": ledger.totals(fresh), "format": ROUND_FORMAT}) + "\n"
+        appendices = {name: (self._length(name), text) for name, text in lines.items()}
+        checkpoint = replace(checkpoint, tally=checkpoint.tally.model_copy(update={"booked": entries}))
+        checkpoints.save(self.state, checkpoint, appendices)
+        self._append(appendices)
+        shutil.rmtree(self.spool, ignore_errors=True)
+        return checkpoint
+
+    def _length(self, name: str) -> int:
+        return (self.path / name).stat().st_size if (self.path / name).exists() else 0
+
+    def _append(self, appendices: Appendices) -> None:
+        for name, (length, text) in appendices.items():
+            storage.write_at(self.path / name, min(length, self._length(name)), text.encode())
+
+    def records(self) -> list[dict[str, Any]]:
+        """The whole lines of rounds.jsonl, which may be growing."""
+        text = self.rounds.read_text(encoding="utf-8") if self.rounds.exists() else ""
+        return [json.loads(line) for line in text.split("\n")[:-1]]

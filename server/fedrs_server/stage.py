@@ -1,0 +1,89 @@
+"""Everything that is fixed before the first round."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from fedrs_common import exchange
+from fedrs_common.algorithms import Algorithm
+from fedrs_common.config import Config
+from fedrs_common.errors import InputError
+from fedrs_common.imagery import catalogue, shares
+from fedrs_common.imagery.partition import Share
+from fedrs_common.imagery.patches import Masking
+from fedrs_common.models import network, origin
+from fedrs_common.models.origin import Origin
+from fedrs_common.models.registry import is_hub_name
+from fedrs_common.plan import Plan
+from fedrs_common.tensors import Arrays, Tensors, layout_of, sha256
+from fedrs_common.training import examples, features
+from fedrs_common.training.learner import Learner
+from fedrs_server.checkpoints import Checkpoint, Tally
+from fedrs_server.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Stage:
+    config: Config
+    plan: Plan
+    origin: Origin
+    frozen: Tensors
+    algorithm: Algorithm
+    layouts: exchange.Layouts
+    score: Callable[[Arrays], Tensors] | None
+    """Scores a model on `data.test_path`. None if the stations do the scoring."""
+    test_images: int
+
+
+def prepare(config: Config, folder: RunFolder, run_id: str, device: torch.device) -> tuple[Stage, Checkpoint]:
+    """Build the model and the test set, and return them with the checkpoint to go on from."""
+    start = origin.build(config)
+    frozen = Tensors() if start.frozen is None else network.arrays_of(start.frozen)
+    plan = Plan(
+        run_id=run_id,
+        config=_for_stations(config),
+        blueprint=start.blueprint,
+        width=start.width,
+        backbone_sha256=sha256(frozen) if frozen else "",
+    )
+    algorithm = config.make_algorithm()
+    weights, buffers = network.split_state(start.network)
+    checkpoint = folder.restore() or Checkpoint(
+        algorithm.start(weights, config.stations.count), buffers, Tally(backbone_sha256=plan.backbone_sha256)
+    )
+    same_shape = layout_of(checkpoint.state.weights) == layout_of(weights)
+    if not same_shape or checkpoint.tally.backbone_sha256 != plan.backbone_sha256:
+        raise InputError(
+            f"{folder.path} holds a run that began from other pretrained weights. "
+            "Restore them to resume it, or choose another folder."
+        )
+    layouts = exchange.Layouts.of(plan, algorithm, weights, buffers)
+    score, test_images = None, 0
+    if config.data.test_path:
+        score, test_images = _scorer(Path(config.data.test_path), plan, start, folder.state / "test-set", device)
+    return Stage(config, plan, start, frozen, algorithm, layouts, score, test_images), checkpoint
+
+
+def _for_stations(config: Config) -> Config:
+    """Keep whether each path is set, but not what it is. Name the weights if the hub has them."""
+    source = origin.weights_source(config)
+    data = config.data
+    return config.changed("data", path=data.path and "dealt", test_path=data.test_path and "elsewhere").changed(
+        "model", weights=source if source and is_hub_name(source) else None, pretrained=False
+    )
+
+
+def _scorer(
+    path: Path, plan: Plan, start: Origin, cache: Path, device: torch.device
+) -> tuple[Callable[[Arrays], Tensors], int]:
+    config = plan.config
+    share = Share(held_out=catalogue.only(catalogue.scan(path), config.classes, path))
+    folder = cache / examples.cache_key(shares.fingerprint(share, config), plan)
+    encode = None if start.frozen is None else features.encoder(start.frozen, plan.blueprint, device)
+    holdings = examples.load(folder) or examples.build(folder, Masking.of(config).views(share, config.classes), encode)
+    if not len(holdings.held_out):
+        raise InputError(f"None of the images in {path} can be read. The log names each and says why.")
+    learner = Learner(start.network, plan.blueprint, config.training, device)
+    return lambda state: exchange.scores(*learner.score(holdings.held_out, state)), len(holdings.held_out)

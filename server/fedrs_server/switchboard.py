@@ -1,0 +1,176 @@
+"""The fleet of a real coordinator: it joins the engine's thread to the connections on the event loop."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Collection, Coroutine, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from fedrs_common.config import Config
+from fedrs_common.logs import ids
+from fedrs_proto.v1.coordinator_pb2 import Instruction, Readiness, Task
+from fedrs_server.fleet import Answers, StoppedError
+from fedrs_server.roster import Request, Roster, Seat
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+Outbox = asyncio.Queue[Instruction | None]
+"""What is to be sent down one station's stream. None closes the stream."""
+
+_TICK_S = 0.2
+_REMINDER_S = 30.0
+_FAREWELL_S = 10.0
+
+
+class Switchboard:
+    """The methods of `Fleet` are for the engine's thread. All else runs on the event loop."""
+
+    def __init__(self, config: Config) -> None:
+        self.roster = Roster(config.network.heartbeat_s, config.stations.grace_s)
+        self.request: Request | None = None
+        self.waiting = ""
+        self.ending: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self.data_server_dismissed = False
+        self._settings = config.stations
+        self._loop = asyncio.get_running_loop()
+        self._outboxes: dict[int, Outbox] = {}
+        self._declared: dict[int, Readiness] = {}
+        self._changed = asyncio.Event()
+        self._interruption: Exception | None = None
+
+    def connect(self, station: int, instance: str) -> tuple[Seat, Outbox] | None:
+        seat = self.roster.admit(station, instance, time.monotonic())
+        if seat is None:
+            return None
+        self._send(station, None)
+        outbox = self._outboxes[station] = Outbox()
+        if self.ending.done():
+            outbox.put_nowait(Instruction(finish=self.ending.result()))
+        return seat, outbox
+
+    def ready(self, station: int, seat: Seat, readiness: Readiness) -> None:
+        seat.readiness, seat.activity = readiness, ""
+        self._declared[station] = readiness
+        log.info("Station %d is ready", station)
+        if self.request and self.request.awaits(station):
+            self._send(station, Instruction(task=self.request.tasks[station]))
+        self.wake()
+
+    def disconnect(self, station: int, seat: Seat, outbox: Outbox) -> None:
+        seat.connected = False
+        if self._outboxes.get(station) is outbox:
+            del self._outboxes[station]
+            if not self.ending.done():
+                log.info("Station %d is offline", station)
+        self.wake()
+
+    def wake(self) -> None:
+        self._changed.set()
+
+    def interrupt(self, error: Exception) -> None:
+        """Make the engine's current or next wait raise `error`."""
+        self._interruption = self._interruption or error
+        self.wake()
+
+    async def dismiss(self, reason: str) -> None:
+        """Tell everyone that the run is over, and give them a moment to hear it."""
+        self.ending.set_result(reason)
+        for station in self._outboxes:
+            self._send(station, Instruction(finish=reason))
+        dealt = any(readiness.dealt for readiness in self._declared.values())
+        deadline = time.monotonic() + _FAREWELL_S
+        while (now := time.monotonic()) < deadline and (
+            any(self.roster.online(station, now) for station in self._outboxes)
+            or (dealt and not self.data_server_dismissed)
+        ):
+            await self._pause()
+
+    def _send(self, station: int, instruction: Instruction | None) -> None:
+        if station in self._outboxes:
+            self._outboxes[station].put_nowait(instruction)
+
+    async def _pause(self) -> None:
+        self._changed.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_TICK_S):
+                await self._changed.wait()
+
+    async def _until(self, obstacle: Callable[[float], str | None], *, announce: bool) -> None:
+        """Wait until `obstacle` returns None. Until then it says what is awaited, for the log and for `status`."""
+        said, said_at = "", time.monotonic() - announce * _REMINDER_S
+        try:
+            while self._interruption is None:
+                now = time.monotonic()
+                if (waiting := obstacle(now)) is None:
+                    return
+                self.waiting = waiting
+                if now - said_at >= _REMINDER_S or (announce and waiting != said and now - said_at >= 1):
+                    log.info("%s", waiting[0].upper() + waiting[1:])
+                    said, said_at = waiting, now
+                await self._pause()
+            raise self._interruption
+        finally:
+            self.waiting = ""
+
+    def _call(self, work: Coroutine[Any, Any, Result]) -> Result:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def assemble(self, needed: int, returning: Collection[int]) -> None:
+        if returning:
+            self._call(self._welcome_back(returning))
+        else:
+            self.live(needed)
+
+    async def _welcome_back(self, returning: Collection[int]) -> None:
+        def obstacle(now: float) -> str | None:
+            live = set(self.roster.live(now))
+            missing = [s for s in returning if s not in live and not self.roster.gone(s, now)]
+            return f"waiting for stations {ids(missing)} to come back" if missing else None
+
+        for station in returning:
+            self.roster.expect(station, time.monotonic())
+        await self._until(obstacle, announce=True)
+
+    def live(self, needed: int, excluding: Collection[int] = ()) -> list[int]:
+        found: list[int] = []
+
+        def obstacle(now: float) -> str | None:
+            found[:] = [station for station in self.roster.live(now) if station not in excluding]
+            if len(found) >= needed:
+                return None
+            missing = set(range(self._settings.count)).difference(found, excluding)
+            return f"waiting for stations: {len(found)} of the {needed} needed are ready (not ready: {ids(missing)})"
+
+        self._call(self._until(obstacle, announce=True))
+        return found
+
+    def ask(self, tasks: Mapping[int, Task], size_limit: int) -> Answers:
+        return self._call(self._ask(Request(tasks, size_limit, time.monotonic() + self._settings.deadline_s)))
+
+    async def _ask(self, request: Request) -> Answers:
+        def obstacle(now: float) -> str | None:
+            return None if request.close(self.roster, now) else f"waiting for stations {ids(request.awaited)}"
+
+        self.request = request
+        for station, task in request.tasks.items():
+            self.roster.expect(station, time.monotonic())
+            if self.roster.seats[station].readiness is not None:
+                self._send(station, Instruction(task=task))
+        try:
+            await self._until(obstacle, announce=False)
+        finally:
+            self.request = None
+        for station in request.answers.absent:
+            self._send(station, Instruction(cancel=request.tasks[station].key))
+        return request.answers
+
+    def tell(self, station: int, notice: str) -> None:
+        self._loop.call_soon_threadsafe(self._send, station, Instruction(notice=notice))
+
+    def images(self) -> Mapping[int, tuple[int, int]]:
+        return {station: (said.train_images, said.test_images) for station, said in self._declared.copy().items()}
+
+    def stop(self, outcome: str) -> None:
+        self.interrupt(StoppedError(outcome))
