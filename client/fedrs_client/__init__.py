@@ -1,0 +1,1 @@
+"""A station: its connection, its local work and its local state."""

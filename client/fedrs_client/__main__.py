@@ -1,0 +1,3 @@
+from fedrs_client.cli import main
+
+main()

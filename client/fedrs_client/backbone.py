@@ -1,0 +1,69 @@
+"""Getting the run's frozen weights from the cheapest source that has exactly them."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from torch import nn
+
+from fedrs_client import transfers
+from fedrs_client.link import Check, Link
+from fedrs_common import tensor_file
+from fedrs_common.errors import FedrsError, InputError
+from fedrs_common.models import network, weights
+from fedrs_common.models.registry import is_hub_name
+from fedrs_common.plan import Plan
+from fedrs_common.tensors import Layout, Tensors, sha256
+from fedrs_common.wire.spool import Spool
+from fedrs_proto.v1.coordinator_pb2 import BackboneRequest
+from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
+from fedrs_proto.v1.tensors_pb2 import Chunk
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+
+
+def obtain(plan: Plan, given: str | None, hint: str | None, cache: Path, link: Link, check: Check) -> nn.Module:
+    """`given` is --weights, which must fit. `hint` is the config's model.weights, which may not exist here."""
+    backbone = network.new_backbone(plan.blueprint, plan.config.seed)
+    layout = network.layout(backbone)
+    if given is not None:
+        tensors = weights.locate(given).fitted(layout)
+        if sha256(tensors) != plan.backbone_sha256:
+            raise InputError(f"The weights in {given} are not the run's. Leave out --weights to get the right ones.")
+    else:
+        file = cache / f"{plan.backbone_sha256[:24]}.safetensors"
+        local = (found for found in _candidates(plan, backbone, hint, file) if sha256(found) == plan.backbone_sha256)
+        tensors = next(local, None) or _from_coordinator(plan, layout, file, link, check)
+    network.load(backbone, tensors, share=True)
+    return backbone
+
+
+def _candidates(plan: Plan, backbone: nn.Module, hint: str | None, file: Path) -> Iterator[Tensors]:
+    if file.exists():
+        try:
+            yield tensor_file.read(file, FORMAT)[0]
+        except tensor_file.DamagedFileError as error:
+            log.warning("%s", error)
+    # The coordinator may name a hub model, but never a path on this machine.
+    published = plan.config.model.weights
+    sources = dict.fromkeys([hint, published if published and is_hub_name(published) else None])
+    for source in filter(None, sources):
+        try:
+            yield weights.locate(source).fitted(network.layout(backbone))
+        except InputError as error:
+            log.info("%s", error)
+    yield network.arrays_of(backbone)  # A backbone with no pretrained weights follows from the seed.
+
+
+def _from_coordinator(plan: Plan, layout: Layout, file: Path, link: Link, check: Check) -> Tensors:
+    log.info("Fetching the frozen weights from the coordinator, once")
+    stub, spool = CoordinatorStub(link.channel), Spool(file.with_suffix(".partial"), Chunk)
+    tensors = transfers.download(link, lambda at: stub.FetchBackbone(BackboneRequest(start=at)), spool, layout, check)
+    if sha256(tensors) != plan.backbone_sha256:
+        spool.delete()
+        raise FedrsError("The frozen weights from the coordinator do not match the hash in its plan.")
+    tensor_file.write(file, FORMAT, tensors, {})
+    spool.delete()
+    return tensors

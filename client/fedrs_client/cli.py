@@ -1,0 +1,82 @@
+"""The fedrs-client command."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from fedrs_common import program
+from fedrs_common.program import PATH, address_option, option
+
+_STARTER_WAIT_S = 5.0
+
+
+@click.command(cls=program.Command)
+@click.version_option(package_name="fedrs")
+@option("--id", "station", type=click.IntRange(min=0), help="The station's id.  [default: that of --kit]")
+@option("--data", type=PATH, help="Its own folder of class folders.  [default: its share from the data server]")
+@option("--kit", type=PATH, help="[default: kits/station-ID]")
+@option("--state", type=PATH, help="Where it keeps its caches and state.  [default: stations/ID]")
+@program.config_option
+@address_option("--coordinator", "[default: network.coordinator, or the kit's]")
+@address_option("--data-server", "[default: the one that the coordinator names]")
+@option("--weights", metavar="PATH", help="A local copy of the run's frozen weights.")
+@program.device_option
+@program.threads_option
+@program.stay_option
+def main(
+    station: int | None,
+    data: Path | None,
+    kit: Path | None,
+    state: Path | None,
+    config_file: Path | None,
+    coordinator: str | None,
+    data_server: str | None,
+    weights: str | None,
+    device: str,
+    threads: int | None,
+    stay: bool,
+) -> None:
+    """A station of a federation. Run it in the folder that `fedrs init` made, or anywhere with its kit."""
+    from fedrs_client.state_folder import StateFolder
+    from fedrs_common import federation, kits
+    from fedrs_common.imagery import catalogue
+
+    if station is None and (kit is None or (station := kits.load(kit).party.station) is None):
+        raise click.UsageError("Give --id, or a station's --kit.")
+    if kit is None and config_file is None:
+        _wait_for_starter(Path(kits.KITS_FOLDER), Path(federation.CONFIG_FILE))
+    home = federation.Home.at(config_file)
+    own_kit = kits.find(kits.Party(kits.Role.STATION, station), kit, home.folder)
+    if data is not None:
+        catalogue.scan(data)  # A wrong folder is reported now, and not when the coordinator is first reached.
+    folder = StateFolder(state or home.folder / "stations" / str(station), station)
+
+    program.interrupt_on_sigterm()
+    with suppress(KeyboardInterrupt), folder.claimed():
+        from fedrs_client.station import Options, serve
+        from fedrs_common.models.network import choose_device
+
+        serve(
+            Options(
+                kit=own_kit,
+                state=folder,
+                coordinator=coordinator or home.coordinator(own_kit),
+                data_server=data_server,
+                data=data,
+                weights=weights,
+                weights_hint=home.text("model", "weights"),
+                device=choose_device(device, threads),
+                stay=stay,
+            )
+        )
+
+
+def _wait_for_starter(kits: Path, config_file: Path) -> None:
+    """A bare `fedrs-server start`, launched at the same moment, may still be writing its kits."""
+    deadline = time.monotonic() + _STARTER_WAIT_S
+    while not config_file.exists() and time.monotonic() < deadline:
+        if kits.exists() and time.time() - kits.stat().st_mtime > _STARTER_WAIT_S:
+            return
+        time.sleep(0.1)

@@ -1,0 +1,59 @@
+"""A station's channel to one server, and the retrying that makes up for a bad link."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+import grpc
+
+from fedrs_client.inbox import TaskOverError
+from fedrs_common.errors import FedrsError, InputError
+from fedrs_common.kits import Kit, Role
+from fedrs_common.wire import channels
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+Check = Callable[..., None]
+"""Raises if the work should be abandoned. Given `pause`, it first waits up to that many seconds."""
+
+_NOT_WANTED = (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.INVALID_ARGUMENT)
+
+
+class Link:
+    def __init__(self, address: str, kit: Kit, server: Role) -> None:
+        self.address = address
+        self.channel = channels.dial(address, kit, server)
+        self._kit = kit
+        self._server = server
+
+    def __enter__(self) -> "Link":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.channel.close()
+
+    def refusal(self, error: grpc.RpcError) -> FedrsError | None:
+        if message := channels.identity_refusal(error, self.address, self._kit):
+            return InputError(message)
+        if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+            return InputError(f"The server at {self.address} is not a {self._server} of this release of fedrs.")
+        if error.code() == grpc.StatusCode.UNKNOWN and (error.details() or "").startswith("Unexpected <class"):
+            return FedrsError(f"The {self._server} at {self.address} failed: {error.details()}. See its log.")
+        return None
+
+    def persist(self, attempt: Callable[[], Result], check: Check) -> Result:
+        """Repeat `attempt`, which must go on from where it was cut, until it succeeds or is not wanted."""
+        delays, said = channels.backoff(), False
+        while True:
+            try:
+                return attempt()
+            except grpc.RpcError as error:
+                if refusal := self.refusal(error):
+                    raise refusal from None
+                if error.code() in _NOT_WANTED:
+                    raise TaskOverError(error.details()) from None
+                if not said:
+                    log.info("The %s at %s does not answer. Trying until it does.", self._server, self.address)
+                    said = True
+            check(pause=next(delays))

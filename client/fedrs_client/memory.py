@@ -1,0 +1,44 @@
+"""What an algorithm keeps on a station between rounds."""
+
+import logging
+from pathlib import Path
+
+from fedrs_common import tensor_file
+from fedrs_common.algorithms.base import Memory
+from fedrs_common.tensors import flatten, unflatten
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+
+
+class MemoryStore:
+    """A file for each round. One becomes valid only when a task names its round as counted."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def _file(self, round: int) -> Path:
+        return self._folder / f"memory-{round:08}.safetensors"
+
+    def _files(self) -> list[Path]:
+        return sorted(self._folder.glob("memory-*.safetensors"))
+
+    def load(self, last_counted: int) -> Memory:
+        """A station that has lost its state starts from none, which the algorithms recover from."""
+        if not last_counted or not self._files():
+            return {}
+        try:
+            return unflatten(tensor_file.read(self._file(last_counted), FORMAT)[0])
+        except (FileNotFoundError, tensor_file.DamagedFileError):
+            log.warning("%s is missing or damaged, so this station's state starts afresh", self._file(last_counted))
+            return {}
+
+    def save_pending(self, round: int, last_counted: int, memory: Memory) -> None:
+        """Keep the valid state too, and the one before it, in case the coordinator falls back a checkpoint."""
+        if not memory:
+            return
+        tensor_file.write(self._file(round), FORMAT, flatten(memory), {})
+        counted = [file for file in self._files() if file <= self._file(last_counted)]
+        for file in set(self._files()) - {self._file(round), *counted[-2:]}:
+            file.unlink()

@@ -1,0 +1,53 @@
+"""A station's own folder, and what is kept where in it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fedrs_client.memory import MemoryStore
+from fedrs_common import storage
+from fedrs_common.errors import InputError
+from fedrs_common.plan import Plan
+from fedrs_common.training import examples
+from fedrs_common.training.examples import Encode, Holdings
+
+if TYPE_CHECKING:
+    from fedrs_client.sources import Source
+
+FORMAT = 1
+
+
+class StateFolder:
+    def __init__(self, path: Path, station: int) -> None:
+        self.path = path
+        self.station = station
+        self.share = path / "share"
+        self.backbones = path / "backbones"
+        self.transfers = path / "transfers"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        marker, lock = self.path / "station.json", self.path / "lock"
+        ours = ("lock", "lost+found")
+        if not marker.exists() and self.path.exists() and any(p.name not in ours for p in self.path.iterdir()):
+            raise InputError(f"{self.path} is neither empty nor a station's state. Choose another with --state.")
+        with storage.locked(lock, f"Another process is running as a station in {self.path}. Stop it first."):
+            if not marker.exists():
+                storage.write_json(marker, FORMAT, {"station": self.station})
+            if (owner := storage.read_json(marker, FORMAT)["station"]) != self.station:
+                raise InputError(f"{self.path} holds the state of station {owner}. Choose another with --state.")
+            yield
+
+    def memory(self, plan: Plan) -> MemoryStore:
+        return MemoryStore(self.path / "runs" / plan.run_id)
+
+    def holdings(
+        self, plan: Plan, source: "Source", encode: Encode | None, progress: Callable[[int], None]
+    ) -> Holdings:
+        """Decode the images, and run the frozen backbone over them, unless that has been done before."""
+        folder = self.path / "examples" / examples.cache_key(source.fingerprint, plan)
+        holdings = examples.load(folder) or examples.build(folder, source.views(), encode, progress)
+        if not len(holdings.train):
+            raise InputError(f"Station {self.station} has no readable training image. The log names each that failed.")
+        return holdings

@@ -1,0 +1,151 @@
+"""A station's life: join, prepare its images, and answer tasks until the run ends."""
+
+import logging
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from fedrs_client import backbone, sources, transfers
+from fedrs_client.attendance import Attendance
+from fedrs_client.inbox import Inbox, RunOverError, TaskOverError
+from fedrs_client.link import Check, Link
+from fedrs_client.state_folder import StateFolder
+from fedrs_client.worker import DeclinedError, Worker, Workshop
+from fedrs_common import storage
+from fedrs_common.errors import InputError
+from fedrs_common.imagery import catalogue
+from fedrs_common.kits import Kit, Role
+from fedrs_common.plan import Plan
+from fedrs_common.tensors import Tensors
+from fedrs_common.training import features
+from fedrs_common.wire.spool import Spool
+from fedrs_proto.v1 import coordinator_pb2 as pb
+from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
+from fedrs_proto.v1.tensors_pb2 import Chunk
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Options:
+    kit: Kit
+    state: StateFolder
+    coordinator: str
+    data_server: str | None
+    data: Path | None
+    weights: str | None
+    weights_hint: str | None
+    device: torch.device
+    stay: bool
+
+
+def serve(options: Options) -> None:
+    inbox = Inbox()
+    with Link(options.coordinator, options.kit, Role.COORDINATOR) as link, Attendance(link, inbox) as attendance:
+        while True:
+            plan_text = inbox.next_plan(even_if_over=not options.stay)
+            with suppress(RunOverError):
+                _Run(options, link, inbox, attendance, plan_text).take_part()
+            attendance.declare(None)
+            if inbox.ending is not None:
+                log.info("The run is %s", inbox.ending)
+                if not options.stay:
+                    return
+
+
+class _Run:
+    """A station's part in one run."""
+
+    def __init__(self, options: Options, link: Link, inbox: Inbox, attendance: Attendance, plan_text: str) -> None:
+        self._options = options
+        self._link = link
+        self._stub = CoordinatorStub(link.channel)
+        self._inbox = inbox
+        self._attendance = attendance
+        self._plan_text = plan_text
+        self._plan = Plan.from_json(plan_text)
+
+    def take_part(self) -> None:
+        worker = self._prepare(partial(self._inbox.check, self._plan_text))
+        while True:
+            task = self._inbox.next_task(self._plan_text)
+            try:
+                self._perform(worker, task, partial(self._inbox.check, self._plan_text, task))
+            except TaskOverError as over:
+                log.info("Gave up %s: %s", task.key, str(over) or "the coordinator has moved on")
+
+    def _prepare(self, check: Check) -> Worker:
+        options, plan, state = self._options, self._plan, self._options.state
+        check()
+        source, encode = self._source(check), None
+        if plan.blueprint.frozen:
+            frozen = backbone.obtain(plan, options.weights, options.weights_hint, state.backbones, self._link, check)
+            encode = features.encoder(frozen, plan.blueprint, options.device)
+
+        def progress(done: int) -> None:
+            check()
+            self._attendance.report(f"{'encoding' if encode else 'decoding'} scenes: {done} of {source.images}")
+
+        holdings = state.holdings(plan, source, encode, progress)
+        worker = Worker(Workshop.of(plan, options.device), state.station, holdings, state.memory(plan))
+        readiness = pb.Readiness(
+            run_id=plan.run_id,
+            train_images=len(holdings.train),
+            test_images=len(holdings.held_out),
+            backbone_sha256=plan.backbone_sha256,
+            dealt=options.data is None,
+        )
+        self._attendance.declare(readiness)
+        log.info(
+            "Ready on %s, with %d images to train on and %d held out",
+            *(options.device, readiness.train_images, readiness.test_images),
+        )
+        return worker
+
+    def _source(self, check: Check) -> sources.Source:
+        options, config = self._options, self._plan.config
+        if options.data is not None:
+            return sources.own_folder(options.data, catalogue.scan(options.data), config)
+        if config.data.path is None:
+            raise InputError("This federation has no data server. Give the station its own images with --data FOLDER.")
+        with Link(options.data_server or config.network.data_server, options.kit, Role.DATA_SERVER) as link:
+            return sources.dealt(self._plan, link, options.state.share, check, self._attendance.report)
+
+    def _perform(self, worker: Worker, task: pb.Task, check: Check) -> None:
+        began = time.monotonic()
+        # The answer stays on disk, so that a task that comes again after a restart is not worked out again.
+        answer = self._spool("answer", task.SerializeToString(deterministic=True).hex())
+        if not transfers.is_whole(answer):
+            answer.delete()
+            parts = {part.name: self._fetch(worker, part, check) for part in task.parts}
+            try:
+                answer.extend(worker.answer(task, parts, check))
+            except DeclinedError as declined:
+                log.info("Declining %s: %s", task.key, str(declined) or "told to withhold it")
+                refusal = pb.Refusal(task=task.key, reason=declined.reason, detail=str(declined))
+                self._link.persist(lambda: self._stub.Decline(refusal, timeout=transfers.CALL_TIMEOUT_S), check)
+                return
+        transfers.upload(self._link, task, answer, check)
+        log.info("Answered %s in %.1f s", task.key, time.monotonic() - began)
+
+    def _fetch(self, worker: Worker, part: pb.Part, check: Check) -> Tensors:
+        layout = worker.workshop.layouts.parts[part.name]
+        return transfers.download(
+            self._link,
+            lambda start: self._stub.FetchPart(pb.PartRequest(part=part, start=start)),
+            self._spool(part.name, part.version),
+            layout,
+            check,
+        )
+
+    def _spool(self, name: str, version: str) -> Spool[Chunk]:
+        """Open the spool of one version of a transfer, and drop those of its other versions."""
+        folder = self._options.state.transfers
+        path = folder / f"{name}.{storage.fingerprint(self._plan.run_id, version)}"
+        for outdated in set(folder.glob(f"{name}.*")) - {path}:
+            outdated.unlink()
+        return Spool(path, Chunk)

@@ -1,0 +1,81 @@
+"""Downloads and uploads that go on from the last chunk after a cut, or after a restart of either side."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from fedrs_client.link import Check, Link
+from fedrs_common.tensors import Layout, Tensors
+from fedrs_common.wire import chunks
+from fedrs_common.wire.chunks import PayloadError
+from fedrs_common.wire.spool import Record, Spool
+from fedrs_proto.v1 import coordinator_pb2 as pb
+from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
+from fedrs_proto.v1.tensors_pb2 import Chunk
+
+Call = TypeVar("Call", bound=Any)
+
+CALL_TIMEOUT_S = 120.0
+
+
+@contextmanager
+def _cancelling(call: Call) -> Iterator[Call]:
+    try:
+        yield call
+    finally:
+        call.cancel()
+
+
+def receive(stream: Iterator[Record], spool: Spool[Record], each: Callable[[], None]) -> None:
+    """Spool a stream. `each` runs before every message is kept, and may raise."""
+
+    def checked() -> Iterator[Record]:
+        for record in stream:
+            each()
+            yield record
+
+    with _cancelling(stream):
+        spool.extend(checked())
+
+
+def is_whole(spool: Spool[Chunk]) -> bool:
+    last = spool.last()
+    return last is not None and len(spool) >= last.total
+
+
+def download(
+    link: Link, fetch: Callable[[int], Iterator[Chunk]], spool: Spool[Chunk], layout: Layout, check: Check
+) -> Tensors:
+    """Complete `spool` with `fetch(start)`, and decode it. What a crash damaged on disk is fetched again."""
+    limit = chunks.size_limit(layout)
+
+    def each() -> None:
+        check()
+        if spool.size > limit:
+            raise PayloadError("the coordinator sends more than the model can take")
+
+    def whole() -> Tensors:
+        if not is_whole(spool):
+            link.persist(lambda: receive(fetch(len(spool)), spool, each), check)
+        return chunks.decode(spool.read(), layout)
+
+    try:
+        return whole()
+    except PayloadError:
+        spool.delete()
+        return whole()
+
+
+def upload(link: Link, task: pb.Task, answer: Spool[Chunk], check: Check) -> None:
+    stub, offer = CoordinatorStub(link.channel), pb.Offer(task=task.key, digest=chunks.digest(answer.read()))
+
+    def messages(start: int) -> Iterator[pb.AnswerChunk]:
+        for chunk in answer.read(start):
+            yield pb.AnswerChunk(offer=offer if chunk.index == start else None, chunk=chunk)
+
+    def attempt() -> None:
+        held = stub.OfferAnswer(offer, timeout=CALL_TIMEOUT_S).chunks
+        if held < len(answer):
+            stub.SendAnswer(messages(held))
+
+    link.persist(attempt, check)

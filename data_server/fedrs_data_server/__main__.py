@@ -1,0 +1,3 @@
+from fedrs_data_server.cli import main
+
+main()

@@ -1,0 +1,44 @@
+"""A data server's life: deal, serve, report, and leave when the run ends."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from fedrs_common.config import Config
+from fedrs_common.imagery import partition
+from fedrs_common.kits import Kit
+from fedrs_common.wire.gate import Gate
+from fedrs_common.wire.ledger import Ledger
+from fedrs_common.wire.serving import on_shutdown_signal, serving
+from fedrs_data_server.reporter import Reporter
+from fedrs_data_server.service import RULES, ShareService
+from fedrs_proto.v1.data_pb2_grpc import add_DataServerServicer_to_server
+
+log = logging.getLogger(__name__)
+
+
+async def serve(config: Config, kit: Kit, address: str, coordinator: str, *, stay: bool) -> None:
+    dealt = partition.deal(config)
+    service, ledger = ShareService(config, dealt), Ledger()
+    async with serving(
+        address,
+        kit,
+        Gate(RULES, ledger),
+        ["fedrs.v1.DataServer"],
+        lambda server: add_DataServerServicer_to_server(service, server),
+    ):
+        images = sum(len(share.train) + len(share.held_out) for share in dealt)
+        log.info("Serving %d images to %d stations on %s", images, len(dealt), address)
+        following = asyncio.create_task(_follow_runs(ledger, coordinator, kit, config.network.heartbeat_s, stay))
+        on_shutdown_signal(following.cancel)
+        with suppress(asyncio.CancelledError):
+            await following
+
+
+async def _follow_runs(ledger: Ledger, coordinator: str, kit: Kit, pause_s: float, stay: bool) -> None:
+    reason = await Reporter(ledger, coordinator, kit).until_the_run_ends()
+    log.info("The run is %s", reason)
+    while stay:
+        reporter = Reporter(ledger, coordinator, kit)
+        await asyncio.sleep(pause_s)  # A coordinator that stays too would answer at once, again and again.
+        await reporter.until_the_run_ends()
