@@ -1,0 +1,3 @@
+from fedrs.cli import main
+
+main()

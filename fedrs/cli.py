@@ -1,0 +1,140 @@
+"""The fedrs command. Each subcommand imports what it needs, so that --help is quick."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from fedrs_common import program
+from fedrs_common.errors import FedrsError
+from fedrs_common.program import PATH, Callback
+
+if TYPE_CHECKING:
+    from fedrs_common.config import Config
+
+
+def _config_options(command: Callback) -> Callback:
+    for decorate in (
+        click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One config key. Repeatable."),
+        click.option("--data", metavar="FOLDER", help="A folder of class folders, 'sample' or 'eurosat'."),
+        click.option("--config", "file", type=PATH, help="A TOML file of settings."),
+        click.option("--preset", metavar="NAME", help="The settings of a paper, such as masked-mae."),
+    ):
+        command = decorate(command)
+    return command
+
+
+_out_option = click.option("--out", type=PATH, required=True, help="The run folder, which is resumed if it exists.")
+
+
+@click.group(cls=program.Group)
+@click.version_option(package_name="fedrs")
+def main() -> None:
+    """Federated learning for remote-sensing imagery. Start with `fedrs demo`.
+
+    Of --preset, --config, --data and --set, the later in this list wins.
+    """
+
+
+@main.command()
+@_config_options
+@click.option("--out", type=PATH, help="The run folder.  [default: runs/demo-N]")
+@program.device_option
+@program.threads_option
+def demo(
+    preset: str | None,
+    file: Path | None,
+    data: str | None,
+    assignments: Sequence[str],
+    out: Path | None,
+    device: str,
+    threads: int | None,
+) -> None:
+    """Run a small, complete federation as real processes."""
+    from fedrs.demo import configure, unused_folder
+
+    _download_if_named(data)
+    _launch(configure(preset, file, data, assignments), out or unused_folder(), device, threads)
+
+
+@main.command()
+@_config_options
+@_out_option
+@program.device_option
+@program.threads_option
+def run(
+    preset: str | None,
+    file: Path | None,
+    data: str | None,
+    assignments: Sequence[str],
+    out: Path,
+    device: str,
+    threads: int | None,
+) -> None:
+    """Run any federation as real processes on this machine."""
+    _launch(_configure(preset, file, data, assignments), out, device, threads)
+
+
+@main.command()
+@click.argument("folder", type=PATH)
+@_config_options
+def init(folder: Path, preset: str | None, file: Path | None, data: str | None, assignments: Sequence[str]) -> None:
+    """Make FOLDER a federation: its config, its authority and a kit for each party."""
+    from fedrs_common import federation
+    from fedrs_common.config import SAMPLE
+    from fedrs_common.imagery import partition
+
+    bare = (
+        data is None
+        and file is None
+        and not any(text.startswith(("data.path", "data.classes")) for text in assignments)
+    )
+    config = _configure(preset, file, SAMPLE if bare else data, assignments)
+    if config.data.path and (data is not None or config.data.path == SAMPLE or Path(config.data.path).exists()):
+        partition.deal(config)
+    federation.create(folder, config)
+    own = "" if config.data.path else " --data FOLDER"
+    steps = ["fedrs-server start", *["fedrs-data-server start"][: not own], f"fedrs-client --id 0{own}"]
+    click.echo(f"Made a federation of {config.stations.count} stations in {folder}. There, run:")
+    click.echo("".join(f"  {step}\n" for step in steps), nl=False)
+    if bare:
+        click.echo("No --data was given, so it uses synthetic sample scenes.")
+    click.echo(f"Give each party only its own kit. No server needs {federation.AUTHORITY_FOLDER}/: keep it safe.")
+
+
+def _download_if_named(data: str | None) -> None:
+    from fedrs import eurosat
+
+    if data == eurosat.NAME and not Path(data).exists():
+        click.echo(f"There is no folder {data} here, so downloading EuroSAT (95 MB) from {eurosat.URL}")
+        eurosat.download(Path(data))
+
+
+def _configure(preset: str | None, file: Path | None, data: str | None, assignments: Sequence[str]) -> "Config":
+    from fedrs_common.config import assemble
+    from fedrs_common.config.resolve import resolved
+
+    config = assemble(preset=preset, file=file, data=data, assignments=assignments)
+    _download_if_named(data)
+    return resolved(config)
+
+
+def _launch(config: "Config", out: Path, device: str, threads: int | None) -> None:
+    from fedrs import launcher
+    from fedrs.display import Display
+
+    display = Display(config)
+    display.introduce("as processes, over gRPC with mutual TLS")
+    with _resumable(out):
+        display.conclude(launcher.run(config, out, device=device, threads=threads, display=display), out)
+
+
+@contextmanager
+def _resumable(out: Path) -> Iterator[None]:
+    program.interrupt_on_sigterm()
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise FedrsError(f"Interrupted. To resume, run the same command with --out {out}") from None

@@ -1,0 +1,125 @@
+"""`fedrs run`: a whole federation as real processes on this machine."""
+
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fedrs import children
+from fedrs.children import Child, Command
+from fedrs.display import Display
+from fedrs_common import addresses, federation, kits, storage
+from fedrs_common.config import Config
+from fedrs_common.errors import FedrsError, InputError
+from fedrs_common.imagery import catalogue, partition
+from fedrs_server.results import SUMMARY_FORMAT
+from fedrs_server.run_folder import RunFolder
+
+_POLL_S = 0.25
+
+
+def default_threads(config: Config) -> int:
+    """Share the cores among a round's stations. Results depend on this number, so the simulator uses it too."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdecimal() and int(asked):
+        return int(asked)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, cores // config.stations.cohort)
+
+
+def check_images(config: Config) -> None:
+    """Find what is wrong with the folders before anything is written."""
+    partition.deal(config)
+    if config.data.test_path:
+        catalogue.only(catalogue.scan(Path(config.data.test_path)), config.classes, config.data.test_path)
+
+
+def run(config: Config, out: Path, *, device: str, threads: int | None, display: Display) -> dict[str, Any]:
+    check_images(config)
+    preload = _check_model(config)
+    folder = RunFolder(out)
+    with folder.claimed(config):
+        pass  # Only to check the folder. The coordinator takes the lock for itself.
+    with storage.locked(folder.state / "launcher-lock", f"`fedrs run` is already running in {out}."):
+        config_file = _federate(config, folder.state / "federation")
+        compute = ["--device", device, "--threads", str(threads or default_threads(config))]
+        shared = ["--config", str(config_file)]
+        commands = [
+            Command("coordinator", "fedrs-server", ["start", "--run", str(out), *shared, *compute]),
+            Command("data-server", "fedrs-data-server", ["start", *shared]),
+        ]
+        for station in range(config.stations.count):
+            own = ["--id", str(station), "--state", str(folder.station_state(station))]
+            commands.append(Command(f"station-{station}", "fedrs-client", [*own, *shared, *compute]))
+        with children.running(commands, folder.logs, preload) as started, display:
+            _watch(config, config_file.parent, folder, started, display)
+    if not folder.summary.exists():
+        raise FedrsError("The run was stopped before its first round was complete.")
+    return storage.read_json(folder.summary, SUMMARY_FORMAT)
+
+
+def _check_model(config: Config) -> list[str]:
+    """Download the weights once for all, and return the slow modules that every child will need."""
+    from fedrs_common.models import origin, registry, weights
+
+    registry.backbone_factory(config.model.name)
+    if source := origin.weights_source(config):
+        weights.locate(source)
+    # Making the first optimiser imports torch._dynamo, which takes seconds.
+    return ["torch._dynamo", "fedrs_client.worker", "fedrs_server.engine"]
+
+
+def _federate(config: Config, home: Path) -> Path:
+    """Make credentials and pick ports for this launch alone."""
+    coordinator, data_server = addresses.free_on_loopback(2)
+    shutil.rmtree(home, ignore_errors=True)
+    federation.create(
+        home, config.changed("network", coordinator=coordinator, data_server=data_server, start_data_server=False)
+    )
+    return home / federation.CONFIG_FILE
+
+
+def _watch(config: Config, home: Path, folder: RunFolder, started: Sequence[Child], display: Display) -> None:
+    # gRPC may be imported now that the last child has been forked.
+    import grpc
+
+    from fedrs_proto.v1.control_pb2 import StatusRequest
+    from fedrs_server import admin
+
+    coordinator, data_server, *stations = started
+    kit = kits.find(kits.Party(kits.Role.ADMIN), None, home)
+    shown, lost, began = len(folder.records()), set(), False
+    with admin.control(kit.coordinator, kit) as control:
+        while True:
+            over = not coordinator.process.is_alive()
+            for record in folder.records()[shown:]:
+                display.round(record)
+                shown, began = shown + 1, True
+            if over:
+                break
+            for child in [data_server, *stations]:
+                if child.process.exitcode and child.name not in lost:
+                    lost.add(child.name)
+                    left = sum(station.name not in lost for station in stations)
+                    if not began and (child is data_server or left < (config.stations.wait_for or len(stations))):
+                        raise _failure(child)
+                    if left < config.stations.fewest_updates + config.stations.drop:
+                        raise FedrsError(f"Too few stations are left for a quorum. {_failure(child)}")
+                    display.note(f"The run goes on without {child.name}. {child.complaint()}")
+            try:
+                status = control.GetStatus(StatusRequest(), timeout=2.0)
+            except grpc.RpcError:
+                pass  # It is still starting, or has just ended.
+            else:
+                began = began or any(station.state == "working" for station in status.stations)
+                display.status(status)
+            time.sleep(_POLL_S)
+    if coordinator.process.exitcode:
+        raise _failure(coordinator)
+
+
+def _failure(child: Child) -> FedrsError:
+    kind = InputError if child.process.exitcode == InputError.exit_status else FedrsError
+    return kind(f"{child.name}: {child.complaint()}")
