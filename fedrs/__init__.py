@@ -1,1 +1,39 @@
-"""Federated learning for remote-sensing imagery."""
+"""Federated learning for remote-sensing imagery.
+
+The names in `__all__` are the public Python API. Each is imported on first use, so that `fedrs --help`
+does not wait for PyTorch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fedrs.api import Result, simulate
+    from fedrs_common.algorithms.base import Algorithm, Memory, Site, State, Summand
+    from fedrs_common.errors import FedrsError, InputError
+    from fedrs_common.models.blueprint import Blueprint
+    from fedrs_common.tensors import Tensors
+
+__all__ = [
+    "Algorithm",
+    "Blueprint",
+    "FedrsError",
+    "InputError",
+    "Memory",
+    "Result",
+    "Site",
+    "State",
+    "Summand",
+    "Tensors",
+    "simulate",
+]
+
+# The lightest come first.
+_MODULES = ("fedrs_common.errors", "fedrs_common.algorithms.base", "fedrs_common.models.blueprint", "fedrs.api")
+
+
+def __getattr__(name: str) -> Any:
+    for module in map(importlib.import_module, _MODULES if name in __all__ else ()):
+        if hasattr(module, name):
+            return getattr(module, name)
+    raise AttributeError(f"module 'fedrs' has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """The fedrs command. Each subcommand imports what it needs, so that --help is quick."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fedrs_common import program
+from fedrs_common import logs, program
 from fedrs_common.errors import FedrsError
 from fedrs_common.program import PATH, Callback
 
@@ -78,6 +79,36 @@ def run(
 
 
 @main.command()
+@_config_options
+@_out_option
+@program.device_option
+@program.threads_option
+def simulate(
+    preset: str | None,
+    file: Path | None,
+    data: str | None,
+    assignments: Sequence[str],
+    out: Path,
+    device: str,
+    threads: int | None,
+) -> None:
+    """Run the same federation, to the same result, in one process."""
+    config = _configure(preset, file, data, assignments, simulated=True)
+
+    from fedrs import simulator
+    from fedrs.display import Display
+
+    logs.to_stderr(logging.WARNING)
+    display = Display(config)
+    display.introduce("simulated in one process")
+    with _resumable(out), display:
+        summary = simulator.run(
+            config, out, device=device, threads=threads, on_round=display.round, on_activity=display.activity
+        )
+    display.conclude(summary, out)
+
+
+@main.command()
 @click.argument("folder", type=PATH)
 @_config_options
 def init(folder: Path, preset: str | None, file: Path | None, data: str | None, assignments: Sequence[str]) -> None:
@@ -112,13 +143,15 @@ def _download_if_named(data: str | None) -> None:
         eurosat.download(Path(data))
 
 
-def _configure(preset: str | None, file: Path | None, data: str | None, assignments: Sequence[str]) -> "Config":
+def _configure(
+    preset: str | None, file: Path | None, data: str | None, assignments: Sequence[str], *, simulated: bool = False
+) -> "Config":
     from fedrs_common.config import assemble
-    from fedrs_common.config.resolve import resolved
+    from fedrs_common.config.resolve import deployable, resolved
 
     config = assemble(preset=preset, file=file, data=data, assignments=assignments)
     _download_if_named(data)
-    return resolved(config)
+    return resolved(config) if simulated else deployable(config)
 
 
 def _launch(config: "Config", out: Path, device: str, threads: int | None) -> None:

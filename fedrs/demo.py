@@ -8,9 +8,9 @@ import click
 
 from fedrs_common.config import SAMPLE, Config, assemble, preset_layer
 from fedrs_common.config.layers import Layer
-from fedrs_common.config.resolve import resolved
+from fedrs_common.config.resolve import deployable
 
-_PRESET = "masked-mae"
+_PRESET = "one-shot"
 _SMALL: Layer = {"data": {"path": SAMPLE, "limit_per_class": 40}, "stations": {"count": 4, "per_round": None}}
 _MOST_ROUNDS = 5
 _WITHOUT_ENCODER: Layer = {
@@ -25,7 +25,7 @@ def configure(preset: str | None, file: Path | None, data: str | None, assignmen
     """Shrink the preset, and apply the user's options. If its weights cannot be downloaded, use the CNN."""
     base = preset_layer(preset or _PRESET)
     base["training"]["rounds"] = min(base["training"]["rounds"], _MOST_ROUNDS)
-    config = resolved(assemble(base=[base, _SMALL], file=file, data=data, assignments=assignments))
+    config = deployable(assemble(base=[base, _SMALL], file=file, data=data, assignments=assignments))
 
     from fedrs_common.models import origin, weights
 
@@ -35,7 +35,7 @@ def configure(preset: str | None, file: Path | None, data: str | None, assignmen
     except weights.DownloadError as error:
         click.echo(f"{error}\nRunning the CNN on whole images instead.")
         settings = config.changed("data", image_size=None).model_dump(exclude_none=True)
-        return resolved(assemble(base=[settings, _WITHOUT_ENCODER]))
+        return deployable(assemble(base=[settings, _WITHOUT_ENCODER]))
     return config
 
 

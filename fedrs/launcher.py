@@ -1,6 +1,5 @@
 """`fedrs run`: a whole federation as real processes on this machine."""
 
-import os
 import shutil
 import time
 from collections.abc import Sequence
@@ -10,30 +9,14 @@ from typing import Any
 from fedrs import children
 from fedrs.children import Child, Command
 from fedrs.display import Display
+from fedrs.host import check_images, default_threads
 from fedrs_common import addresses, federation, kits, storage
 from fedrs_common.config import Config
 from fedrs_common.errors import FedrsError, InputError
-from fedrs_common.imagery import catalogue, partition
 from fedrs_server.results import SUMMARY_FORMAT
 from fedrs_server.run_folder import RunFolder
 
 _POLL_S = 0.25
-
-
-def default_threads(config: Config) -> int:
-    """Share the cores among a round's stations. Results depend on this number, so the simulator uses it too."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdecimal() and int(asked):
-        return int(asked)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, cores // config.stations.cohort)
-
-
-def check_images(config: Config) -> None:
-    """Find what is wrong with the folders before anything is written."""
-    partition.deal(config)
-    if config.data.test_path:
-        catalogue.only(catalogue.scan(Path(config.data.test_path)), config.classes, config.data.test_path)
 
 
 def run(config: Config, out: Path, *, device: str, threads: int | None, display: Display) -> dict[str, Any]:

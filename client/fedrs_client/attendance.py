@@ -117,6 +117,7 @@ class Attendance:
             case "notice":
                 log.warning("%s", instruction.notice)
             case "finish":
+                self._outbox.put(pb.Presence(dismissed=True))
                 self._inbox.finish(instruction.finish)
 
 

@@ -1,6 +1,7 @@
 """What the four commands share: exit statuses, environment variables and signals."""
 
 import os
+import re
 import signal
 import sys
 import threading
@@ -82,7 +83,15 @@ def address_option(flag: str, help: str) -> Callable[[Callback], Callback]:
     return option(flag, metavar="HOST:PORT", callback=checked, help=help)
 
 
+def _device(_context: click.Context, _parameter: click.Parameter, name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise click.BadParameter(f"{name!r} is not a device. Use auto, cpu, cuda or cuda:N.")
+    return name
+
+
 config_option = option("--config", "config_file", type=PATH, help="[default: federation.toml]")
 stay_option = option("--stay", is_flag=True, help="Keep running after the run ends.")
 threads_option = option("--threads", type=click.IntRange(min=1), help="CPU threads for PyTorch.")
-device_option = option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
+device_option = option(
+    "--device", default="auto", callback=_device, show_default=True, help="auto, cpu, cuda or cuda:N."
+)

@@ -43,7 +43,7 @@ def start(
     """Start or resume the run. In a folder with no federation, make a starter one first."""
     from fedrs_common import config as configs
     from fedrs_common import federation, kits
-    from fedrs_common.config.resolve import resolved
+    from fedrs_common.config.resolve import deployable
     from fedrs_server import starter
     from fedrs_server.run_folder import RunFolder
 
@@ -51,7 +51,7 @@ def start(
         config_file = Path(federation.CONFIG_FILE)
         if not config_file.exists() and kit is None and not Path(kits.KITS_FOLDER).exists():
             starter.create(Path(), listen)
-    config = resolved(configs.load(config_file))
+    config = deployable(configs.load(config_file))
     own_kit = kits.find(kits.Party(kits.Role.COORDINATOR), kit, config_file.parent)
     address = addresses.listening(listen, config.network.coordinator)
     folder = RunFolder(run_path or config_file.parent / "run")

@@ -77,15 +77,15 @@ class Engine:
 
     def _round(self, fleet: Fleet, number: int) -> dict[str, Any]:
         began, tally = time.monotonic(), self.checkpoint.tally
-        draw, updates = self._gather(fleet, number)
-        state, buffers = self._step(number, updates)
+        draw, updates = self.gather(fleet, number)
+        state, buffers = self.step(number, updates)
         self._publish(state, buffers)
 
         last_counted = {**tally.last_counted, **dict.fromkeys(updates.counted, number)}
         last = self._is_last(number, last_counted)
         score, evaluated = None, list[int]()
         if last or number % self._config.training.evaluate_every == 0:
-            score, evaluated = self._evaluate(fleet, number, Tensors({**state.weights, **buffers}), insist=last)
+            score, evaluated = self.evaluate(fleet, number, Tensors({**state.weights, **buffers}), insist=last)
         changes = {"round": number, "last_counted": last_counted, "images": {**tally.images, **fleet.images()}}
         if score is not None:
             changes |= {"score": score, "best_accuracy": max(score.accuracy, tally.best_accuracy or 0.0)}
@@ -107,7 +107,7 @@ class Engine:
         log.info("%s", results.describe_round(record, self._config.training.rounds))
         return record
 
-    def _gather(self, fleet: Fleet, number: int) -> tuple[Draw, Sum]:
+    def gather(self, fleet: Fleet, number: int) -> tuple[Draw, Sum]:
         """Draw cohorts until one delivers a quorum of valid updates."""
         saved = self._folder.saved_draw()
         draw = saved if saved and saved.round == number else self._draw(fleet, number, [])
@@ -181,7 +181,7 @@ class Engine:
         }
         return plain_sum(fleet, tasks, self.stage.layouts.answers[phase])
 
-    def _step(self, number: int, updates: Sum) -> tuple[State, Tensors]:
+    def step(self, number: int, updates: Sum) -> tuple[State, Tensors]:
         survivors = len(updates.counted)
         with np.errstate(all="ignore"):
             state = self.stage.algorithm.update(self.checkpoint.state, Summand.from_arrays(updates.total))
@@ -195,17 +195,17 @@ class Engine:
         self.shelf.publish(MODEL, exchange.model_part(state.weights, buffers))
         self.shelf.publish(SHARED, flatten(state.shared))
 
-    def _evaluate(self, fleet: Fleet, number: int, model: Tensors, *, insist: bool) -> tuple[Score | None, list[int]]:
+    def evaluate(self, fleet: Fleet, number: int, model: Tensors, *, insist: bool) -> tuple[Score | None, list[int]]:
         self.activity = f"round {number}: evaluating"
         if self.stage.score is not None:
-            return _score(number, self.stage.score(model)), []
+            return score_of(number, self.stage.score(model)), []
         for attempt in itertools.count(1):
             scores = self._sum(fleet, pb.PHASE_EVALUATE, number, attempt, fleet.live(int(insist)), [MODEL])
             if scores.refusals and not scores.counted:
                 raise DivergedError(number, "no station could score the model")
             if scores.counted or not insist:
                 break
-        return _score(number, scores.total), scores.counted
+        return score_of(number, scores.total), scores.counted
 
 
 def _attendance(draw: Draw, updates: Sum) -> dict[str, Any]:
@@ -214,7 +214,7 @@ def _attendance(draw: Draw, updates: Sum) -> dict[str, Any]:
     return {"cohort": draw.cohort, "dropped": {str(station): str(reasons[station]) for station in sorted(reasons)}}
 
 
-def _score(number: int, total: Tensors) -> Score | None:
+def score_of(number: int, total: Tensors) -> Score | None:
     metrics = under("metric", total)
     confusion, images = metrics["confusion"], int(metrics["confusion"].sum())
     if not np.isfinite(metrics["loss"]):

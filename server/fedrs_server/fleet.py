@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from fedrs_common.wire.spool import Spool
-from fedrs_proto.v1.coordinator_pb2 import Task
+from fedrs_proto.v1.coordinator_pb2 import Refusal, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
 
 
@@ -20,6 +20,10 @@ class Dropped(StrEnum):
 class Absence(NamedTuple):
     reason: Dropped
     detail: str = ""
+
+    @staticmethod
+    def declined(reason: Refusal.Reason.ValueType, detail: str) -> "Absence":
+        return Absence(Dropped.WITHHELD if reason == Refusal.REASON_WITHHELD else Dropped.REFUSED, detail)
 
 
 @dataclass

@@ -17,6 +17,7 @@ class Seat:
     connected: bool = False
     readiness: Readiness | None = None
     activity: str = ""
+    dismissed: bool = False
 
 
 class Roster:

@@ -72,6 +72,7 @@ class StationService(coordinator_pb2_grpc.CoordinatorServicer):
             async for message in messages:
                 seat.heard = time.monotonic()
                 seat.activity = message.activity[:_TEXT_LIMIT] or seat.activity
+                seat.dismissed |= message.dismissed
                 if message.readiness.run_id == plan.run_id:
                     if message.readiness.backbone_sha256 != plan.backbone_sha256:
                         return "its frozen weights are not those of this run."
@@ -157,8 +158,7 @@ class StationService(coordinator_pb2_grpc.CoordinatorServicer):
         return request
 
     async def Decline(self, request: pb.Refusal, context: Context) -> pb.Receipt:
-        reason = Dropped.WITHHELD if request.reason == pb.Refusal.REASON_WITHHELD else Dropped.REFUSED
-        absence = Absence(reason, request.detail[:_TEXT_LIMIT])
+        absence = Absence.declined(request.reason, request.detail[:_TEXT_LIMIT])
         self._give_up(await self._open_request(request.task, context), calling_station(context), absence)
         return pb.Receipt()
 

@@ -82,7 +82,7 @@ class Switchboard:
         dealt = any(readiness.dealt for readiness in self._declared.values())
         deadline = time.monotonic() + _FAREWELL_S
         while (now := time.monotonic()) < deadline and (
-            any(self.roster.online(station, now) for station in self._outboxes)
+            any(self.roster.online(s, now) and not seat.dismissed for s, seat in self.roster.seats.items())
             or (dealt and not self.data_server_dismissed)
         ):
             await self._pause()

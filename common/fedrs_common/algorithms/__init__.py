@@ -10,10 +10,16 @@ from fedrs_common.complaints import explain
 from fedrs_common.errors import InputError
 from fedrs_common.plugins import Registry
 
-__all__ = ["BUILT_IN", "Algorithm", "create"]
+__all__ = ["BASELINES", "BUILT_IN", "Algorithm", "create"]
 
-BUILT_IN = {name.lower(): f"{__name__}.{name.lower()}:{name}" for name in ("FedAvg", "FedProx")}
-_REGISTRY = Registry("algorithm", BUILT_IN)
+_CLASSES = (
+    *("FedAvg", "FedAvgM", "FedProx", "Scaffold", "FedNova", "FedDyn"),
+    *("FedDC", "Moon", "FedDisco", "FedAdam", "Fed3R"),
+)
+BUILT_IN = {name.lower(): f"{__name__}.{name.lower()}:{name}" for name in _CLASSES}
+BASELINES = ("centralized", "local")
+"""Not federated: the simulator runs them by itself. They take FedAvg's settings, which are none."""
+_REGISTRY = Registry("algorithm", {**BUILT_IN, **dict.fromkeys(BASELINES, BUILT_IN["fedavg"])})
 
 
 def create(name: str, settings: Mapping[str, Any]) -> Algorithm:

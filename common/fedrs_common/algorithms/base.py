@@ -105,6 +105,9 @@ class Algorithm(BaseModel, ABC):
     closed_form: ClassVar[bool] = False
     """Whether it solves for a linear head from sums in which each station is counted once."""
 
+    counts_steps: ClassVar[bool] = False
+    """Whether it infers gradients from `Fit.steps`, which holds for SGD only."""
+
     def check(self, config: "Config") -> None:
         """Raise ValueError if the method cannot work with the rest of the config."""
 
@@ -129,3 +132,13 @@ class Algorithm(BaseModel, ABC):
     @abstractmethod
     def update(self, state: State, total: Summand) -> State:
         """On the coordinator: the next state, from the sum of the updates."""
+
+
+def recalled(memory: Memory, name: str, state: State) -> Tensors:
+    """What a station remembers under `name`, which is zero before its first counted update."""
+    return memory[name] if name in memory else state.weights.zeros()
+
+
+def accumulated(memory: Memory, sent: Summand, *names: str) -> Memory:
+    """The memory that holds the running sum of each of the named changes."""
+    return {name: sent.changes[name] + memory.get(name, 0.0) for name in names}

@@ -74,6 +74,17 @@ def read(file: Path) -> Layer:
     return _anchored(storage.versioned({"format": FORMAT, **layer}, FORMAT, file), file.parent)
 
 
+def from_mapping(settings: Mapping[str, Any]) -> Layer:
+    """Take settings from Python, where a path may be a Path and a list a tuple. Paths are relative to here."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: plain(inner) for key, inner in value.items()}
+        return str(value) if isinstance(value, Path) else list(value) if isinstance(value, tuple) else value
+
+    return _anchored(plain(settings), Path.cwd())
+
+
 def to_toml(config: Config, home: Path | None = None) -> str:
     """Write every key that has a value. Paths inside `home` become relative, so that it can be moved."""
     layer = config.model_dump(exclude_none=True)

@@ -1,8 +1,9 @@
 """Every config key, its default, and the combinations that cannot work."""
 
+from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from fedrs_common import addresses, algorithms
 from fedrs_common.models import registry as models
@@ -42,6 +43,14 @@ class Data(Section):
     limit_per_class: Count | None = None
     test_fraction: Fraction = 0.2
     image_size: Annotated[int, Field(ge=16, le=1024)] | None = None
+
+    @field_validator("classes")
+    @classmethod
+    def _each_class_once(cls, classes: list[str] | None) -> list[str] | None:
+        for name, count in Counter(classes).items():
+            if count > 1:
+                raise ValueError(f"it lists {name!r} twice. Remove one")
+        return classes
 
 
 class Stations(Section):
@@ -156,6 +165,11 @@ class Config(Section):
         return self.data.image_size or models.usual_image_size(self.model.name)
 
     @property
+    def head(self) -> Literal["linear", "mlp"]:
+        trained_on_mae = self.model.name == "mae" and not self.make_algorithm().closed_form
+        return self.model.head or ("mlp" if trained_on_mae else "linear")
+
+    @property
     def held_out_fraction(self) -> float:
         """The share of their images that stations score on. With a test set elsewhere, they train on all."""
         return 0.0 if self.data.test_path else self.data.test_fraction
@@ -183,7 +197,10 @@ class Config(Section):
             raise ValueError(f"{name} needs a data.image_size that is a multiple of {PATCH}, such as 224")
         if ratio > 0 and visible_patches(self.image_size, ratio) == 0:
             raise ValueError(f"patches.mask_ratio = {ratio} leaves no patch of an image visible. Lower it")
-        self.make_algorithm().check(self)
+        algorithm = self.make_algorithm()
+        if algorithm.counts_steps and self.training.optimizer != "sgd":
+            raise ValueError(f"{self.training.algorithm} counts SGD steps. Set training.optimizer = 'sgd'")
+        algorithm.check(self)
         return self
 
 

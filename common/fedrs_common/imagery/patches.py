@@ -12,6 +12,7 @@ from PIL import Image
 
 from fedrs_common.config import Config
 from fedrs_common.config.schema import PATCH, visible_patches
+from fedrs_common.imagery import lossless
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.reader import UnreadableImageError
 from fedrs_common.tensors import Array
@@ -61,25 +62,25 @@ class Masking:
             positions = self.positions(pixels.tobytes()) if positions is None else positions
             scene.positions.extend(positions.tolist())
             pixels = cut(pixels)[positions].reshape(-1, PATCH, pixels.shape[-1])
-        buffer = io.BytesIO()
         if self.jpeg_quality is None:
-            Image.fromarray(pixels).save(buffer, "PNG")
+            scene.format, scene.image = Scene.FORMAT_LOSSLESS, lossless.encode(pixels)
         else:
+            buffer = io.BytesIO()
             Image.fromarray(pixels).save(buffer, "JPEG", quality=self.jpeg_quality, optimize=True)
-        scene.format = Scene.FORMAT_PNG if self.jpeg_quality is None else Scene.FORMAT_JPEG
-        scene.image = buffer.getvalue()
+            scene.format, scene.image = Scene.FORMAT_JPEG, buffer.getvalue()
         return scene
 
     def unpack(self, scene: Scene) -> View:
         visible = visible_patches(self.size, self.ratio) if self.ratio > 0 else 0
         positions = np.array(scene.positions, np.int64)
-        expected = (PATCH, PATCH * visible) if visible else (self.size, self.size)
+        height, width = (PATCH * visible, PATCH) if visible else (self.size, self.size)
         try:
-            with Image.open(io.BytesIO(scene.image), formats=["JPEG", "PNG"]) as image:
-                fits = image.size == expected and len(positions) == visible
-                if not fits or (positions >= (self.size // PATCH) ** 2).any():
-                    raise ValueError("it does not have the size and the mask of this run")
-                pixels = np.asarray(image.convert("RGB"))
+            if len(positions) != visible or (positions >= (self.size // PATCH) ** 2).any():
+                raise ValueError("it does not have the size and the mask of this run")
+            if scene.format == Scene.FORMAT_LOSSLESS:
+                pixels = lossless.decode(scene.image, height, width, 3)
+            else:
+                pixels = _from_jpeg(scene.image, height, width)
         except (OSError, ValueError, SyntaxError) as error:
             raise PayloadError(f"scene {scene.index} cannot be used: {error}") from error
         return View(pixels, positions if visible else None, scene.label, scene.held_out)
@@ -96,6 +97,13 @@ class Masking:
         if self.ratio == 0 and self.jpeg_quality is None:
             return (view for _, view in _whole_views(share, classes, self.size, 0))
         return map(self.unpack, self.scenes(share, classes))
+
+
+def _from_jpeg(data: bytes, height: int, width: int) -> Array:
+    with Image.open(io.BytesIO(data), formats=["JPEG"]) as image:
+        if image.size != (width, height):
+            raise ValueError(f"it is not {width} by {height} pixels")
+        return np.asarray(image.convert("RGB"))
 
 
 def _whole_views(share: Share, classes: Sequence[str], size: int, start: int) -> Iterator[tuple[int, View]]:

@@ -18,7 +18,9 @@ _Painter: TypeAlias = Callable[[ImageDraw.ImageDraw, _Random], None]
 
 
 def _near(colour: _Colour, rng: _Random, spread: float = 12) -> tuple[int, ...]:
-    return tuple(int(value) for value in np.clip(np.array(colour) + rng.normal(0, spread) + rng.normal(0, 4, 3), 0, 255))
+    return tuple(
+        int(value) for value in np.clip(np.array(colour) + rng.normal(0, spread) + rng.normal(0, 4, 3), 0, 255)
+    )
 
 
 def _scattered(shape: str, count: int, sizes: tuple[int, int], *colours: _Colour) -> _Painter:

@@ -128,8 +128,6 @@ def choose_device(name: str, threads: int | None = None) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     kind, _, index = name.partition(":")
-    if name != "cpu" and not (kind == "cuda" and (index.isdecimal() or name == "cuda")):
-        raise InputError(f"--device {name} is not a device. Use auto, cpu, cuda or cuda:N.")
     if kind == "cuda":
         if int(index or 0) >= torch.cuda.device_count():
             raise InputError(f"--device {name}: PyTorch finds {torch.cuda.device_count()} GPUs here. Use --device cpu.")

@@ -47,7 +47,6 @@ def build(config: Config) -> Origin:
 
 def _blueprint(config: Config, published: dict[str, Any]) -> Blueprint:
     model = config.model
-    mlp = model.name == "mae" and not config.make_algorithm().closed_form
     # Weights only work on inputs scaled as in their training. timm and transformers each say how.
     timm_settings = published.get("pretrained_cfg", {})
     scaling = {key: published.get(f"image_{key}") or timm_settings.get(key) for key in ("mean", "std")}
@@ -57,7 +56,7 @@ def _blueprint(config: Config, published: dict[str, Any]) -> Blueprint:
             classes=tuple(config.classes),
             image_size=config.image_size,
             frozen=model.head_only,
-            head=model.head or ("mlp" if mlp else "linear"),
+            head=config.head,
             features=model.features,
             norm=model.norm,
             encoder=Encoder(**published) if registry.takes_patches(model.name) and "hidden_size" in published else None,

@@ -14,6 +14,7 @@ from fedrs_common.config.schema import Training
 from fedrs_common.models import network as networks
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.tensors import Array, Arrays, Tensors
+from fedrs_common.training import heap
 from fedrs_common.training.examples import Examples
 
 _SCORING_BATCH = 64
@@ -61,7 +62,7 @@ class Learner:
         if min(len(examples), self.settings.batch_size) == 1:
             _freeze_batch_statistics(network)
         optimizer, rng, steps = self._optimizer(parameters), np.random.default_rng(seed), 0
-        with networks.seeded(seed):
+        with networks.seeded(seed), heap.retained():
             for _ in range(self.settings.epochs):
                 loss_sum = torch.zeros((), device=self._device)
                 for inputs, labels in self._epoch(examples, rng):

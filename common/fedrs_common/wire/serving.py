@@ -30,12 +30,16 @@ async def serving(
         server.add_secure_port(address, channels.server_credentials(kit))
     except RuntimeError as error:
         raise InputError(f"Cannot listen on {address}. Is the port in use? Choose another with --listen.") from error
+    others = asyncio.all_tasks()
     await server.start()
     try:
         yield
     finally:
         await checks.enter_graceful_shutdown()
-        await server.stop(grace=0.5)
+        await server.stop(grace=0.2)
+        # gRPC logs a traceback for each handler that has not yet unwound when the loop closes.
+        if handlers := asyncio.all_tasks() - others:
+            await asyncio.wait(handlers, timeout=2)
 
 
 def on_shutdown_signal(callback: Callable[[], object]) -> None:

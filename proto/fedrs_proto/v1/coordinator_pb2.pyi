@@ -48,8 +48,11 @@ class Presence(_message.Message):
     HELLO_FIELD_NUMBER: _builtins.int
     READINESS_FIELD_NUMBER: _builtins.int
     ACTIVITY_FIELD_NUMBER: _builtins.int
+    DISMISSED_FIELD_NUMBER: _builtins.int
     activity: _builtins.str
     """What it is doing until then, for people to read."""
+    dismissed: _builtins.bool
+    """It has heard that the run is over, so the coordinator need not wait for it."""
     @_builtins.property
     def hello(self) -> Global___Hello:
         """In the first message only."""
@@ -64,10 +67,11 @@ class Presence(_message.Message):
         hello: Global___Hello | None = ...,
         readiness: Global___Readiness | None = ...,
         activity: _builtins.str = ...,
+        dismissed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "readiness", b"readiness"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "hello", b"hello", "readiness", b"readiness"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "dismissed", b"dismissed", "hello", b"hello", "readiness", b"readiness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

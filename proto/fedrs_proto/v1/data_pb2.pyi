@@ -96,12 +96,14 @@ class Scene(_message.Message):
         DESCRIPTOR: _descriptor.EnumDescriptor
         FORMAT_UNSPECIFIED: Scene._Format.ValueType  # 0
         FORMAT_JPEG: Scene._Format.ValueType  # 1
-        FORMAT_PNG: Scene._Format.ValueType  # 2
+        FORMAT_LOSSLESS: Scene._Format.ValueType  # 2
+        """One zstd frame of band planes, differenced modulo 256 between bands, columns and rows."""
 
     class Format(_Format, metaclass=_FormatEnumTypeWrapper): ...
     FORMAT_UNSPECIFIED: Scene.Format.ValueType  # 0
     FORMAT_JPEG: Scene.Format.ValueType  # 1
-    FORMAT_PNG: Scene.Format.ValueType  # 2
+    FORMAT_LOSSLESS: Scene.Format.ValueType  # 2
+    """One zstd frame of band planes, differenced modulo 256 between bands, columns and rows."""
 
     INDEX_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int

@@ -1,0 +1,34 @@
+"""FedDisco. Ye et al., "Federated Learning with Discrepancy-Aware Collaboration", 2023."""
+
+import numpy as np
+from pydantic import NonNegativeFloat
+
+from fedrs_common.algorithms.base import Algorithm, Memory, Site, State, Summand
+
+
+class FedDisco(Algorithm):
+    """Weigh a station up for its share of the images, and down for how far its classes are from even."""
+
+    a: NonNegativeFloat = 0.5
+    b: float = 0.1
+
+    def survey(self, site: Site) -> Summand:
+        return Summand(counts={"images": site.size}, statistics={"discrepancy": _discrepancy(site)})
+
+    def contribute(self, state: State, memory: Memory, site: Site) -> Summand:
+        cohort = site.surveyed
+        summed = float(cohort.statistics["discrepancy"])
+        skew = _discrepancy(site) / summed if summed else 0.0
+        weight = max(0.0, site.size / cohort.counts["images"] - self.a * skew + self.b)
+        return Summand(changes={"delta": site.fit(state.weights).delta * weight}, statistics={"weight": weight})
+
+    def update(self, state: State, total: Summand) -> State:
+        weight = float(total.statistics["weight"])
+        return state.moved(total.changes["delta"] / weight) if weight else state
+
+
+def _discrepancy(site: Site) -> float:
+    """The Kullback-Leibler divergence of the station's labels from the uniform distribution."""
+    counts = site.class_counts
+    held = counts[counts > 0]
+    return float(np.sum(held / counts.sum() * np.log(held * len(counts) / counts.sum())))

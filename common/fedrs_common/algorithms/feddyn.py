@@ -1,0 +1,30 @@
+"""FedDyn. Acar et al., "Federated Learning Based on Dynamic Regularization", 2021."""
+
+from pydantic import PositiveFloat
+
+from fedrs_common.algorithms.base import Algorithm, Memory, Site, State, Summand, accumulated, recalled
+from fedrs_common.tensors import Tensors
+
+
+class FedDyn(Algorithm):
+    """Each station's loss gains a term that, in the limit, moves its optimum onto the federation's.
+
+    A station's drift is the sum of its counted changes, and the coordinator keeps the mean over all stations.
+    """
+
+    alpha: PositiveFloat = 0.01
+
+    def start(self, weights: Tensors, stations: int) -> State:
+        return State(weights, stations, private={"drift": weights.zeros()})
+
+    def contribute(self, state: State, memory: Memory, site: Site) -> Summand:
+        fit = site.fit(state.weights, prox=self.alpha, shift=self.alpha * recalled(memory, "delta", state))
+        return Summand(changes={"delta": fit.delta}, counts={"stations": 1})
+
+    def remember(self, state: State, memory: Memory, sent: Summand) -> Memory:
+        return accumulated(memory, sent, "delta")
+
+    def update(self, state: State, total: Summand) -> State:
+        delta = total.changes["delta"]
+        drift = state.private["drift"] + delta / state.stations
+        return state.moved(delta / total.counts["stations"] + drift, private={"drift": drift})

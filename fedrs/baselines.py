@@ -1,0 +1,72 @@
+"""What a federation is compared with: each station on its own, and all the images in one place."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fedrs_client.worker import Worker
+from fedrs_common import exchange, seeds
+from fedrs_common.algorithms.base import State, Summand
+from fedrs_common.imagery.partition import Share
+from fedrs_common.tensors import Tensors, first_not_finite
+from fedrs_server.checkpoints import Checkpoint, Score
+from fedrs_server.cohorts import Draw
+from fedrs_server.engine import DivergedError, Engine, score_of
+from fedrs_server.fleet import Fleet
+from fedrs_server.run_folder import RunFolder
+from fedrs_server.stage import Stage
+from fedrs_server.summation import Sum
+
+
+def pooled(shares: Sequence[Share]) -> Share:
+    """Join the shares in an order that does not depend on the partition."""
+    sides = ([i for share in shares for i in share.train], [i for share in shares for i in share.held_out])
+    return Share(*(sorted(side, key=lambda item: item.name) for side in sides))
+
+
+class Alone(Engine):
+    """Every station trains its own model in every round, and nothing is exchanged.
+
+    Each model is scored on the whole test set, so the accuracy is their mean. The run's model is station 0's.
+    """
+
+    def __init__(self, stage: Stage, checkpoint: Checkpoint, folder: RunFolder, workers: Sequence[Worker]) -> None:
+        super().__init__(stage, checkpoint, folder)
+        self._workers = workers
+
+    def _model(self, worker: Worker, number: int) -> tuple[Tensors, Tensors]:
+        if number == 0:
+            return self.checkpoint.state.weights, self.checkpoint.buffers
+        memory = worker.memory.load(number)
+        weights = Tensors({name: memory["weights"][name] for name in self.checkpoint.state.weights})
+        return weights, memory.get("buffers", Tensors())
+
+    def gather(self, fleet: Fleet, number: int) -> tuple[Draw, Sum]:
+        loss_sum, images = 0.0, 0
+        for worker in self._workers:
+            examples, seed = worker.holdings.train, seeds.derive(self._config.seed, "training", number, worker.station)
+            trained = worker.workshop.learner.train(examples, *self._model(worker, number - 1), seed=seed)
+            if name := first_not_finite(trained.weights):
+                raise DivergedError(number, f"tensor {name!r} of station {worker.station} became NaN or infinite")
+            worker.memory.save_pending(number, number - 1, {"weights": trained.weights, "buffers": trained.buffers})
+            loss_sum, images = loss_sum + trained.loss * len(examples), images + len(examples)
+        everyone = fleet.live(0)
+        return Draw(number, 1, everyone, everyone, []), Sum(
+            exchange.update(Summand(), {}, loss_sum, images), everyone, {}
+        )
+
+    def step(self, number: int, updates: Sum) -> tuple[State, Tensors]:
+        weights, buffers = self._model(self._workers[0], number)
+        return replace(self.checkpoint.state, weights=weights), buffers
+
+    def evaluate(self, fleet: Fleet, number: int, model: Tensors, *, insist: bool) -> tuple[Score | None, list[int]]:
+        total = exchange.scores(np.zeros((len(self._config.classes),) * 2), 0.0)
+        for worker in self._workers:
+            weights, buffers = self._model(worker, number)
+            own, learner = {**weights, **buffers}, worker.workshop.learner
+            if self.stage.score is not None:
+                total += self.stage.score(own)
+            for holder in self._workers:
+                total += exchange.scores(*learner.score(holder.holdings.held_out, own))
+        return score_of(number, total), fleet.live(0)

@@ -1,0 +1,27 @@
+"""What `fedrs run` and `fedrs simulate` both need to know of this machine."""
+
+import os
+from pathlib import Path
+
+from fedrs_common.config import Config
+from fedrs_common.imagery import catalogue, partition
+from fedrs_common.imagery.partition import Share
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def default_threads(config: Config) -> int:
+    """Share the cores among a round's stations. Results depend on this number, so the simulator uses it too."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdecimal() and int(asked):
+        return int(asked)
+    return max(1, cores() // config.stations.cohort)
+
+
+def check_images(config: Config) -> list[Share]:
+    """Find what is wrong with the folders before anything is written, and return the stations' shares."""
+    if config.data.test_path:
+        catalogue.only(catalogue.scan(Path(config.data.test_path)), config.classes, config.data.test_path)
+    return partition.deal(config)

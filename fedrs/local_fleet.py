@@ -1,0 +1,115 @@
+"""Simulated stations: the real stations' work, done in turn in this process."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from threading import Event
+
+import torch
+
+from fedrs.host import cores
+from fedrs_client import sources
+from fedrs_client.state_folder import StateFolder
+from fedrs_client.worker import DeclinedError, Worker, Workshop
+from fedrs_common.errors import FedrsError
+from fedrs_common.imagery import patches
+from fedrs_common.imagery.partition import Share
+from fedrs_common.imagery.patches import Masking, View
+from fedrs_common.tensors import Tensors
+from fedrs_common.training import features
+from fedrs_common.wire import chunks
+from fedrs_common.wire.ledger import Direction, Kind
+from fedrs_common.wire.spool import Spool
+from fedrs_proto.v1.coordinator_pb2 import Task
+from fedrs_proto.v1.tensors_pb2 import Chunk
+from fedrs_server.engine import Engine
+from fedrs_server.fleet import Absence, Answers
+from fedrs_server.run_folder import RunFolder
+from fedrs_server.stage import Stage
+
+
+def prepare_workers(
+    stage: Stage, folder: RunFolder, shares: Sequence[Share], device: torch.device, report: Callable[[str], None]
+) -> list[Worker]:
+    """Give each station its examples, several at once. They share one network, so a station costs no model."""
+    plan, frozen, masking = stage.plan, stage.origin.frozen, Masking.of(stage.config)
+    encode = None if frozen is None else features.encoder(frozen, plan.blueprint, device)
+    workshop, accounts, abandoned = Workshop.of(plan, device), folder.accounts(), Event()
+
+    def received(station: int) -> Iterator[View]:
+        for scene in masking.scenes(shares[station], plan.config.classes):
+            if abandoned.is_set():
+                raise FedrsError("abandoned")
+            accounts.own.add(station, Direction.DOWN, Kind.PATCHES, scene.ByteSize(), patches.raw_size(scene))
+            yield masking.unpack(scene)
+
+    def prepare(station: int) -> Worker:
+        source = replace(sources.local(shares[station], plan.config), views=partial(received, station))
+        state = StateFolder(folder.station_state(station), station)
+        with state.claimed():
+            holdings = state.holdings(
+                plan, source, encode, lambda done: report(f"station {station}: scene {done} of {source.images}")
+            )
+        return Worker(workshop, station, holdings, state.memory(plan))
+
+    # Only a backbone's work runs free of the interpreter's lock, and so gains from more threads.
+    with ThreadPoolExecutor(max(1, cores() // torch.get_num_threads()) if encode else 1) as pool:
+        try:
+            return list(pool.map(prepare, range(len(shares))))
+        finally:
+            abandoned.set()
+            accounts.save()
+
+
+class LocalFleet:
+    """Stations that are always there, and answer in turn. The ledger gets their payloads, but no control traffic."""
+
+    def __init__(self, engine: Engine, workers: Sequence[Worker], spool: Path, report: Callable[[str], None]) -> None:
+        self._engine = engine
+        self._workers = workers
+        self._spool = spool
+        self._report = report
+        self._held: dict[tuple[int, str], str] = {}
+
+    def assemble(self, needed: int, returning: Collection[int]) -> None:
+        """There is nobody to wait for."""
+
+    def live(self, needed: int, excluding: Collection[int] = ()) -> list[int]:
+        return [worker.station for worker in self._workers if worker.station not in excluding]
+
+    def ask(self, tasks: Mapping[int, Task], size_limit: int) -> Answers:
+        answers, decoded = Answers(), dict[str, Tensors]()
+        for station, task in tasks.items():
+            self._report(f"{self._engine.activity} (station {station})")
+            self._deliver(station, task, decoded)
+            try:
+                answer = self._workers[station].answer(task, decoded, lambda: None)
+            except DeclinedError as declined:
+                answers.absent[station] = Absence.declined(declined.reason, str(declined))
+                continue
+            self._book(station, Direction.UP, Kind.UPDATE, answer)
+            spool = answers.arrived[station] = Spool(self._spool / str(station), Chunk)
+            spool.delete()
+            spool.extend(answer)
+        return answers
+
+    def _deliver(self, station: int, task: Task, decoded: dict[str, Tensors]) -> None:
+        for part in task.parts:
+            encoded = self._engine.shelf.fetch(part) or []
+            if part.name not in decoded:
+                decoded[part.name] = chunks.decode(encoded, self._engine.stage.layouts.parts[part.name])
+            if self._held.get((station, part.name)) != part.version:
+                self._held[station, part.name] = part.version
+                self._book(station, Direction.DOWN, Kind.MODEL, encoded)
+
+    def _book(self, station: int, direction: Direction, kind: Kind, payload: Sequence[Chunk]) -> None:
+        raw = sum(map(chunks.raw_size, payload))
+        self._engine.accounts.own.add(station, direction, kind, chunks.sent_size(payload), raw)
+
+    def tell(self, station: int, notice: str) -> None:
+        """The engine has logged it already."""
+
+    def images(self) -> Mapping[int, tuple[int, int]]:
+        return {w.station: (len(w.holdings.train), len(w.holdings.held_out)) for w in self._workers}

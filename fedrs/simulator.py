@@ -1,0 +1,58 @@
+"""`fedrs simulate`: the real round engine and the real stations' work, in one process and with no network."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fedrs import baselines
+from fedrs.host import check_images, default_threads
+from fedrs.local_fleet import LocalFleet, prepare_workers
+from fedrs_common.algorithms import BASELINES
+from fedrs_common.config import Config
+from fedrs_common.models.network import choose_device
+from fedrs_server import stage as stages
+from fedrs_server.engine import DivergedError, Engine
+from fedrs_server.run_folder import RunFolder
+
+Record = dict[str, Any]
+
+
+def run(
+    config: Config,
+    out: Path,
+    *,
+    device: str = "auto",
+    threads: int | None = None,
+    on_round: Callable[[Record], None] = lambda record: None,
+    on_activity: Callable[[str], None] = lambda text: None,
+) -> Record:
+    """Run or resume the run in `out`, and return its summary."""
+    shares, folder = check_images(config), RunFolder(out)
+    with folder.claimed(config) as run_id, _threads(threads or default_threads(config)):
+        chosen = choose_device(device)
+        stage, checkpoint = stages.prepare(config, folder, run_id, chosen)
+        if config.training.algorithm == "centralized":
+            shares = [baselines.pooled(shares)]
+        workers = prepare_workers(stage, folder, shares, chosen, on_activity)
+        alone = config.training.algorithm in BASELINES
+        engine = baselines.Alone(stage, checkpoint, folder, workers) if alone else Engine(stage, checkpoint, folder)
+        try:
+            engine.run(LocalFleet(engine, workers, folder.spool, on_activity), on_round)
+        except DivergedError:
+            engine.conclude("diverged")
+            raise
+        folder.dismiss_stations()
+        return engine.conclude("finished") or {}
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

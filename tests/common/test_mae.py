@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+import torch
+from transformers import ViTMAEModel
+
+from fedrs_common.imagery import samples
+from fedrs_common.imagery.patches import Masking
+from fedrs_common.models import origin
+from fedrs_common.training import features
+from tests.support.processes import small_config
+
+
+def ours_and_theirs(source, size, ratio):
+    settings = [f"model.weights={source}", f"data.image_size={size}", f"patches.mask_ratio={ratio}"]
+    config = small_config("sample", "model.name=mae", "model.features=cls+mean", "patches.codec=lossless", *settings)
+    start, masking = origin.build(config), Masking.of(config)
+    scenes = np.stack([samples.scene(name, 0, size) for name in ("River", "Residential")])
+    views = [masking.unpack(masking.pack(scene)) for scene in scenes]
+    positions = np.stack([view.positions for view in views]) if ratio else None
+    encode = features.encoder(start.frozen, start.blueprint, torch.device("cpu"))
+    ours = encode(np.stack([view.pixels for view in views]), positions)
+
+    # transformers gets the whole image, and keeps the patches whose noise is lowest.
+    noise = torch.ones(2, (size // 16) ** 2)
+    if ratio:
+        noise.scatter_(1, torch.from_numpy(positions), 0.0)
+    pixels = (scenes / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+    reference = ViTMAEModel.from_pretrained(source, mask_ratio=float(ratio)).eval()
+    with torch.no_grad():
+        tokens = reference(torch.from_numpy(pixels).float().permute(0, 3, 1, 2), noise=noise).last_hidden_state
+    return ours, torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], dim=1).numpy()
+
+
+def test_the_published_encoder_matches_transformers_on_the_same_visible_patches():
+    ours, theirs = ours_and_theirs("facebook/vit-mae-base", 224, 0.8)
+    assert ours.shape == (2, 1536)
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+    assert np.abs(ours[0] - ours[1]).max() > 0.1
+
+
+@pytest.mark.parametrize("ratio", [0, 0.75])
+def test_an_encoder_from_a_local_folder_matches_transformers(tiny_mae, ratio):
+    np.testing.assert_allclose(*ours_and_theirs(tiny_mae, 64, ratio), atol=1e-4)

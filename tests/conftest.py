@@ -1,0 +1,70 @@
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from hypothesis import settings
+
+from tests.support import images
+from tests.support.processes import Federation, Processes
+
+# Two workers share two cores, and results that are compared bit for bit need one thread count.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["GRPC_VERBOSITY"] = "NONE"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def processes(tmp_path):
+    with Processes(tmp_path / "process-logs") as started:
+        yield started
+
+
+@pytest.fixture
+def federation(tmp_path, processes, scenes):
+    """Make a small federation with `federation("training.rounds=3", ...)`."""
+    return lambda *assignments, data=scenes: Federation(tmp_path / "federation", processes, data, assignments)
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    return images.write_folder(tmp_path_factory.mktemp("scenes"), per_class=20)
+
+
+@pytest.fixture(scope="session")
+def tiny_mae(tmp_path_factory):
+    """A folder as transformers saves it, with random weights."""
+    import torch
+    from transformers import ViTMAEConfig, ViTMAEForPreTraining
+
+    torch.manual_seed(0)
+    shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    config = ViTMAEConfig(image_size=64, **shape, **{f"decoder_{key}": value for key, value in shape.items()})
+    model = ViTMAEForPreTraining(config)
+    torch.nn.init.normal_(model.vit.embeddings.position_embeddings)
+    folder = tmp_path_factory.mktemp("tiny-mae")
+    model.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_data(tmp_path_factory):
+    """Find a dataset with `real_data("ucm")`, as a folder or a .tar.gz in FEDRS_TEST_DATA."""
+
+    def find(name):
+        root = Path(os.environ.get("FEDRS_TEST_DATA", "/nonexistent")).resolve()
+        if (root / name).is_dir():
+            return root / name
+        if not (root / f"{name}.tar.gz").exists():
+            pytest.skip(f"set FEDRS_TEST_DATA to a folder that holds {name}/ or {name}.tar.gz")
+        unpacked = tmp_path_factory.getbasetemp() / "real-data"
+        with FileLock(f"{unpacked}.lock"):
+            if not (unpacked / name).exists():
+                with tarfile.open(root / f"{name}.tar.gz") as archive:
+                    archive.extractall(unpacked, filter="data")
+        return unpacked / name
+
+    return find

@@ -1,0 +1,49 @@
+import grpc
+import pytest
+
+from fedrs_common.imagery import partition
+from fedrs_common.imagery.patches import Masking
+from fedrs_common.kits import Role
+from fedrs_common.wire import channels
+from fedrs_proto.v1 import data_pb2 as pb
+from fedrs_proto.v1.data_pb2_grpc import DataServerStub
+
+MASKED = ("model.name=mae", "data.image_size=64", "patches.mask_ratio=0.75")
+
+
+def fetch(fed, party, start=0, fingerprint=None):
+    with channels.dial(fed.config.network.data_server, fed.kit(party), Role.DATA_SERVER) as channel:
+        stub = DataServerStub(channel)
+        share = stub.DescribeShare(pb.ShareRequest(), wait_for_ready=True, timeout=60)
+        request = pb.ScenesRequest(fingerprint=fingerprint or share.fingerprint, start=start)
+        return share, list(stub.StreamScenes(request))
+
+
+def test_a_station_gets_the_visible_patches_of_its_own_share_and_the_same_ones_each_time(federation):
+    fed = federation(*MASKED)
+    server = fed.data_server()
+    first, scenes = fetch(fed, 0)
+    assert scenes == list(Masking.of(fed.config).scenes(partition.deal(fed.config)[0], fed.config.classes))
+    assert {len(scene.positions) for scene in scenes} == {4}
+    assert not {scene.image for scene in scenes} & {scene.image for scene in fetch(fed, 1)[1]}
+    with pytest.raises(grpc.RpcError, match="the share has changed"):
+        fetch(fed, 1, fingerprint=first.fingerprint)
+
+    server.kill()
+    fed.data_server()
+    assert fetch(fed, 0, start=5) == (first, scenes[5:])
+
+
+def test_only_stations_get_images(federation):
+    fed = federation()
+    fed.data_server()
+    with pytest.raises(grpc.RpcError, match="PERMISSION_DENIED"):
+        fetch(fed, Role.COORDINATOR)
+
+
+def test_a_station_notices_a_data_server_with_other_settings(federation):
+    fed = federation()
+    fed.coordinator().says("Coordinating")
+    fed.edit("seed = 0", "seed = 1")
+    fed.data_server()
+    fed.station(0).rejects("seed is 1, not 0", "same config")

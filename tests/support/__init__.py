@@ -1,0 +1,1 @@
+"""Real processes, a proxy and a scripted station, for tests and benchmarks to share."""
