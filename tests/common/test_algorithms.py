@@ -1,0 +1,226 @@
+"""Each algorithm on a model of one weight, against numbers worked out by hand."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+import torch
+
+from fedrs_common import algorithms
+from fedrs_common.algorithms.base import Fit, Summand
+from fedrs_common.errors import InputError
+from fedrs_common.tensors import Tensors
+from tests.support.processes import small_config
+
+
+@dataclass
+class Quadratic:
+    """A station whose loss is curvature / 2 * (w - optimum)^2, trained by exact gradient steps."""
+
+    optimum: float
+    size: int = 1
+    steps: int = 1
+    curvature: float = 1.0
+    lr: float = 0.5
+    class_counts: np.ndarray = field(default_factory=lambda: np.array([1, 1]))
+    surveyed: Summand = field(default_factory=Summand)
+    extra_loss: object = None
+
+    def fit(self, weights, prox=0.0, shift=None, extra_loss=None):
+        self.extra_loss, w = extra_loss, weights
+        for _ in range(self.steps):
+            w = w - self.lr * (self.curvature * (w - self.optimum) + prox * (w - weights) + (shift or 0.0))
+        return Fit(w - weights, self.steps)
+
+    def embedder(self, weights):
+        return lambda inputs: torch.tensor([[1.0, weights["w"].item()]])
+
+
+def summed(summands):
+    return Summand.from_arrays(sum((summand.to_arrays() for summand in summands), 0.0))
+
+
+class Federation:
+    def __init__(self, name, sites, weights=None, **settings):
+        self.algorithm, self.sites = algorithms.create(name, settings), sites
+        self.state = self.algorithm.start(weights or Tensors(w=np.zeros(1)), len(sites))
+        self.memories = [{} for _ in sites]
+
+    def round(self, cohort=None, lost=(), commit_on_sending=False):
+        cohort = range(len(self.sites)) if cohort is None else cohort
+        if (surveys := [self.algorithm.survey(self.sites[n]) for n in cohort])[0] is not None:
+            for n in cohort:
+                self.sites[n].surveyed = summed(surveys)
+        sent = {n: self.algorithm.contribute(self.state, self.memories[n], self.sites[n]) for n in cohort}
+        counted = [n for n in cohort if n not in lost]
+        for n in cohort if commit_on_sending else counted:
+            self.memories[n] = self.algorithm.remember(self.state, self.memories[n], sent[n])
+        if counted:
+            self.state = self.algorithm.update(self.state, summed(sent[n] for n in counted))
+        return next(iter(self.state.weights.values())).ravel()[0]
+
+
+def pair(steps=1):
+    """From 0, one step of 0.5 changes these by 1 and 3. Their weighted mean is (1 + 3 * 3) / 4 = 2.5."""
+    return [Quadratic(2, size=1, steps=steps), Quadratic(6, size=3, steps=steps)]
+
+
+def test_fedavg_weighs_by_size():
+    fed = Federation("fedavg", pair())
+    assert fed.round() == 2.5
+    assert fed.round() == 3.75  # The changes are -0.25 and 1.75.
+
+
+def test_fedprox_pulls_back_from_the_second_step_on():
+    # With mu = 1, the gradient after one step is (1 - 2) + (1 - 0) = 0, and likewise at 3. FedAvg would reach 3.75.
+    assert Federation("fedprox", pair(steps=2), mu=1.0).round() == 2.5
+
+
+def test_fedavgm_keeps_a_velocity():
+    fed = Federation("fedavgm", pair(), beta=0.5)
+    assert fed.round() == 1.25
+    assert fed.round() == 1.25 + (0.5 * 1.25 + 0.5 * 1.875)
+
+
+def test_fedadam_scales_the_step_by_its_second_moment():
+    fed = Federation("fedadam", pair(), server_lr=1.0, beta1=0.2, beta2=0.64, tau=2.5)
+    # m = 0.8 * 2.5 = 2, and v = 0.64 * 2.5^2 + 0.36 * 2.5^2, so the step is 2 / (2.5 + 2.5).
+    assert fed.round() == pytest.approx(0.4)
+    # The mean change is now 2.3: m = 0.4 + 1.84, and v = 4 + 0.36 * 5.29.
+    assert fed.round() == pytest.approx(0.4 + 2.24 / (math.sqrt(5.9044) + 2.5))
+
+
+def test_fednova_normalises_by_steps():
+    sites = [Quadratic(2, size=1, steps=1), Quadratic(6, size=3, steps=2)]
+    # The changes per step are 1 and 4.5 / 2, with weighted mean 31 / 16. The weighted mean of the steps is 7 / 4.
+    assert Federation("fednova", sites).round() == pytest.approx(7 / 4 * 31 / 16)
+
+
+def test_scaffold_corrects_by_control_variates():
+    fed = Federation("scaffold", [*pair(), Quadratic(0), Quadratic(0)])
+    assert fed.round([0, 1]) == 2
+    # The variates are the gradients at 0, and the federation's is their sum over all four stations.
+    assert [memory["control"]["w"].item() for memory in fed.memories[:2]] == [-2, -6]
+    assert fed.state.shared["control"]["w"].item() == -2
+    # Station 1's gradient at 2 is -4, and its correction is -2 + 6, so it stays. Its variate becomes -4.
+    assert fed.round([1]) == 2
+    assert fed.state.shared["control"]["w"].item() == -1.5
+
+
+def test_feddyn_adds_the_mean_drift():
+    fed = Federation("feddyn", [*pair(), Quadratic(0), Quadratic(0)], alpha=1.0)
+    assert fed.round([0, 1]) == 2 + 4 / 4
+    # Station 0's gradient at 3 is 1, and its drift adds 1, so it changes by -1. The mean drift falls to 0.75.
+    assert fed.round([0]) == 3 - 1 + 0.75
+
+
+def test_feddc_applies_both_corrections():
+    fed = Federation("feddc", pair(), alpha=1.0)
+    assert fed.round() == 2 + 2
+    # Station 0 at 4: gradient 2, drift 1, correction -4 + 2. It changes by -0.5, and the mean drift falls to 1.75.
+    assert fed.round([0]) == 4 - 0.5 + 1.75
+    assert fed.memories[0]["control"]["w"].item() == -2 + (4 + 1)
+
+
+def test_moon_contrasts_with_the_last_local_model():
+    fed = Federation("moon", [Quadratic(2), Quadratic(-2)], mu=2.0, temperature=0.5)
+    assert fed.round() == 0
+    assert fed.sites[0].extra_loss is None
+    fed.round()
+    # Features (1, 0) have cosine 1 with the global model's (1, 0), and 1/sqrt(2) with the last local one's (1, 1).
+    towards, away = math.exp(1 / 0.5), math.exp(math.sqrt(0.5) / 0.5)
+    loss = fed.sites[0].extra_loss(None, torch.tensor([[1.0, 0.0]]))
+    assert loss.item() == pytest.approx(-2 * math.log(towards / (towards + away)))
+
+
+def test_feddisco_weighs_a_skewed_station_down():
+    sites = pair()
+    assert Federation("feddisco", sites).round() == pytest.approx((0.35 * 1 + 0.85 * 3) / 1.2)
+    sites[1].class_counts = np.array([3, 0])  # It now has all of the discrepancy: 0.75 - 0.5 + 0.1.
+    assert Federation("feddisco", sites).round() == pytest.approx((0.35 * 1 + 0.35 * 3) / 0.7)
+    assert Federation("feddisco", sites, b=-1.0).round() == 0
+
+
+@dataclass
+class Featured:
+    rows: np.ndarray
+    labels: np.ndarray
+    classes: int
+
+    @property
+    def class_counts(self):
+        return np.bincount(self.labels, minlength=self.classes)
+
+    def features(self):
+        yield self.rows, self.labels
+
+
+def solved(rows, labels, parts, rounds=(None,), **settings):
+    classes = labels.max() + 1
+    sites = [Featured(rows[part], labels[part], classes) for part in parts]
+    head = Tensors({"head.weight": np.zeros((classes, rows.shape[1])), "head.bias": np.zeros(classes)})
+    fed = Federation("fed3r", sites, head, **settings)
+    for cohort in rounds:
+        fed.round(cohort)
+    return fed.state.weights["head.weight"], fed.state.weights["head.bias"]
+
+
+def test_fed3r_solves_the_ridge_regression():
+    # The feature has mean 3, deviation 2 and covariance -1 and 1 with the labels. Standardised, that is -0.5 and
+    # 0.5, which a ridge of 1 halves: the scores are 0.5 -/+ (z - 3) / 8. The constant feature gets no weight.
+    rows, labels = np.array([[1.0, 7.0], [1, 7], [5, 7], [5, 7]]), np.array([0, 0, 1, 1])
+    weight, bias = solved(rows, labels, [[0, 1], [2, 3]], ridge=1.0)
+    scale = bias.sum()
+    assert weight / scale == pytest.approx(np.array([[-1 / 8, 0], [1 / 8, 0]]))
+    assert bias / scale == pytest.approx([7 / 8, 1 / 8])
+
+
+def test_fed3r_tunes_itself_and_ignores_partition_and_order():
+    rng = np.random.default_rng(0)
+    centres, labels = rng.normal(size=(4, 90)) * 0.35, np.arange(1100) % 4
+    rows = centres[labels] + rng.normal(size=(1100, 90)) + 50
+
+    def accuracy(head):
+        return np.mean((rows[100:] @ head[0].T + head[1]).argmax(axis=1) == labels[100:])
+
+    tuned = solved(rows, labels, [np.arange(100)])
+    assert accuracy(tuned) > accuracy(solved(rows, labels, [np.arange(100)], ridge=1e-4)) + 0.2
+    by_class = solved(rows, labels, [np.arange(label, 100, 4) for label in range(4)], rounds=[[3, 0], [2], [1]])
+    np.testing.assert_allclose(by_class[0], tuned[0], rtol=1e-4, atol=1e-6)
+
+
+def distance_from_the_optimum(name, commit_on_sending=False, **settings):
+    rng = np.random.default_rng(0)
+    sites = [Quadratic(n, curvature=0.2 + 0.3 * n, steps=10, lr=0.05) for n in range(10)]
+    fed = Federation(name, sites, **settings)
+    for _ in range(400):
+        reached = fed.round(lost=np.flatnonzero(rng.random(10) < 0.2), commit_on_sending=commit_on_sending)
+    return abs(reached - np.average(range(10), weights=[site.curvature for site in sites]))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("scaffold", {}), ("feddyn", {"alpha": 0.3}), ("feddc", {"alpha": 0.1})]
+)
+def test_corrected_methods_reach_the_optimum_with_a_fifth_of_the_updates_lost(name, settings):
+    assert distance_from_the_optimum(name, **settings) < 1e-6
+    assert distance_from_the_optimum(name, commit_on_sending=True, **settings) > 0.01
+    assert distance_from_the_optimum("fedavg") > 0.1
+
+
+@pytest.mark.parametrize(
+    ("assignments", "message"),
+    [
+        *(
+            ([f"training.algorithm={n}", "training.optimizer=adamw"], "counts SGD")
+            for n in ("scaffold", "feddc", "fednova")
+        ),
+        (["training.algorithm=fed3r"], "frozen backbone"),
+        (["training.algorithm=fed3r", "model.name=mae", "model.head=mlp"], "linear head"),
+        (["training.algorithm=moon", "model.frozen=true"], "shapes features"),
+        (["training.algorithm=fedprox", "algorithm.mu=-1"], "algorithm.mu cannot be -1"),
+    ],
+)
+def test_an_algorithm_refuses_what_it_cannot_honour(assignments, message):
+    with pytest.raises(InputError, match=message):
+        small_config("sample", *assignments)
