@@ -32,7 +32,7 @@ class Alone(Engine):
     """
 
     def __init__(self, stage: Stage, checkpoint: Checkpoint, folder: RunFolder, workers: Sequence[Worker]) -> None:
-        super().__init__(stage, checkpoint, folder)
+        super().__init__(stage, checkpoint, folder, authority_pem=b"")
         self._workers = workers
 
     def _model(self, worker: Worker, number: int) -> tuple[Tensors, Tensors]:

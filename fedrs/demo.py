@@ -11,7 +11,11 @@ from fedrs_common.config.layers import Layer
 from fedrs_common.config.resolve import deployable
 
 _PRESET = "one-shot"
-_SMALL: Layer = {"data": {"path": SAMPLE, "limit_per_class": 40}, "stations": {"count": 4, "per_round": None}}
+_SMALL: Layer = {
+    "data": {"path": SAMPLE, "limit_per_class": 40},
+    "stations": {"count": 4, "per_round": None, "drop": 0},
+    "privacy": {"secure_aggregation": True},
+}
 _MOST_ROUNDS = 5
 _WITHOUT_ENCODER: Layer = {
     "model": None,

@@ -47,6 +47,8 @@ class Display:
         images = "synthetic sample scenes" if is_synthetic(config) else config.data.path
         masked = f"{ratio:.0%} of each image masked" if ratio else "whole images"
         self.note(f"{config.stations.count} stations {how}: {config.model.name}, {config.training.algorithm}, {masked}")
+        if config.privacy.secure_aggregation:
+            self.note("Secure aggregation is on: the coordinator can open only sums")
         self.note(f"Images: {images}, in {len(config.classes)} classes, dealt by {config.stations.partition}")
 
     def activity(self, text: str) -> None:
@@ -70,7 +72,7 @@ class Display:
         sent, raw = summary["bytes"], summary["uncompressed_bytes"]
         self.note("")
         if summary["outcome"] != "finished":
-            self.note(f"The run was {summary['outcome']} after round {summary['rounds']}. The same command resumes it.")
+            self.note(f"The run was {summary['outcome']} after round {summary['rounds']}.")
         if summary["accuracy"] is not None:
             kind = "synthetic test scenes" if is_synthetic(self._config) else "test images"
             self.note(f"Accuracy  {summary['accuracy']:.1%} on {summary['test_images']} {kind}")
@@ -83,6 +85,8 @@ class Display:
         self.note(
             f"Training  {decimal(sent['up'])} up, {decimal(sent['down'])} down; {_saved(both, both_raw)} uncompressed"
         )
+        if "epsilon" in summary:
+            self.note(f"Privacy   epsilon {summary['epsilon']:.3g} at delta {summary['delta']:g}, for each station")
         self.note(f"Model     {out / 'model.safetensors'}")
 
 

@@ -4,34 +4,45 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from threading import Event
 
 import torch
 
 from fedrs.host import cores
 from fedrs_client import sources
+from fedrs_client.parts import seeded_model
 from fedrs_client.state_folder import StateFolder
 from fedrs_client.worker import DeclinedError, Worker, Workshop
+from fedrs_common import storage
+from fedrs_common.authority import Authority
 from fedrs_common.errors import FedrsError
+from fedrs_common.exchange import MODEL
 from fedrs_common.imagery import patches
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import Masking, View
+from fedrs_common.kits import Party, Policy, Role
 from fedrs_common.tensors import Tensors
 from fedrs_common.training import features
-from fedrs_common.wire import chunks
+from fedrs_common.wire import chunks, versions
 from fedrs_common.wire.ledger import Direction, Kind
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.engine import Engine
-from fedrs_server.fleet import Absence, Answers
+from fedrs_server.fleet import Absence, Answers, anyone
 from fedrs_server.run_folder import RunFolder
 from fedrs_server.stage import Stage
 
+_HELD_FORMAT = 1
+
 
 def prepare_workers(
-    stage: Stage, folder: RunFolder, shares: Sequence[Share], device: torch.device, report: Callable[[str], None]
+    stage: Stage,
+    folder: RunFolder,
+    shares: Sequence[Share],
+    authority: Authority,
+    device: torch.device,
+    report: Callable[[str], None],
 ) -> list[Worker]:
     """Give each station its examples, several at once. They share one network, so a station costs no model."""
     plan, frozen, masking = stage.plan, stage.origin.frozen, Masking.of(stage.config)
@@ -52,7 +63,9 @@ def prepare_workers(
             holdings = state.holdings(
                 plan, source, encode, lambda done: report(f"station {station}: scene {done} of {source.images}")
             )
-        return Worker(workshop, station, holdings, state.memory(plan))
+        kit = authority.issue(Party(Role.STATION, station), state.path, "")
+        kit = replace(kit, policy=Policy(min_cohort=plan.config.privacy.min_cohort))
+        return Worker(workshop, station, holdings, state.memory(plan), state.masker(plan, kit))
 
     # Only a backbone's work runs free of the interpreter's lock, and so gains from more threads.
     with ThreadPoolExecutor(max(1, cores() // torch.get_num_threads()) if encode else 1) as pool:
@@ -66,23 +79,34 @@ def prepare_workers(
 class LocalFleet:
     """Stations that are always there, and answer in turn. The ledger gets their payloads, but no control traffic."""
 
-    def __init__(self, engine: Engine, workers: Sequence[Worker], spool: Path, report: Callable[[str], None]) -> None:
+    def __init__(
+        self, engine: Engine, workers: Sequence[Worker], folder: RunFolder, report: Callable[[str], None]
+    ) -> None:
         self._engine = engine
         self._workers = workers
-        self._spool = spool
+        self._spool = folder.spool
         self._report = report
-        self._held: dict[tuple[int, str], str] = {}
+        self._held_file = folder.state / "stations" / "held.json"
+        seeded = versions.name_of(seeded_model(workers[0].workshop))
+        self._held = {f"{worker.station}/{MODEL}": seeded for worker in workers}
+        if self._held_file.exists():
+            self._held |= storage.read_json(self._held_file, _HELD_FORMAT)
+
+    def save(self) -> None:
+        """Note the version that each station holds, so that a resumed run counts the same bytes."""
+        if not self._engine.stage.config.private:
+            storage.write_json(self._held_file, _HELD_FORMAT, self._held)
 
     def assemble(self, needed: int, returning: Collection[int]) -> None:
         """There is nobody to wait for."""
 
-    def live(self, needed: int, excluding: Collection[int] = ()) -> list[int]:
-        return [worker.station for worker in self._workers if worker.station not in excluding]
+    def live(self, needed: int, eligible: Callable[[int], bool] = anyone) -> list[int]:
+        return [worker.station for worker in self._workers if eligible(worker.station)]
 
     def ask(self, tasks: Mapping[int, Task], size_limit: int) -> Answers:
         answers, decoded = Answers(), dict[str, Tensors]()
         for station, task in tasks.items():
-            self._report(f"{self._engine.activity} (station {station})")
+            self._report(self._engine.activity)
             self._deliver(station, task, decoded)
             try:
                 answer = self._workers[station].answer(task, decoded, lambda: None)
@@ -97,12 +121,12 @@ class LocalFleet:
 
     def _deliver(self, station: int, task: Task, decoded: dict[str, Tensors]) -> None:
         for part in task.parts:
-            encoded = self._engine.shelf.fetch(part) or []
             if part.name not in decoded:
-                decoded[part.name] = chunks.decode(encoded, self._engine.stage.layouts.parts[part.name])
-            if self._held.get((station, part.name)) != part.version:
-                self._held[station, part.name] = part.version
-                self._book(station, Direction.DOWN, Kind.MODEL, encoded)
+                decoded[part.name] = self._engine.shelf.as_received(part.name)
+            held = self._held.get(f"{station}/{part.name}", "")
+            if held != part.version:
+                self._held[f"{station}/{part.name}"] = part.version
+                self._book(station, Direction.DOWN, Kind.MODEL, self._engine.shelf.fetch(part, held) or [])
 
     def _book(self, station: int, direction: Direction, kind: Kind, payload: Sequence[Chunk]) -> None:
         raw = sum(map(chunks.raw_size, payload))
@@ -112,4 +136,7 @@ class LocalFleet:
         """The engine has logged it already."""
 
     def images(self) -> Mapping[int, tuple[int, int]]:
+        config = self._engine.stage.config
+        if config.private or config.privacy.secure_aggregation:
+            return {}
         return {w.station: (len(w.holdings.train), len(w.holdings.held_out)) for w in self._workers}

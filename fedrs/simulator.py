@@ -11,10 +11,12 @@ from fedrs import baselines
 from fedrs.host import check_images, default_threads
 from fedrs.local_fleet import LocalFleet, prepare_workers
 from fedrs_common.algorithms import BASELINES
+from fedrs_common.authority import Authority
 from fedrs_common.config import Config
 from fedrs_common.models.network import choose_device
+from fedrs_server import engines
 from fedrs_server import stage as stages
-from fedrs_server.engine import DivergedError, Engine
+from fedrs_server.engine import Engine, RunFailedError
 from fedrs_server.run_folder import RunFolder
 
 Record = dict[str, Any]
@@ -36,16 +38,22 @@ def run(
         stage, checkpoint = stages.prepare(config, folder, run_id, chosen)
         if config.training.algorithm == "centralized":
             shares = [baselines.pooled(shares)]
-        workers = prepare_workers(stage, folder, shares, chosen, on_activity)
-        alone = config.training.algorithm in BASELINES
-        engine = baselines.Alone(stage, checkpoint, folder, workers) if alone else Engine(stage, checkpoint, folder)
+        authority = Authority.create()
+        workers = prepare_workers(stage, folder, shares, authority, chosen, on_activity)
+        if config.training.algorithm in BASELINES:
+            engine: Engine = baselines.Alone(stage, checkpoint, folder, workers)
+        else:
+            engine = engines.create(stage, checkpoint, folder, authority.pem)
+        fleet = LocalFleet(engine, workers, folder, on_activity)
         try:
-            engine.run(LocalFleet(engine, workers, folder.spool, on_activity), on_round)
-        except DivergedError:
-            engine.conclude("diverged")
+            engine.run(fleet, on_round)
+        except RunFailedError as error:
+            engine.conclude(error.outcome)
             raise
+        finally:
+            fleet.save()
         folder.dismiss_stations()
-        return engine.conclude("finished") or {}
+        return engine.conclude(engine.outcome) or {}
 
 
 @contextmanager

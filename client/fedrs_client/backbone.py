@@ -14,6 +14,8 @@ from fedrs_common.models import network, weights
 from fedrs_common.models.registry import is_hub_name
 from fedrs_common.plan import Plan
 from fedrs_common.tensors import Layout, Tensors, sha256
+from fedrs_common.wire import chunks
+from fedrs_common.wire.chunks import PayloadError
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import BackboneRequest
 from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
@@ -60,10 +62,15 @@ def _candidates(plan: Plan, backbone: nn.Module, hint: str | None, file: Path) -
 def _from_coordinator(plan: Plan, layout: Layout, file: Path, link: Link, check: Check) -> Tensors:
     log.info("Fetching the frozen weights from the coordinator, once")
     stub, spool = CoordinatorStub(link.channel), Spool(file.with_suffix(".partial"), Chunk)
-    tensors = transfers.download(link, lambda at: stub.FetchBackbone(BackboneRequest(start=at)), spool, layout, check)
-    if sha256(tensors) != plan.backbone_sha256:
+    try:
+        limit = chunks.size_limit(layout)
+        transfers.complete(link, lambda start: stub.FetchBackbone(BackboneRequest(start=start)), spool, limit, check)
+        tensors = chunks.decode(spool.read(), layout)
+        if sha256(tensors) != plan.backbone_sha256:
+            raise PayloadError("they do not match the hash in its plan")
+    except PayloadError as error:
         spool.delete()
-        raise FedrsError("The frozen weights from the coordinator do not match the hash in its plan.")
+        raise FedrsError(f"The frozen weights from the coordinator are unusable: {error}. Start again.") from error
     tensor_file.write(file, FORMAT, tensors, {})
     spool.delete()
     return tensors

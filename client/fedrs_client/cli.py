@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -22,6 +23,14 @@ _STARTER_WAIT_S = 5.0
 @address_option("--coordinator", "[default: network.coordinator, or the kit's]")
 @address_option("--data-server", "[default: the one that the coordinator names]")
 @option("--weights", metavar="PATH", help="A local copy of the run's frozen weights.")
+@click.option(
+    "--require-secure-aggregation/--allow-plain-aggregation",
+    default=None,
+    envvar="FEDRS_REQUIRE_SECURE_AGGREGATION",
+    show_envvar=True,
+    help="Refuse a run that would see this station's update.  [default: the kit's]",
+)
+@option("--min-cohort", type=click.IntRange(min=3), help="The smallest masked sum to enter.  [default: the kit's]")
 @program.device_option
 @program.threads_option
 @program.stay_option
@@ -34,6 +43,8 @@ def main(
     coordinator: str | None,
     data_server: str | None,
     weights: str | None,
+    require_secure_aggregation: bool | None,
+    min_cohort: int | None,
     device: str,
     threads: int | None,
     stay: bool,
@@ -49,6 +60,9 @@ def main(
         _wait_for_starter(Path(kits.KITS_FOLDER), Path(federation.CONFIG_FILE))
     home = federation.Home.at(config_file)
     own_kit = kits.find(kits.Party(kits.Role.STATION, station), kit, home.folder)
+    if require_secure_aggregation is None:
+        require_secure_aggregation = own_kit.policy.require_secure_aggregation or min_cohort is not None
+    own_kit = replace(own_kit, policy=kits.Policy(require_secure_aggregation, min_cohort or own_kit.policy.min_cohort))
     if data is not None:
         catalogue.scan(data)  # A wrong folder is reported now, and not when the coordinator is first reached.
     folder = StateFolder(state or home.folder / "stations" / str(station), station)

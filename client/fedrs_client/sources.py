@@ -80,7 +80,7 @@ def _download(plan: Plan, link: Link, folder: Path, check: Check, report: Callab
 
     def each() -> None:
         check()
-        report(f"receiving scenes: {len(spool)} of {share.scenes}")
+        report(f"receiving scenes: {len(spool) / share.scenes:.0%}")
 
     last = spool.last()
     request = pb.ScenesRequest(fingerprint=share.fingerprint, start=0 if last is None else last.index + 1)

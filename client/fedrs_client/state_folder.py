@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fedrs_client.masker import Masker
 from fedrs_client.memory import MemoryStore
 from fedrs_common import storage
 from fedrs_common.errors import InputError
+from fedrs_common.kits import Kit
 from fedrs_common.plan import Plan
 from fedrs_common.training import examples
 from fedrs_common.training.examples import Encode, Holdings
@@ -41,6 +43,12 @@ class StateFolder:
 
     def memory(self, plan: Plan) -> MemoryStore:
         return MemoryStore(self.path / "runs" / plan.run_id)
+
+    def masker(self, plan: Plan, kit: Kit) -> Masker | None:
+        if not plan.config.privacy.secure_aggregation:
+            return None
+        once, folder = plan.config.make_algorithm().closed_form, self.path / "runs" / plan.run_id / "sums"
+        return Masker(kit, self.station, plan.run_id, folder, min_cohort=kit.policy.min_cohort, once=once)
 
     def holdings(
         self, plan: Plan, source: "Source", encode: Encode | None, progress: Callable[[int], None]

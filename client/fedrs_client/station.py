@@ -1,6 +1,7 @@
 """A station's life: join, prepare its images, and answer tasks until the run ends."""
 
 import logging
+import shutil
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,14 +14,15 @@ from fedrs_client import backbone, sources, transfers
 from fedrs_client.attendance import Attendance
 from fedrs_client.inbox import Inbox, RunOverError, TaskOverError
 from fedrs_client.link import Check, Link
+from fedrs_client.parts import Parts
 from fedrs_client.state_folder import StateFolder
 from fedrs_client.worker import DeclinedError, Worker, Workshop
 from fedrs_common import storage
+from fedrs_common.config import Config
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import catalogue
-from fedrs_common.kits import Kit, Role
+from fedrs_common.kits import Kit, Policy, Role
 from fedrs_common.plan import Plan
-from fedrs_common.tensors import Tensors
 from fedrs_common.training import features
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1 import coordinator_pb2 as pb
@@ -52,7 +54,7 @@ def serve(options: Options) -> None:
                 _Run(options, link, inbox, attendance, plan_text).take_part()
             attendance.declare(None)
             if inbox.ending is not None:
-                log.info("The run is %s", inbox.ending)
+                log.info("The run is over: %s", inbox.ending)
                 if not options.stay:
                     return
 
@@ -80,6 +82,9 @@ class _Run:
 
     def _prepare(self, check: Check) -> Worker:
         options, plan, state = self._options, self._plan, self._options.state
+        _require_policy(options.kit.policy, plan.config)
+        for other_run in set(state.transfers.glob("*/")) - {state.transfers / plan.run_id}:
+            shutil.rmtree(other_run)
         check()
         source, encode = self._source(check), None
         if plan.blueprint.frozen:
@@ -88,22 +93,22 @@ class _Run:
 
         def progress(done: int) -> None:
             check()
-            self._attendance.report(f"{'encoding' if encode else 'decoding'} scenes: {done} of {source.images}")
+            self._attendance.report(f"{'encoding' if encode else 'decoding'} scenes: {done / source.images:.0%}")
 
         holdings = state.holdings(plan, source, encode, progress)
-        worker = Worker(Workshop.of(plan, options.device), state.station, holdings, state.memory(plan))
-        readiness = pb.Readiness(
-            run_id=plan.run_id,
-            train_images=len(holdings.train),
-            test_images=len(holdings.held_out),
-            backbone_sha256=plan.backbone_sha256,
-            dealt=options.data is None,
+        worker = Worker(
+            Workshop.of(plan, options.device),
+            state.station,
+            holdings,
+            state.memory(plan),
+            state.masker(plan, options.kit),
         )
+        readiness = pb.Readiness(run_id=plan.run_id, backbone_sha256=plan.backbone_sha256, dealt=options.data is None)
+        counts = len(holdings.train), len(holdings.held_out)
+        if worker.masker is None and not plan.config.private:
+            readiness.train_images, readiness.test_images = counts
         self._attendance.declare(readiness)
-        log.info(
-            "Ready on %s, with %d images to train on and %d held out",
-            *(options.device, readiness.train_images, readiness.test_images),
-        )
+        log.info("Ready on %s, with %d images to train on and %d held out", options.device, *counts)
         return worker
 
     def _source(self, check: Check) -> sources.Source:
@@ -118,10 +123,15 @@ class _Run:
     def _perform(self, worker: Worker, task: pb.Task, check: Check) -> None:
         began = time.monotonic()
         # The answer stays on disk, so that a task that comes again after a restart is not worked out again.
-        answer = self._spool("answer", task.SerializeToString(deterministic=True).hex())
+        folder = self._options.state.transfers
+        name = storage.fingerprint(self._plan.run_id, task.SerializeToString(deterministic=True).hex())
+        answer = Spool(folder / f"answer.{name}", Chunk)
         if not transfers.is_whole(answer):
             answer.delete()
-            parts = {part.name: self._fetch(worker, part, check) for part in task.parts}
+            for outdated in folder.glob("answer.*"):
+                outdated.unlink()
+            held = Parts(worker.workshop, self._link, folder / self._plan.run_id)
+            parts = {part.name: held.fetch(part, check) for part in task.parts}
             try:
                 answer.extend(worker.answer(task, parts, check))
             except DeclinedError as declined:
@@ -132,20 +142,15 @@ class _Run:
         transfers.upload(self._link, task, answer, check)
         log.info("Answered %s in %.1f s", task.key, time.monotonic() - began)
 
-    def _fetch(self, worker: Worker, part: pb.Part, check: Check) -> Tensors:
-        layout = worker.workshop.layouts.parts[part.name]
-        return transfers.download(
-            self._link,
-            lambda start: self._stub.FetchPart(pb.PartRequest(part=part, start=start)),
-            self._spool(part.name, part.version),
-            layout,
-            check,
-        )
 
-    def _spool(self, name: str, version: str) -> Spool[Chunk]:
-        """Open the spool of one version of a transfer, and drop those of its other versions."""
-        folder = self._options.state.transfers
-        path = folder / f"{name}.{storage.fingerprint(self._plan.run_id, version)}"
-        for outdated in set(folder.glob(f"{name}.*")) - {path}:
-            outdated.unlink()
-        return Spool(path, Chunk)
+def _require_policy(policy: Policy, config: Config) -> None:
+    if policy.require_secure_aggregation and not config.privacy.secure_aggregation:
+        raise InputError(
+            "This station requires secure aggregation, and the run does not use it. Turn it on at the coordinator, "
+            "or accept that with --allow-plain-aggregation."
+        )
+    if config.privacy.secure_aggregation and config.stations.cohort < policy.min_cohort:
+        raise InputError(
+            f"This station enters no sum of fewer than {policy.min_cohort} stations, and the run's cohorts have "
+            f"{config.stations.cohort}. Raise stations.per_round at the coordinator, or lower --min-cohort."
+        )

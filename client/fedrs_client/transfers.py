@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from fedrs_client.link import Check, Link
-from fedrs_common.tensors import Layout, Tensors
 from fedrs_common.wire import chunks
-from fedrs_common.wire.chunks import PayloadError
-from fedrs_common.wire.spool import Record, Spool
+from fedrs_common.wire.chunks import PayloadError, Record
+from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
 from fedrs_proto.v1.tensors_pb2 import Chunk
@@ -43,27 +42,18 @@ def is_whole(spool: Spool[Chunk]) -> bool:
     return last is not None and len(spool) >= last.total
 
 
-def download(
-    link: Link, fetch: Callable[[int], Iterator[Chunk]], spool: Spool[Chunk], layout: Layout, check: Check
-) -> Tensors:
-    """Complete `spool` with `fetch(start)`, and decode it. What a crash damaged on disk is fetched again."""
-    limit = chunks.size_limit(layout)
+def complete(link: Link, rest: Callable[[int], Iterator[Chunk]], spool: Spool[Chunk], limit: int, check: Check) -> None:
+    """Finish a download with `rest(start)`."""
 
     def each() -> None:
         check()
         if spool.size > limit:
             raise PayloadError("the coordinator sends more than the model can take")
 
-    def whole() -> Tensors:
-        if not is_whole(spool):
-            link.persist(lambda: receive(fetch(len(spool)), spool, each), check)
-        return chunks.decode(spool.read(), layout)
-
-    try:
-        return whole()
-    except PayloadError:
-        spool.delete()
-        return whole()
+    if not is_whole(spool):
+        link.persist(lambda: receive(rest(len(spool)), spool, each), check)
+    if not is_whole(spool):
+        raise PayloadError("the download ended early")
 
 
 def upload(link: Link, task: pb.Task, answer: Spool[Chunk], check: Check) -> None:

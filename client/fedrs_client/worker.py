@@ -5,22 +5,31 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import nn
 
+from fedrs_client import clipping
+from fedrs_client.masker import Masker
 from fedrs_client.memory import MemoryStore
 from fedrs_common import exchange, seeds
 from fedrs_common.algorithms import Algorithm
 from fedrs_common.algorithms.base import Summand
+from fedrs_common.coders import Coders
 from fedrs_common.exchange import MODEL, SURVEY
 from fedrs_common.models import network
 from fedrs_common.plan import Plan
+from fedrs_common.privacy.graph import threshold
+from fedrs_common.privacy.masks import ProtocolError
 from fedrs_common.tensors import Arrays, Tensors, first_not_finite
 from fedrs_common.training.examples import Holdings
 from fedrs_common.training.learner import Learner
 from fedrs_common.training.site import LocalSite
 from fedrs_common.wire import chunks
+from fedrs_common.wire.chunks import PayloadError
+from fedrs_common.wire.codecs import CHANGES, Coder, TopK
 from fedrs_proto.v1 import coordinator_pb2 as pb
+from fedrs_proto.v1.secure_pb2 import Terms
 from fedrs_proto.v1.tensors_pb2 import Chunk
+
+_RESIDUAL = "topk-residual"
 
 
 class DeclinedError(Exception):
@@ -38,14 +47,21 @@ class Workshop:
     plan: Plan
     algorithm: Algorithm
     learner: Learner
-    layouts: exchange.Layouts
+    coders: Coders
 
     @staticmethod
     def of(plan: Plan, device: torch.device) -> "Workshop":
-        backbone: nn.Module | None = None if plan.blueprint.frozen else network.new_backbone(plan.blueprint)
-        model, algorithm = (network.new_network(plan.blueprint, plan.width, backbone), plan.config.make_algorithm())
-        layouts = exchange.Layouts.of(plan, algorithm, *network.split_state(model))
-        return Workshop(plan, algorithm, Learner(model, plan.blueprint, plan.config.training, device), layouts)
+        model, algorithm = initial_network(plan), plan.config.make_algorithm()
+        coders = Coders(plan.config, algorithm, exchange.Layouts.of(plan, algorithm, *network.split_state(model)))
+        return Workshop(plan, algorithm, Learner(model, plan.blueprint, plan.config.training, device), coders)
+
+
+def initial_network(plan: Plan) -> network.Network:
+    """The network that the seed gives. Unless the run is pretrained, it is the one that the coordinator began with."""
+    blueprint, seed = plan.blueprint, plan.config.seed
+    return network.new_network(
+        blueprint, plan.width, None if blueprint.frozen else network.new_backbone(blueprint, seed), seed
+    )
 
 
 @dataclass(frozen=True)
@@ -54,46 +70,94 @@ class Worker:
     station: int
     holdings: Holdings
     memory: MemoryStore
+    masker: Masker | None
+    """With one, nothing leaves unmasked."""
 
     def answer(self, task: pb.Task, parts: Mapping[str, Arrays], pulse: Callable[[], None]) -> list[Chunk]:
         """`pulse` is called often, and raises to abandon the work."""
         if task.withhold:
             raise DeclinedError(pb.Refusal.REASON_WITHHELD)
-        work = {pb.PHASE_SURVEY: self._survey, pb.PHASE_TRAIN: self._train, pb.PHASE_EVALUATE: self._evaluate}
+        coders, job = self.workshop.coders, _Job(self, task, parts, pulse)
+
+        def for_ring(terms: Terms) -> Tensors:
+            return job.encoded(coders.ring(terms), threshold(len(terms.cohort)))
+
+        try:
+            if self.masker is None:
+                return chunks.encode(job.encoded(coders.answer(task.phase), 1), compress=coders.compress)
+            if task.secure.HasField("envelopes"):
+                return chunks.encode(self.masker.mask(task, parts, for_ring), compress=False)  # Masks do not deflate.
+            return chunks.encode_message(self.masker.respond(task, parts))
+        except (PayloadError, ProtocolError) as error:
+            raise DeclinedError(pb.Refusal.REASON_INVALID, str(error)) from error
+
+
+class _Job:
+    """The work behind one answer of tensors."""
+
+    def __init__(self, worker: Worker, task: pb.Task, parts: Mapping[str, Arrays], pulse: Callable[[], None]) -> None:
+        self._worker = worker
+        self._task = task
+        self._parts = parts
+        self._pulse = pulse
+        self._config = worker.workshop.plan.config
+        self._algorithm = worker.workshop.algorithm
+        self._rng = seeds.generator(self._config.seed, "rounding", task.round, worker.station)
+
+    def encoded(self, coder: Coder, fewest_survivors: int) -> Tensors:
         with np.errstate(all="ignore"):
-            answer = work[task.phase](task, parts, pulse)
-        if name := first_not_finite(answer):
-            raise DeclinedError(pb.Refusal.REASON_INVALID, f"tensor {name!r} holds NaN or infinity")
-        return chunks.encode(answer, compress=self.workshop.plan.config.compression.codec != "none")
+            if self._task.phase == pb.PHASE_TRAIN:
+                return self._update(coder, fewest_survivors)
+            if self._config.private:
+                raise ProtocolError("under differential privacy a station releases nothing but its clipped update")
+            answer = self._survey() if self._task.phase == pb.PHASE_SURVEY else self._scores()
+            return coder.shrink(_finite(answer), self._rng)
 
-    def _site(
-        self, task: pb.Task, parts: Mapping[str, Arrays], buffers: Tensors, pulse: Callable[[], None]
-    ) -> LocalSite:
-        config = self.workshop.plan.config
+    def _site(self, buffers: Tensors) -> LocalSite:
         return LocalSite(
-            self.workshop.learner,
-            self.holdings.train,
-            classes=len(config.classes),
-            seed=seeds.derive(config.seed, "training", task.round, self.station),
+            self._worker.workshop.learner,
+            self._worker.holdings.train,
+            classes=len(self._config.classes),
+            seed=seeds.derive(self._config.seed, "training", self._task.round, self._worker.station),
             buffers=buffers,
-            surveyed=Summand.from_arrays(parts.get(SURVEY, {})),
-            pulse=pulse,
+            surveyed=Summand.from_arrays(self._parts.get(SURVEY, {})),
+            pulse=self._pulse,
         )
 
-    def _survey(self, task: pb.Task, parts: Mapping[str, Arrays], pulse: Callable[[], None]) -> Tensors:
-        return (self.workshop.algorithm.survey(self._site(task, parts, Tensors(), pulse)) or Summand()).to_arrays()
+    def _survey(self) -> Tensors:
+        return (self._algorithm.survey(self._site(Tensors())) or Summand()).to_arrays()
 
-    def _train(self, task: pb.Task, parts: Mapping[str, Arrays], pulse: Callable[[], None]) -> Tensors:
-        algorithm = self.workshop.algorithm
-        state, buffers = exchange.received_state(parts, self.workshop.plan.config.stations.count)
-        site, memory = self._site(task, parts, buffers, pulse), self.memory.load(task.last_counted)
-        summand = algorithm.contribute(state, memory, site)
-        self.memory.save_pending(task.round, task.last_counted, algorithm.remember(state, memory, summand))
+    def _scores(self) -> Tensors:
+        state, buffers = exchange.received_state({MODEL: self._parts[MODEL]}, 0)
+        holdings, learner = self._worker.holdings, self._worker.workshop.learner
+        confusion, loss = learner.score(holdings.held_out, {**state.weights, **buffers}, self._pulse)
+        return exchange.scores(confusion, loss, len(holdings.train))
+
+    def _update(self, coder: Coder, fewest_survivors: int) -> Tensors:
+        task, store = self._task, self._worker.memory
+        state, buffers = exchange.received_state(self._parts, self._config.stations.count)
+        site, memory = self._site(buffers), dict(store.load(task.last_counted))
+        residual = memory.pop(_RESIDUAL, Tensors())
+        summand = self._algorithm.contribute(state, memory, site)
+        if self._config.private:
+            return clipping.encode(summand.to_arrays(), coder, self._rng, self._config.privacy, fewest_survivors)
+
         trained = 0 if site.loss is None else site.size
-        return exchange.update(summand, site.buffers, (site.loss or 0.0) * trained, trained)
+        update = _finite(exchange.update(summand, site.buffers, (site.loss or 0.0) * trained, trained))
+        update.update(residual + update)
+        wire = coder.shrink(update, self._rng)
+        if self._algorithm.remembers or isinstance(coder, TopK):
+            sent = coder.expand(wire)
+            memory = dict(self._algorithm.remember(state, memory, Summand.from_arrays(sent)))
+            if isinstance(coder, TopK):
+                corrected = tuple(f"{CHANGES}{name}/" for name in self._algorithm.self_correcting)
+                owed = [name for name in update if name.startswith(CHANGES) and not name.startswith(corrected)]
+                memory[_RESIDUAL] = Tensors({name: update[name] - sent[name] for name in owed})
+            store.save_pending(task.round, task.last_counted, memory)
+        return wire
 
-    def _evaluate(self, task: pb.Task, parts: Mapping[str, Arrays], pulse: Callable[[], None]) -> Tensors:
-        state, buffers = exchange.received_state({MODEL: parts[MODEL]}, 0)
-        return exchange.scores(
-            *self.workshop.learner.score(self.holdings.held_out, {**state.weights, **buffers}, pulse)
-        )
+
+def _finite(answer: Tensors) -> Tensors:
+    if name := first_not_finite(answer):
+        raise PayloadError(f"tensor {name!r} holds NaN or infinity")
+    return answer

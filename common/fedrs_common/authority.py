@@ -53,9 +53,13 @@ class Authority:
         )
         return cls(key, certificate)
 
+    @property
+    def pem(self) -> bytes:
+        return self.certificate.public_bytes(Encoding.PEM)
+
     def save(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True)
-        (folder / "ca.pem").write_bytes(self.certificate.public_bytes(Encoding.PEM))
+        (folder / "ca.pem").write_bytes(self.pem)
         write_key(folder / "key.pem", _pem(self.key))
         storage.write_json(folder / "authority.json", FORMAT, {})
 
@@ -76,7 +80,7 @@ class Authority:
             builder = builder.add_extension(x509.SubjectAlternativeName(map(_host, names)), critical=False)
         builder = builder.add_extension(x509.ExtendedKeyUsage(uses), critical=False)
         certificate = builder.sign(self.key, hashes.SHA256()).public_bytes(Encoding.PEM)
-        return Kit(folder, party, coordinator, self.certificate.public_bytes(Encoding.PEM), certificate, _pem(key))
+        return Kit(folder, party, coordinator, self.pem, certificate, _pem(key))
 
 
 def _subject(name: str) -> x509.Name:

@@ -31,8 +31,9 @@ def update(summand: Summand, buffers: Arrays, loss_sum: float, images: int) -> T
     return Tensors({**summand.to_arrays(), **prefixed("buffer", floating), **prefixed("metric", metrics)})
 
 
-def scores(confusion: Array, loss_sum: float) -> Tensors:
-    return prefixed("metric", {"confusion": confusion.astype(np.int64), "loss": np.asarray(loss_sum, np.float64)})
+def scores(confusion: Array, loss_sum: float, train_images: int = 0) -> Tensors:
+    metrics = {"confusion": confusion.astype(np.int64), "loss": np.asarray(loss_sum, np.float64)}
+    return prefixed("metric", {**metrics, "images": np.asarray(train_images, np.int64)})
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Layouts:
         survey = algorithm.survey(site)
         site.surveyed = survey or Summand()
         surveyed = layout_of(site.surveyed.to_arrays())
+        summand = algorithm.contribute(state, {}, site)
         return Layouts(
             parts={
                 MODEL: layout_of(model_part(weights, buffers)),
@@ -57,7 +59,9 @@ class Layouts:
             },
             answers={
                 pb.PHASE_SURVEY: surveyed,
-                pb.PHASE_TRAIN: layout_of(update(algorithm.contribute(state, {}, site), buffers, 0.0, 0)),
+                pb.PHASE_TRAIN: layout_of(
+                    summand.to_arrays() if plan.config.private else update(summand, buffers, 0.0, 0)
+                ),
                 pb.PHASE_EVALUATE: layout_of(scores(np.zeros((classes, classes)), 0.0)),
             },
         )

@@ -1,6 +1,6 @@
 """A federation's folder: its config, its authority and a kit for each party."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedrs_common import addresses, storage
@@ -8,7 +8,7 @@ from fedrs_common.authority import Authority
 from fedrs_common.config import Config, read, to_toml
 from fedrs_common.config.layers import Layer
 from fedrs_common.errors import InputError
-from fedrs_common.kits import KITS_FOLDER, Kit, Party, Role
+from fedrs_common.kits import KITS_FOLDER, Kit, Party, Policy, Role
 
 CONFIG_FILE = "federation.toml"
 AUTHORITY_FOLDER = "authority"
@@ -55,5 +55,6 @@ def create(home: Path, config: Config) -> None:
     authority.save(home / AUTHORITY_FOLDER)
     for party in parties:
         names = [addresses.split(hosts[party.role])[0]] if party.role in hosts else []
-        authority.issue(party, home / KITS_FOLDER / str(party), network.coordinator, names).save()
+        kit = authority.issue(party, home / KITS_FOLDER / str(party), network.coordinator, names)
+        replace(kit, policy=Policy(config.privacy.secure_aggregation, config.privacy.min_cohort)).save()
     storage.write_text(home / CONFIG_FILE, to_toml(config, home))

@@ -1,6 +1,6 @@
 """A kit: one party's certificate and key, the authority's certificate, and where the coordinator is."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -12,6 +12,7 @@ from cryptography.x509.oid import NameOID
 
 from fedrs_common import storage
 from fedrs_common.errors import InputError
+from fedrs_common.privacy.graph import SMALLEST_SUM
 
 FORMAT = 1
 KITS_FOLDER = "kits"
@@ -48,6 +49,19 @@ class Party:
         return cls(Role(name))
 
 
+def party_of(certificate: x509.Certificate) -> Party:
+    return Party.named(str(certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)[0].value))
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What a station insists on, whatever the coordinator's plan says."""
+
+    require_secure_aggregation: bool = False
+    min_cohort: int = SMALLEST_SUM
+    """The fewest survivors of a masked sum."""
+
+
 @dataclass(frozen=True)
 class Kit:
     folder: Path
@@ -56,13 +70,14 @@ class Kit:
     authority_pem: bytes
     certificate_pem: bytes
     key_pem: bytes = field(repr=False)
+    policy: Policy = Policy()
 
     def save(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True)
         (self.folder / "ca.pem").write_bytes(self.authority_pem)
         (self.folder / "cert.pem").write_bytes(self.certificate_pem)
         write_key(self.folder / "key.pem", self.key_pem)
-        storage.write_json(self.folder / "kit.json", FORMAT, {"coordinator": self.coordinator})
+        storage.write_json(self.folder / "kit.json", FORMAT, {"coordinator": self.coordinator, **asdict(self.policy)})
 
 
 def write_key(path: Path, pem: bytes) -> None:
@@ -92,8 +107,8 @@ def load(folder: Path) -> Kit:
         parsed = x509.load_pem_x509_certificate(certificate)
         issuer = x509.load_pem_x509_certificate(authority)
         public_key = load_pem_private_key(key, password=None).public_key()
-        party = Party.named(str(parsed.subject.get_attributes_for_oid(NameOID.COMMON_NAME)[0].value))
-        kit = Kit(folder, party, settings["coordinator"], authority, certificate, key)
+        policy = Policy(bool(settings["require_secure_aggregation"]), int(settings["min_cohort"]))
+        kit = Kit(folder, party_of(parsed), settings["coordinator"], authority, certificate, key, policy)
     except FileNotFoundError as error:
         raise InputError(f"The kit {folder} lacks {Path(error.filename).name}. {cure}") from error
     except (ValueError, TypeError, LookupError) as error:

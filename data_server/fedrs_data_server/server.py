@@ -37,7 +37,7 @@ async def serve(config: Config, kit: Kit, address: str, coordinator: str, *, sta
 
 async def _follow_runs(ledger: Ledger, coordinator: str, kit: Kit, pause_s: float, stay: bool) -> None:
     reason = await Reporter(ledger, coordinator, kit).until_the_run_ends()
-    log.info("The run is %s", reason)
+    log.info("The run is over: %s", reason)
     while stay:
         reporter = Reporter(ledger, coordinator, kit)
         await asyncio.sleep(pause_s)  # A coordinator that stays too would answer at once, again and again.

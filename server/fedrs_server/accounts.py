@@ -14,11 +14,11 @@ FORMAT = 1
 class Accounts:
     """Saved apart from the checkpoints, because the bytes of a round that is lost were still spent."""
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, *, pooled: bool) -> None:
         self._file = file
         self._saving = threading.Lock()
         saved = storage.read_json(file, FORMAT) if file.exists() else {"own": [], "reported": {}}
-        self.own = Ledger(Entry(*entry) for entry in saved["own"])
+        self.own = Ledger((Entry(*entry) for entry in saved["own"]), pooled=pooled)
         self._reported = {name: [Entry(*entry) for entry in totals] for name, totals in saved["reported"].items()}
 
     def report(self, instance: str, totals: Iterable[Entry]) -> None:

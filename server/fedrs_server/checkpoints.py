@@ -24,6 +24,8 @@ class Score(BaseModel):
     accuracy: float
     loss: float
     confusion: list[list[int]]
+    train_images: int
+    """Of the stations that scored it. Under masks, no other count is known."""
 
 
 class Tally(BaseModel):
@@ -39,6 +41,14 @@ class Tally(BaseModel):
     best_accuracy: float | None = None
     booked: list[Entry] = []
     """The ledger's totals as far as ledger.csv has them."""
+    grids: dict[str, list[float]] = {}
+    """The steps on which each part was published."""
+    scales: list[float] = []
+    """The sizes of the last round's changes, from which the next masked sum gets its steps."""
+    privacy_steps: int = 0
+    noise_multiplier: float | None = None
+    epsilon: float | None = None
+    delta: float | None = None
 
 
 @dataclass(frozen=True)

@@ -59,10 +59,12 @@ def start(
     program.interrupt_on_sigterm()
     with suppress(KeyboardInterrupt), folder.claimed(config) as run_id, starter.data_server_child(config, config_file):
         from fedrs_common.models.network import choose_device
-        from fedrs_server import coordinator, engine, stage
+        from fedrs_server import coordinator, engines, stage
 
         logs.also_to(folder.logs / "coordinator.log")
-        rounds = engine.Engine(*stage.prepare(config, folder, run_id, choose_device(device, threads)), folder)
+        rounds = engines.create(
+            *stage.prepare(config, folder, run_id, choose_device(device, threads)), folder, own_kit.authority_pem
+        )
         asyncio.run(coordinator.coordinate(rounds, folder, own_kit, address, stay=stay))
 
 

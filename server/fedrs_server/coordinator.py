@@ -10,7 +10,7 @@ from fedrs_common.wire.gate import Gate
 from fedrs_common.wire.serving import on_shutdown_signal, serving
 from fedrs_proto.v1 import control_pb2_grpc, coordinator_pb2_grpc
 from fedrs_server import control_service, station_service
-from fedrs_server.engine import DivergedError, Engine
+from fedrs_server.engine import Engine, RunFailedError
 from fedrs_server.fleet import StoppedError
 from fedrs_server.run_folder import RunFolder
 from fedrs_server.switchboard import Switchboard
@@ -50,18 +50,21 @@ async def coordinate(engine: Engine, folder: RunFolder, kit: Kit, address: str, 
 
 
 async def _run(engine: Engine, board: Switchboard, folder: RunFolder) -> None:
-    outcome, failure = "finished", None
+    failure = None
     try:
         await asyncio.to_thread(engine.run, board)
+        outcome = engine.outcome
     except StoppedError as stop:
         outcome = str(stop)
-    except DivergedError as error:
-        outcome, failure = "diverged", error
+    except RunFailedError as error:
+        outcome, failure = error.outcome, error
     if outcome != _INTERRUPTED:
         await board.dismiss(outcome)
         folder.dismiss_stations()
     if await asyncio.to_thread(engine.conclude, outcome):
-        log.info("The run is %s after round %d. The model is %s", outcome, engine.checkpoint.tally.round, folder.model)
+        log.info(
+            "The run is over after round %d: %s. The model is %s", engine.checkpoint.tally.round, outcome, folder.model
+        )
     if failure:
         raise failure
 

@@ -14,16 +14,18 @@ from fedrs_common.algorithms.base import State, Summand
 from fedrs_common.errors import FedrsError
 from fedrs_common.exchange import MODEL, SHARED, SURVEY
 from fedrs_common.logs import ids
+from fedrs_common.privacy.graph import SMALLEST_SUM
 from fedrs_common.tensors import Tensors, first_not_finite, flatten, under
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_server import cohorts, results
-from fedrs_server.checkpoints import Checkpoint, Score
+from fedrs_server.checkpoints import Checkpoint, Score, Tally
 from fedrs_server.cohorts import Draw
 from fedrs_server.fleet import Dropped, Fleet
+from fedrs_server.masked_sum import MaskedSummation
 from fedrs_server.run_folder import RunFolder
 from fedrs_server.shelf import Shelf
 from fedrs_server.stage import Stage
-from fedrs_server.summation import Sum, plain_sum
+from fedrs_server.summation import PlainSummation, Sum, Summation
 
 log = logging.getLogger(__name__)
 
@@ -32,30 +34,53 @@ _ATTEMPTS_WITH_ALL_REFUSED = 3
 _ATTEMPTS_WITH_SOME_REFUSED = 10
 
 
-class DivergedError(FedrsError):
+class RunFailedError(FedrsError):
+    """The run cannot go on. Its last committed model is still written."""
+
+    outcome = "failed"
+
+
+class DivergedError(RunFailedError):
+    outcome = "diverged"
+
     def __init__(self, round: int, symptom: str) -> None:
         kept = f"The model of round {round - 1} is kept." if round > 1 else "No round was completed."
         super().__init__(f"Training diverged in round {round}: {symptom}. {kept} Try a lower training.lr.")
 
 
 class Engine:
-    def __init__(self, stage: Stage, checkpoint: Checkpoint, folder: RunFolder) -> None:
+    """A round is `gather`, `step`, `evaluate` and `account`, and then one commit."""
+
+    def __init__(self, stage: Stage, checkpoint: Checkpoint, folder: RunFolder, authority_pem: bytes) -> None:
         self.stage = stage
-        self.checkpoint = checkpoint
-        self.accounts = folder.accounts()
-        self.shelf = Shelf(stage.config.compression)
+        self.accounts = folder.accounts(pooled=stage.config.private)
+        self.shelf = Shelf(stage.coders, folder.versions)
         self.activity = "starting"
         self._folder = folder
         self._config = stage.config
-        self._publish(checkpoint.state, checkpoint.buffers)
+        self._masked = stage.config.privacy.secure_aggregation
+        self._summation: Summation = (
+            MaskedSummation(stage.coders, self.shelf, stage.plan.run_id, authority_pem, folder.seals)
+            if self._masked
+            else PlainSummation(stage.coders)
+        )
+        self.checkpoint = replace(
+            checkpoint, tally=self._publish(checkpoint.state, checkpoint.buffers, checkpoint.tally)
+        )
 
     @property
     def finished(self) -> bool:
-        return self._is_last(self.checkpoint.tally.round, self.checkpoint.tally.last_counted)
+        return self.is_last(self.checkpoint.tally.round, self.checkpoint.tally.last_counted)
 
-    def _is_last(self, round: int, counted: Collection[int]) -> bool:
-        everyone = self.stage.algorithm.closed_form and set(range(self._config.stations.count)) <= set(counted)
-        return everyone or round >= self._config.training.rounds
+    @property
+    def outcome(self) -> str:
+        """What to call the run once it is `finished`."""
+        return "finished"
+
+    def is_last(self, round: int, counted: Collection[int]) -> bool:
+        uncounted = len(set(range(self._config.stations.count)).difference(counted))
+        nobody_left = self.stage.algorithm.closed_form and uncounted < (SMALLEST_SUM if self._masked else 1)
+        return nobody_left or round >= self._config.training.rounds
 
     def run(self, fleet: Fleet, on_round: Callable[[dict[str, Any]], None] = lambda record: None) -> None:
         saved, stations = self._folder.saved_draw(), self._config.stations
@@ -76,83 +101,77 @@ class Engine:
         return results.write(self._folder, self.stage, self.checkpoint, outcome)
 
     def _round(self, fleet: Fleet, number: int) -> dict[str, Any]:
-        began, tally = time.monotonic(), self.checkpoint.tally
+        began = time.monotonic()
         draw, updates = self.gather(fleet, number)
-        state, buffers = self.step(number, updates)
-        self._publish(state, buffers)
+        state, buffers = (
+            self.step(number, updates) if updates.total else (self.checkpoint.state, self.checkpoint.buffers)
+        )
+        facts, tally = self.account(draw, updates, self.checkpoint.tally.model_copy(update={"round": number}))
+        del updates
+        tally = self._publish(state, buffers, tally)
 
-        last_counted = {**tally.last_counted, **dict.fromkeys(updates.counted, number)}
-        last = self._is_last(number, last_counted)
+        last = self.is_last(number, tally.last_counted)
         score, evaluated = None, list[int]()
         if last or number % self._config.training.evaluate_every == 0:
             score, evaluated = self.evaluate(fleet, number, Tensors({**state.weights, **buffers}), insist=last)
-        changes = {"round": number, "last_counted": last_counted, "images": {**tally.images, **fleet.images()}}
+        changes: dict[str, Any] = {"images": {**tally.images, **fleet.images()}}
         if score is not None:
             changes |= {"score": score, "best_accuracy": max(score.accuracy, tally.best_accuracy or 0.0)}
 
-        metrics = under("metric", updates.total)
-        record = {
+        record: dict[str, Any] = {
             "round": number,
             "accuracy": score and score.accuracy,
-            "loss": float(metrics["loss"] / metrics["images"]) if metrics["images"] else None,
             "test_loss": score and score.loss,
-            "seconds": round(time.monotonic() - began, 3),
-            **_attendance(draw, updates),
-            "aggregated": updates.counted,
-            "evaluated": evaluated,
-            "attempts": draw.earlier,
         }
+        record |= {**facts, "evaluated": evaluated, "seconds": round(time.monotonic() - began, 3)}
         checkpoint = Checkpoint(state, buffers, tally.model_copy(update=changes))
         self.checkpoint = self._folder.commit(checkpoint, self.accounts, record)
         log.info("%s", results.describe_round(record, self._config.training.rounds))
         return record
 
     def gather(self, fleet: Fleet, number: int) -> tuple[Draw, Sum]:
-        """Draw cohorts until one delivers a quorum of valid updates."""
+        """Draw cohorts until one delivers a quorum of valid updates, or a masked sum that may not be redone."""
         saved = self._folder.saved_draw()
         draw = saved if saved and saved.round == number else self._draw(fleet, number, [])
         all_refused = some_refused = 0
         while True:
             self.activity = f"round {number}: training on stations {ids(draw.cohort)}"
-            updates = self._train(fleet, draw)
-            if len(updates.counted) >= self._quorum:
+            updates, quorum = self.train(fleet, draw), self._quorum(len(draw.cohort))
+            if updates.final and not updates.counted and self.stage.algorithm.closed_form:
+                raise RunFailedError("The masked sum was lost, and its stations may enter no other. Start a new run.")
+            if len(updates.counted) >= quorum or updates.final:
                 return draw, updates
-            log.warning(
-                "Round %d missed its quorum of %d, with updates from stations %s. Drawing again.",
-                *(number, self._quorum, ids(updates.counted)),
-            )
+            log.warning("Round %d missed its quorum of %d updates. Drawing again.", number, quorum)
             if refusals := updates.refusals:
                 some_refused += 1
-                all_refused += not updates.counted
+                all_refused += len(updates.absent) == len(draw.cohort)
                 if all_refused == _ATTEMPTS_WITH_ALL_REFUSED or some_refused == _ATTEMPTS_WITH_SOME_REFUSED:
-                    first = next(iter(refusals.values()))
-                    raise DivergedError(number, f"the updates of stations {ids(refusals)} were refused ({first})")
+                    raise _failure(number, refusals)
             draw = self._draw(fleet, number, [*draw.earlier, _attendance(draw, updates)])
 
-    @property
-    def _quorum(self) -> int:
+    def _quorum(self, cohort: int) -> int:
         folding_in = self.stage.algorithm.closed_form and self.checkpoint.tally.round > 0
-        return 1 if folding_in else self._config.stations.fewest_updates
+        return 1 if folding_in and not self._masked else self._summation.quorum(cohort)
 
     def _draw(self, fleet: Fleet, number: int, earlier: list[dict[str, Any]]) -> Draw:
         stations, tally = self._config.stations, self.checkpoint.tally
-        done = tally.last_counted.keys() if self.stage.algorithm.closed_form else ()
-        eligible = fleet.live(self._quorum + (0 if done else stations.drop), excluding=done)
+        done = tally.last_counted if self.stage.algorithm.closed_form else {}
+        eligible = fleet.live(self._quorum(0) + (0 if done else stations.drop), lambda station: station not in done)
         size = min(stations.per_round or len(eligible), len(eligible))
-        attempt, drop = len(earlier) + 1, min(stations.drop, size - self._quorum)
+        attempt, drop = len(earlier) + 1, min(stations.drop, size - self._quorum(size))
         cohort, withheld = cohorts.choose(self._config.seed, number, attempt, eligible, size, drop)
         draw = Draw(number, attempt, fleet.live(0), cohort, withheld, earlier)
         self._folder.save_draw(draw)
         return draw
 
-    def _train(self, fleet: Fleet, draw: Draw) -> Sum:
+    def train(self, fleet: Fleet, draw: Draw) -> Sum:
         parts = [MODEL, SHARED] if self.checkpoint.state.shared else [MODEL]
         cohort, absent = draw.cohort, {}
-        if self.stage.layouts.answers[pb.PHASE_SURVEY]:
+        if self.stage.coders.layouts.answers[pb.PHASE_SURVEY]:
             survey = self._sum(fleet, pb.PHASE_SURVEY, draw.round, draw.attempt, cohort, [])
-            if len(survey.counted) < self._quorum:
-                return survey
-            self.shelf.publish(SURVEY, survey.total)
+            if len(survey.counted) < self._quorum(len(cohort)):
+                return replace(survey, final=False)
+            self.shelf.publish(SURVEY, {name: survey.total[name] for name in self.stage.coders.layouts.parts[SURVEY]})
             parts, cohort, absent = [*parts, SURVEY], survey.counted, survey.absent
         updates = self._sum(fleet, pb.PHASE_TRAIN, draw.round, draw.attempt, cohort, parts, draw.withheld)
         return replace(updates, absent={**absent, **updates.absent})
@@ -167,45 +186,66 @@ class Engine:
         parts: Sequence[str],
         withheld: Collection[int] = (),
     ) -> Sum:
-        key = f"{pb.Phase.Name(phase).removeprefix('PHASE_').lower()}-{number}-{attempt}"
-        tasks = {
-            station: pb.Task(
-                key=key,
-                phase=phase,
-                round=number,
-                parts=map(self.shelf.part, parts),
-                last_counted=self.checkpoint.tally.last_counted.get(station, 0),
-                withhold=station in withheld,
-            )
-            for station in stations
-        }
-        return plain_sum(fleet, tasks, self.stage.layouts.answers[phase])
+        key, tally = f"{pb.Phase.Name(phase).removeprefix('PHASE_').lower()}-{number}-{attempt}", self.checkpoint.tally
+        common = pb.Task(key=key, phase=phase, round=number, parts=map(self.shelf.part, parts))
+        tasks = {s: pb.Task(last_counted=tally.last_counted.get(s, 0), withhold=s in withheld) for s in stations}
+        for task in tasks.values():
+            task.MergeFrom(common)
+        return self._summation.sum(fleet, common, tasks, tally.scales if phase == pb.PHASE_TRAIN else [])
 
     def step(self, number: int, updates: Sum) -> tuple[State, Tensors]:
-        survivors = len(updates.counted)
         with np.errstate(all="ignore"):
             state = self.stage.algorithm.update(self.checkpoint.state, Summand.from_arrays(updates.total))
-        buffers = Tensors({**self.checkpoint.buffers, **under("buffer", updates.total) / survivors})
+        buffers = Tensors({**self.checkpoint.buffers, **under("buffer", updates.total) / len(updates.counted)})
         for tensors in (state.weights, buffers, flatten(state.shared), flatten(state.private)):
             if name := first_not_finite(tensors):
                 raise DivergedError(number, f"tensor {name!r} became NaN or infinite")
         return state, buffers
 
-    def _publish(self, state: State, buffers: Tensors) -> None:
-        self.shelf.publish(MODEL, exchange.model_part(state.weights, buffers))
-        self.shelf.publish(SHARED, flatten(state.shared))
+    def account(self, draw: Draw, updates: Sum, tally: Tally) -> tuple[dict[str, Any], Tally]:
+        """Return what the round's record says of its training, and the tally with that counted."""
+        metrics = under("metric", updates.total)
+        facts = {
+            "loss": float(metrics["loss"] / metrics["images"]) if metrics.get("images") else None,
+            **_attendance(draw, updates),
+            "aggregated": updates.counted,
+            "attempts": draw.earlier,
+            **({} if updates.clipped is None else {"clipped": updates.clipped}),
+        }
+        last_counted = {**tally.last_counted, **dict.fromkeys(updates.counted, draw.round)}
+        return facts, tally.model_copy(update={"last_counted": last_counted, "scales": updates.scales or tally.scales})
+
+    def _publish(self, state: State, buffers: Tensors, tally: Tally) -> Tally:
+        parts = {MODEL: exchange.model_part(state.weights, buffers), SHARED: flatten(state.shared)}
+        grids = {
+            name: self.shelf.publish(name, arrays, tally.grids.get(name, []), first=tally.round == 0)
+            for name, arrays in parts.items()
+        }
+        return tally.model_copy(update={"grids": grids})
 
     def evaluate(self, fleet: Fleet, number: int, model: Tensors, *, insist: bool) -> tuple[Score | None, list[int]]:
+        """With `insist`, wait for stations rather than leave the round without a score."""
         self.activity = f"round {number}: evaluating"
         if self.stage.score is not None:
             return score_of(number, self.stage.score(model)), []
+        needed = (SMALLEST_SUM if self._masked else 1) if insist else 0
         for attempt in itertools.count(1):
-            scores = self._sum(fleet, pb.PHASE_EVALUATE, number, attempt, fleet.live(int(insist)), [MODEL])
-            if scores.refusals and not scores.counted:
-                raise DivergedError(number, "no station could score the model")
-            if scores.counted or not insist:
+            scores = self._sum(fleet, pb.PHASE_EVALUATE, number, attempt, fleet.live(needed), [MODEL])
+            if scores.counted:
+                return score_of(number, scores.total), scores.counted
+            if any("NaN" in detail for detail in scores.refusals.values()):
+                raise DivergedError(number, "the stations cannot score the model")
+            if not insist or scores.final or scores.refusals:
                 break
-        return score_of(number, scores.total), scores.counted
+        return None, []
+
+
+def _failure(number: int, refusals: dict[int, str]) -> RunFailedError:
+    first = next(iter(refusals.values()))
+    symptom = f"the updates of stations {ids(refusals)} were refused ({first})"
+    if "NaN" in first or "too large" in first:
+        return DivergedError(number, symptom)
+    return RunFailedError(f"Round {number} keeps missing its quorum: {symptom}. See those stations' logs.")
 
 
 def _attendance(draw: Draw, updates: Sum) -> dict[str, Any]:
@@ -221,5 +261,10 @@ def score_of(number: int, total: Tensors) -> Score | None:
         raise DivergedError(number, "the test loss is not finite")
     if not images:
         return None
-    accuracy, loss = int(confusion.trace()) / images, float(metrics["loss"]) / images
-    return Score(round=number, accuracy=accuracy, loss=loss, confusion=confusion.tolist())
+    return Score(
+        round=number,
+        accuracy=int(confusion.trace()) / images,
+        loss=float(metrics["loss"]) / images,
+        confusion=confusion.tolist(),
+        train_images=int(metrics["images"]),
+    )

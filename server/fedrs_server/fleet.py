@@ -1,6 +1,6 @@
 """The stations as the round engine sees them. The gRPC service and the simulator each provide a fleet."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
@@ -38,13 +38,17 @@ class StoppedError(Exception):
     """Raised by a fleet, to end the run at its last committed round."""
 
 
+def anyone(station: int) -> bool:
+    return True
+
+
 class Fleet(Protocol):
     """Every method may block."""
 
     def assemble(self, needed: int, returning: Collection[int]) -> None:
         """Wait to begin: for `returning` to come back within their grace, or with none, for `needed` stations."""
 
-    def live(self, needed: int, excluding: Collection[int] = ()) -> list[int]:
+    def live(self, needed: int, eligible: Callable[[int], bool] = anyone) -> list[int]:
         """Return the stations that can take a task, in order, once there are enough."""
 
     def ask(self, tasks: Mapping[int, Task], size_limit: int) -> Answers:
@@ -53,4 +57,4 @@ class Fleet(Protocol):
     def tell(self, station: int, notice: str) -> None: ...
 
     def images(self) -> Mapping[int, tuple[int, int]]:
-        """How many training and held-out images each station has declared."""
+        """How many training and held-out images each station has declared, if it may."""

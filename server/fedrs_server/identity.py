@@ -10,6 +10,7 @@ _FREE_TO_CHANGE = (
     "network.",
     "training.rounds",
     "training.evaluate_every",
+    "compression.history",
     "stations.wait_for",
     "stations.quorum",
     "stations.deadline_s",
@@ -31,7 +32,7 @@ def differences(stored: Config, given: Config) -> list[str]:
 def _is_harmless(key: str, old: Any, new: Any, stored: Config) -> bool:
     if key == "stations.count":
         # Stations that bring their own images can be added. More shares would mean a different deal.
-        return stored.data.path is None and new > old
+        return stored.data.path is None and new > old and not stored.private
     if key in _PATHS and old and new and SAMPLE not in (old, new):
         return not is_hub_name(old) and not Path(old).exists()  # It has been moved.
     return key.startswith(_FREE_TO_CHANGE)

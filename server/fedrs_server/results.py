@@ -23,23 +23,26 @@ def write(folder: RunFolder, stage: "Stage", checkpoint: Checkpoint, outcome: st
     tensors = {**frozen, **weights, **checkpoint.buffers}
     digest = model_file.write(folder.model, stage.plan.blueprint, Masking.of(stage.config), tensors)
     train, held_out = (sum(images[side] for images in tally.images.values()) for side in (0, 1))
+    if not tally.images and tally.score is not None and not stage.test_images:
+        train, held_out = tally.score.train_images, sum(map(sum, tally.score.confusion))
     summary = {
         "outcome": outcome,
         "rounds": tally.round,
         "accuracy": tally.score and tally.score.accuracy,
         "best_accuracy": tally.best_accuracy,
         "evaluated_round": tally.score and tally.score.round,
-        "images": train + held_out,
-        "train_images": train,
+        "images": train + held_out or None,
+        "train_images": train or None,
         "test_images": stage.test_images or held_out,
         "parameters": sum(array.size for array in weights.values()),
         "frozen_parameters": sum(array.size for array in frozen.values()),
         "weights_sha256": digest,
         "bytes": ledger.totals(tally.booked),
         "uncompressed_bytes": ledger.totals(tally.booked, raw=True),
-        "stations": {str(station): sums for station, sums in ledger.totals_by_station(tally.booked).items()},
+        "stations": {ledger.label(station): sums for station, sums in ledger.totals_by_station(tally.booked).items()},
         "classes": stage.config.classes,
         "confusion": tally.score and tally.score.confusion,
+        **tally.model_dump(include={"epsilon", "delta", "noise_multiplier"}, exclude_none=True),
     }
     storage.write_json(folder.summary, SUMMARY_FORMAT, summary)
     return {"format": SUMMARY_FORMAT, **summary}
@@ -49,7 +52,13 @@ def describe_round(record: Mapping[str, Any], rounds: int) -> str:
     facts = [f"accuracy {record['accuracy']:.1%}"] if record["accuracy"] is not None else []
     if record["loss"] is not None:
         facts.append(f"loss {record['loss']:.3f}")
-    facts += [f"{len(record['aggregated'])} of {len(record['cohort'])} updates", f"{record['seconds']:.1f} s"]
+    if "epsilon" in record:
+        facts.append(f"epsilon {record['epsilon']:.3g}")
+    else:
+        facts.append(f"{len(record['aggregated'])} of {len(record['cohort'])} updates")
+    if record.get("clipped"):
+        facts.append(f"{record['clipped']:.3%} of values clipped")
+    facts.append(f"{record['seconds']:.1f} s")
     for reason in sorted(set(record["dropped"].values())):
         facts.append(f"{reason}: {ids(int(station) for station, why in record['dropped'].items() if why == reason)}")
     return f"Round {record['round']}/{rounds}: {', '.join(facts)}"

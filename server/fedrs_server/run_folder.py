@@ -33,6 +33,9 @@ class RunFolder:
         self.state = path / "state"
         self.logs = path / "logs"
         self.spool = self.state / "spool"
+        self.versions = self.state / "versions"
+        self.seals = self.state / "seals"
+        self.privacy = self.state / "privacy.json"
         self.model = path / "model.safetensors"
         self.summary = path / "summary.json"
         self.rounds = path / _ROUNDS
@@ -48,8 +51,10 @@ class RunFolder:
             raise InputError(f"{self.path} is neither empty nor a run folder. Choose another folder.")
         with storage.locked(self.state / "lock", f"A coordinator is running in {self.path}. Stop it, or wait."):
             if not self._holds(config):
-                for file in (self._draw, self._traffic):
+                for file in (self._draw, self._traffic, self.privacy):
                     file.unlink(missing_ok=True)
+                for folder in (self.versions, self.seals, self.spool):
+                    shutil.rmtree(folder, ignore_errors=True)
                 storage.write_json(self._marker, FORMAT, {"run_id": secrets.token_hex(8)})
             storage.write_text(self._config, configs.to_toml(config))
             yield storage.read_json(self._marker, FORMAT)["run_id"]
@@ -74,8 +79,8 @@ class RunFolder:
             raise InputError(f"{self.path} holds a model but no checkpoint to resume from. Choose another folder.")
         return not changes
 
-    def accounts(self) -> Accounts:
-        return Accounts(self._traffic)
+    def accounts(self, *, pooled: bool = False) -> Accounts:
+        return Accounts(self._traffic, pooled=pooled)
 
     def station_state(self, station: int) -> Path:
         """Where `fedrs run` and `fedrs simulate` keep a station's own state."""
@@ -109,7 +114,10 @@ class RunFolder:
         accounts.save()
         fresh = ledger.growth(checkpoint.tally.booked, entries)
         lines = {_ROUNDS: "", _LEDGER: "" if self._length(_LEDGER) else _LEDGER_HEADER}
-        lines[_LEDGER] += "".join(f"{checkpoint.tally.round},{','.join(map(str, entry))}\n" for entry in fresh)
+        lines[_LEDGER] += "".join(
+            ",".join(map(str, (checkpoint.tally.round, ledger.label(entry.station), *entry[1:]))) + "\n"
+            for entry in fresh
+        )
         if record is not None:
             lines[_ROUNDS] = json.dumps({**record, "bytes": ledger.totals(fresh), "format": ROUND_FORMAT}) + "\n"
         appendices = {name: (self._length(name), text) for name, text in lines.items()}

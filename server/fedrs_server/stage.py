@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from fedrs_common import exchange
 from fedrs_common.algorithms import Algorithm
+from fedrs_common.coders import Coders
 from fedrs_common.config import Config
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import catalogue, shares
@@ -20,6 +22,7 @@ from fedrs_common.plan import Plan
 from fedrs_common.tensors import Arrays, Tensors, layout_of, sha256
 from fedrs_common.training import examples, features
 from fedrs_common.training.learner import Learner
+from fedrs_server.budget import Budget
 from fedrs_server.checkpoints import Checkpoint, Tally
 from fedrs_server.run_folder import RunFolder
 
@@ -31,26 +34,31 @@ class Stage:
     origin: Origin
     frozen: Tensors
     algorithm: Algorithm
-    layouts: exchange.Layouts
+    coders: Coders
     score: Callable[[Arrays], Tensors] | None
     """Scores a model on `data.test_path`. None if the stations do the scoring."""
     test_images: int
+    budget: Budget | None
 
 
 def prepare(config: Config, folder: RunFolder, run_id: str, device: torch.device) -> tuple[Stage, Checkpoint]:
     """Build the model and the test set, and return them with the checkpoint to go on from."""
     start = origin.build(config)
     frozen = Tensors() if start.frozen is None else network.arrays_of(start.frozen)
+    restored, told, budget = folder.restore(), _for_stations(config), None
+    if config.private:
+        budget = Budget(config, folder.privacy, restored.tally if restored else Tally())
+        told = told.changed("privacy", noise_multiplier=budget.noise_multiplier)
     plan = Plan(
         run_id=run_id,
-        config=_for_stations(config),
+        config=told,
         blueprint=start.blueprint,
         width=start.width,
         backbone_sha256=sha256(frozen) if frozen else "",
     )
     algorithm = config.make_algorithm()
     weights, buffers = network.split_state(start.network)
-    checkpoint = folder.restore() or Checkpoint(
+    checkpoint = restored or Checkpoint(
         algorithm.start(weights, config.stations.count), buffers, Tally(backbone_sha256=plan.backbone_sha256)
     )
     same_shape = layout_of(checkpoint.state.weights) == layout_of(weights)
@@ -59,11 +67,18 @@ def prepare(config: Config, folder: RunFolder, run_id: str, device: torch.device
             f"{folder.path} holds a run that began from other pretrained weights. "
             "Restore them to resume it, or choose another folder."
         )
-    layouts = exchange.Layouts.of(plan, algorithm, weights, buffers)
+    if config.private and any(
+        isinstance(module, nn.modules.batchnorm._BatchNorm) for module in start.network.modules()
+    ):
+        raise InputError(
+            f"{config.model.name} has BatchNorm, whose statistics would leave a station without noise. "
+            "Under feddp, use a ResNet with model.norm = 'group', a model without it, or model.frozen = true."
+        )
+    coders = Coders(plan.config, algorithm, exchange.Layouts.of(plan, algorithm, weights, buffers))
     score, test_images = None, 0
     if config.data.test_path:
         score, test_images = _scorer(Path(config.data.test_path), plan, start, folder.state / "test-set", device)
-    return Stage(config, plan, start, frozen, algorithm, layouts, score, test_images), checkpoint
+    return Stage(config, plan, start, frozen, algorithm, coders, score, test_images, budget), checkpoint
 
 
 def _for_stations(config: Config) -> Config:

@@ -82,7 +82,7 @@ class StationService(coordinator_pb2_grpc.CoordinatorServicer):
             outbox.put_nowait(None)
 
     async def FetchPart(self, request: pb.PartRequest, context: Context) -> AsyncIterator[Chunk]:
-        encoded = self._engine.shelf.fetch(request.part)
+        encoded = await asyncio.to_thread(self._engine.shelf.fetch, request.part, request.held)
         if encoded is None:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "that version has been replaced")
         for chunk in encoded[request.start :]:

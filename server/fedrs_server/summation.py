@@ -1,18 +1,25 @@
-"""Asking a cohort for something, and learning the sum of its answers."""
+"""Asking a cohort for something, and learning the sum of its answers. This is the hook for secure aggregation."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from fedrs_common.tensors import Layout, Tensors, first_not_finite
+from fedrs_common.coders import Coders
+from fedrs_common.errors import FedrsError
+from fedrs_common.tensors import Arrays, Layout, Tensors, first_not_finite
 from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import PayloadError
+from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import Task
+from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.fleet import Absence, Dropped, Fleet
 
 log = logging.getLogger(__name__)
+
+Taken = TypeVar("Taken")
 
 
 @dataclass(frozen=True)
@@ -20,38 +27,85 @@ class Sum:
     total: Tensors
     counted: list[int]
     absent: dict[int, Absence]
+    final: bool = False
+    """Whether it may not be tried again, even though nobody was counted."""
+    scales: list[float] = field(default_factory=list)
+    """What to pass to the next round's sum."""
+    clipped: float | None = None
+    """The share of the values that a masked sum had to clip."""
 
     @property
     def refusals(self) -> dict[int, str]:
         return {station: why.detail for station, why in self.absent.items() if why.reason == Dropped.REFUSED}
 
 
-def plain_sum(fleet: Fleet, tasks: Mapping[int, Task], layout: Layout) -> Sum:
-    """Fold the answers one at a time in station order, so that neither memory nor the result depends on arrival."""
-    answers = fleet.ask(tasks, chunks.size_limit(layout))
-    total = Tensors({name: np.zeros(*spec) for name, spec in layout.items()})
-    counted, absent = [], dict(answers.absent)
+class Summation(Protocol):
+    def quorum(self, cohort: int) -> int:
+        """The fewest answers that make a sum, in a cohort of this size."""
+
+    def sum(self, fleet: Fleet, task: Task, tasks: Mapping[int, Task], scales: Sequence[float]) -> Sum:
+        """`task` is what the stations' `tasks` have in common."""
+
+
+class PlainSummation:
+    def __init__(self, coders: Coders) -> None:
+        self._coders = coders
+
+    def quorum(self, cohort: int) -> int:
+        return self._coders.config.stations.fewest_updates
+
+    def sum(self, fleet: Fleet, task: Task, tasks: Mapping[int, Task], scales: Sequence[float]) -> Sum:
+        codec, absent = self._coders.answer(task.phase), dict[int, Absence]()
+        total = zeros(self._coders.layouts.answers[task.phase])
+
+        def fold(station: int, spool: Spool[Chunk]) -> None:
+            add(total, check(codec.expand(chunks.decode(spool.read(), codec.layout))))
+
+        counted = collect(fleet, tasks, chunks.size_limit(codec.layout), fold, absent, self._coders.config.private)
+        return Sum(total, list(counted), absent)
+
+
+def collect(
+    fleet: Fleet,
+    tasks: Mapping[int, Task],
+    size_limit: int,
+    take: Callable[[int, Spool[Chunk]], Taken],
+    absent: dict[int, Absence],
+    discreet: bool,
+) -> dict[int, Taken]:
+    """Take the answers one at a time in station order, so that neither memory nor the result depends on arrival.
+
+    An answer that `take` raises for is refused. Stations that gave none, or were refused, are added to `absent`.
+    """
+    answers, taken = fleet.ask(tasks, size_limit), {}
     for station, spool in sorted(answers.arrived.items()):
         try:
-            answer = chunks.decode(spool.read(), layout)
-            _check(answer)
-        except PayloadError as error:
-            absent[station] = Absence(Dropped.REFUSED, str(error))
+            taken[station] = take(station, spool)
+        except FedrsError as error:
+            answers.absent[station] = Absence(Dropped.REFUSED, str(error))
             fleet.tell(station, f"The coordinator refused the answer to {tasks[station].key}: {error}")
-            continue
-        with np.errstate(over="ignore", invalid="ignore"):  # The engine checks what comes of the sum.
-            for name, array in answer.items():
-                total[name] += array
-        counted.append(station)
-    result = Sum(total, counted, dict(sorted(absent.items())))
-    for station, detail in result.refusals.items():
-        log.warning("Refused the answer of station %d to %s: %s", station, tasks[station].key, detail)
-    return result
+    for station, why in sorted(answers.absent.items()):
+        absent[station] = why
+        if why.reason == Dropped.REFUSED:
+            who = "a station" if discreet else f"station {station}"
+            log.warning("Refused the answer of %s to %s: %s", who, tasks[station].key, why.detail)
+    return taken
 
 
-def _check(answer: Tensors) -> None:
+def zeros(layout: Layout) -> Tensors:
+    return Tensors({name: np.zeros(*spec) for name, spec in layout.items()})
+
+
+def add(total: Tensors, answer: Arrays) -> None:
+    with np.errstate(over="ignore", invalid="ignore"):  # The engine checks what comes of the sum.
+        for name, array in answer.items():
+            total[name] += array
+
+
+def check(answer: Tensors) -> Tensors:
     if name := first_not_finite(answer):
         raise PayloadError(f"tensor {name!r} holds NaN or infinity")
     for name, array in answer.items():
         if array.dtype.kind == "i" and not ((array >= 0) & (array < 2**40)).all():
             raise PayloadError(f"tensor {name!r} holds an impossible count")
+    return answer

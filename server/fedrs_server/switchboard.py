@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from fedrs_common.config import Config
 from fedrs_common.logs import ids
 from fedrs_proto.v1.coordinator_pb2 import Instruction, Readiness, Task
-from fedrs_server.fleet import Answers, StoppedError
+from fedrs_server.fleet import Answers, StoppedError, anyone
 from fedrs_server.roster import Request, Roster, Seat
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,7 @@ class Switchboard:
         self.ending: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.data_server_dismissed = False
         self._settings = config.stations
+        self._secret_cohorts = config.private
         self._loop = asyncio.get_running_loop()
         self._outboxes: dict[int, Outbox] = {}
         self._declared: dict[int, Readiness] = {}
@@ -133,14 +134,14 @@ class Switchboard:
             self.roster.expect(station, time.monotonic())
         await self._until(obstacle, announce=True)
 
-    def live(self, needed: int, excluding: Collection[int] = ()) -> list[int]:
+    def live(self, needed: int, eligible: Callable[[int], bool] = anyone) -> list[int]:
         found: list[int] = []
 
         def obstacle(now: float) -> str | None:
-            found[:] = [station for station in self.roster.live(now) if station not in excluding]
+            found[:] = filter(eligible, self.roster.live(now))
             if len(found) >= needed:
                 return None
-            missing = set(range(self._settings.count)).difference(found, excluding)
+            missing = set(filter(eligible, range(self._settings.count))).difference(found)
             return f"waiting for stations: {len(found)} of the {needed} needed are ready (not ready: {ids(missing)})"
 
         self._call(self._until(obstacle, announce=True))
@@ -151,7 +152,9 @@ class Switchboard:
 
     async def _ask(self, request: Request) -> Answers:
         def obstacle(now: float) -> str | None:
-            return None if request.close(self.roster, now) else f"waiting for stations {ids(request.awaited)}"
+            if request.close(self.roster, now):
+                return None
+            return "waiting for the cohort" if self._secret_cohorts else f"waiting for stations {ids(request.awaited)}"
 
         self.request = request
         for station, task in request.tasks.items():
@@ -170,7 +173,8 @@ class Switchboard:
         self._loop.call_soon_threadsafe(self._send, station, Instruction(notice=notice))
 
     def images(self) -> Mapping[int, tuple[int, int]]:
-        return {station: (said.train_images, said.test_images) for station, said in self._declared.copy().items()}
+        declared = self._declared.copy().items()
+        return {station: (said.train_images, said.test_images) for station, said in declared if said.train_images}
 
     def stop(self, outcome: str) -> None:
         self.interrupt(StoppedError(outcome))

@@ -26,7 +26,9 @@ SMALL = (
 )
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["torch._dynamo", "timm", "fedrs_client.worker", "fedrs_server.engine", __name__])
+_context.set_forkserver_preload(
+    ["torch._dynamo", "timm", "opacus", "fedrs_client.worker", "fedrs_server.engine", __name__]
+)
 
 
 def wait_until(condition, what="the condition"):

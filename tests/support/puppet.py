@@ -23,7 +23,7 @@ class Puppet:
         self._outbox.put(pb.Presence(hello=pb.Hello(instance=secrets.token_hex(4))))
         self._instructions = self.stub.Attend(self._presence(), wait_for_ready=True, timeout=PATIENCE_S)
         self.plan = Plan.from_json(next(self._instructions).welcome.plan)
-        self.layouts = Workshop.of(self.plan, torch.device("cpu")).layouts
+        self.layouts = Workshop.of(self.plan, torch.device("cpu")).coders.layouts
 
     def __enter__(self):
         return self

@@ -14,7 +14,7 @@ __all__ = ["BASELINES", "BUILT_IN", "Algorithm", "create"]
 
 _CLASSES = (
     *("FedAvg", "FedAvgM", "FedProx", "Scaffold", "FedNova", "FedDyn"),
-    *("FedDC", "Moon", "FedDisco", "FedAdam", "Fed3R"),
+    *("FedDC", "Moon", "FedDisco", "FedAdam", "FedDP", "Fed3R"),
 )
 BUILT_IN = {name.lower(): f"{__name__}.{name.lower()}:{name}" for name in _CLASSES}
 BASELINES = ("centralized", "local")

@@ -108,6 +108,13 @@ class Algorithm(BaseModel, ABC):
     counts_steps: ClassVar[bool] = False
     """Whether it infers gradients from `Fit.steps`, which holds for SGD only."""
 
+    self_correcting: ClassVar[tuple[str, ...]] = ()
+    """The changes that make up by themselves for what a codec left out of earlier ones, and need no feedback."""
+
+    @property
+    def remembers(self) -> bool:
+        return type(self).remember is not Algorithm.remember
+
     def check(self, config: "Config") -> None:
         """Raise ValueError if the method cannot work with the rest of the config."""
 

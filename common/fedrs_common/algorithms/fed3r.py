@@ -53,8 +53,8 @@ class Fed3R(Algorithm):
         covariance[np.triu_indices(width)] = upper / n
         covariance += np.triu(covariance, 1).T - np.outer(mean, mean)
         variance = covariance.diagonal()
-        # A feature that never varies gets no weight. Its variance is rounding error, which must not be magnified.
-        varies = variance > 1e-10 * (variance.mean() + mean**2)
+        # A feature that hardly varies gets no weight, so that its rounding error is not magnified.
+        varies = variance > 1e-6 * variance.mean() + 1e-10 * mean**2
         scale = varies / np.sqrt(np.where(varies, variance, 1.0))
 
         spectrum, basis = np.linalg.eigh(covariance * np.outer(scale, scale))

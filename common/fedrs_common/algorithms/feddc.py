@@ -12,6 +12,7 @@ class FedDC(FedDyn):
     """FedDyn's drift penalty and SCAFFOLD's gradient correction together."""
 
     counts_steps = True
+    self_correcting = ("control",)
 
     def start(self, weights: Tensors, stations: int) -> State:
         return replace(super().start(weights, stations), shared={"control": weights.zeros()})

@@ -8,6 +8,7 @@ class Scaffold(Algorithm):
     """Correct each local gradient by the federation's control variate less the station's own."""
 
     counts_steps = True
+    self_correcting = ("control",)
 
     def start(self, weights: Tensors, stations: int) -> State:
         return State(weights, stations, shared={"control": weights.zeros()})

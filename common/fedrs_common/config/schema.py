@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validat
 
 from fedrs_common import addresses, algorithms
 from fedrs_common.models import registry as models
+from fedrs_common.privacy.graph import SMALLEST_SUM, threshold
 
 FORMAT = 1
 SAMPLE = "sample"
@@ -135,11 +136,25 @@ class Patches(Section):
 
 
 class Compression(Section):
-    codec: Literal["none", "lossless"] = "lossless"
+    codec: Literal["none", "lossless", "fp16", "quantized", "topk"] = "lossless"
+    up_step: Annotated[float, Field(ge=0.001, le=64)] = 4.0
+    down_step: Annotated[float, Field(ge=0.001, le=4)] = 0.25
+    keep: Annotated[float, Field(gt=0, le=1)] = 0.05
+    history: Annotated[int, Field(ge=0)] = 100
 
 
 class Privacy(Section):
-    secure_aggregation: Literal[False] = False
+    secure_aggregation: bool = False
+    min_cohort: Annotated[int, Field(ge=SMALLEST_SUM)] = SMALLEST_SUM
+    clip: Positive | None = None
+    noise_multiplier: Annotated[float, Field(ge=0.05)] | None = None
+    epsilon: Positive | None = None
+    delta: Annotated[float, Field(gt=0, lt=1)] | None = None
+    noise_at: Literal["coordinator", "stations"] = "coordinator"
+
+    @property
+    def clip_norm(self) -> float:
+        return self.clip or 1.0
 
 
 class Config(Section):
@@ -163,6 +178,11 @@ class Config(Section):
     @property
     def image_size(self) -> int:
         return self.data.image_size or models.usual_image_size(self.model.name)
+
+    @property
+    def private(self) -> bool:
+        """Whether the run is under differential privacy."""
+        return self.training.algorithm == "feddp"
 
     @property
     def head(self) -> Literal["linear", "mlp"]:
@@ -201,6 +221,39 @@ class Config(Section):
         if algorithm.counts_steps and self.training.optimizer != "sgd":
             raise ValueError(f"{self.training.algorithm} counts SGD steps. Set training.optimizer = 'sgd'")
         algorithm.check(self)
+        return self
+
+    @model_validator(mode="after")
+    def _masks_can_be_honoured(self) -> Self:
+        if not self.privacy.secure_aggregation:
+            return self
+        cohort, drop = self.stations.cohort, self.stations.drop
+        needed = max(threshold(cohort), self.privacy.min_cohort)
+        if self.compression.codec == "topk":
+            raise ValueError("each station's top-k has its own positions, which masks cannot hide. Use 'quantized'")
+        if cohort - drop < needed:
+            raise ValueError(
+                f"a masked sum needs {needed} updates, or one could be read from it, and a round has {cohort} stations "
+                f"of which {drop} drop. Use more stations, or set privacy.secure_aggregation = false"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _privacy_can_be_honoured(self) -> Self:
+        asked = self.privacy.model_dump(exclude_defaults=True, exclude={"secure_aggregation", "min_cohort"})
+        if not self.private:
+            if asked:
+                raise ValueError(
+                    f"privacy.{next(iter(asked))} asks for differential privacy, and the accountant does not cover "
+                    f"{self.training.algorithm}. Set training.algorithm = 'feddp'"
+                )
+            return self
+        if not self.data.test_path:
+            raise ValueError("under feddp, stations release no scores. Give the coordinator images in data.test_path")
+        if self.model.name in models.RESNETS and self.model.norm == "batch" and not self.model.frozen:
+            raise ValueError("BatchNorm's statistics would leave a station without noise. Set model.norm = 'group'")
+        if self.compression.codec == "topk":
+            raise ValueError("top-k carries part of an update into later rounds, which feddp cannot. Use 'quantized'")
         return self
 
 

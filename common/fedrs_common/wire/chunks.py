@@ -3,14 +3,17 @@
 import hashlib
 import zlib
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-import zstandard
+from google.protobuf.message import DecodeError, Message
 
 from fedrs_common.errors import FedrsError
 from fedrs_common.tensors import Array, Arrays, Layout, Spec, Tensors
+from fedrs_common.wire import packing
 from fedrs_proto.v1 import tensors_pb2 as pb
+
+Record = TypeVar("Record", bound=Message)
 
 # Small enough to send again on a slow link, and large enough that the cost of a message vanishes.
 CHUNK_BYTES = 256 * 1024
@@ -26,13 +29,12 @@ class PayloadError(FedrsError):
 
 
 def encode(arrays: Arrays, *, compress: bool) -> list[pb.Chunk]:
-    packer = zstandard.ZstdCompressor(level=1) if compress else None
     chunks = [pb.Chunk()]
     for name, array in arrays.items():
         values = np.ascontiguousarray(array).reshape(-1)
         per_slice = CHUNK_BYTES // array.itemsize
         for start in range(0, max(values.size, 1), per_slice):
-            piece = _slice(values[start : start + per_slice], packer)
+            piece = _slice(values[start : start + per_slice], compress)
             piece.name, piece.start = name, start
             piece.shape.extend(array.shape)
             if chunks[-1].slices and _size(chunks[-1].slices) + _size([piece]) > CHUNK_BYTES:
@@ -51,19 +53,13 @@ def _itemsize(piece: pb.Slice) -> int:
     return _DTYPES[piece.dtype].itemsize if piece.dtype in _DTYPES else 0
 
 
-def _slice(values: Array, packer: zstandard.ZstdCompressor | None) -> pb.Slice:
-    data, packing = values.tobytes(), pb.PACKING_RAW
-    if packer is not None:
-        # Floats differ in their low bytes but share signs and exponents, which compress once they are adjacent.
-        packed = packer.compress(values.view(np.uint8).reshape(-1, values.itemsize).T.tobytes())
-        if len(packed) < len(data):
-            data, packing = packed, pb.PACKING_ZSTD
-    return pb.Slice(dtype=_NUMBERS[values.dtype], count=values.size, packing=packing, data=data, crc32=zlib.crc32(data))
+def _slice(values: Array, compress: bool) -> pb.Slice:
+    how, data = packing.pack(values, compress=compress)
+    return pb.Slice(dtype=_NUMBERS[values.dtype], count=values.size, packing=how, data=data, crc32=zlib.crc32(data))
 
 
 def decode(chunks: Iterable[pb.Chunk], layout: Layout) -> Tensors:
     """Rebuild exactly the tensors of `layout`. Memory follows from it, never from what the sender claims."""
-    unpacker = zstandard.ZstdDecompressor()
     flat: dict[str, Array] = {}
     filled: dict[str, int] = {}
     for chunk in chunks:
@@ -75,7 +71,7 @@ def decode(chunks: Iterable[pb.Chunk], layout: Layout) -> Tensors:
             if name not in flat:
                 flat[name] = np.empty(spec.size, spec.dtype)
             filled[name] = piece.start + piece.count
-            _unpack(piece, unpacker, flat[name][piece.start : filled[name]])
+            _unpack(piece, flat[name][piece.start : filled[name]])
     for name, spec in layout.items():
         if filled.get(name) != spec.size:
             raise PayloadError(f"tensor {name!r} is {'cut short' if name in filled else 'missing'}")
@@ -93,23 +89,28 @@ def _expected(piece: pb.Slice, layout: Layout) -> Spec:
     return spec
 
 
-def _unpack(piece: pb.Slice, unpacker: zstandard.ZstdDecompressor, target: Array) -> None:
+def _unpack(piece: pb.Slice, target: Array) -> None:
     data = piece.data
     if zlib.crc32(data) != piece.crc32:
         raise PayloadError(f"tensor {piece.name!r} fails its checksum")
-    if piece.packing == pb.PACKING_RAW and len(data) == target.nbytes:
-        target[:] = np.frombuffer(data, target.dtype)
-        return
     try:
-        if piece.packing == pb.PACKING_ZSTD and zstandard.frame_content_size(data) == target.nbytes:
-            planes = np.frombuffer(unpacker.decompress(data), np.uint8).reshape(target.itemsize, -1)
-            interleaved = target.view(np.uint8).reshape(-1, target.itemsize)
-            for index, plane in enumerate(planes):
-                interleaved[:, index] = plane
-            return
-    except zstandard.ZstdError as error:
-        raise PayloadError(f"tensor {piece.name!r} does not unpack: {error}") from error
-    raise PayloadError(f"tensor {piece.name!r} does not unpack to the size that it declares")
+        packing.unpack(piece.packing, data, target)
+    except ValueError as error:
+        raise PayloadError(f"tensor {piece.name!r} is damaged: {error}") from error
+
+
+def encode_message(message: Message) -> list[pb.Chunk]:
+    """Wrap a small message as a tensor of bytes, so that it is uploaded like any other answer."""
+    return encode({"message": np.frombuffer(message.SerializeToString(), np.uint8)}, compress=False)
+
+
+def decode_message(chunks: Iterable[pb.Chunk], kind: type[Record]) -> Record:
+    held = list(chunks)
+    layout = {"message": Spec((sum(len(piece.data) for chunk in held for piece in chunk.slices),), np.dtype("u1"))}
+    try:
+        return kind.FromString(decode(held, layout)["message"].tobytes())
+    except DecodeError as error:
+        raise PayloadError(f"it is not a valid {kind.__name__}") from error
 
 
 def digest(chunks: Iterable[pb.Chunk]) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
+EVERYONE = -1
+
 
 class Direction(StrEnum):
     UP = "up"
@@ -30,14 +32,16 @@ class Entry(NamedTuple):
 class Ledger:
     """Running totals, which any thread may add to."""
 
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+    def __init__(self, entries: Iterable[Entry] = (), *, pooled: bool = False) -> None:
+        """A `pooled` ledger books all but patches to EVERYONE, as a station's traffic shows when it was drawn."""
+        self._pooled = pooled
         self._lock = threading.Lock()
         self._totals: dict[tuple[int, str, str], tuple[int, int]] = {}
         for entry in entries:
             self.add(*entry)
 
     def add(self, station: int, direction: str, kind: str, sent: int, raw: int | None = None) -> None:
-        key = (station, str(direction), str(kind))
+        key = (EVERYONE if self._pooled and kind != Kind.PATCHES else station, str(direction), str(kind))
         with self._lock:
             sent_so_far, raw_so_far = self._totals.get(key, (0, 0))
             self._totals[key] = (sent_so_far + sent, raw_so_far + (sent if raw is None else raw))
@@ -68,3 +72,7 @@ def totals_by_station(entries: Iterable[Entry]) -> dict[int, dict[str, int]]:
     for entry in entries:
         grouped.setdefault(entry.station, []).append(entry)
     return {station: totals(own) for station, own in grouped.items()}
+
+
+def label(station: int) -> str:
+    return "all" if station == EVERYONE else str(station)

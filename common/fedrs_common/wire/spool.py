@@ -3,13 +3,11 @@
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic
 
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 
-from fedrs_common.wire.chunks import PayloadError
-
-Record = TypeVar("Record", bound=Message)
+from fedrs_common.wire.chunks import PayloadError, Record
 
 _MAGIC = b"fedrs spool 1\n"
 _LENGTH = struct.Struct("<I")

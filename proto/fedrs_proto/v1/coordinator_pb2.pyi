@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from fedrs_proto.v1 import secure_pb2 as _secure_pb2
 from fedrs_proto.v1 import tensors_pb2 as _tensors_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -109,6 +110,7 @@ class Readiness(_message.Message):
     run_id: _builtins.str
     """The run that the station has prepared for."""
     train_images: _builtins.int
+    """Both counts are left out under secure aggregation and under differential privacy."""
     test_images: _builtins.int
     backbone_sha256: _builtins.str
     """Of the frozen weights that it holds, if the model has any."""
@@ -203,6 +205,7 @@ class Task(_message.Message):
     PARTS_FIELD_NUMBER: _builtins.int
     LAST_COUNTED_FIELD_NUMBER: _builtins.int
     WITHHOLD_FIELD_NUMBER: _builtins.int
+    SECURE_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Unique in the run, and the same after a restart of the coordinator."""
     phase: Global___Phase.ValueType
@@ -215,6 +218,10 @@ class Task(_message.Message):
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Part]:
         """What to download first, unless the station holds that version."""
 
+    @_builtins.property
+    def secure(self) -> _secure_pb2.SecureStep:
+        """Set in every task of a run with secure aggregation."""
+
     def __init__(
         self,
         *,
@@ -224,10 +231,11 @@ class Task(_message.Message):
         parts: _abc.Iterable[Global___Part] | None = ...,
         last_counted: _builtins.int = ...,
         withhold: _builtins.bool = ...,
+        secure: _secure_pb2.SecureStep | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["secure", b"secure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "last_counted", b"last_counted", "parts", b"parts", "phase", b"phase", "round", b"round", "withhold", b"withhold"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "last_counted", b"last_counted", "parts", b"parts", "phase", b"phase", "round", b"round", "secure", b"secure", "withhold", b"withhold"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -263,8 +271,11 @@ class PartRequest(_message.Message):
 
     PART_FIELD_NUMBER: _builtins.int
     START_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
     start: _builtins.int
     """The first chunk wanted."""
+    held: _builtins.str
+    """The version that the station holds. If the coordinator still has it too, it may send the difference."""
     @_builtins.property
     def part(self) -> Global___Part: ...
     def __init__(
@@ -272,10 +283,11 @@ class PartRequest(_message.Message):
         *,
         part: Global___Part | None = ...,
         start: _builtins.int = ...,
+        held: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["part", b"part"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["part", b"part", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "part", b"part", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -65,14 +65,22 @@ class _PackingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Packing.Value
     PACKING_RAW: _Packing.ValueType  # 0
     """Little-endian values, one after another."""
     PACKING_ZSTD: _Packing.ValueType  # 1
-    """The first byte of every value, then the second of every value, and so on, as one zstd frame."""
+    """The first byte of every value, then the second of every value, and so on, as one zstd frame.
+    Signed integers are zigzagged first.
+    """
+    PACKING_SPARSE: _Packing.ValueType  # 2
+    """One zstd frame of a bitmap of the values that are not zero, followed by those values as in PACKING_ZSTD."""
 
 class Packing(_Packing, metaclass=_PackingEnumTypeWrapper): ...
 
 PACKING_RAW: Packing.ValueType  # 0
 """Little-endian values, one after another."""
 PACKING_ZSTD: Packing.ValueType  # 1
-"""The first byte of every value, then the second of every value, and so on, as one zstd frame."""
+"""The first byte of every value, then the second of every value, and so on, as one zstd frame.
+Signed integers are zigzagged first.
+"""
+PACKING_SPARSE: Packing.ValueType  # 2
+"""One zstd frame of a bitmap of the values that are not zero, followed by those values as in PACKING_ZSTD."""
 Global___Packing: _TypeAlias = Packing  # noqa: Y015
 
 @_typing.final
@@ -130,9 +138,12 @@ class Chunk(_message.Message):
     INDEX_FIELD_NUMBER: _builtins.int
     TOTAL_FIELD_NUMBER: _builtins.int
     SLICES_FIELD_NUMBER: _builtins.int
+    DIFFERENCE_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     total: _builtins.int
     """How many chunks the transfer has."""
+    difference: _builtins.bool
+    """The tensors are integers to add to the bit patterns of the version that the station holds."""
     @_builtins.property
     def slices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Slice]: ...
     def __init__(
@@ -141,10 +152,11 @@ class Chunk(_message.Message):
         index: _builtins.int = ...,
         total: _builtins.int = ...,
         slices: _abc.Iterable[Global___Slice] | None = ...,
+        difference: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "slices", b"slices", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["difference", b"difference", "index", b"index", "slices", b"slices", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,1 @@
+"""Measurements of speed, bytes and accuracy. docs/benchmarks.md gives each one's command and result."""

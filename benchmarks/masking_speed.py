@@ -1,0 +1,44 @@
+"""The CPU time that a station takes to round and mask an update of ResNet-18's size, in a cohort of 10.
+
+Usage: python -m benchmarks.masking_speed
+"""
+
+import os
+import statistics
+import time
+
+import numpy as np
+
+from fedrs_common.config import assemble
+from fedrs_common.config.resolve import resolved
+from fedrs_common.models import network, origin
+from fedrs_common.privacy import masks
+from fedrs_common.privacy.ring import Ring
+from fedrs_common.tensors import layout_of, prefixed
+
+COHORT, REPEATS = 10, 5
+
+
+def main():
+    model = origin.build(resolved(assemble(data="sample", assignments=["model.name=resnet18"]))).network
+    rng, private = np.random.default_rng(0), os.urandom(32)
+    update = prefixed("change/delta", network.split_state(model)[0]).map(
+        lambda w: rng.normal(size=w.shape).astype("f4")
+    )
+    peers = {peer: masks.public_key(os.urandom(32)) for peer in range(1, COHORT)}
+    print(f"{sum(array.size for array in update.values()) / 1e6:.1f}M weights")
+    for codec in ("quantized", "lossless"):
+        ring, times = Ring(layout_of(update), COHORT, codec, [1.0] * len(update), gentle=False, discreet=False), []
+        for _ in range(REPEATS):
+            began = time.process_time()
+            wire = ring.shrink(update, rng)
+            rounded = time.process_time()
+            pairs = [masks.pairwise(0, private, peer, public, b"sum") for peer, public in peers.items()]
+            masks.apply(wire, [(os.urandom(32), 1), *pairs])
+            times.append((rounded - began, time.process_time() - rounded))
+        rounding, masking = map(statistics.median, zip(*times, strict=True))
+        print(f"{codec}: {rounding:.2f} s to round and {masking:.2f} s to mask")
+
+
+if __name__ == "__main__":
+    main()

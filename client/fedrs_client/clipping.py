@@ -1,0 +1,45 @@
+"""A station's part in differential privacy: bounding its update, and adding noise if that is its job."""
+
+import logging
+import math
+
+import numpy as np
+
+from fedrs_common.config.schema import Privacy
+from fedrs_common.privacy import noise
+from fedrs_common.privacy.ring import Ring
+from fedrs_common.tensors import Tensors
+from fedrs_common.wire.codecs import Coder
+
+log = logging.getLogger(__name__)
+
+_TRIES = 50
+
+
+def encode(update: Tensors, coder: Coder, rng: np.random.Generator, privacy: Privacy, fewest_survivors: int) -> Tensors:
+    """Return what to send. Every sum that can be opened has at least `fewest_survivors` such updates."""
+    length = noise.norm(update)
+    if not math.isfinite(length):  # To decline would itself say something about the data.
+        log.warning("Training diverged here, so the update is sent as zero")
+        update = update.zeros()
+    elif length > privacy.clip_norm:
+        log.info("The update is clipped from a norm of %.3g to %.3g", length, privacy.clip_norm)
+        update = update * (privacy.clip_norm / length)
+    if privacy.noise_at == "coordinator":
+        return _within(privacy.clip_norm, update, coder, rng)
+    deviation = (privacy.noise_multiplier or 0) * privacy.clip_norm / math.sqrt(fewest_survivors)
+    if isinstance(coder, Ring):
+        return coder.with_noise(_within(privacy.clip_norm, update, coder, rng), noise.gaussian(update, deviation))
+    # It has all of its noise, so whatever the codec then does to it is harmless.
+    return coder.shrink(update + noise.gaussian(update, deviation), rng)
+
+
+def _within(limit: float, update: Tensors, coder: Coder, rng: np.random.Generator) -> Tensors:
+    """Rounding lengthens an update. The bound must hold for what is decoded, so shorten it until it does."""
+    for _ in range(_TRIES):
+        wire = coder.shrink(update, rng)
+        decoded = noise.norm(coder.expand(wire))
+        if decoded <= limit:
+            return wire
+        update = update * (0.999 * limit / decoded)
+    return coder.shrink(update.zeros(), rng)

@@ -1,0 +1,67 @@
+"""Rounds under user-level differential privacy."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedrs_common.privacy import noise
+from fedrs_common.tensors import Tensors
+from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
+from fedrs_server.budget import Budget
+from fedrs_server.checkpoints import Checkpoint, Tally
+from fedrs_server.cohorts import Draw
+from fedrs_server.engine import Engine
+from fedrs_server.fleet import Fleet
+from fedrs_server.run_folder import RunFolder
+from fedrs_server.stage import Stage
+from fedrs_server.summation import Sum, zeros
+
+
+class PrivateEngine(Engine):
+    """A cohort is secret: it is drawn once, whatever comes of it, and is in no file."""
+
+    def __init__(self, stage: Stage, checkpoint: Checkpoint, folder: RunFolder, authority_pem: bytes, budget: Budget):
+        super().__init__(stage, checkpoint, folder, authority_pem)
+        self._budget = budget
+
+    def is_last(self, round: int, counted: Collection[int]) -> bool:
+        return super().is_last(round, counted) or self._budget.exhausted
+
+    @property
+    def outcome(self) -> str:
+        early = self.checkpoint.tally.round < self._config.training.rounds
+        return "ended by its privacy budget" if early else super().outcome
+
+    def gather(self, fleet: Fleet, number: int) -> tuple[Draw, Sum]:
+        live, privacy, stations = fleet.live(1), self._config.privacy, self._config.stations
+        self._folder.save_draw(Draw(number, 1, live, [], []))
+        cohort = self._budget.draw(live)
+        withheld = np.random.default_rng().permutation(cohort)[: stations.drop].tolist()
+        self.activity = f"round {number}: training"
+        draw = Draw(number, self._budget.steps, live, cohort, withheld)
+        updates = self.train(fleet, draw) if cohort else Sum(Tensors(), [], {})
+
+        total = updates.total if updates.counted else zeros(self.stage.coders.layouts.answers[PHASE_TRAIN])
+        # A round in which nothing arrived still moves by noise, so the model does not show that.
+        if privacy.noise_at == "coordinator" or not updates.counted:
+            total = total + noise.gaussian(total, self._budget.noise_multiplier * privacy.clip_norm)
+        total["count/expected"] = np.asarray(stations.cohort)
+        return draw, Sum(total, [], {})
+
+    def account(self, draw: Draw, updates: Sum, tally: Tally) -> tuple[dict[str, Any], Tally]:
+        tally = self._spent(tally)
+        secret: dict[str, Any] = {"cohort": [], "dropped": {}, "aggregated": [], "attempts": []}
+        return {"loss": None, **secret, "epsilon": tally.epsilon, "delta": tally.delta}, tally
+
+    def conclude(self, outcome: str) -> dict[str, Any] | None:
+        self.checkpoint = replace(
+            self.checkpoint, tally=self._spent(self.checkpoint.tally)
+        )  # An open round counts too.
+        return super().conclude(outcome)
+
+    def _spent(self, tally: Tally) -> Tally:
+        budget = self._budget
+        spent = {"epsilon": budget.epsilon, "delta": budget.delta, "noise_multiplier": budget.noise_multiplier}
+        return tally.model_copy(update={"privacy_steps": budget.steps, **spent})
