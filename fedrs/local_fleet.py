@@ -13,7 +13,7 @@ from fedrs_client import sources
 from fedrs_client.parts import seeded_model
 from fedrs_client.state_folder import StateFolder
 from fedrs_client.worker import DeclinedError, Worker, Workshop
-from fedrs_common import storage
+from fedrs_common import seeds, storage
 from fedrs_common.authority import Authority
 from fedrs_common.errors import FedrsError
 from fedrs_common.exchange import MODEL
@@ -29,7 +29,7 @@ from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.engine import Engine
-from fedrs_server.fleet import Absence, Answers, anyone
+from fedrs_server.fleet import Absence, Answers, Dropped, anyone
 from fedrs_server.run_folder import RunFolder
 from fedrs_server.stage import Stage
 
@@ -103,11 +103,18 @@ class LocalFleet:
     def live(self, needed: int, eligible: Callable[[int], bool] = anyone) -> list[int]:
         return [worker.station for worker in self._workers if eligible(worker.station)]
 
-    def ask(self, tasks: Mapping[int, Task], size_limit: int) -> Answers:
+    def ask(self, tasks: Mapping[int, Task], size_limit: int, enough: int | None = None) -> Answers:
         answers, decoded = Answers(), dict[str, Tensors]()
-        for station, task in tasks.items():
+        seed = self._engine.stage.config.seed
+        # With no clock to race against, the seed decides who is first.
+        for station, task in sorted(
+            tasks.items(), key=lambda item: seeds.derive(seed, "arrival", item[1].round, item[0])
+        ):
             self._report(self._engine.activity)
             self._deliver(station, task, decoded)
+            if len(answers.arrived) == enough:
+                answers.absent[station] = Absence(Dropped.SURPLUS)
+                continue
             try:
                 answer = self._workers[station].answer(task, decoded, lambda: None)
             except DeclinedError as declined:

@@ -31,6 +31,8 @@ _STARTER_WAIT_S = 5.0
     help="Refuse a run that would see this station's update.  [default: the kit's]",
 )
 @option("--min-cohort", type=click.IntRange(min=3), help="The smallest masked sum to enter.  [default: the kit's]")
+@option("--max-rate", type=click.IntRange(min=500), metavar="BYTES", help="Bytes a second, both ways together.")
+@option("--byte-budget", type=click.IntRange(min=1), metavar="BYTES", help="Bytes a run, both ways together.")
 @program.device_option
 @program.threads_option
 @program.stay_option
@@ -45,11 +47,14 @@ def main(
     weights: str | None,
     require_secure_aggregation: bool | None,
     min_cohort: int | None,
+    max_rate: int | None,
+    byte_budget: int | None,
     device: str,
     threads: int | None,
     stay: bool,
 ) -> None:
     """A station of a federation. Run it in the folder that `fedrs init` made, or anywhere with its kit."""
+    from fedrs_client.allowance import Allowance
     from fedrs_client.state_folder import StateFolder
     from fedrs_common import federation, kits
     from fedrs_common.imagery import catalogue
@@ -82,6 +87,7 @@ def main(
                 weights=weights,
                 weights_hint=home.text("model", "weights"),
                 device=choose_device(device, threads),
+                allowance=Allowance(folder.path / "spent.json", max_rate=max_rate, budget=byte_budget),
                 stay=stay,
             )
         )

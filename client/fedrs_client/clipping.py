@@ -8,7 +8,7 @@ import numpy as np
 from fedrs_common.config.schema import Privacy
 from fedrs_common.privacy import noise
 from fedrs_common.privacy.ring import Ring
-from fedrs_common.tensors import Tensors
+from fedrs_common.tensors import Tensors, norm
 from fedrs_common.wire.codecs import Coder
 
 log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ _TRIES = 50
 
 def encode(update: Tensors, coder: Coder, rng: np.random.Generator, privacy: Privacy, fewest_survivors: int) -> Tensors:
     """Return what to send. Every sum that can be opened has at least `fewest_survivors` such updates."""
-    length = noise.norm(update)
+    length = norm(update)
     if not math.isfinite(length):  # To decline would itself say something about the data.
         log.warning("Training diverged here, so the update is sent as zero")
         update = update.zeros()
@@ -38,7 +38,7 @@ def _within(limit: float, update: Tensors, coder: Coder, rng: np.random.Generato
     """Rounding lengthens an update. The bound must hold for what is decoded, so shorten it until it does."""
     for _ in range(_TRIES):
         wire = coder.shrink(update, rng)
-        decoded = noise.norm(coder.expand(wire))
+        decoded = norm(coder.expand(wire))
         if decoded <= limit:
             return wire
         update = update * (0.999 * limit / decoded)

@@ -6,7 +6,9 @@ from typing import TypeVar
 
 import grpc
 
+from fedrs_client.allowance import Allowance
 from fedrs_client.inbox import TaskOverError
+from fedrs_client.meter import Meter
 from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.kits import Kit, Role
 from fedrs_common.wire import channels
@@ -21,9 +23,12 @@ _NOT_WANTED = (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.INVALID_ARGU
 
 
 class Link:
-    def __init__(self, address: str, kit: Kit, server: Role) -> None:
+    def __init__(
+        self, address: str, kit: Kit, server: Role, allowance: Allowance, on_spent: Callable[[Exception], None]
+    ) -> None:
         self.address = address
-        self.channel = channels.dial(address, kit, server)
+        self._meter = None if allowance.unlimited else Meter(address, allowance, on_spent)
+        self.channel = channels.dial(self._meter.target if self._meter else address, kit, server)
         self._kit = kit
         self._server = server
 
@@ -32,6 +37,8 @@ class Link:
 
     def __exit__(self, *_: object) -> None:
         self.channel.close()
+        if self._meter:
+            self._meter.close()
 
     def refusal(self, error: grpc.RpcError) -> FedrsError | None:
         if message := channels.identity_refusal(error, self.address, self._kit):

@@ -10,6 +10,7 @@ from fedrs_client import transfers
 from fedrs_client.link import Check, Link
 from fedrs_client.worker import Workshop, initial_network
 from fedrs_common import exchange
+from fedrs_common.errors import FedrsError
 from fedrs_common.exchange import MODEL
 from fedrs_common.models import network
 from fedrs_common.tensors import Tensors
@@ -35,50 +36,57 @@ class Parts:
         self._link = link
         self._folder = folder
 
+    def has(self, part: pb.Part) -> bool:
+        return self._file(part).exists()
+
+    def _file(self, part: pb.Part) -> Path:
+        if part.name not in self._workshop.coders.layouts.parts or not part.version.isalnum():
+            raise FedrsError("The coordinator names a part that this run does not have.")
+        return self._folder / f"{part.name}.{part.version}.held"
+
     def fetch(self, part: pb.Part, check: Check) -> Tensors:
-        codec = self._workshop.coders.part(part.name)
         try:
-            wire = self._rebuild(part, self._held(part.name), check)
+            wire = self._rebuild(part, check, use_held=self._workshop.coders.compress)
         except PayloadError as error:
             log.warning("Downloading the whole %s again: %s", part.name, error)
-            self._keep_only(part.name, None)
-            wire = self._rebuild(part, None, check)
-        return codec.expand(wire)
+            self._drop(f"{part.name}.*")
+            wire = self._rebuild(part, check, use_held=False)
+        return self._workshop.coders.part(part.name).expand(wire)
 
     def _held(self, name: str) -> Tensors | None:
-        file = self._folder / f"{name}.held"
-        if file.exists():
+        for file in self._folder.glob(f"{name}.*.held"):
             return chunks.decode(Spool(file, Chunk).read(), self._workshop.coders.part(name).layout)
         return seeded_model(self._workshop) if name == MODEL else None
 
-    def _rebuild(self, part: pb.Part, held: Tensors | None, check: Check) -> Tensors:
-        layout, held_version = self._workshop.coders.part(part.name).layout, versions.name_of(held) if held else ""
+    def _rebuild(self, part: pb.Part, check: Check, *, use_held: bool) -> Tensors:
+        layout = self._workshop.coders.part(part.name).layout
+        if self.has(part):
+            return chunks.decode(Spool(self._file(part), Chunk).read(), layout)
+        held = self._held(part.name) if use_held else None
+        held_version = versions.name_of(held) if held else ""
         if held and held_version == part.version:
             return held
-        spool = Spool(self._folder / f"{part.name}.{held_version}-{part.version.encode().hex()[:64]}", Chunk)
-        self._keep_only(part.name, spool.path)
+        spool = Spool(self._folder / f"{part.name}.{held_version}-{part.version}.partial", Chunk)
+        self._drop(f"{part.name}.*.partial", but=spool.path)
 
         def rest(start: int) -> Iterator[Chunk]:
-            return CoordinatorStub(self._link.channel).FetchPart(
-                pb.PartRequest(part=part, start=start, held=held_version)
-            )
+            request = pb.PartRequest(part=part, start=start, held=held_version)
+            return CoordinatorStub(self._link.channel).FetchPart(request)
 
         transfers.complete(self._link, rest, spool, chunks.size_limit(layout), check)
-        is_difference = next(spool.read()).difference
-        wire = chunks.decode(spool.read(), versions.difference_layout(layout) if is_difference else layout)
-        if held and is_difference:
-            wire = versions.advanced(held, wire)
+        if held and next(spool.read()).difference:
+            wire = versions.advanced(held, chunks.decode(spool.read(), versions.difference_layout(layout)))
+            spool.delete()
+            spool = Spool(self._folder / f"{part.name}.rebuilt.partial", Chunk)
+            spool.extend(chunks.encode(wire, compress=False))
+        else:
+            wire = chunks.decode(spool.read(), layout)
         if versions.name_of(wire) != part.version:
             raise PayloadError("it does not match its version's checksum")
-        if is_difference:
-            spool.delete()
-            spool = Spool(self._folder / f"{part.name}.rebuilt", Chunk)
-            spool.extend(chunks.encode(wire, compress=False))
-        spool.path.replace(self._folder / f"{part.name}.held")
+        spool.path.replace(self._file(part))
+        self._drop(f"{part.name}.*", but=self._file(part))
         return wire
 
-    def _keep_only(self, name: str, download: Path | None) -> None:
-        """Drop the downloads of other versions. With no download, drop the held version too."""
-        kept = {download, self._folder / f"{name}.held"} if download else set()
-        for file in set(self._folder.glob(f"{name}.*")) - kept:
+    def _drop(self, pattern: str, but: Path | None = None) -> None:
+        for file in set(self._folder.glob(pattern)) - {but}:
             file.unlink()

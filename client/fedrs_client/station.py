@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from fedrs_client import backbone, sources, transfers
+from fedrs_client.allowance import Allowance, BudgetSpentError
 from fedrs_client.attendance import Attendance
 from fedrs_client.inbox import Inbox, RunOverError, TaskOverError
 from fedrs_client.link import Check, Link
@@ -24,6 +25,7 @@ from fedrs_common.imagery import catalogue
 from fedrs_common.kits import Kit, Policy, Role
 from fedrs_common.plan import Plan
 from fedrs_common.training import features
+from fedrs_common.wire import chunks
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
@@ -42,21 +44,29 @@ class Options:
     weights: str | None
     weights_hint: str | None
     device: torch.device
+    allowance: Allowance
     stay: bool
 
 
 def serve(options: Options) -> None:
     inbox = Inbox()
-    with Link(options.coordinator, options.kit, Role.COORDINATOR) as link, Attendance(link, inbox) as attendance:
-        while True:
-            plan_text = inbox.next_plan(even_if_over=not options.stay)
-            with suppress(RunOverError):
-                _Run(options, link, inbox, attendance, plan_text).take_part()
-            attendance.declare(None)
-            if inbox.ending is not None:
-                log.info("The run is over: %s", inbox.ending)
-                if not options.stay:
-                    return
+    dial = partial(Link, options.coordinator, options.kit, Role.COORDINATOR, options.allowance, inbox.fail)
+    # Heartbeats have a connection of their own. On a slow link they would queue for minutes behind a transfer.
+    with dial() as control, dial() as bulk, Attendance(control, inbox) as attendance:
+        try:
+            while True:
+                plan_text = inbox.next_plan(even_if_over=not options.stay)
+                with suppress(RunOverError):
+                    _Run(options, bulk, inbox, attendance, plan_text).take_part()
+                attendance.declare(None)
+                if inbox.ending is not None:
+                    log.info("The run is over: %s", inbox.ending)
+                    if not options.stay:
+                        return
+        except BudgetSpentError as spent:
+            log.warning("%s It is leaving.", spent)
+        finally:
+            options.allowance.settle()
 
 
 class _Run:
@@ -70,8 +80,11 @@ class _Run:
         self._attendance = attendance
         self._plan_text = plan_text
         self._plan = Plan.from_json(plan_text)
+        self._uploaded: dict[int, int] = {}
+        """The largest answer so far in each phase, which is the guess at the next one's size."""
 
     def take_part(self) -> None:
+        self._options.allowance.join(self._plan.run_id)
         worker = self._prepare(partial(self._inbox.check, self._plan_text))
         while True:
             task = self._inbox.next_task(self._plan_text)
@@ -117,30 +130,53 @@ class _Run:
             return sources.own_folder(options.data, catalogue.scan(options.data), config)
         if config.data.path is None:
             raise InputError("This federation has no data server. Give the station its own images with --data FOLDER.")
-        with Link(options.data_server or config.network.data_server, options.kit, Role.DATA_SERVER) as link:
+        address = options.data_server or config.network.data_server
+        with Link(address, options.kit, Role.DATA_SERVER, options.allowance, self._inbox.fail) as link:
             return sources.dealt(self._plan, link, options.state.share, check, self._attendance.report)
 
     def _perform(self, worker: Worker, task: pb.Task, check: Check) -> None:
         began = time.monotonic()
-        # The answer stays on disk, so that a task that comes again after a restart is not worked out again.
+        try:
+            transfers.upload(self._link, task, *self._answer(worker, task, check), check)
+        except DeclinedError as declined:
+            log.info("Declining %s: %s", task.key, str(declined) or "told to withhold it")
+            if declined.reason == pb.Refusal.REASON_BUDGET:
+                self._attendance.declare(None)
+            refusal = pb.Refusal(task=task.key, reason=declined.reason, detail=str(declined))
+            self._link.persist(lambda: self._stub.Decline(refusal, timeout=transfers.CALL_TIMEOUT_S), check)
+        else:
+            # Under differential privacy it is a secret which rounds a station was drawn for.
+            level = logging.DEBUG if self._plan.config.private else logging.INFO
+            log.log(level, "Answered %s in %.1f s", task.key, time.monotonic() - began)
+
+    def _answer(self, worker: Worker, task: pb.Task, check: Check) -> tuple[Spool[Chunk], str]:
+        """Return the answer and its digest. It stays on disk, so a task that comes again is not worked out again."""
         folder = self._options.state.transfers
         name = storage.fingerprint(self._plan.run_id, task.SerializeToString(deterministic=True).hex())
         answer = Spool(folder / f"answer.{name}", Chunk)
-        if not transfers.is_whole(answer):
+        with suppress(chunks.PayloadError):
+            if transfers.is_whole(answer):
+                return answer, chunks.digest(answer.read())
+        answer.delete()
+        for outdated in folder.glob("answer.*"):
+            outdated.unlink()
+
+        held = Parts(worker.workshop, self._link, folder / self._plan.run_id)
+        if downloads := sum(part.bytes for part in task.parts if not held.has(part)):
+            self._afford(downloads + self._uploaded.get(task.phase, downloads if task.phase == pb.PHASE_TRAIN else 0))
+        encoded = worker.answer(task, {part.name: held.fetch(part, check) for part in task.parts}, check)
+        answer.extend(encoded)
+        self._uploaded[task.phase] = max(answer.size, self._uploaded.get(task.phase, 0))
+        try:
+            self._afford(answer.size)
+        except DeclinedError:
             answer.delete()
-            for outdated in folder.glob("answer.*"):
-                outdated.unlink()
-            held = Parts(worker.workshop, self._link, folder / self._plan.run_id)
-            parts = {part.name: held.fetch(part, check) for part in task.parts}
-            try:
-                answer.extend(worker.answer(task, parts, check))
-            except DeclinedError as declined:
-                log.info("Declining %s: %s", task.key, str(declined) or "told to withhold it")
-                refusal = pb.Refusal(task=task.key, reason=declined.reason, detail=str(declined))
-                self._link.persist(lambda: self._stub.Decline(refusal, timeout=transfers.CALL_TIMEOUT_S), check)
-                return
-        transfers.upload(self._link, task, answer, check)
-        log.info("Answered %s in %.1f s", task.key, time.monotonic() - began)
+            raise
+        return answer, chunks.digest(encoded)
+
+    def _afford(self, size: int) -> None:
+        if not self._options.allowance.affords(size):
+            raise DeclinedError(pb.Refusal.REASON_BUDGET, "it would pass its byte budget, and sits out this run")
 
 
 def _require_policy(policy: Policy, config: Config) -> None:

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from fedrs_client.link import Check, Link
-from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import PayloadError, Record
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1 import coordinator_pb2 as pb
@@ -56,8 +55,8 @@ def complete(link: Link, rest: Callable[[int], Iterator[Chunk]], spool: Spool[Ch
         raise PayloadError("the download ended early")
 
 
-def upload(link: Link, task: pb.Task, answer: Spool[Chunk], check: Check) -> None:
-    stub, offer = CoordinatorStub(link.channel), pb.Offer(task=task.key, digest=chunks.digest(answer.read()))
+def upload(link: Link, task: pb.Task, answer: Spool[Chunk], digest: str, check: Check) -> None:
+    stub, offer = CoordinatorStub(link.channel), pb.Offer(task=task.key, digest=digest)
 
     def messages(start: int) -> Iterator[pb.AnswerChunk]:
         for chunk in answer.read(start):

@@ -143,7 +143,8 @@ class _Job:
             return clipping.encode(summand.to_arrays(), coder, self._rng, self._config.privacy, fewest_survivors)
 
         trained = 0 if site.loss is None else site.size
-        update = _finite(exchange.update(summand, site.buffers, (site.loss or 0.0) * trained, trained))
+        bounded = None if self._config.training.max_update_norm is None else site.bounded
+        update = _finite(exchange.update(summand, site.buffers, (site.loss or 0.0) * trained, trained, bounded))
         update.update(residual + update)
         wire = coder.shrink(update, self._rng)
         if self._algorithm.remembers or isinstance(coder, TopK):

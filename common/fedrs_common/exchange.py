@@ -12,6 +12,7 @@ from fedrs_common.tensors import Array, Arrays, Layout, Tensors, flatten, layout
 from fedrs_proto.v1 import coordinator_pb2 as pb
 
 MODEL, SHARED, SURVEY = "model", "shared", "survey"
+BOUNDED = "metric/bounded"
 
 
 def model_part(weights: Arrays, buffers: Arrays) -> Tensors:
@@ -24,10 +25,12 @@ def received_state(parts: Mapping[str, Arrays], stations: int) -> tuple[State, T
     return state, under("buffer", parts[MODEL])
 
 
-def update(summand: Summand, buffers: Arrays, loss_sum: float, images: int) -> Tensors:
+def update(summand: Summand, buffers: Arrays, loss_sum: float, images: int, bounded: bool | None = None) -> Tensors:
     """Add what bypasses the algorithm. Counters such as num_batches_tracked mean nothing averaged, and stay."""
     floating = {name: array for name, array in buffers.items() if array.dtype.kind == "f"}
     metrics = {"loss": np.asarray(loss_sum, np.float64), "images": np.asarray(images, np.int64)}
+    if bounded is not None:
+        metrics["bounded"] = np.asarray(bounded, np.int64)
     return Tensors({**summand.to_arrays(), **prefixed("buffer", floating), **prefixed("metric", metrics)})
 
 
@@ -50,6 +53,7 @@ class Layouts:
         survey = algorithm.survey(site)
         site.surveyed = survey or Summand()
         surveyed = layout_of(site.surveyed.to_arrays())
+        bounded = None if plan.config.training.max_update_norm is None else False
         summand = algorithm.contribute(state, {}, site)
         return Layouts(
             parts={
@@ -60,7 +64,7 @@ class Layouts:
             answers={
                 pb.PHASE_SURVEY: surveyed,
                 pb.PHASE_TRAIN: layout_of(
-                    summand.to_arrays() if plan.config.private else update(summand, buffers, 0.0, 0)
+                    summand.to_arrays() if plan.config.private else update(summand, buffers, 0.0, 0, bounded)
                 ),
                 pb.PHASE_EVALUATE: layout_of(scores(np.zeros((classes, classes)), 0.0)),
             },

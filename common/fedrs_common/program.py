@@ -1,5 +1,6 @@
 """What the four commands share: exit statuses, environment variables and signals."""
 
+import errno
 import os
 import re
 import signal
@@ -39,7 +40,8 @@ class Command(click.Command):
         except BrokenPipeError:
             raise
         except OSError as error:
-            _fail(str(error), 1)
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            _fail(f"{error}. Make room on the disk, and run the same command to resume." if full else str(error), 1)
 
 
 class Group(click.Group):

@@ -26,7 +26,9 @@ def write(path: Path, version: int, tensors: Arrays, header: Mapping[str, Any]) 
         try:
             save_file({name: np.asarray(array, order="C") for name, array in tensors.items()}, draft, metadata)
         except SafetensorError as error:
-            raise FedrsError(f"Cannot write {path}: {error}. Is the disk full?") from error
+            raise FedrsError(
+                f"Cannot write {path}: {error}. Make room on the disk, and run the same command to resume."
+            ) from error
     return digest
 
 

@@ -90,6 +90,10 @@ def first_not_finite(arrays: Arrays) -> str | None:
     return next((name for name, array in arrays.items() if not np.isfinite(array).all()), None)
 
 
+def norm(arrays: Arrays) -> float:
+    return math.sqrt(sum(float(np.square(array, dtype=np.float64).sum()) for array in arrays.values()))
+
+
 def sha256(arrays: Arrays) -> str:
     """Hash names, types, shapes and values, in the order of the names."""
     digest = hashlib.sha256()

@@ -157,7 +157,7 @@ class Engine:
         stations, tally = self._config.stations, self.checkpoint.tally
         done = tally.last_counted if self.stage.algorithm.closed_form else {}
         eligible = fleet.live(self._quorum(0) + (0 if done else stations.drop), lambda station: station not in done)
-        size = min(stations.per_round or len(eligible), len(eligible))
+        size = min((stations.per_round or len(eligible)) + stations.over_select, len(eligible))
         attempt, drop = len(earlier) + 1, min(stations.drop, size - self._quorum(size))
         cohort, withheld = cohorts.choose(self._config.seed, number, attempt, eligible, size, drop)
         draw = Draw(number, attempt, fleet.live(0), cohort, withheld, earlier)
@@ -210,6 +210,7 @@ class Engine:
             **_attendance(draw, updates),
             "aggregated": updates.counted,
             "attempts": draw.earlier,
+            **({"bounded": int(metrics["bounded"])} if "bounded" in metrics else {}),
             **({} if updates.clipped is None else {"clipped": updates.clipped}),
         }
         last_counted = {**tally.last_counted, **dict.fromkeys(updates.counted, draw.round)}

@@ -15,6 +15,8 @@ class Dropped(StrEnum):
     OFFLINE = "offline"
     LATE = "late"
     REFUSED = "refused"
+    BUDGET = "budget"
+    SURPLUS = "surplus"
 
 
 class Absence(NamedTuple):
@@ -23,7 +25,8 @@ class Absence(NamedTuple):
 
     @staticmethod
     def declined(reason: Refusal.Reason.ValueType, detail: str) -> "Absence":
-        return Absence(Dropped.WITHHELD if reason == Refusal.REASON_WITHHELD else Dropped.REFUSED, detail)
+        reasons = {Refusal.REASON_WITHHELD: Dropped.WITHHELD, Refusal.REASON_BUDGET: Dropped.BUDGET}
+        return Absence(reasons.get(reason, Dropped.REFUSED), detail)
 
 
 @dataclass
@@ -51,8 +54,8 @@ class Fleet(Protocol):
     def live(self, needed: int, eligible: Callable[[int], bool] = anyone) -> list[int]:
         """Return the stations that can take a task, in order, once there are enough."""
 
-    def ask(self, tasks: Mapping[int, Task], size_limit: int) -> Answers:
-        """Hand out tasks, and wait until each is answered or given up on."""
+    def ask(self, tasks: Mapping[int, Task], size_limit: int, enough: int | None = None) -> Answers:
+        """Hand out tasks, and wait until each is answered or given up on, or until `enough` are answered."""
 
     def tell(self, station: int, notice: str) -> None: ...
 

@@ -21,7 +21,7 @@ from fedrs_proto.v1.coordinator_pb2 import PHASE_SURVEY, PHASE_TRAIN, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.fleet import Absence, Dropped, Fleet
 from fedrs_server.shelf import Shelf
-from fedrs_server.summation import Sum, Taken, add, check, collect, zeros
+from fedrs_server.summation import Sum, Taken, add, check, collect, wanted, zeros
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +89,7 @@ class _Exchange:
         self._cohort = list(pb.Terms.FromString(terms).cohort)
         self._graph = Graph(self._cohort, self._id)
         self._ring = coders.ring(pb.Terms.FromString(terms))
+        self._wanted = wanted(coders.config, task)
         self._discreet = coders.config.private
         self._only_chance = coders.algorithm.closed_form and task.phase == PHASE_TRAIN
 
@@ -108,8 +109,9 @@ class _Exchange:
         take: Callable[[int, Spool[Chunk]], Taken],
         absent: dict[int, Absence],
         limit: int = _MESSAGE_LIMIT,
+        enough: int | None = None,
     ) -> dict[int, Taken]:
-        return collect(self._fleet, tasks, limit, take, absent, self._discreet)
+        return collect(self._fleet, tasks, limit, take, absent, self._discreet, enough)
 
     def _near(self, station: int, among: Iterable[int]) -> set[int]:
         return self._graph.neighbourhood(station).intersection(among)
@@ -149,7 +151,8 @@ class _Exchange:
             s: pb.Envelopes(by_station={p: envelopes[p][s] for p in self._near(s, envelopes) - {s}}) for s in envelopes
         }
         steps = {s: self._step(tasks[s], envelopes=mail[s]) for s in envelopes}
-        survivors = self._ask(steps, fold, self.absent, chunks.size_limit(self._ring.layout))
+        enough = self._wanted and max(self._wanted, graph.fewest_survivors)
+        survivors = self._ask(steps, fold, self.absent, chunks.size_limit(self._ring.layout), enough)
         if not graph.supports(envelopes, survivors):
             return None
         return pb.Seal(terms=self._terms, keys={s: keys[s] for s in envelopes}, survivors=survivors), masked

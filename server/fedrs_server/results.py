@@ -56,6 +56,8 @@ def describe_round(record: Mapping[str, Any], rounds: int) -> str:
         facts.append(f"epsilon {record['epsilon']:.3g}")
     else:
         facts.append(f"{len(record['aggregated'])} of {len(record['cohort'])} updates")
+    if record.get("bounded"):
+        facts.append(f"{record['bounded']} bounded")
     if record.get("clipped"):
         facts.append(f"{record['clipped']:.3%} of values clipped")
     facts.append(f"{record['seconds']:.1f} s")

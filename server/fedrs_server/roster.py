@@ -57,7 +57,12 @@ class Request:
     tasks: Mapping[int, Task]
     size_limit: int
     deadline: float
+    enough: int | None = None
     answers: Answers = field(default_factory=Answers)
+
+    @property
+    def full(self) -> bool:
+        return self.enough is not None and len(self.answers.arrived) >= self.enough
 
     def awaits(self, station: int) -> bool:
         return station in self.tasks and station not in self.answers.arrived and station not in self.answers.absent
@@ -67,9 +72,10 @@ class Request:
         return [station for station in self.tasks if self.awaits(station)]
 
     def close(self, roster: Roster, now: float) -> bool:
-        """Give up on the rest if the deadline has passed or all of them are gone. Say whether it is closed."""
-        if now < self.deadline and not all(roster.gone(station, now) for station in self.awaited):
+        """Give up on the rest if enough are in, all of them are gone or time is up. Say whether it is closed."""
+        if not self.full and now < self.deadline and not all(roster.gone(station, now) for station in self.awaited):
             return False
         for station in self.awaited:
-            self.answers.absent[station] = Absence(Dropped.LATE if roster.online(station, now) else Dropped.OFFLINE)
+            alive = Dropped.SURPLUS if self.full else Dropped.LATE
+            self.answers.absent[station] = Absence(alive if roster.online(station, now) else Dropped.OFFLINE)
         return True

@@ -24,6 +24,7 @@ class _Edition:
     version: str
     wire: Tensors
     whole: list[Chunk]
+    size: int
     since: Callable[[str], list[Chunk]]
 
 
@@ -44,7 +45,7 @@ class Shelf:
         wire = self._coders.part(name).shrink(arrays, np.random.default_rng(0), steps_before)
         version, whole = versions.name_of(wire), chunks.encode(wire, compress=self._coders.compress)
         since = functools.lru_cache(maxsize=2)(functools.partial(self._difference, name, wire, whole))
-        self._editions[name] = _Edition(version, wire, whole, since)
+        self._editions[name] = _Edition(version, wire, whole, chunks.sent_size(whole), since)
         if self._history and wire:
             self._archive(name, version, whole, first=first)
         return codecs.steps_of(wire)
@@ -59,7 +60,7 @@ class Shelf:
             file.unlink()
 
     def part(self, name: str) -> Part:
-        return Part(name=name, version=self._editions[name].version)
+        return Part(name=name, version=self._editions[name].version, bytes=self._editions[name].size)
 
     def as_received(self, name: str) -> Tensors:
         return self._coders.part(name).expand(self._editions[name].wire)

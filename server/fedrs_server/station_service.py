@@ -9,7 +9,6 @@ from pathlib import Path
 
 import grpc
 
-from fedrs_common.errors import FedrsError
 from fedrs_common.kits import Role
 from fedrs_common.wire import chunks
 from fedrs_common.wire.gate import Cargo, Context, Rule, calling_station
@@ -125,13 +124,13 @@ class StationService(coordinator_pb2_grpc.CoordinatorServicer):
         try:
             spool.extend([chunk])
         except OSError as error:
-            self._board.interrupt(FedrsError(f"Cannot write to {spool.path.parent}: {error.strerror}."))
+            self._board.interrupt(OSError(error.errno, error.strerror, str(spool.path)))
             await context.abort(grpc.StatusCode.UNAVAILABLE, "the coordinator cannot write to its disk")
         self._accept_if_whole(station, spool, chunk)
 
     def _accept_if_whole(self, station: int, spool: Spool[Chunk], last: Chunk | None) -> None:
         request = self._board.request
-        if request and request.awaits(station) and last is not None and len(spool) >= last.total:
+        if request and request.awaits(station) and not request.full and last is not None and len(spool) >= last.total:
             request.answers.arrived[station] = spool
             self._board.wake()
 
@@ -144,7 +143,7 @@ class StationService(coordinator_pb2_grpc.CoordinatorServicer):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the digest must be hexadecimal")
         path = self._spool_folder / f"{station}.{offer.task}.{offer.digest}"
         if station not in self._uploads or self._uploads[station].path != path:
-            for other in self._spool_folder.glob(f"{station}.{offer.task}.*"):
+            for other in self._spool_folder.glob(f"{station}.*"):
                 if other != path:
                     other.unlink()
             self._uploads[station] = Spool(path, Chunk)
@@ -165,4 +164,7 @@ class StationService(coordinator_pb2_grpc.CoordinatorServicer):
     def _give_up(self, request: Request, station: int, absence: Absence) -> None:
         if request.awaits(station):
             request.answers.absent[station] = absence
+            if absence.reason == Dropped.BUDGET:
+                seat = self._board.roster.seats[station]
+                seat.readiness, seat.activity = None, "sitting out, to stay within its byte budget"
             self._board.wake()

@@ -7,13 +7,17 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
+from fedrs_common.algorithms.base import Summand
 from fedrs_common.coders import Coders
+from fedrs_common.config import Config
 from fedrs_common.errors import FedrsError
-from fedrs_common.tensors import Arrays, Layout, Tensors, first_not_finite
+from fedrs_common.exchange import BOUNDED
+from fedrs_common.tensors import Arrays, Layout, Tensors, first_not_finite, norm
 from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import PayloadError
+from fedrs_common.wire.codecs import CHANGES
 from fedrs_common.wire.spool import Spool
-from fedrs_proto.v1.coordinator_pb2 import Task
+from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.fleet import Absence, Dropped, Fleet
 
@@ -59,10 +63,29 @@ class PlainSummation:
         total = zeros(self._coders.layouts.answers[task.phase])
 
         def fold(station: int, spool: Spool[Chunk]) -> None:
-            add(total, check(codec.expand(chunks.decode(spool.read(), codec.layout))))
+            answer = check(codec.expand(chunks.decode(spool.read(), codec.layout)))
+            add(total, self._bounded(answer) if BOUNDED in answer else answer)
 
-        counted = collect(fleet, tasks, chunks.size_limit(codec.layout), fold, absent, self._coders.config.private)
+        limit, enough = chunks.size_limit(codec.layout), wanted(self._coders.config, task)
+        counted = collect(fleet, tasks, limit, fold, absent, self._coders.config.private, enough)
         return Sum(total, list(counted), absent)
+
+    def _bounded(self, update: Tensors) -> Tensors:
+        """An honest station has bounded its own change. This holds the others to it, allowing for the codec's error."""
+        config, summand = self._coders.config, Summand.from_arrays(update)
+        slack = {"quantized": 1 + config.compression.up_step / 2, "topk": 1 / config.compression.keep}
+        allowed = (config.training.max_update_norm or 0) * slack.get(config.compression.codec, 1.01)
+        allowed *= self._coders.algorithm.weight(summand)
+        length = norm(next(iter(summand.changes.values()), {}))
+        if length > allowed:
+            update.update({name: update[name] * (allowed / length) for name in update if name.startswith(CHANGES)})
+            update[BOUNDED] = np.asarray(1)
+        return update
+
+
+def wanted(config: Config, task: Task) -> int | None:
+    """How many answers close a request early. Only an over-selected cohort has more than are wanted."""
+    return config.stations.per_round if config.stations.over_select and task.phase == PHASE_TRAIN else None
 
 
 def collect(
@@ -72,12 +95,13 @@ def collect(
     take: Callable[[int, Spool[Chunk]], Taken],
     absent: dict[int, Absence],
     discreet: bool,
+    enough: int | None,
 ) -> dict[int, Taken]:
     """Take the answers one at a time in station order, so that neither memory nor the result depends on arrival.
 
     An answer that `take` raises for is refused. Stations that gave none, or were refused, are added to `absent`.
     """
-    answers, taken = fleet.ask(tasks, size_limit), {}
+    answers, taken = fleet.ask(tasks, size_limit, enough), {}
     for station, spool in sorted(answers.arrived.items()):
         try:
             taken[station] = take(station, spool)

@@ -147,8 +147,8 @@ class Switchboard:
         self._call(self._until(obstacle, announce=True))
         return found
 
-    def ask(self, tasks: Mapping[int, Task], size_limit: int) -> Answers:
-        return self._call(self._ask(Request(tasks, size_limit, time.monotonic() + self._settings.deadline_s)))
+    def ask(self, tasks: Mapping[int, Task], size_limit: int, enough: int | None = None) -> Answers:
+        return self._call(self._ask(Request(tasks, size_limit, time.monotonic() + self._settings.deadline_s, enough)))
 
     async def _ask(self, request: Request) -> Answers:
         def obstacle(now: float) -> str | None:

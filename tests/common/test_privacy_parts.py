@@ -12,7 +12,7 @@ from fedrs_common.errors import InputError
 from fedrs_common.privacy import noise, shamir
 from fedrs_common.privacy.graph import Graph, threshold
 from fedrs_common.privacy.ring import Ring
-from fedrs_common.tensors import Tensors, layout_of
+from fedrs_common.tensors import Tensors, layout_of, norm
 from fedrs_common.wire import codecs
 from fedrs_common.wire.chunks import PayloadError
 from tests.support.processes import small_config
@@ -84,9 +84,9 @@ def test_the_bound_holds_for_the_update_as_it_is_decoded(codec, scale, seed):
         coder = ring_for(update, 10, scale=0.002, discreet=True)
     else:
         coder = codecs.for_answers(layout_of(update), Compression(codec=codec), gentle=True)
-    length = noise.norm(coder.expand(clipping.encode(update, coder, rng, Privacy(clip=0.5), 1)))
+    length = norm(coder.expand(clipping.encode(update, coder, rng, Privacy(clip=0.5), 1)))
     assert length <= 0.5
-    assert length == pytest.approx(0 if np.isnan(scale) else min(0.5, noise.norm(update)), rel=0.03)
+    assert length == pytest.approx(0 if np.isnan(scale) else min(0.5, norm(update)), rel=0.03)
 
 
 @pytest.mark.parametrize("masked", [False, True])

@@ -64,7 +64,7 @@ def test_a_station_downloads_a_difference_or_the_whole_model_if_its_version_is_g
     fed.run_to_the_end()
     for file in fed.run.versions.iterdir():
         file.unlink()
-    (held,) = (fed.home / "stations" / "0").rglob("model.held")
+    (held,) = (fed.home / "stations" / "0").rglob("model.*.held")
     held.write_bytes(held.read_bytes()[:-9])
     fed.edit("rounds = 3", "rounds = 5")
     fed.run_to_the_end()
@@ -97,9 +97,10 @@ def test_a_station_killed_in_any_step_leaves_an_exact_sum(federation, scenes, tm
 
 def test_what_the_coordinator_stores_of_one_update_looks_uniform(federation, scenes):
     fed = federation(MASKS, QUANTIZED, "stations.count=4", f"data.test_path={scenes}")
-    fed.coordinator(), fed.data_server(), *(fed.station(n) for n in range(3))
-    fed.start("tests.support.doomed", "--id", 3, DIE_AT="survivors").wait()  # Its grace now holds the round open.
-    (file,) = wait_until(lambda: list(fed.run.spool.glob("0.*-envelopes.*")))
+    _, _, *stations = fed.coordinator(), fed.data_server(), *(fed.station(n) for n in range(3))
+    fed.start("tests.support.doomed", "--id", 3, DIE_AT="envelopes").wait()  # Its grace now holds the round open.
+    wait_until(lambda: "-envelopes in" in stations[0].output)
+    (file,) = fed.run.spool.glob("0.*-envelopes.*")
     slices = [piece for chunk in Spool(file, Chunk).read() for piece in chunk.slices]
     counts = np.bincount(np.frombuffer(b"".join(piece.data for piece in slices), np.uint8), minlength=256)
     assert counts.sum() > 200_000

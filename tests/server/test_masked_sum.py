@@ -69,7 +69,7 @@ class Cohort:
 
         return masker.mask(task, self.parts[station], produce)
 
-    def ask(self, tasks, size_limit):
+    def ask(self, tasks, size_limit, enough):
         answers = Answers()
         for station, original in tasks.items():
             task, step = Task.FromString(original.SerializeToString()), original.secure.WhichOneof("step")

@@ -129,6 +129,10 @@ class Algorithm(BaseModel, ABC):
     def contribute(self, state: State, memory: Memory, site: Site) -> Summand:
         """On a station: its update. The names and shapes in it must not depend on the data."""
 
+    def weight(self, sent: Summand) -> float:
+        """At most how many times the local change its first change is, for `training.max_update_norm`."""
+        return sent.counts.get("images", 1)
+
     def remember(self, state: State, memory: Memory, sent: Summand) -> Memory:
         """On a station: its next memory, from its update as the coordinator will decode it.
 

@@ -22,6 +22,9 @@ class FedDisco(Algorithm):
         weight = max(0.0, site.size / cohort.counts["images"] - self.a * skew + self.b)
         return Summand(changes={"delta": site.fit(state.weights).delta * weight}, statistics={"weight": weight})
 
+    def weight(self, sent: Summand) -> float:
+        return float(sent.statistics["weight"])
+
     def update(self, state: State, total: Summand) -> State:
         weight = float(total.statistics["weight"])
         return state.moved(total.changes["delta"] / weight) if weight else state

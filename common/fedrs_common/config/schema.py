@@ -57,6 +57,7 @@ class Data(Section):
 class Stations(Section):
     count: Annotated[int, Field(ge=1, le=100_000)] = 10
     per_round: Count | None = None
+    over_select: Annotated[int, Field(ge=0)] = 0
     partition: Literal["iid", "dirichlet", "ds1", "ds2", "ds3", "folders"] = "iid"
     alpha: Positive = 0.5
     drop: Annotated[int, Field(ge=0)] = 0
@@ -80,9 +81,13 @@ class Stations(Section):
                 raise ValueError(
                     f"stations.{key} is {value}, but stations.count is only {self.count}. Lower stations.{key}"
                 )
+        if self.cohort + self.over_select > self.count:
+            raise ValueError(
+                "stations.per_round and stations.over_select add up to more than stations.count. Lower one"
+            )
         if self.fewest_updates > self.cohort:
             raise ValueError(f"stations.quorum is {self.quorum}, but a round has {self.cohort} stations. Lower it")
-        if self.cohort - self.drop < self.fewest_updates:
+        if self.cohort + self.over_select - self.drop < self.fewest_updates:
             raise ValueError(
                 f"stations.drop = {self.drop} leaves {max(0, self.cohort - self.drop)} of a round's {self.cohort} "
                 f"stations, below the quorum of {self.fewest_updates}. Lower stations.drop or stations.quorum"
@@ -124,6 +129,7 @@ class Training(Section):
     lr: Positive = 0.005
     momentum: Fraction = 0.9
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    max_update_norm: Positive | None = None
     augment: bool = False
     mixed_precision: bool = False
     evaluate_every: Count = 1
@@ -227,7 +233,7 @@ class Config(Section):
     def _masks_can_be_honoured(self) -> Self:
         if not self.privacy.secure_aggregation:
             return self
-        cohort, drop = self.stations.cohort, self.stations.drop
+        cohort, drop = self.stations.cohort + self.stations.over_select, self.stations.drop
         needed = max(threshold(cohort), self.privacy.min_cohort)
         if self.compression.codec == "topk":
             raise ValueError("each station's top-k has its own positions, which masks cannot hide. Use 'quantized'")
@@ -248,6 +254,10 @@ class Config(Section):
                     f"{self.training.algorithm}. Set training.algorithm = 'feddp'"
                 )
             return self
+        if self.stations.over_select or self.training.max_update_norm:
+            raise ValueError(
+                "feddp draws and bounds by itself. Remove stations.over_select and training.max_update_norm"
+            )
         if not self.data.test_path:
             raise ValueError("under feddp, stations release no scores. Give the coordinator images in data.test_path")
         if self.model.name in models.RESNETS and self.model.norm == "batch" and not self.model.frozen:

@@ -1,15 +1,10 @@
-"""Clipping, and Gaussian noise from the system's secret source."""
+"""Gaussian noise from the system's secret source."""
 
-import math
 import os
 
 import numpy as np
 
 from fedrs_common.tensors import Array, Arrays, Tensors
-
-
-def norm(arrays: Arrays) -> float:
-    return math.sqrt(sum(float(np.square(array, dtype=np.float64).sum()) for array in arrays.values()))
 
 
 def uniform(count: int) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from fedrs_common.algorithms.base import ExtraLoss, Fit, Summand
-from fedrs_common.tensors import Array, Tensors
+from fedrs_common.tensors import Array, Tensors, norm
 from fedrs_common.training.examples import Examples
 from fedrs_common.training.learner import Learner
 
@@ -23,6 +23,7 @@ class LocalSite:
     surveyed: Summand
     pulse: Callable[[], None]
     loss: float | None = None
+    bounded: bool = False
 
     @property
     def size(self) -> int:
@@ -52,7 +53,10 @@ class LocalSite:
         self.buffers, self.loss = trained.buffers, trained.loss
         settings = self.learner.settings
         momentum = settings.momentum if settings.optimizer == "sgd" else 0.0
-        return Fit(trained.weights - weights, effective_steps(trained.steps, momentum))
+        delta = trained.weights - weights
+        if settings.max_update_norm is not None and (length := norm(delta)) > settings.max_update_norm:
+            delta, self.bounded = delta * (settings.max_update_norm / length), True
+        return Fit(delta, effective_steps(trained.steps, momentum))
 
     def embedder(self, weights: Tensors) -> Callable[[Tensor], Tensor]:
         return self.learner.embedder({**weights, **self.buffers})

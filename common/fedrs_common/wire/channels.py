@@ -9,7 +9,8 @@ import grpc
 from fedrs_common.kits import Kit, Role
 
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024
-MAX_STREAMS = 8
+MAX_STREAMS = 16
+"""For each station. It uses two, but those of a link that died in silence linger until a ping fails."""
 _PING_EVERY_MS = 30_000
 
 _BOTH_ENDS: list[tuple[str, Any]] = [
@@ -33,7 +34,7 @@ SERVER_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.so_reuseport", 0),
     # A third of the clients' interval, so that jitter never earns them `too_many_pings`.
     ("grpc.http2.min_ping_interval_without_data_ms", _PING_EVERY_MS // 3),
-    ("grpc.max_concurrent_streams", MAX_STREAMS),
+    ("grpc.max_concurrent_streams", 2 * MAX_STREAMS),
 ]
 
 _CLIENT_OPTIONS: list[tuple[str, Any]] = [

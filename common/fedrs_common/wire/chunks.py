@@ -1,12 +1,12 @@
 """Named tensors as a sequence of checksummed chunks, and back."""
 
 import hashlib
-import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError, Message
+from zlib_ng import zlib_ng
 
 from fedrs_common.errors import FedrsError
 from fedrs_common.tensors import Array, Arrays, Layout, Spec, Tensors
@@ -55,7 +55,7 @@ def _itemsize(piece: pb.Slice) -> int:
 
 def _slice(values: Array, compress: bool) -> pb.Slice:
     how, data = packing.pack(values, compress=compress)
-    return pb.Slice(dtype=_NUMBERS[values.dtype], count=values.size, packing=how, data=data, crc32=zlib.crc32(data))
+    return pb.Slice(dtype=_NUMBERS[values.dtype], count=values.size, packing=how, data=data, crc32=zlib_ng.crc32(data))
 
 
 def decode(chunks: Iterable[pb.Chunk], layout: Layout) -> Tensors:
@@ -91,7 +91,7 @@ def _expected(piece: pb.Slice, layout: Layout) -> Spec:
 
 def _unpack(piece: pb.Slice, target: Array) -> None:
     data = piece.data
-    if zlib.crc32(data) != piece.crc32:
+    if zlib_ng.crc32(data) != piece.crc32:
         raise PayloadError(f"tensor {piece.name!r} fails its checksum")
     try:
         packing.unpack(piece.packing, data, target)

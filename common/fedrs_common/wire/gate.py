@@ -1,5 +1,6 @@
 """The interceptor in front of both servers: it checks who may call what, and counts the bytes."""
 
+from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -8,6 +9,7 @@ import grpc
 
 from fedrs_common.kits import Party, Role
 from fedrs_common.wire import framing
+from fedrs_common.wire.channels import MAX_STREAMS
 from fedrs_common.wire.ledger import Direction, Kind, Ledger
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
@@ -15,6 +17,7 @@ Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
 
 # Open to any kit. The TLS handshake has already turned away everyone else.
 _OPEN_SERVICES = ("/grpc.health.", "/grpc.reflection.")
+_CONNECTIONS_REMEMBERED = 8
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,8 @@ class Gate(grpc.aio.ServerInterceptor):
     def __init__(self, rules: Mapping[str, Rule], ledger: Ledger) -> None:
         self._rules = rules
         self._record = ledger.add
-        self._peers: dict[int, str] = {}
+        self._calls = Counter[int | None]()
+        self._peers: defaultdict[int, deque[str]] = defaultdict(lambda: deque(maxlen=_CONNECTIONS_REMEMBERED))
 
     async def intercept_service(
         self,
@@ -103,9 +107,13 @@ class Gate(grpc.aio.ServerInterceptor):
         if party.role != rule.role:
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, f"this call is for the {rule.role} kit only.")
         if party.station is not None:
+            if self._calls[party.station] >= MAX_STREAMS:
+                await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"a station may have {MAX_STREAMS} calls open")
+            self._calls[party.station] += 1
+            context.add_done_callback(lambda _: self._calls.subtract([party.station]))  # type: ignore[arg-type]
             up, down = framing.CALL_UP, framing.CALL_DOWN
-            if self._peers.get(party.station) != context.peer():
-                self._peers[party.station] = context.peer()
+            if context.peer() not in self._peers[party.station]:
+                self._peers[party.station].append(context.peer())
                 up, down = up + framing.CONNECTION_UP, down + framing.CONNECTION_DOWN
             self._record(party.station, Direction.UP, Kind.CONTROL, up)
             self._record(party.station, Direction.DOWN, Kind.CONTROL, down)

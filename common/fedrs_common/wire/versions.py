@@ -1,9 +1,9 @@
 """Versions of a part, and the exact difference between two of them."""
 
 import hashlib
-import zlib
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from fedrs_common.tensors import Array, Arrays, Layout, Spec, Tensors
 
@@ -11,7 +11,7 @@ from fedrs_common.tensors import Array, Arrays, Layout, Spec, Tensors
 def name_of(wire: Arrays) -> str:
     """Name a version by its content, so that a station can tell that it has rebuilt it rightly."""
     checks = [
-        (name, zlib.crc32(np.ascontiguousarray(wire[name]).reshape(-1).view(np.uint8).data)) for name in sorted(wire)
+        (name, zlib_ng.crc32(np.ascontiguousarray(wire[name]).reshape(-1).view(np.uint8).data)) for name in sorted(wire)
     ]
     return hashlib.sha256(repr(checks).encode()).hexdigest()[:16]
 

@@ -249,17 +249,21 @@ class Part(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    BYTES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     version: _builtins.str
+    bytes: _builtins.int
+    """The size of the whole part as it is sent. A difference is never larger."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         version: _builtins.str = ...,
+        bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "name", b"name", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -395,12 +399,16 @@ class Refusal(_message.Message):
         REASON_WITHHELD: Refusal._Reason.ValueType  # 1
         REASON_INVALID: Refusal._Reason.ValueType  # 2
         """The station found its own answer unfit to send."""
+        REASON_BUDGET: Refusal._Reason.ValueType  # 3
+        """It cannot afford the task, and sits out the rest of the run."""
 
     class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper): ...
     REASON_UNSPECIFIED: Refusal.Reason.ValueType  # 0
     REASON_WITHHELD: Refusal.Reason.ValueType  # 1
     REASON_INVALID: Refusal.Reason.ValueType  # 2
     """The station found its own answer unfit to send."""
+    REASON_BUDGET: Refusal.Reason.ValueType  # 3
+    """It cannot afford the task, and sits out the rest of the run."""
 
     TASK_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
