@@ -57,10 +57,9 @@ def main(data):
             time.sleep(3)
         records = folder.records()
         dropped = Counter(reason for record in records for reason in record["dropped"].values())
-        print(
-            f"exit status {launcher.returncode}: {len(records)} rounds in {time.monotonic() - began:.0f} s, {len(killed)} "
-            f"stations killed, dropped {dict(dropped)}, {len(records[-1]['evaluated'])} left, peak PSS {peak / 1e9:.1f} GB"
-        )
+        print(f"Exit status {launcher.returncode} after {len(records)} rounds and {time.monotonic() - began:.0f} s")
+        print(f"{len(killed)} stations killed, {len(records[-1]['evaluated'])} left, dropped {dict(dropped)}")
+        print(f"Peak of the summed PSS: {peak / 1e9:.1f} GB")
 
 
 if __name__ == "__main__":

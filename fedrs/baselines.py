@@ -12,7 +12,8 @@ from fedrs_common.imagery.partition import Share
 from fedrs_common.tensors import Tensors, first_not_finite
 from fedrs_server.checkpoints import Checkpoint, Score
 from fedrs_server.cohorts import Draw
-from fedrs_server.engine import DivergedError, Engine, score_of
+from fedrs_server.engine import Engine, score_of
+from fedrs_server.failures import DivergedError
 from fedrs_server.fleet import Fleet
 from fedrs_server.run_folder import RunFolder
 from fedrs_server.stage import Stage

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from fedrs_common.program import PARENT_VARIABLE
+from fedrs_common.program import PARENT_VARIABLE, RUN_OVER
 
 _STOP_S = 10.0
 
@@ -30,9 +30,18 @@ class Child:
     process: BaseProcess
     log: Path
 
+    def _lines(self) -> list[str]:
+        return self.log.read_text(encoding="utf-8", errors="replace").splitlines() if self.log.exists() else []
+
+    @property
+    def lost(self) -> bool:
+        """Whether it has ended for any reason but the end of the run. SIGTERM, too, gives status 0."""
+        status = self.process.exitcode
+        return status is not None and (status != 0 or not any(RUN_OVER in line for line in self._lines()[-1:]))
+
     def complaint(self) -> str:
         """Its own error message, if it ended with one."""
-        lines = self.log.read_text(encoding="utf-8", errors="replace").splitlines() if self.log.exists() else []
+        lines = self._lines()
         if lines and lines[-1].startswith("Error: "):
             return lines[-1].removeprefix("Error: ")
         return f"It ended with status {self.process.exitcode}. See {self.log}"

@@ -126,6 +126,9 @@ def init(folder: Path, preset: str | None, file: Path | None, data: str | None, 
     if config.data.path and (data is not None or config.data.path == SAMPLE or Path(config.data.path).exists()):
         partition.deal(config)
     federation.create(folder, config)
+    for path in (config.data.path, config.data.test_path):
+        if path not in (None, SAMPLE) and not Path(path or "").is_dir():
+            click.echo(f"Warning: there is no folder {path} here. It must exist where its server runs.", err=True)
     own = "" if config.data.path else " --data FOLDER"
     steps = ["fedrs-server start", *["fedrs-data-server start"][: not own], f"fedrs-client --id 0{own}"]
     click.echo(f"Made a federation of {config.stations.count} stations in {folder}. There, run:")

@@ -73,6 +73,7 @@ def _watch(config: Config, home: Path, folder: RunFolder, started: Sequence[Chil
 
     coordinator, data_server, *stations = started
     kit = kits.find(kits.Party(kits.Role.ADMIN), None, home)
+    needs_everyone = config.make_algorithm().closed_form and config.training.rounds > 1
     shown, lost, began = len(folder.records()), set(), False
     with admin.control(kit.coordinator, kit) as control:
         while True:
@@ -83,13 +84,13 @@ def _watch(config: Config, home: Path, folder: RunFolder, started: Sequence[Chil
             if over:
                 break
             for child in [data_server, *stations]:
-                if child.process.exitcode and child.name not in lost:
+                if child.name not in lost and child.lost:
                     lost.add(child.name)
                     left = sum(station.name not in lost for station in stations)
                     if not began and (child is data_server or left < (config.stations.wait_for or len(stations))):
                         raise _failure(child)
-                    if left < config.stations.fewest_updates + config.stations.drop:
-                        raise FedrsError(f"Too few stations are left for a quorum. {_failure(child)}")
+                    if left < config.fewest_stations or (child is not data_server and needs_everyone):
+                        raise FedrsError(f"Too few stations are left to finish the run. {_failure(child)}")
                     display.note(f"The run goes on without {child.name}. {child.complaint()}")
             try:
                 status = control.GetStatus(StatusRequest(), timeout=2.0)

@@ -16,7 +16,8 @@ from fedrs_common.config import Config
 from fedrs_common.models.network import choose_device
 from fedrs_server import engines
 from fedrs_server import stage as stages
-from fedrs_server.engine import Engine, RunFailedError
+from fedrs_server.engine import Engine
+from fedrs_server.failures import RunFailedError
 from fedrs_server.run_folder import RunFolder
 
 Record = dict[str, Any]

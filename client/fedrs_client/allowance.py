@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedrs_common import storage
-from fedrs_common.errors import FedrsError
+from fedrs_common.errors import FedrsError, InputError
 
 FORMAT = 1
 # Kept back from transfers, for declining a task and saying goodbye.
@@ -34,6 +34,11 @@ class Allowance:
         self._since = self._leased = 0
         self._joined = False
         self._free_at = 0.0
+        if budget is not None and self._earlier and not self.affords(0):
+            raise InputError(
+                f"This station has spent {self._earlier} bytes of its --byte-budget of {budget}, and cannot afford to "
+                f"connect. Raise the budget, or if a new run has begun, delete {file}."
+            )
 
     @property
     def unlimited(self) -> bool:
@@ -54,8 +59,7 @@ class Allowance:
         """Wait for the rate to allow `size` bytes, or raise if the budget does not."""
         with self._lock:
             if self.budget is not None:
-                # Until the coordinator has named its run, the last run's spending cannot be held against this one.
-                if (self._earlier if self._joined else 0) + self._since + size > self.budget:
+                if self._earlier + self._since + size > self.budget:
                     raise BudgetSpentError(f"This station has spent its --byte-budget of {self.budget} for the run.")
                 if self._since + size > self._leased:
                     self._save(self._since + size + min(self.budget // 200, _LONGEST_LEASE_BYTES))

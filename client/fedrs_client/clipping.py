@@ -1,5 +1,6 @@
 """A station's part in differential privacy: bounding its update, and adding noise if that is its job."""
 
+import functools
 import logging
 import math
 
@@ -20,10 +21,10 @@ def encode(update: Tensors, coder: Coder, rng: np.random.Generator, privacy: Pri
     """Return what to send. Every sum that can be opened has at least `fewest_survivors` such updates."""
     length = norm(update)
     if not math.isfinite(length):  # To decline would itself say something about the data.
-        log.warning("Training diverged here, so the update is sent as zero")
+        _say_once("Training diverges here, and such updates are sent as zero")
         update = update.zeros()
     elif length > privacy.clip_norm:
-        log.info("The update is clipped from a norm of %.3g to %.3g", length, privacy.clip_norm)
+        _say_once(f"Updates longer than privacy.clip = {privacy.clip_norm:g} are being shortened to it")
         update = update * (privacy.clip_norm / length)
     if privacy.noise_at == "coordinator":
         return _within(privacy.clip_norm, update, coder, rng)
@@ -32,6 +33,12 @@ def encode(update: Tensors, coder: Coder, rng: np.random.Generator, privacy: Pri
         return coder.with_noise(_within(privacy.clip_norm, update, coder, rng), noise.gaussian(update, deviation))
     # It has all of its noise, so whatever the codec then does to it is harmless.
     return coder.shrink(update + noise.gaussian(update, deviation), rng)
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    """A line for each round would show which rounds the station was drawn for."""
+    log.info("%s", message)
 
 
 def _within(limit: float, update: Tensors, coder: Coder, rng: np.random.Generator) -> Tensors:

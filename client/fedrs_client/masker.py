@@ -27,11 +27,11 @@ _NONCE = bytes(12)  # Each envelope has a key of its own.
 class Masker:
     """Its secrets are saved after every step, so that either side can restart in the middle of a sum."""
 
-    def __init__(self, kit: Kit, station: int, run_id: str, folder: Path, *, min_cohort: int, once: bool) -> None:
+    def __init__(self, kit: Kit, station: int, commitment: str, folder: Path, *, min_cohort: int, once: bool) -> None:
         """With `once`, the station's update is the same in every round, and so may enter only one sum."""
         self._kit = kit
         self._station = station
-        self._run_id = run_id
+        self._commitment = commitment
         self._folder = folder
         self._min_cohort = min_cohort
         self._once = once
@@ -55,8 +55,8 @@ class Masker:
             terms = pb.Terms.FromString(step.terms)
         except DecodeError:
             raise ProtocolError("the terms of the sum cannot be read") from None
-        same = (terms.run_id, terms.phase, terms.round, masks.sum_id(step.terms))
-        _require(same == (self._run_id, task.phase, task.round, step.sum), "the terms are not those of this task")
+        same = (terms.commitment, terms.phase, terms.round, masks.sum_id(step.terms))
+        _require(same == (self._commitment, task.phase, task.round, step.sum), "the terms are not those of this task")
         _require(self._station in terms.cohort, "this station is not in the cohort")
         _require(len(set(terms.cohort)) == len(terms.cohort), "the cohort lists a station twice")
         _require(len(terms.cohort) >= self._min_cohort, f"the cohort is smaller than {self._min_cohort}")
@@ -66,7 +66,7 @@ class Masker:
             own = pb.PrivateKeys(**{key: secrets.token_bytes(32) for key in ("sealing", "masking", "signing", "seed")})
             kept = pb.Secrets(terms=step.terms, parts_hash=parts_hash, own=own)
             self._save(task, kept)
-        return masks.advertise(self._kit, _public(kept.own), step.sum + kept.parts_hash)
+        return masks.advertise(self._kit, _public(kept.own, self._min_cohort), step.sum + kept.parts_hash)
 
     def _share(self, task: Task) -> pb.Envelopes:
         kept, graph = self._resume(task)
@@ -74,7 +74,7 @@ class Masker:
         adverts = task.secure.adverts.by_station
         _require(set(adverts) <= near, "it was sent the keys of a station that is not its neighbour")
         peers = {peer: masks.verified(adverts[peer], peer, self._kit.authority_pem, context) for peer in adverts}
-        peers[self._station] = _public(kept.own)
+        peers[self._station] = _public(kept.own, self._min_cohort)
         _require(len(peers) >= graph.threshold, "too few of its neighbours sent keys")
         if not kept.peers:
             seeds, keys = (shamir.split(s, peers, graph.threshold) for s in (kept.own.seed, kept.own.masking))
@@ -111,7 +111,8 @@ class Masker:
         _require(survivors <= set(pb.Terms.FromString(kept.terms).cohort), "a survivor is not in the cohort")
         near = survivors & graph.neighbourhood(self._station)
         _require(near <= set(kept.shares), "a survivor never sent its shares")
-        _require(len(survivors) >= self._min_cohort and graph.supports(survivors, survivors), "too few survived")
+        fewest = max(kept.peers[peer].min_cohort for peer in near)
+        _require(len(survivors) >= fewest and graph.supports(survivors, survivors), "too few survived")
         if not kept.HasField("confirmed"):
             self._require_unspent(task)
             # Both records reach the disk before the signature leaves.
@@ -175,12 +176,13 @@ class Masker:
         )
 
 
-def _public(own: pb.PrivateKeys) -> pb.Keys:
+def _public(own: pb.PrivateKeys, min_cohort: int) -> pb.Keys:
     return pb.Keys(
         sealing=masks.public_key(own.sealing),
         masking=masks.public_key(own.masking),
         signing=Ed25519PrivateKey.from_private_bytes(own.signing).public_key().public_bytes_raw(),
         seed_hash=hashlib.sha256(own.seed).digest(),
+        min_cohort=min_cohort,
     )
 
 

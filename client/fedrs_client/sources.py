@@ -64,7 +64,7 @@ def _spool(folder: Path, fingerprint: str) -> Spool[pb.Scene]:
 def _download(plan: Plan, link: Link, folder: Path, check: Check, report: Callable[[str], None]) -> str:
     stub = DataServerStub(link.channel)
     share = stub.DescribeShare(pb.ShareRequest(), timeout=transfers.CALL_TIMEOUT_S)
-    theirs, ours = json.loads(share.settings), shares.settings(plan.config)
+    theirs, ours = json.loads(share.settings), shares.deal_settings(plan.config)
     if differing := [
         f"{key} is {theirs.get(key)!r}, not {ours[key]!r}" for key in ours if theirs.get(key) != ours[key]
     ]:

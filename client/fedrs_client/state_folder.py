@@ -48,7 +48,7 @@ class StateFolder:
         if not plan.config.privacy.secure_aggregation:
             return None
         once, folder = plan.config.make_algorithm().closed_form, self.path / "runs" / plan.run_id / "sums"
-        return Masker(kit, self.station, plan.run_id, folder, min_cohort=kit.policy.min_cohort, once=once)
+        return Masker(kit, self.station, plan.commitment, folder, min_cohort=kit.policy.min_cohort, once=once)
 
     def holdings(
         self, plan: Plan, source: "Source", encode: Encode | None, progress: Callable[[int], None]

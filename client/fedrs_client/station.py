@@ -24,6 +24,7 @@ from fedrs_common.errors import InputError
 from fedrs_common.imagery import catalogue
 from fedrs_common.kits import Kit, Policy, Role
 from fedrs_common.plan import Plan
+from fedrs_common.program import RUN_OVER
 from fedrs_common.training import features
 from fedrs_common.wire import chunks
 from fedrs_common.wire.spool import Spool
@@ -60,7 +61,7 @@ def serve(options: Options) -> None:
                     _Run(options, bulk, inbox, attendance, plan_text).take_part()
                 attendance.declare(None)
                 if inbox.ending is not None:
-                    log.info("The run is over: %s", inbox.ending)
+                    log.info("%s: %s", RUN_OVER, inbox.ending)
                     if not options.stay:
                         return
         except BudgetSpentError as spent:
@@ -80,6 +81,8 @@ class _Run:
         self._attendance = attendance
         self._plan_text = plan_text
         self._plan = Plan.from_json(plan_text)
+        # Under differential privacy it is a secret which rounds a station was drawn for.
+        self._note = log.debug if self._plan.config.private else log.info
         self._uploaded: dict[int, int] = {}
         """The largest answer so far in each phase, which is the guess at the next one's size."""
 
@@ -91,7 +94,7 @@ class _Run:
             try:
                 self._perform(worker, task, partial(self._inbox.check, self._plan_text, task))
             except TaskOverError as over:
-                log.info("Gave up %s: %s", task.key, str(over) or "the coordinator has moved on")
+                self._note("Gave up %s: %s", task.key, str(over) or "the coordinator has moved on")
 
     def _prepare(self, check: Check) -> Worker:
         options, plan, state = self._options, self._plan, self._options.state
@@ -139,26 +142,24 @@ class _Run:
         try:
             transfers.upload(self._link, task, *self._answer(worker, task, check), check)
         except DeclinedError as declined:
-            log.info("Declining %s: %s", task.key, str(declined) or "told to withhold it")
+            self._note("Declining %s: %s", task.key, str(declined) or "told to withhold it")
             if declined.reason == pb.Refusal.REASON_BUDGET:
                 self._attendance.declare(None)
             refusal = pb.Refusal(task=task.key, reason=declined.reason, detail=str(declined))
             self._link.persist(lambda: self._stub.Decline(refusal, timeout=transfers.CALL_TIMEOUT_S), check)
         else:
-            # Under differential privacy it is a secret which rounds a station was drawn for.
-            level = logging.DEBUG if self._plan.config.private else logging.INFO
-            log.log(level, "Answered %s in %.1f s", task.key, time.monotonic() - began)
+            self._note("Answered %s in %.1f s", task.key, time.monotonic() - began)
 
     def _answer(self, worker: Worker, task: pb.Task, check: Check) -> tuple[Spool[Chunk], str]:
         """Return the answer and its digest. It stays on disk, so a task that comes again is not worked out again."""
         folder = self._options.state.transfers
         name = storage.fingerprint(self._plan.run_id, task.SerializeToString(deterministic=True).hex())
-        answer = Spool(folder / f"answer.{name}", Chunk)
+        answer = Spool(folder / f"answer-{task.phase}.{name}", Chunk)
         with suppress(chunks.PayloadError):
             if transfers.is_whole(answer):
                 return answer, chunks.digest(answer.read())
         answer.delete()
-        for outdated in folder.glob("answer.*"):
+        for outdated in folder.glob(f"answer-{task.phase}.*"):
             outdated.unlink()
 
         held = Parts(worker.workshop, self._link, folder / self._plan.run_id)

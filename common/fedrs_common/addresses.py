@@ -3,8 +3,9 @@
 import errno
 import ipaddress
 import logging
+import random
 import socket
-from contextlib import ExitStack
+from itertools import islice
 
 from fedrs_common.errors import InputError
 
@@ -49,7 +50,15 @@ def require_free(address: str) -> None:
         raise InputError(f"Cannot listen on {address}: {error.strerror}. Check --listen.") from error
 
 
+def is_free(address: str) -> bool:
+    try:
+        require_free(address)
+    except InputError:
+        return False
+    return True
+
+
 def free_on_loopback(count: int) -> list[str]:
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{held.getsockname()[1]}" for held in sockets]
+    """Ports below those that the system gives to outgoing connections, one of which could take ours before we bind."""
+    candidates = (f"127.0.0.1:{port}" for port in random.SystemRandom().sample(range(10_000, 32_768), 1000))
+    return list(islice(filter(is_free, candidates), count))

@@ -19,6 +19,8 @@ from fedrs_common.errors import FedrsError
 Callback = TypeVar("Callback", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path)
+RUN_OVER = "The run is over"
+"""How the last log line of a station or a data server begins when it was sent home."""
 PARENT_VARIABLE = "FEDRS_PARENT_PID"
 
 

@@ -18,40 +18,45 @@ _REPORT_EVERY_S = 0.5
 
 
 class Reporter:
-    """Reports for one run. What the ledger held before it was made belongs to an earlier run."""
-
     def __init__(self, ledger: Ledger, address: str, kit: Kit) -> None:
         self._ledger = ledger
-        self._before = ledger.entries()
-        self._instance = secrets.token_hex(8)
         self._address = address
         self._kit = kit
+        self._run_id = self._instance = ""
+        self._of_earlier_runs: list[Entry] = []
+        self._reported: list[Entry] = []
 
     async def until_the_run_ends(self) -> str:
-        delays = channels.backoff()
+        delays, settings = channels.backoff(), channels.client_settings(self._kit, Role.COORDINATOR)
         while True:
-            async with grpc.aio.secure_channel(
-                self._address, *channels.client_settings(self._kit, Role.COORDINATOR)
-            ) as channel:
-                ended, reason = asyncio.Event(), None
+            async with grpc.aio.secure_channel(self._address, *settings) as channel:
+                named, ended, reason = asyncio.Event(), asyncio.Event(), ""
                 try:
-                    async for end in ControlStub(channel).Report(self._reports(ended)):
-                        reason = end.reason
-                        ended.set()
+                    async for news in ControlStub(channel).Report(self._reports(named, ended)):
+                        if news.run_id:
+                            self._turn_to(news.run_id)
+                            named.set()
+                        if reason := news.ended:
+                            ended.set()
                 except grpc.RpcError as error:
                     if refusal := channels.identity_refusal(error, self._address, self._kit):
                         raise InputError(refusal) from None
-                if reason is not None:
+                if reason:
                     return reason
             await asyncio.sleep(next(delays))
 
-    async def _reports(self, ended: asyncio.Event) -> AsyncIterator[pb.TrafficReport]:
-        reported: list[Entry] = []
+    def _turn_to(self, run_id: str) -> None:
+        if run_id != self._run_id:
+            self._run_id, self._instance, self._of_earlier_runs = run_id, secrets.token_hex(8), self._reported
+
+    async def _reports(self, named: asyncio.Event, ended: asyncio.Event) -> AsyncIterator[pb.TrafficReport]:
+        await named.wait()
+        sent: list[Entry] = []
         while True:
-            last, totals = ended.is_set(), growth(self._before, self._ledger.entries())
-            if totals != reported:
+            last, entries = ended.is_set(), self._ledger.entries()
+            if (totals := growth(self._of_earlier_runs, entries)) != sent:
                 yield pb.TrafficReport(instance=self._instance, totals=[pb.Traffic(**e._asdict()) for e in totals])
-                reported = totals
+                sent, self._reported = totals, entries
             if last:
                 return
             with suppress(TimeoutError):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from fedrs_common.config import Config
 from fedrs_common.imagery import partition
 from fedrs_common.kits import Kit
+from fedrs_common.program import RUN_OVER
 from fedrs_common.wire.gate import Gate
 from fedrs_common.wire.ledger import Ledger
 from fedrs_common.wire.serving import on_shutdown_signal, serving
@@ -36,9 +37,8 @@ async def serve(config: Config, kit: Kit, address: str, coordinator: str, *, sta
 
 
 async def _follow_runs(ledger: Ledger, coordinator: str, kit: Kit, pause_s: float, stay: bool) -> None:
-    reason = await Reporter(ledger, coordinator, kit).until_the_run_ends()
-    log.info("The run is over: %s", reason)
+    reporter = Reporter(ledger, coordinator, kit)
+    log.info("%s: %s", RUN_OVER, await reporter.until_the_run_ends())
     while stay:
-        reporter = Reporter(ledger, coordinator, kit)
         await asyncio.sleep(pause_s)  # A coordinator that stays too would answer at once, again and again.
         await reporter.until_the_run_ends()

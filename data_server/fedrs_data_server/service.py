@@ -48,7 +48,7 @@ class ShareService(data_pb2_grpc.DataServerServicer):
         return pb.Share(
             fingerprint=self._fingerprints[station],
             scenes=len(share.train) + len(share.held_out),
-            settings=json.dumps(shares.settings(self._config)),
+            settings=json.dumps(shares.deal_settings(self._config)),
         )
 
     async def StreamScenes(self, request: pb.ScenesRequest, context: Context) -> AsyncIterator[pb.Scene]:

@@ -57,7 +57,11 @@ def start(
     folder = RunFolder(run_path or config_file.parent / "run")
 
     program.interrupt_on_sigterm()
-    with suppress(KeyboardInterrupt), folder.claimed(config) as run_id, starter.data_server_child(config, config_file):
+    with (
+        suppress(KeyboardInterrupt),
+        folder.claimed(config) as run_id,
+        starter.data_server_child(config, config_file, address),
+    ):
         from fedrs_common.models.network import choose_device
         from fedrs_server import coordinator, engines, stage
 

@@ -62,7 +62,7 @@ class ControlService(control_pb2_grpc.ControlServicer):
 
     async def Report(
         self, request_iterator: AsyncIterator[pb.TrafficReport], context: Context
-    ) -> AsyncIterator[pb.RunEnd]:
+    ) -> AsyncIterator[pb.RunNews]:
         async def book() -> None:
             async for report in request_iterator:
                 totals = (Entry(t.station, t.direction, t.kind, t.sent, t.raw) for t in report.totals)
@@ -70,7 +70,8 @@ class ControlService(control_pb2_grpc.ControlServicer):
 
         booking = asyncio.create_task(book())
         try:
-            yield pb.RunEnd(reason=await asyncio.shield(self._board.ending))
+            yield pb.RunNews(run_id=self._engine.stage.plan.run_id)
+            yield pb.RunNews(ended=await asyncio.shield(self._board.ending))
             await booking  # The data server answers with its last report, and then ends its stream.
             self._board.data_server_dismissed = True
             self._board.wake()

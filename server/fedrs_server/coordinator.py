@@ -10,7 +10,8 @@ from fedrs_common.wire.gate import Gate
 from fedrs_common.wire.serving import on_shutdown_signal, serving
 from fedrs_proto.v1 import control_pb2_grpc, coordinator_pb2_grpc
 from fedrs_server import control_service, station_service
-from fedrs_server.engine import Engine, RunFailedError
+from fedrs_server.engine import Engine
+from fedrs_server.failures import RunFailedError
 from fedrs_server.fleet import StoppedError
 from fedrs_server.run_folder import RunFolder
 from fedrs_server.switchboard import Switchboard

@@ -11,15 +11,14 @@ import numpy as np
 
 from fedrs_common import exchange
 from fedrs_common.algorithms.base import State, Summand
-from fedrs_common.errors import FedrsError
 from fedrs_common.exchange import MODEL, SHARED, SURVEY
 from fedrs_common.logs import ids
-from fedrs_common.privacy.graph import SMALLEST_SUM
 from fedrs_common.tensors import Tensors, first_not_finite, flatten, under
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_server import cohorts, results
 from fedrs_server.checkpoints import Checkpoint, Score, Tally
 from fedrs_server.cohorts import Draw
+from fedrs_server.failures import DivergedError, Patience, RunFailedError
 from fedrs_server.fleet import Dropped, Fleet
 from fedrs_server.masked_sum import MaskedSummation
 from fedrs_server.run_folder import RunFolder
@@ -29,23 +28,8 @@ from fedrs_server.summation import PlainSummation, Sum, Summation
 
 log = logging.getLogger(__name__)
 
-# Training is seeded, so a refused update tends to come back the same. Drawing again for ever would be a hang.
-_ATTEMPTS_WITH_ALL_REFUSED = 3
-_ATTEMPTS_WITH_SOME_REFUSED = 10
 
-
-class RunFailedError(FedrsError):
-    """The run cannot go on. Its last committed model is still written."""
-
-    outcome = "failed"
-
-
-class DivergedError(RunFailedError):
-    outcome = "diverged"
-
-    def __init__(self, round: int, symptom: str) -> None:
-        kept = f"The model of round {round - 1} is kept." if round > 1 else "No round was completed."
-        super().__init__(f"Training diverged in round {round}: {symptom}. {kept} Try a lower training.lr.")
+_LOST_SUMS_IN_A_ROW = 10
 
 
 class Engine:
@@ -58,9 +42,11 @@ class Engine:
         self.activity = "starting"
         self._folder = folder
         self._config = stage.config
+        self._lost_sums = 0
         self._masked = stage.config.privacy.secure_aggregation
+        self._smallest_sum = stage.config.privacy.min_cohort if self._masked else 1
         self._summation: Summation = (
-            MaskedSummation(stage.coders, self.shelf, stage.plan.run_id, authority_pem, folder.seals)
+            MaskedSummation(stage.coders, self.shelf, stage.plan.commitment, authority_pem, folder.seals)
             if self._masked
             else PlainSummation(stage.coders)
         )
@@ -79,7 +65,7 @@ class Engine:
 
     def is_last(self, round: int, counted: Collection[int]) -> bool:
         uncounted = len(set(range(self._config.stations.count)).difference(counted))
-        nobody_left = self.stage.algorithm.closed_form and uncounted < (SMALLEST_SUM if self._masked else 1)
+        nobody_left = self.stage.algorithm.closed_form and uncounted < self._smallest_sum
         return nobody_left or round >= self._config.training.rounds
 
     def run(self, fleet: Fleet, on_round: Callable[[dict[str, Any]], None] = lambda record: None) -> None:
@@ -87,7 +73,8 @@ class Engine:
         if self.checkpoint.tally.round:
             log.info("Resuming after round %d", self.checkpoint.tally.round)
         returning = saved.live if saved else []
-        if returning or not self.finished:
+        folding_in = self.stage.algorithm.closed_form and self.checkpoint.tally.round > 0
+        if returning or not (self.finished or folding_in):
             fleet.assemble(stations.wait_for or stations.count, returning)
         while not self.finished:
             on_round(self._round(fleet, self.checkpoint.tally.round + 1))
@@ -133,20 +120,20 @@ class Engine:
         """Draw cohorts until one delivers a quorum of valid updates, or a masked sum that may not be redone."""
         saved = self._folder.saved_draw()
         draw = saved if saved and saved.round == number else self._draw(fleet, number, [])
-        all_refused = some_refused = 0
+        patience = Patience(number)
         while True:
             self.activity = f"round {number}: training on stations {ids(draw.cohort)}"
             updates, quorum = self.train(fleet, draw), self._quorum(len(draw.cohort))
-            if updates.final and not updates.counted and self.stage.algorithm.closed_form:
-                raise RunFailedError("The masked sum was lost, and its stations may enter no other. Start a new run.")
+            if updates.final:
+                self._lost_sums = 0 if updates.counted else self._lost_sums + 1
+                if self._lost_sums and self.stage.algorithm.closed_form:
+                    raise RunFailedError("The masked sum was lost, and its stations may enter no other in this run.")
+                if self._lost_sums == _LOST_SUMS_IN_A_ROW:
+                    raise RunFailedError(f"{self._lost_sums} masked sums in a row were lost. The log says why.")
             if len(updates.counted) >= quorum or updates.final:
                 return draw, updates
             log.warning("Round %d missed its quorum of %d updates. Drawing again.", number, quorum)
-            if refusals := updates.refusals:
-                some_refused += 1
-                all_refused += len(updates.absent) == len(draw.cohort)
-                if all_refused == _ATTEMPTS_WITH_ALL_REFUSED or some_refused == _ATTEMPTS_WITH_SOME_REFUSED:
-                    raise _failure(number, refusals)
+            patience.missed(draw.cohort, updates)
             draw = self._draw(fleet, number, [*draw.earlier, _attendance(draw, updates)])
 
     def _quorum(self, cohort: int) -> int:
@@ -157,6 +144,9 @@ class Engine:
         stations, tally = self._config.stations, self.checkpoint.tally
         done = tally.last_counted if self.stage.algorithm.closed_form else {}
         eligible = fleet.live(self._quorum(0) + (0 if done else stations.drop), lambda station: station not in done)
+        # Training is seeded, so a station that was refused in this round would only send the same again.
+        trusted = [s for s in eligible if all(tried["dropped"].get(str(s)) != Dropped.REFUSED for tried in earlier)]
+        eligible = trusted if len(trusted) >= self._quorum(0) + stations.drop else eligible
         size = min((stations.per_round or len(eligible)) + stations.over_select, len(eligible))
         attempt, drop = len(earlier) + 1, min(stations.drop, size - self._quorum(size))
         cohort, withheld = cohorts.choose(self._config.seed, number, attempt, eligible, size, drop)
@@ -229,7 +219,7 @@ class Engine:
         self.activity = f"round {number}: evaluating"
         if self.stage.score is not None:
             return score_of(number, self.stage.score(model)), []
-        needed = (SMALLEST_SUM if self._masked else 1) if insist else 0
+        needed = self._smallest_sum if insist else 0
         for attempt in itertools.count(1):
             scores = self._sum(fleet, pb.PHASE_EVALUATE, number, attempt, fleet.live(needed), [MODEL])
             if scores.counted:
@@ -239,14 +229,6 @@ class Engine:
             if not insist or scores.final or scores.refusals:
                 break
         return None, []
-
-
-def _failure(number: int, refusals: dict[int, str]) -> RunFailedError:
-    first = next(iter(refusals.values()))
-    symptom = f"the updates of stations {ids(refusals)} were refused ({first})"
-    if "NaN" in first or "too large" in first:
-        return DivergedError(number, symptom)
-    return RunFailedError(f"Round {number} keeps missing its quorum: {symptom}. See those stations' logs.")
 
 
 def _attendance(draw: Draw, updates: Sum) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The coordinator's side of secure aggregation. It relays what stations send, and can open only their sum."""
 
 import hashlib
+import itertools
 import logging
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -30,15 +31,15 @@ _MESSAGE_LIMIT = 128 * 1024
 
 
 class MaskedSummation:
-    def __init__(self, coders: Coders, shelf: Shelf, run_id: str, authority_pem: bytes, folder: Path) -> None:
+    def __init__(self, coders: Coders, shelf: Shelf, commitment: str, authority_pem: bytes, folder: Path) -> None:
         self._coders = coders
         self._shelf = shelf
-        self._run_id = run_id
+        self._commitment = commitment
         self._authority_pem = authority_pem
         self._folder = folder
 
     def quorum(self, cohort: int) -> int:
-        return threshold(cohort)
+        return max(threshold(cohort), self._coders.config.privacy.min_cohort)
 
     def sum(self, fleet: Fleet, task: Task, tasks: Mapping[int, Task], scales: Sequence[float]) -> Sum:
         """Once the survivors are fixed and saved, the sum is finished with them or given up, and never redone."""
@@ -53,7 +54,7 @@ class MaskedSummation:
                 return exchange.open(seal, masked) if same else exchange.failed(final=True)
 
         terms = pb.Terms(
-            run_id=self._run_id,
+            commitment=self._commitment,
             phase=task.phase,
             round=task.round,
             nonce=secrets.token_bytes(16),
@@ -151,9 +152,9 @@ class _Exchange:
             s: pb.Envelopes(by_station={p: envelopes[p][s] for p in self._near(s, envelopes) - {s}}) for s in envelopes
         }
         steps = {s: self._step(tasks[s], envelopes=mail[s]) for s in envelopes}
-        enough = self._wanted and max(self._wanted, graph.fewest_survivors)
+        enough = self._wanted and max(self._wanted, graph.fewest_survivors, *(keys[s].min_cohort for s in envelopes))
         survivors = self._ask(steps, fold, self.absent, chunks.size_limit(self._ring.layout), enough)
-        if not graph.supports(envelopes, survivors):
+        if not graph.supports(envelopes, survivors) or len(survivors) < max(keys[s].min_cohort for s in survivors):
             return None
         return pb.Seal(terms=self._terms, keys={s: keys[s] for s in envelopes}, survivors=survivors), masked
 
@@ -197,14 +198,20 @@ class _Exchange:
         """The masks that are left in the sum: each survivor's own, and those shared with a station that dropped."""
         streams, survivors = [], set(seal.survivors)
         for owner, keys in seal.keys.items():
-            holders = [holder for holder in sorted(self._near(owner, releases)) if owner in releases[holder]]
-            secret = shamir.combine({holder: releases[holder][owner] for holder in holders[: self._graph.threshold]})
-            if owner in survivors and hashlib.sha256(secret).digest() == keys.seed_hash:
-                streams.append((secret, -1))
-            elif owner not in survivors and masks.public_key(secret) == keys.masking:
-                # Adding the mask that the lost station would have added cancels its neighbour's.
-                peers = self._near(owner, survivors)
-                streams += [masks.pairwise(owner, secret, peer, seal.keys[peer].masking, self._id) for peer in peers]
+            shares = {h: releases[h][owner] for h in sorted(self._near(owner, releases)) if owner in releases[h]}
+            if owner in survivors:
+                streams.append((self._rebuild(shares, lambda seed: hashlib.sha256(seed).digest(), keys.seed_hash), -1))
             else:
-                raise ProtocolError("the shares of a station's secret do not rebuild it")
+                # Adding the mask that the lost station would have added cancels its neighbour's.
+                secret, peers = self._rebuild(shares, masks.public_key, keys.masking), self._near(owner, survivors)
+                streams += [masks.pairwise(owner, secret, peer, seal.keys[peer].masking, self._id) for peer in peers]
         return streams
+
+    def _rebuild(self, shares: Mapping[int, bytes], image: Callable[[bytes], bytes], advertised: bytes) -> bytes:
+        """With a share to spare, one wrong share does not lose the sum."""
+        needed = self._graph.threshold
+        for holders in itertools.combinations(list(shares)[: needed + 1], needed):
+            secret = shamir.combine({holder: shares[holder] for holder in holders})
+            if image(secret) == advertised:
+                return secret
+        raise ProtocolError("the shares of a station's secret do not rebuild it")

@@ -1,5 +1,6 @@
 """Rounds under user-level differential privacy."""
 
+import logging
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,8 @@ from fedrs_server.run_folder import RunFolder
 from fedrs_server.stage import Stage
 from fedrs_server.summation import Sum, zeros
 
+log = logging.getLogger(__name__)
+
 
 class PrivateEngine(Engine):
     """A cohort is secret: it is drawn once, whatever comes of it, and is in no file."""
@@ -25,6 +28,8 @@ class PrivateEngine(Engine):
     def __init__(self, stage: Stage, checkpoint: Checkpoint, folder: RunFolder, authority_pem: bytes, budget: Budget):
         super().__init__(stage, checkpoint, folder, authority_pem)
         self._budget = budget
+        if self._masked and stage.config.stations.cohort < min(3 * self._smallest_sum, stage.config.stations.count):
+            log.warning("With so few stations a round, many draws will be too small to unmask, and add only noise")
 
     def is_last(self, round: int, counted: Collection[int]) -> bool:
         return super().is_last(round, counted) or self._budget.exhausted

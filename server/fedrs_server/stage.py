@@ -1,7 +1,7 @@
 """Everything that is fixed before the first round."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -61,6 +61,8 @@ def prepare(config: Config, folder: RunFolder, run_id: str, device: torch.device
     checkpoint = restored or Checkpoint(
         algorithm.start(weights, config.stations.count), buffers, Tally(backbone_sha256=plan.backbone_sha256)
     )
+    if checkpoint.state.stations < config.stations.count:
+        checkpoint = replace(checkpoint, state=algorithm.grown(checkpoint.state, config.stations.count))
     same_shape = layout_of(checkpoint.state.weights) == layout_of(weights)
     if not same_shape or checkpoint.tally.backbone_sha256 != plan.backbone_sha256:
         raise InputError(

@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,17 +13,18 @@ from fedrs_common import addresses, federation
 from fedrs_common.config import SAMPLE, Config, parse
 from fedrs_common.config.resolve import resolved
 from fedrs_common.config.schema import Network
-from fedrs_common.errors import InputError
 from fedrs_common.program import PARENT_VARIABLE
 
 log = logging.getLogger(__name__)
+
+_ORPHAN_S = 3.0
 
 
 def create(home: Path, listen: str | None) -> None:
     coordinator, data_server = listen or Network().coordinator, Network().data_server
     addresses.require_free(coordinator)
-    coordinator = f"127.0.0.1:{addresses.split(coordinator)[1]}"
-    if data_server == coordinator or not _is_free(data_server):
+    coordinator = _dialled(coordinator)
+    if data_server == coordinator or not addresses.is_free(data_server):
         (data_server,) = addresses.free_on_loopback(1)
     settings = {
         "network": {"coordinator": coordinator, "data_server": data_server, "start_data_server": True},
@@ -38,16 +40,13 @@ def create(home: Path, listen: str | None) -> None:
     )
 
 
-def _is_free(address: str) -> bool:
-    try:
-        addresses.require_free(address)
-    except InputError:
-        return False
-    return True
+def _dialled(listen: str) -> str:
+    host, port = addresses.split(listen)
+    return f"127.0.0.1:{port}" if host in ("0.0.0.0", "::") else listen
 
 
 @contextmanager
-def data_server_child(config: Config, config_file: Path) -> Iterator[None]:
+def data_server_child(config: Config, config_file: Path, listen: str) -> Iterator[None]:
     """Run the data server for as long as the coordinator, if the config asks for that."""
     if not config.network.start_data_server:
         yield
@@ -55,6 +54,12 @@ def data_server_child(config: Config, config_file: Path) -> Iterator[None]:
     # The coordinator's own FEDRS_LISTEN or FEDRS_KIT would be wrong for the child.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("FEDRS_")}
     command = [sys.executable, "-m", "fedrs_data_server", "start", "--stay", "--config", str(config_file)]
+    command += ["--coordinator", _dialled(listen)]
+    # The child of a coordinator that was killed takes a moment to notice, and to give up the port.
+    deadline = time.monotonic() + _ORPHAN_S
+    while not addresses.is_free(config.network.data_server) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    addresses.listening(None, config.network.data_server)
     with subprocess.Popen(command, env={**environment, PARENT_VARIABLE: str(os.getpid())}) as child:
         try:
             yield

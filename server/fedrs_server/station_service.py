@@ -135,15 +135,15 @@ class StationService(coordinator_pb2_grpc.CoordinatorServicer):
             self._board.wake()
 
     async def _upload(self, offer: pb.Offer, context: Context) -> Spool[Chunk]:
-        """Find the spool of an answer. A station has one at a time, which bounds the disk that it can fill."""
+        """Find the spool of an answer. A station has one for each phase, which bounds the disk that it can fill."""
         station, request = calling_station(context), await self._open_request(offer.task, context)
         if station in request.answers.arrived:
             return request.answers.arrived[station]
         if not re.fullmatch("[0-9a-f]{1,64}", offer.digest):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the digest must be hexadecimal")
         path = self._spool_folder / f"{station}.{offer.task}.{offer.digest}"
-        if station not in self._uploads or self._uploads[station].path != path:
-            for other in self._spool_folder.glob(f"{station}.*"):
+        if station not in self._uploads or self._uploads[station].path != path or not path.exists():
+            for other in self._spool_folder.glob(f"{station}.{offer.task.partition('-')[0]}-*"):
                 if other != path:
                     other.unlink()
             self._uploads[station] = Spool(path, Chunk)

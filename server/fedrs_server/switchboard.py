@@ -21,6 +21,7 @@ Outbox = asyncio.Queue[Instruction | None]
 
 _TICK_S = 0.2
 _REMINDER_S = 30.0
+_PREPARING_S = 120.0
 _FAREWELL_S = 10.0
 
 
@@ -127,9 +128,11 @@ class Switchboard:
     async def _welcome_back(self, returning: Collection[int]) -> None:
         def obstacle(now: float) -> str | None:
             live = set(self.roster.live(now))
-            missing = [s for s in returning if s not in live and not self.roster.gone(s, now)]
+            missing = [s for s in returning if s not in live and not self.roster.gone(s, now) and now < deadline]
             return f"waiting for stations {ids(missing)} to come back" if missing else None
 
+        # One that is back but never ready, such as one that sits out for its budget, must not hold the run up.
+        deadline = time.monotonic() + max(self._settings.grace_s, _PREPARING_S)
         for station in returning:
             self.roster.expect(station, time.monotonic())
         await self._until(obstacle, announce=True)

@@ -123,6 +123,13 @@ def test_feddc_applies_both_corrections():
     assert fed.memories[0]["control"]["w"].item() == -2 + (4 + 1)
 
 
+def test_means_over_stations_are_diluted_when_stations_are_added():
+    fed = Federation("feddc", pair(), alpha=1.0)
+    fed.round()
+    grown = fed.algorithm.grown(fed.state, 4)
+    assert (grown.stations, grown.shared["control"]["w"], grown.private["drift"]["w"]) == (4, -2, 1)
+
+
 def test_moon_contrasts_with_the_last_local_model():
     fed = Federation("moon", [Quadratic(2), Quadratic(-2)], mu=2.0, temperature=0.5)
     assert fed.round() == 0

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fedrs_client import clipping
 from fedrs_common.config.schema import Compression, Privacy
 from fedrs_common.errors import InputError
-from fedrs_common.privacy import noise, shamir
+from fedrs_common.privacy import masks, noise, shamir
 from fedrs_common.privacy.graph import Graph, threshold
 from fedrs_common.privacy.ring import Ring
 from fedrs_common.tensors import Tensors, layout_of, norm
@@ -64,6 +64,13 @@ def test_buffers_and_counts_are_never_clipped():
         ring_for(arrays, 10).shrink(arrays * 1e12, RNG)
 
 
+def test_a_transposed_tensor_is_masked_like_any_other():
+    arrays = Tensors({"statistic/x": np.zeros((3, 4)).T})
+    wire = ring_for(arrays, 3).shrink(arrays, RNG)
+    masks.apply(wire, [(os.urandom(32), 1)])
+    assert wire["statistic/x"].all()
+
+
 def test_noise_is_gaussian_and_never_the_same():
     like = Tensors(w=np.zeros((301, 301), np.float32))
     first, second = (noise.gaussian(like, 3.0)["w"] for _ in range(2))
@@ -114,6 +121,8 @@ MASKS, DP = "privacy.secure_aggregation=true", ("training.algorithm=feddp", "dat
         ([MASKS, "compression.codec=topk"], "masks cannot hide"),
         ([MASKS, "stations.per_round=2"], "needs 3 updates"),
         ([MASKS, "stations.count=10", "stations.drop=4"], "needs 7 updates"),
+        ([MASKS, "stations.count=135", "stations.drop=30"], "neighbours must survive"),
+        ([MASKS, "stations.per_round=2", "stations.over_select=1"], "needs 3 updates"),
         (["privacy.epsilon=3", "training.algorithm=scaffold"], "does not cover scaffold"),
         (["training.algorithm=feddp"], "data.test_path"),
         ([*DP, "model.name=resnet18"], "model.norm = 'group'"),

@@ -79,3 +79,16 @@ def test_a_bare_server_and_two_bare_clients_make_a_federation(processes, tmp_pat
     assert set(summary(tmp_path / "run")["stations"]) == {"3", "17"}
     assert len(children) == 1
     assert all_gone(children)
+
+
+def test_run_ends_when_too_few_stations_are_left(processes, scenes):
+    launcher = processes.start(
+        "fedrs", "run", "--data", scenes, "--out", "out", *SMALL_OPTIONS, "--set", "training.rounds=100000"
+    )
+    launcher.says("Round 1/")
+    for station in [
+        child for child in psutil.Process(launcher.pid).children() if child.name().startswith("fedrs-client")
+    ][:2]:
+        station.terminate()
+    assert launcher.wait() == 1
+    assert "Too few stations are left" in launcher.output

@@ -80,3 +80,12 @@ def test_a_missed_quorum_draws_again(round_of_three):
     record = finish(fed, puppets, [puppet.next() for puppet in puppets])
     assert record["aggregated"] == [0, 1, 2]
     assert record["attempts"] == [{"cohort": [0, 1, 2], "dropped": {"0": "refused"}}]
+
+
+def test_a_deadline_that_no_station_can_meet_ends_the_run_with_its_cure(round_of_three):
+    _, coordinator, puppets, _ = round_of_three("stations.deadline_s=0.05")
+    for puppet in puppets:
+        assert puppet.next("finish") == "failed"
+        puppet.__exit__()
+    assert coordinator.wait() == 1
+    assert "Raise stations.deadline_s" in coordinator.output

@@ -14,6 +14,8 @@ from fedrs_common import exchange
 from fedrs_common.authority import Authority
 from fedrs_common.coders import Coders
 from fedrs_common.kits import Party, Role
+from fedrs_common.models.blueprint import Blueprint
+from fedrs_common.plan import Plan
 from fedrs_common.privacy import shamir
 from fedrs_common.privacy.graph import threshold
 from fedrs_common.privacy.masks import ProtocolError
@@ -222,11 +224,44 @@ def test_a_station_given_another_model_than_its_cohort_is_in_no_sum(tmp_path):
         cohort.perform(0, task)
 
 
-def test_min_cohort_binds_the_cohort_and_the_survivors(tmp_path):
-    assert set(Cohort(tmp_path / "a", 4, min_cohort=5).sum().refusals.values()) == {"the cohort is smaller than 5"}
-    assert set(Cohort(tmp_path / "b", 5, {0: "envelopes"}, min_cohort=5).sum().refusals.values()) == {
-        "too few survived"
-    }
+def test_a_station_refuses_a_cohort_below_its_minimum(tmp_path):
+    assert set(Cohort(tmp_path, 4, min_cohort=5).sum().refusals.values()) == {"the cohort is smaller than 5"}
+
+
+def test_neighbours_uphold_a_stations_minimum_after_it_has_uploaded(tmp_path):
+    class OneIsStrict(Cohort):
+        def perform(self, station, task):
+            self.policy["min_cohort"] = 5 if station == 0 else 3
+            return super().perform(station, task)
+
+    cohort = OneIsStrict(tmp_path, 5, {4: "envelopes"})
+    assert (cohort.sum().counted, any(step == "survivors" for _, step in cohort.tasks)) == ([], False)
+    task = cohort.tasks[1, "envelopes"]
+    task.secure.survivors.stations.extend(range(4))
+    with pytest.raises(ProtocolError, match="too few survived"):
+        cohort.perform(1, task)
+
+
+def test_one_wrong_share_does_not_lose_the_sum(tmp_path):
+    class WrongShare(Cohort):
+        def perform(self, station, task):
+            sent = super().perform(station, task)
+            if station == 0 and task.secure.HasField("confirmations"):
+                sent.by_station[2] = bytes(33)
+            return sent
+
+    cohort = WrongShare(tmp_path, 4)
+    cohort.assert_exact(cohort.sum())
+
+
+def test_stations_with_different_training_settings_sign_different_terms():
+    def commitment(*settings):
+        blueprint = Blueprint(name="cnn", classes=("a", "b"), image_size=32)
+        plan = Plan(run_id="ab", config=small_config("sample", *settings), blueprint=blueprint, width=1)
+        assert Plan.from_json(plan.to_json()).commitment == plan.commitment
+        return plan.commitment
+
+    assert commitment("training.lr=1") == commitment("training.lr=1", "training.rounds=9") != commitment()
 
 
 def test_a_sum_that_a_station_corrupted_is_discarded(tmp_path, caplog):

@@ -111,6 +111,9 @@ class Algorithm(BaseModel, ABC):
     self_correcting: ClassVar[tuple[str, ...]] = ()
     """The changes that make up by themselves for what a codec left out of earlier ones, and need no feedback."""
 
+    station_means: ClassVar[tuple[str, ...]] = ()
+    """The tensors of the state that are a mean over all stations' memories."""
+
     @property
     def remembers(self) -> bool:
         return type(self).remember is not Algorithm.remember
@@ -120,6 +123,14 @@ class Algorithm(BaseModel, ABC):
 
     def start(self, weights: Tensors, stations: int) -> State:
         return State(weights, stations)
+
+    def grown(self, state: State, stations: int) -> State:
+        """The state after stations have been added. A mean over all stations is diluted, as theirs start at zero."""
+        shared, private = (
+            {name: t * (state.stations / stations) if name in self.station_means else t for name, t in group.items()}
+            for group in (state.shared, state.private)
+        )
+        return State(state.weights, stations, shared, private)
 
     def survey(self, site: Site) -> Summand | None:
         """On a station: a few numbers to be summed over the cohort before it trains."""

@@ -12,6 +12,7 @@ class FedDC(FedDyn):
     """FedDyn's drift penalty and SCAFFOLD's gradient correction together."""
 
     counts_steps = True
+    station_means = ("control", "drift")
     self_correcting = ("control",)
 
     def start(self, weights: Tensors, stations: int) -> State:

@@ -1,5 +1,7 @@
 """FedDyn. Acar et al., "Federated Learning Based on Dynamic Regularization", 2021."""
 
+from typing import ClassVar
+
 from pydantic import PositiveFloat
 
 from fedrs_common.algorithms.base import Algorithm, Memory, Site, State, Summand, accumulated, recalled
@@ -11,6 +13,8 @@ class FedDyn(Algorithm):
 
     A station's drift is the sum of its counted changes, and the coordinator keeps the mean over all stations.
     """
+
+    station_means: ClassVar[tuple[str, ...]] = ("drift",)
 
     alpha: PositiveFloat = 0.01
 

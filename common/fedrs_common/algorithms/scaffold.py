@@ -8,6 +8,7 @@ class Scaffold(Algorithm):
     """Correct each local gradient by the federation's control variate less the station's own."""
 
     counts_steps = True
+    station_means = ("control",)
     self_correcting = ("control",)
 
     def start(self, weights: Tensors, stations: int) -> State:

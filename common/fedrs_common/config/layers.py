@@ -1,6 +1,7 @@
 """Reading settings in layers, where a later layer wins, and writing them back as TOML."""
 
 import codecs
+import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
@@ -104,7 +105,7 @@ def _paths(layer: Layer) -> Iterator[tuple[Layer, str]]:
 def _anchored(layer: Layer, folder: Path) -> Layer:
     for section, key in _paths(layer):
         value = section[key]
-        path = folder / Path(value).expanduser()
+        path = folder / os.path.expanduser(value)  # noqa: PTH111 - Path.expanduser raises for an unknown user.
         on_hub = key == "weights" and is_hub_name(value) and not path.exists()
         if not on_hub and (key, value) != ("path", SAMPLE):
             section[key] = str(path.resolve())

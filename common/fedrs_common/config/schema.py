@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validat
 
 from fedrs_common import addresses, algorithms
 from fedrs_common.models import registry as models
-from fedrs_common.privacy.graph import SMALLEST_SUM, threshold
+from fedrs_common.privacy.graph import LARGEST_COMPLETE, SMALLEST_SUM, threshold
 
 FORMAT = 1
 SAMPLE = "sample"
@@ -191,6 +191,12 @@ class Config(Section):
         return self.training.algorithm == "feddp"
 
     @property
+    def fewest_stations(self) -> int:
+        """With fewer live stations than this, no round can close."""
+        quorum = self.privacy.min_cohort if self.privacy.secure_aggregation else self.stations.fewest_updates
+        return quorum + self.stations.drop
+
+    @property
     def head(self) -> Literal["linear", "mlp"]:
         trained_on_mae = self.model.name == "mae" and not self.make_algorithm().closed_form
         return self.model.head or ("mlp" if trained_on_mae else "linear")
@@ -237,10 +243,16 @@ class Config(Section):
         needed = max(threshold(cohort), self.privacy.min_cohort)
         if self.compression.codec == "topk":
             raise ValueError("each station's top-k has its own positions, which masks cannot hide. Use 'quantized'")
-        if cohort - drop < needed:
+        if cohort > LARGEST_COMPLETE and 6 * (drop + self.stations.over_select) > cohort:
             raise ValueError(
-                f"a masked sum needs {needed} updates, or one could be read from it, and a round has {cohort} stations "
-                f"of which {drop} drop. Use more stations, or set privacy.secure_aggregation = false"
+                "in a masked cohort this large, each station's neighbours must survive too, which is unlikely if more "
+                "than a sixth are left out. Lower stations.drop or stations.over_select"
+            )
+        if cohort - drop < needed or self.stations.cohort < self.privacy.min_cohort:
+            raise ValueError(
+                f"a masked sum needs {needed} updates, or one could be read from it, and a round has "
+                f"{self.stations.cohort} stations of which {drop} drop. "
+                "Use more stations, or turn off privacy.secure_aggregation"
             )
         return self
 

@@ -10,7 +10,6 @@ from fedrs_common.imagery.patches import Masking
 
 
 def settings(config: Config) -> dict[str, Any]:
-    """The settings on which the data server and the coordinator must agree."""
     return {
         **asdict(Masking.of(config)),
         "classes": config.classes,
@@ -19,6 +18,11 @@ def settings(config: Config) -> dict[str, Any]:
         "partition": config.stations.partition,
         "alpha": config.stations.alpha,
     }
+
+
+def deal_settings(config: Config) -> dict[str, Any]:
+    """The settings on which the data server and the coordinator must agree."""
+    return {**settings(config), "count": config.stations.count}
 
 
 def fingerprint(share: Share, config: Config) -> str:

@@ -5,6 +5,8 @@ import math
 from collections.abc import Collection, Iterable
 
 SMALLEST_SUM = 3
+LARGEST_COMPLETE = 31
+"""Up to this many stations, each is the neighbour of every other."""
 
 
 def threshold(members: int) -> int:
@@ -16,7 +18,7 @@ class Graph:
     """Stations on a circle in an order that the sum's id fixes, each joined to the nearest on both sides.
 
     This is the Harary graph of Bell et al., "Secure Single-Server Aggregation with (Poly)Logarithmic
-    Overhead", 2020. Up to 31 stations it is complete.
+    Overhead", 2020.
     """
 
     def __init__(self, cohort: Collection[int], sum_id: bytes) -> None:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -56,6 +56,8 @@ def apply(tensors: Arrays, streams: Iterable[tuple[bytes, int]]) -> None:
     ciphers = [(Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor(), sign) for key, sign in streams]
     zeros, stream = memoryview(bytes(_BLOCK_BYTES)), np.empty(_BLOCK_BYTES + 16, np.uint8)
     for name in sorted(tensors):
+        if not tensors[name].flags.c_contiguous:
+            raise ValueError(f"{name} is not contiguous, so a copy of it would be masked in its place")
         values = tensors[name].reshape(-1)
         per_block = _BLOCK_BYTES // values.itemsize
         for start in range(0, values.size, per_block):
@@ -91,7 +93,15 @@ def verified(advert: pb.Advert, station: int, authority_pem: bytes, context: byt
         keys = pb.Keys.FromString(advert.keys)
         for public in (keys.sealing, keys.masking):
             agree(bytes(_KEY_BYTES), public, b"")  # Raises for a malformed key, or one of low order.
-    except (ValueError, TypeError, LookupError, InvalidSignature, DecodeError):
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        InvalidSignature,
+        UnsupportedAlgorithm,
+        x509.InvalidVersion,
+        DecodeError,
+    ):
         raise ProtocolError(f"the keys of station {station} are not signed by it for this sum and model") from None
     return keys
 

@@ -79,7 +79,7 @@ class Ring:
         return self._checked(wire)
 
     def _checked(self, signed: Tensors) -> Tensors:
-        wire = signed.map(lambda array: array.view(f"u{array.itemsize}"))
+        wire = signed.map(lambda array: np.asarray(array, order="C").view(f"u{array.itemsize}"))
         wire[_CHECK] = _total(signed)
         return wire
 

@@ -18,6 +18,8 @@ Record = TypeVar("Record", bound=Message)
 # Small enough to send again on a slow link, and large enough that the cost of a message vanishes.
 CHUNK_BYTES = 256 * 1024
 
+_AS_SENT = ("statistic/", "count/", "metric/", "codec/", "ring/", "message")
+
 _DTYPES: dict[int, np.dtype[Any]] = {
     number: np.dtype(name.removeprefix("DTYPE_").lower()) for name, number in pb.DType.items() if number
 }
@@ -123,8 +125,8 @@ def digest(chunks: Iterable[pb.Chunk]) -> str:
 
 
 def raw_size(chunk: pb.Chunk) -> int:
-    """The size of the chunk's values before compression."""
-    return sum(piece.count * _itemsize(piece) for piece in chunk.slices)
+    """The size of the chunk's values before any codec, which for all but a few small tensors is as float32."""
+    return sum(piece.count * (_itemsize(piece) if piece.name.startswith(_AS_SENT) else 4) for piece in chunk.slices)
 
 
 def size_limit(layout: Layout) -> int:

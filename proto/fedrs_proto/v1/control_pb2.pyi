@@ -182,20 +182,26 @@ class Traffic(_message.Message):
 Global___Traffic: _TypeAlias = Traffic  # noqa: Y015
 
 @_typing.final
-class RunEnd(_message.Message):
+class RunNews(_message.Message):
+    """The first names the run, and the second comes when it is over."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
-    REASON_FIELD_NUMBER: _builtins.int
-    reason: _builtins.str
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    ENDED_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    ended: _builtins.str
+    """Why it is over."""
     def __init__(
         self,
         *,
-        reason: _builtins.str = ...,
+        run_id: _builtins.str = ...,
+        ended: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___RunEnd: _TypeAlias = RunEnd  # noqa: Y015
+Global___RunNews: _TypeAlias = RunNews  # noqa: Y015

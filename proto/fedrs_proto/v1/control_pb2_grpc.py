@@ -48,7 +48,7 @@ class ControlStub:
         self.Report = channel.stream_stream(
                 '/fedrs.v1.Control/Report',
                 request_serializer=fedrs__proto_dot_v1_dot_control__pb2.TrafficReport.SerializeToString,
-                response_deserializer=fedrs__proto_dot_v1_dot_control__pb2.RunEnd.FromString,
+                response_deserializer=fedrs__proto_dot_v1_dot_control__pb2.RunNews.FromString,
                 _registered_method=True)
 
 
@@ -93,7 +93,7 @@ def add_ControlServicer_to_server(servicer, server):
             'Report': grpc.stream_stream_rpc_method_handler(
                     servicer.Report,
                     request_deserializer=fedrs__proto_dot_v1_dot_control__pb2.TrafficReport.FromString,
-                    response_serializer=fedrs__proto_dot_v1_dot_control__pb2.RunEnd.SerializeToString,
+                    response_serializer=fedrs__proto_dot_v1_dot_control__pb2.RunNews.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -177,7 +177,7 @@ class Control:
             target,
             '/fedrs.v1.Control/Report',
             fedrs__proto_dot_v1_dot_control__pb2.TrafficReport.SerializeToString,
-            fedrs__proto_dot_v1_dot_control__pb2.RunEnd.FromString,
+            fedrs__proto_dot_v1_dot_control__pb2.RunNews.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,7 +37,7 @@ class ControlStub:
     """For the admin kit."""
     Stop: _grpc.UnaryUnaryMultiCallable[_control_pb2.StopRequest, _control_pb2.Status]
     """For the admin kit. Ends the run at its last committed round."""
-    Report: _grpc.StreamStreamMultiCallable[_control_pb2.TrafficReport, _control_pb2.RunEnd]
+    Report: _grpc.StreamStreamMultiCallable[_control_pb2.TrafficReport, _control_pb2.RunNews]
     """For the data server's kit. It reports its traffic, and hears when the run is over."""
 
 @_typing.type_check_only
@@ -49,7 +49,7 @@ class ControlAsyncStub(ControlStub):
     """For the admin kit."""
     Stop: _aio.UnaryUnaryMultiCallable[_control_pb2.StopRequest, _control_pb2.Status]  # type: ignore[assignment]
     """For the admin kit. Ends the run at its last committed round."""
-    Report: _aio.StreamStreamMultiCallable[_control_pb2.TrafficReport, _control_pb2.RunEnd]  # type: ignore[assignment]
+    Report: _aio.StreamStreamMultiCallable[_control_pb2.TrafficReport, _control_pb2.RunNews]  # type: ignore[assignment]
     """For the data server's kit. It reports its traffic, and hears when the run is over."""
 
 class ControlServicer(metaclass=_abc_1.ABCMeta):
@@ -76,7 +76,7 @@ class ControlServicer(metaclass=_abc_1.ABCMeta):
         self,
         request_iterator: _MaybeAsyncIterator[_control_pb2.TrafficReport],
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_control_pb2.RunEnd], _abc.AsyncIterator[_control_pb2.RunEnd]]:
+    ) -> _typing.Union[_abc.Iterator[_control_pb2.RunNews], _abc.AsyncIterator[_control_pb2.RunNews]]:
         """For the data server's kit. It reports its traffic, and hears when the run is over."""
 
 def add_ControlServicer_to_server(servicer: ControlServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -76,13 +76,14 @@ class Terms(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    RUN_ID_FIELD_NUMBER: _builtins.int
+    COMMITMENT_FIELD_NUMBER: _builtins.int
     PHASE_FIELD_NUMBER: _builtins.int
     ROUND_FIELD_NUMBER: _builtins.int
     NONCE_FIELD_NUMBER: _builtins.int
     COHORT_FIELD_NUMBER: _builtins.int
     SCALES_FIELD_NUMBER: _builtins.int
-    run_id: _builtins.str
+    commitment: _builtins.str
+    """A hash of the run's id and of every setting that shapes an update."""
     phase: _builtins.int
     """A Phase."""
     round: _builtins.int
@@ -96,7 +97,7 @@ class Terms(_message.Message):
     def __init__(
         self,
         *,
-        run_id: _builtins.str = ...,
+        commitment: _builtins.str = ...,
         phase: _builtins.int = ...,
         round: _builtins.int = ...,
         nonce: _builtins.bytes = ...,
@@ -105,7 +106,7 @@ class Terms(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cohort", b"cohort", "nonce", b"nonce", "phase", b"phase", "round", b"round", "run_id", b"run_id", "scales", b"scales"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cohort", b"cohort", "commitment", b"commitment", "nonce", b"nonce", "phase", b"phase", "round", b"round", "scales", b"scales"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -119,6 +120,7 @@ class Keys(_message.Message):
     MASKING_FIELD_NUMBER: _builtins.int
     SIGNING_FIELD_NUMBER: _builtins.int
     SEED_HASH_FIELD_NUMBER: _builtins.int
+    MIN_COHORT_FIELD_NUMBER: _builtins.int
     sealing: _builtins.bytes
     """X25519, for the envelopes."""
     masking: _builtins.bytes
@@ -127,6 +129,8 @@ class Keys(_message.Message):
     """Ed25519, for the Confirmation."""
     seed_hash: _builtins.bytes
     """The SHA-256 of the seed of the station's own mask."""
+    min_cohort: _builtins.int
+    """The fewest survivors with which the station may be unmasked. Its neighbours hold the coordinator to it."""
     def __init__(
         self,
         *,
@@ -134,10 +138,11 @@ class Keys(_message.Message):
         masking: _builtins.bytes = ...,
         signing: _builtins.bytes = ...,
         seed_hash: _builtins.bytes = ...,
+        min_cohort: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["masking", b"masking", "sealing", b"sealing", "seed_hash", b"seed_hash", "signing", b"signing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["masking", b"masking", "min_cohort", b"min_cohort", "sealing", b"sealing", "seed_hash", b"seed_hash", "signing", b"signing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
