@@ -56,7 +56,7 @@ async def light_station(folder, shared):
             elif said.HasField("task"):
                 async for _ in stub.FetchPart(pb.PartRequest(part=said.task.parts[0])):
                     pass
-                offer = pb.Offer(task=said.task.key, digest="0")
+                offer = pb.Offer(task=said.task.key, answer="0")
                 await stub.SendAnswer(pb.AnswerChunk(offer=offer, chunk=chunk) for chunk in shared["answer"])
 
 

@@ -116,7 +116,7 @@ class LocalFleet:
                 answers.absent[station] = Absence(Dropped.SURPLUS)
                 continue
             try:
-                answer = self._workers[station].answer(task, decoded, lambda: None)
+                answer = list(self._workers[station].answer(task, decoded, lambda: None))
             except DeclinedError as declined:
                 answers.absent[station] = Absence.declined(declined.reason, str(declined))
                 continue

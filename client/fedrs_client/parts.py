@@ -78,7 +78,7 @@ class Parts:
             wire = versions.advanced(held, chunks.decode(spool.read(), versions.difference_layout(layout)))
             spool.delete()
             spool = Spool(self._folder / f"{part.name}.rebuilt.partial", Chunk)
-            spool.extend(chunks.encode(wire, compress=False))
+            spool.extend(chunks.stream(wire, compress=False))
         else:
             wire = chunks.decode(spool.read(), layout)
         if versions.name_of(wire) != part.version:

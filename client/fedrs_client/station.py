@@ -1,6 +1,7 @@
 """A station's life: join, prepare its images, and answer tasks until the run ends."""
 
 import logging
+import secrets
 import shutil
 import time
 from contextlib import suppress
@@ -150,15 +151,14 @@ class _Run:
         else:
             self._note("Answered %s in %.1f s", task.key, time.monotonic() - began)
 
-    def _answer(self, worker: Worker, task: pb.Task, check: Check) -> tuple[Spool[Chunk], str]:
-        """Return the answer and its digest. It stays on disk, so a task that comes again is not worked out again."""
+    def _answer(self, worker: Worker, task: pb.Task, check: Check) -> tuple[Spool[Chunk], bool]:
+        """Return the answer, and whether it is new. It stays on disk, in case the task comes again after a restart."""
         folder = self._options.state.transfers
         name = storage.fingerprint(self._plan.run_id, task.SerializeToString(deterministic=True).hex())
-        answer = Spool(folder / f"answer-{task.phase}.{name}", Chunk)
-        with suppress(chunks.PayloadError):
-            if transfers.is_whole(answer):
-                return answer, chunks.digest(answer.read())
-        answer.delete()
+        for kept in folder.glob(f"answer-{task.phase}.{name}.*"):
+            with suppress(chunks.PayloadError):
+                if transfers.is_whole(answer := Spool(kept, Chunk)):
+                    return answer, False
         for outdated in folder.glob(f"answer-{task.phase}.*"):
             outdated.unlink()
 
@@ -166,6 +166,7 @@ class _Run:
         if downloads := sum(part.bytes for part in task.parts if not held.has(part)):
             self._afford(downloads + self._uploaded.get(task.phase, downloads if task.phase == pb.PHASE_TRAIN else 0))
         encoded = worker.answer(task, {part.name: held.fetch(part, check) for part in task.parts}, check)
+        answer = Spool(folder / f"answer-{task.phase}.{name}.{secrets.token_hex(8)}", Chunk)
         answer.extend(encoded)
         self._uploaded[task.phase] = max(answer.size, self._uploaded.get(task.phase, 0))
         try:
@@ -173,7 +174,7 @@ class _Run:
         except DeclinedError:
             answer.delete()
             raise
-        return answer, chunks.digest(encoded)
+        return answer, True
 
     def _afford(self, size: int) -> None:
         if not self._options.allowance.affords(size):

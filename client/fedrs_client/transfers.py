@@ -1,5 +1,6 @@
 """Downloads and uploads that go on from the last chunk after a cut, or after a restart of either side."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -55,15 +56,17 @@ def complete(link: Link, rest: Callable[[int], Iterator[Chunk]], spool: Spool[Ch
         raise PayloadError("the download ended early")
 
 
-def upload(link: Link, task: pb.Task, answer: Spool[Chunk], digest: str, check: Check) -> None:
-    stub, offer = CoordinatorStub(link.channel), pb.Offer(task=task.key, digest=digest)
+def upload(link: Link, task: pb.Task, answer: Spool[Chunk], is_new: bool, check: Check) -> None:
+    """The suffix of the answer's file is its id."""
+    stub, offer = CoordinatorStub(link.channel), pb.Offer(task=task.key, answer=answer.path.suffix[1:])
+    tries = itertools.count(0 if is_new else 1)
 
     def messages(start: int) -> Iterator[pb.AnswerChunk]:
         for chunk in answer.read(start):
             yield pb.AnswerChunk(offer=offer if chunk.index == start else None, chunk=chunk)
 
     def attempt() -> None:
-        held = stub.OfferAnswer(offer, timeout=CALL_TIMEOUT_S).chunks
+        held = stub.OfferAnswer(offer, timeout=CALL_TIMEOUT_S).chunks if next(tries) else 0
         if held < len(answer):
             stub.SendAnswer(messages(held))
 

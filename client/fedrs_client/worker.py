@@ -1,6 +1,6 @@
 """A station's answer to a task. The real station and the simulator both get it here."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,7 +73,7 @@ class Worker:
     masker: Masker | None
     """With one, nothing leaves unmasked."""
 
-    def answer(self, task: pb.Task, parts: Mapping[str, Arrays], pulse: Callable[[], None]) -> list[Chunk]:
+    def answer(self, task: pb.Task, parts: Mapping[str, Arrays], pulse: Callable[[], None]) -> Iterable[Chunk]:
         """`pulse` is called often, and raises to abandon the work."""
         if task.withhold:
             raise DeclinedError(pb.Refusal.REASON_WITHHELD)
@@ -84,9 +84,9 @@ class Worker:
 
         try:
             if self.masker is None:
-                return chunks.encode(job.encoded(coders.answer(task.phase), 1), compress=coders.compress)
+                return chunks.stream(job.encoded(coders.answer(task.phase), 1), compress=coders.compress)
             if task.secure.HasField("envelopes"):
-                return chunks.encode(self.masker.mask(task, parts, for_ring), compress=False)  # Masks do not deflate.
+                return chunks.stream(self.masker.mask(task, parts, for_ring), compress=False)  # Masks do not deflate.
             return chunks.encode_message(self.masker.respond(task, parts))
         except (PayloadError, ProtocolError) as error:
             raise DeclinedError(pb.Refusal.REASON_INVALID, str(error)) from error

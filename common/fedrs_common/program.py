@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import click
 
-from fedrs_common import addresses, logs
+from fedrs_common import addresses, heap, logs
 from fedrs_common.errors import FedrsError
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
@@ -31,6 +31,7 @@ class Command(click.Command):
         # gRPC's core logs every failed handshake, which on a bad link buries our own account of it.
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
         logs.to_stderr()
+        heap.reuse_message_buffers()
         if parent := os.environ.pop(PARENT_VARIABLE, None):
             threading.Thread(target=_end_with, args=(int(parent),), daemon=True).start()
         try:

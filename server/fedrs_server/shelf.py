@@ -43,6 +43,7 @@ class Shelf:
     ) -> list[float]:
         """Return the steps of its grid, for the next version. The `first` is kept for ever: new stations hold it."""
         wire = self._coders.part(name).shrink(arrays, np.random.default_rng(0), steps_before)
+        self._editions.pop(name, None)  # Frees the last version before the next is encoded.
         version, whole = versions.name_of(wire), chunks.encode(wire, compress=self._coders.compress)
         since = functools.lru_cache(maxsize=2)(functools.partial(self._difference, name, wire, whole))
         self._editions[name] = _Edition(version, wire, whole, chunks.sent_size(whole), since)

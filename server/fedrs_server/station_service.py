@@ -81,7 +81,8 @@ class StationService(coordinator_pb2_grpc.CoordinatorServicer):
             outbox.put_nowait(None)
 
     async def FetchPart(self, request: pb.PartRequest, context: Context) -> AsyncIterator[Chunk]:
-        encoded = await asyncio.to_thread(self._engine.shelf.fetch, request.part, request.held)
+        fetch = functools.partial(self._engine.shelf.fetch, request.part, request.held)
+        encoded = await asyncio.to_thread(fetch) if request.held else fetch()  # A difference takes work.
         if encoded is None:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "that version has been replaced")
         for chunk in encoded[request.start :]:
@@ -97,15 +98,16 @@ class StationService(coordinator_pb2_grpc.CoordinatorServicer):
             yield chunk
 
     async def OfferAnswer(self, request: pb.Offer, context: Context) -> pb.Receipt:
-        spool = await self._upload(request, context)
-        self._accept_if_whole(calling_station(context), spool, spool.last())
+        station = calling_station(context)
+        spool = await self._upload(station, request, context)
+        self._accept_if_whole(station, spool, spool.last())
         return pb.Receipt(chunks=len(spool))
 
     async def SendAnswer(self, request_iterator: AsyncIterator[pb.AnswerChunk], context: Context) -> pb.Receipt:
         station, offer, held = calling_station(context), None, 0
         async for message in request_iterator:
             offer, chunk = offer or message.offer, message.chunk
-            spool = await self._upload(offer, context)
+            spool = await self._upload(station, offer, context)
             if chunk.index > len(spool):
                 await context.abort(grpc.StatusCode.ABORTED, f"chunk {len(spool)} is the next one needed")
             if chunk.index == len(spool):
@@ -114,15 +116,16 @@ class StationService(coordinator_pb2_grpc.CoordinatorServicer):
         return pb.Receipt(chunks=held)
 
     async def _append(self, station: int, key: str, spool: Spool[Chunk], chunk: Chunk, context: Context) -> None:
-        request = await self._open_request(key, context)
+        request = await self._open_request(station, key, context)
         if not request.awaits(station):
             return
-        if not chunk.slices or spool.size + chunk.ByteSize() > request.size_limit:
+        data = chunk.SerializeToString()
+        if not chunk.slices or spool.size + len(data) > request.size_limit:
             problem = "it is larger than any valid answer" if chunk.slices else "it has an empty chunk"
             self._give_up(request, station, Absence(Dropped.REFUSED, problem))
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, problem)
         try:
-            spool.extend([chunk])
+            spool.extend([data])
         except OSError as error:
             self._board.interrupt(OSError(error.errno, error.strerror, str(spool.path)))
             await context.abort(grpc.StatusCode.UNAVAILABLE, "the coordinator cannot write to its disk")
@@ -134,14 +137,14 @@ class StationService(coordinator_pb2_grpc.CoordinatorServicer):
             request.answers.arrived[station] = spool
             self._board.wake()
 
-    async def _upload(self, offer: pb.Offer, context: Context) -> Spool[Chunk]:
+    async def _upload(self, station: int, offer: pb.Offer, context: Context) -> Spool[Chunk]:
         """Find the spool of an answer. A station has one for each phase, which bounds the disk that it can fill."""
-        station, request = calling_station(context), await self._open_request(offer.task, context)
+        request = await self._open_request(station, offer.task, context)
         if station in request.answers.arrived:
             return request.answers.arrived[station]
-        if not re.fullmatch("[0-9a-f]{1,64}", offer.digest):
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the digest must be hexadecimal")
-        path = self._spool_folder / f"{station}.{offer.task}.{offer.digest}"
+        if not re.fullmatch("[0-9a-f]{1,64}", offer.answer):
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the answer's id must be hexadecimal")
+        path = self._spool_folder / f"{station}.{offer.task}.{offer.answer}"
         if station not in self._uploads or self._uploads[station].path != path or not path.exists():
             for other in self._spool_folder.glob(f"{station}.{offer.task.partition('-')[0]}-*"):
                 if other != path:
@@ -149,8 +152,8 @@ class StationService(coordinator_pb2_grpc.CoordinatorServicer):
             self._uploads[station] = Spool(path, Chunk)
         return self._uploads[station]
 
-    async def _open_request(self, key: str, context: Context) -> Request:
-        station, request = calling_station(context), self._board.request
+    async def _open_request(self, station: int, key: str, context: Context) -> Request:
+        request = self._board.request
         task = request.tasks.get(station) if request else None
         if request is None or task is None or task.key != key or station in request.answers.absent:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "that task is not open")
@@ -158,7 +161,8 @@ class StationService(coordinator_pb2_grpc.CoordinatorServicer):
 
     async def Decline(self, request: pb.Refusal, context: Context) -> pb.Receipt:
         absence = Absence.declined(request.reason, request.detail[:_TEXT_LIMIT])
-        self._give_up(await self._open_request(request.task, context), calling_station(context), absence)
+        station = calling_station(context)
+        self._give_up(await self._open_request(station, request.task, context), station, absence)
         return pb.Receipt()
 
     def _give_up(self, request: Request, station: int, absence: Absence) -> None:

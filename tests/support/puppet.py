@@ -9,6 +9,7 @@ import torch
 from fedrs_client.worker import Workshop
 from fedrs_common.kits import Role
 from fedrs_common.plan import Plan
+from fedrs_common.tensors import sha256
 from fedrs_common.wire import channels, chunks
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
@@ -55,6 +56,6 @@ class Puppet:
 
     def send(self, task, arrays, indices=None):
         encoded = chunks.encode(arrays, compress=False)
-        offer = pb.Offer(task=task.key, digest=chunks.digest(encoded))
+        offer = pb.Offer(task=task.key, answer=sha256(arrays))
         chosen = encoded if indices is None else [encoded[index] for index in indices]
         return self.stub.SendAnswer(pb.AnswerChunk(offer=offer, chunk=chunk) for chunk in chosen).chunks

@@ -25,11 +25,12 @@ _BOTH_ENDS: list[tuple[str, Any]] = [
     # Bandwidth probes answer each heartbeat with a ping, which triples an idle station's traffic.
     # A fixed window takes their place, and also bounds what a stream can make its reader buffer.
     ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", 1024 * 1024),
 ]
 
 SERVER_OPTIONS: list[tuple[str, Any]] = [
     *_BOTH_ENDS,
+    # Small, because a whole cohort may upload at once.
+    ("grpc.http2.lookahead_bytes", 1024 * 1024),
     # With this on, a second server would bind the same port and take some of the stations.
     ("grpc.so_reuseport", 0),
     # A third of the clients' interval, so that jitter never earns them `too_many_pings`.
@@ -39,6 +40,7 @@ SERVER_OPTIONS: list[tuple[str, Any]] = [
 
 _CLIENT_OPTIONS: list[tuple[str, Any]] = [
     *_BOTH_ENDS,
+    ("grpc.http2.lookahead_bytes", 4 * 1024 * 1024),
     # gRPC's own back-off grows to two minutes, which is longer than a station's grace.
     ("grpc.initial_reconnect_backoff_ms", 200),
     ("grpc.max_reconnect_backoff_ms", 5_000),

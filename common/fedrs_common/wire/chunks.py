@@ -1,7 +1,6 @@
 """Named tensors as a sequence of checksummed chunks, and back."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +16,8 @@ Record = TypeVar("Record", bound=Message)
 
 # Small enough to send again on a slow link, and large enough that the cost of a message vanishes.
 CHUNK_BYTES = 256 * 1024
+# Past this a link must be fast to be of use at all, and chunks four times as large save CPU time.
+_LARGE_PAYLOAD_BYTES = 32 * 1024 * 1024
 
 _AS_SENT = ("statistic/", "count/", "metric/", "codec/", "ring/", "message")
 
@@ -31,33 +32,41 @@ class PayloadError(FedrsError):
 
 
 def encode(arrays: Arrays, *, compress: bool) -> list[pb.Chunk]:
-    chunks = [pb.Chunk()]
-    for name, array in arrays.items():
-        values = np.ascontiguousarray(array).reshape(-1)
-        per_slice = CHUNK_BYTES // array.itemsize
+    return list(stream(arrays, compress=compress))
+
+
+def stream(arrays: Arrays, *, compress: bool) -> Iterator[pb.Chunk]:
+    """Encode a chunk at a time, for a caller that has no need of them all at once."""
+    flat = {name: np.ascontiguousarray(array).reshape(-1) for name, array in arrays.items()}
+    groups = _grouped(flat)
+    for index, group in enumerate(groups):
+        chunk = pb.Chunk(index=index, total=len(groups))
+        for name, start, stop in group:
+            values = flat[name][start:stop]
+            how, data = packing.pack(values, compress=compress)
+            piece = chunk.slices.add(name=name, dtype=_NUMBERS[values.dtype], shape=arrays[name].shape, start=start)
+            piece.count, piece.packing, piece.data, piece.crc32 = values.size, how, data, zlib_ng.crc32(data)
+        yield chunk
+
+
+def _grouped(flat: Arrays) -> list[list[tuple[str, int, int]]]:
+    """Cut the tensors into slices, and fill chunks with them."""
+    large = sum(values.nbytes for values in flat.values()) > _LARGE_PAYLOAD_BYTES
+    limit, groups, used = CHUNK_BYTES * (4 if large else 1), [list[tuple[str, int, int]]()], 0
+    for name, values in flat.items():
+        per_slice = limit // values.itemsize
         for start in range(0, max(values.size, 1), per_slice):
-            piece = _slice(values[start : start + per_slice], compress)
-            piece.name, piece.start = name, start
-            piece.shape.extend(array.shape)
-            if chunks[-1].slices and _size(chunks[-1].slices) + _size([piece]) > CHUNK_BYTES:
-                chunks.append(pb.Chunk(index=len(chunks)))
-            chunks[-1].slices.append(piece)
-    for chunk in chunks:
-        chunk.total = len(chunks)
-    return chunks
-
-
-def _size(slices: Iterable[pb.Slice]) -> int:
-    return sum(piece.count * _itemsize(piece) + len(piece.name) + 32 for piece in slices)
+            size = values[start : start + per_slice].nbytes + len(name) + 32
+            if used and used + size > limit:
+                groups.append([])
+                used = 0
+            groups[-1].append((name, start, start + per_slice))
+            used += size
+    return groups
 
 
 def _itemsize(piece: pb.Slice) -> int:
     return _DTYPES[piece.dtype].itemsize if piece.dtype in _DTYPES else 0
-
-
-def _slice(values: Array, compress: bool) -> pb.Slice:
-    how, data = packing.pack(values, compress=compress)
-    return pb.Slice(dtype=_NUMBERS[values.dtype], count=values.size, packing=how, data=data, crc32=zlib_ng.crc32(data))
 
 
 def decode(chunks: Iterable[pb.Chunk], layout: Layout) -> Tensors:
@@ -113,15 +122,6 @@ def decode_message(chunks: Iterable[pb.Chunk], kind: type[Record]) -> Record:
         return kind.FromString(decode(held, layout)["message"].tobytes())
     except DecodeError as error:
         raise PayloadError(f"it is not a valid {kind.__name__}") from error
-
-
-def digest(chunks: Iterable[pb.Chunk]) -> str:
-    """Name a payload by its checksums. It tells two payloads apart, and is no defence against forgery."""
-    summary = hashlib.sha256()
-    for chunk in chunks:
-        for piece in chunk.slices:
-            summary.update(f"{piece.name}:{piece.start}:{piece.crc32};".encode())
-    return summary.hexdigest()[:16]
 
 
 def raw_size(chunk: pb.Chunk) -> int:

@@ -1,7 +1,7 @@
 """The interceptor in front of both servers: it checks who may call what, and counts the bytes."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -71,17 +71,24 @@ class Gate(grpc.aio.ServerInterceptor):
 
     def _guarded(self, handler: Handler, rule: Rule) -> Handler:
         shape = "_".join("stream" if s else "unary" for s in (handler.request_streaming, handler.response_streaming))
-        behaviour = getattr(handler, shape)
+        behaviour, parse = getattr(handler, shape), handler.request_deserializer or bytes
 
-        async def enter(request: Any, context: Context) -> tuple[Any, Callable[[Any], Any]]:
+        async def enter(request: Any, context: Context) -> tuple[Any, Callable[[Any], bytes]]:
             station = await self._admit(rule, context)
 
-            async def counted() -> AsyncIterator[Any]:
-                async for message in request:
-                    yield self._count(station, rule, Direction.UP, message)
+            # Messages are converted here and not by gRPC, because to ask one for its size serialises it again.
+            def received(data: bytes) -> Any:
+                message = parse(data)
+                self._count(station, rule, Direction.UP, message, len(data))
+                return message
 
-            inbound = counted() if handler.request_streaming else self._count(station, rule, Direction.UP, request)
-            return behaviour(inbound, context), lambda reply: self._count(station, rule, Direction.DOWN, reply)
+            def sent(message: Any) -> bytes:
+                data: bytes = message.SerializeToString()
+                self._count(station, rule, Direction.DOWN, message, len(data))
+                return data
+
+            inbound = (received(data) async for data in request) if handler.request_streaming else received(request)
+            return behaviour(inbound, context), sent
 
         async def one_reply(request: Any, context: Context) -> Any:
             reply, count = await enter(request, context)
@@ -96,9 +103,7 @@ class Gate(grpc.aio.ServerInterceptor):
                 await replies.aclose()
 
         guarded: Handler = getattr(grpc, f"{shape}_rpc_method_handler")(
-            many_replies if handler.response_streaming else one_reply,
-            request_deserializer=handler.request_deserializer,
-            response_serializer=handler.response_serializer,
+            many_replies if handler.response_streaming else one_reply
         )
         return guarded
 
@@ -119,11 +124,10 @@ class Gate(grpc.aio.ServerInterceptor):
             self._record(party.station, Direction.DOWN, Kind.CONTROL, down)
         return party.station
 
-    def _count(self, station: int | None, rule: Rule, direction: Direction, message: Any) -> Any:
+    def _count(self, station: int | None, rule: Rule, direction: Direction, message: Any, size: int) -> None:
         if station is not None:
-            sent = framing.on_the_wire(message.ByteSize())
+            sent = framing.on_the_wire(size)
             if rule.cargo and rule.cargo.direction == direction:
                 self._record(station, direction, rule.cargo.kind, sent, rule.cargo.raw_size(message))
             else:
                 self._record(station, direction, Kind.CONTROL, sent)
-        return message

@@ -40,17 +40,17 @@ class Spool(Generic[Record]):
     def __len__(self) -> int:
         return len(self._offsets)
 
-    def extend(self, records: Iterable[Record]) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+    def extend(self, records: Iterable[Record | bytes]) -> None:
+        if not self.size:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("r+b" if self.size else "wb") as file:
             self.size = file.seek(self.size) or file.write(_MAGIC)
             for record in records:
-                data = record.SerializeToString()
-                file.write(_LENGTH.pack(len(data)))
-                file.write(data)
+                data = record if isinstance(record, bytes) else record.SerializeToString()
+                file.write(_LENGTH.pack(len(data)) + data)
                 file.flush()
                 self._offsets.append(self.size)
-                self.size = file.tell()
+                self.size += _LENGTH.size + len(data)
 
     def read(self, start: int = 0) -> Iterator[Record]:
         if start >= len(self):

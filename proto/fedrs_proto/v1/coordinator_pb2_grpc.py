@@ -94,14 +94,14 @@ class CoordinatorServicer:
         raise NotImplementedError('Method not implemented!')
 
     def OfferAnswer(self, request, context):
-        """Announces the answer to a task, and learns how much of it has already arrived.
+        """Asks how much of an answer has already arrived.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SendAnswer(self, request_iterator, context):
-        """Sends the rest. A chunk that has already arrived is ignored.
+        """Sends an answer, or the rest of it. A chunk that has already arrived is ignored.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -41,9 +41,9 @@ class CoordinatorStub:
     FetchBackbone: _grpc.UnaryStreamMultiCallable[_coordinator_pb2.BackboneRequest, _tensors_pb2.Chunk]
     """The frozen weights, for a station that has no other source of them."""
     OfferAnswer: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.Offer, _coordinator_pb2.Receipt]
-    """Announces the answer to a task, and learns how much of it has already arrived."""
+    """Asks how much of an answer has already arrived."""
     SendAnswer: _grpc.StreamUnaryMultiCallable[_coordinator_pb2.AnswerChunk, _coordinator_pb2.Receipt]
-    """Sends the rest. A chunk that has already arrived is ignored."""
+    """Sends an answer, or the rest of it. A chunk that has already arrived is ignored."""
     Decline: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.Refusal, _coordinator_pb2.Receipt]
     """Says that no answer will come, so that the round need not wait."""
 
@@ -59,9 +59,9 @@ class CoordinatorAsyncStub(CoordinatorStub):
     FetchBackbone: _aio.UnaryStreamMultiCallable[_coordinator_pb2.BackboneRequest, _tensors_pb2.Chunk]  # type: ignore[assignment]
     """The frozen weights, for a station that has no other source of them."""
     OfferAnswer: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.Offer, _coordinator_pb2.Receipt]  # type: ignore[assignment]
-    """Announces the answer to a task, and learns how much of it has already arrived."""
+    """Asks how much of an answer has already arrived."""
     SendAnswer: _aio.StreamUnaryMultiCallable[_coordinator_pb2.AnswerChunk, _coordinator_pb2.Receipt]  # type: ignore[assignment]
-    """Sends the rest. A chunk that has already arrived is ignored."""
+    """Sends an answer, or the rest of it. A chunk that has already arrived is ignored."""
     Decline: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.Refusal, _coordinator_pb2.Receipt]  # type: ignore[assignment]
     """Says that no answer will come, so that the round need not wait."""
 
@@ -98,7 +98,7 @@ class CoordinatorServicer(metaclass=_abc_1.ABCMeta):
         request: _coordinator_pb2.Offer,
         context: _ServicerContext,
     ) -> _typing.Union[_coordinator_pb2.Receipt, _abc.Awaitable[_coordinator_pb2.Receipt]]:
-        """Announces the answer to a task, and learns how much of it has already arrived."""
+        """Asks how much of an answer has already arrived."""
 
     @_abc_1.abstractmethod
     def SendAnswer(
@@ -106,7 +106,7 @@ class CoordinatorServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_coordinator_pb2.AnswerChunk],
         context: _ServicerContext,
     ) -> _typing.Union[_coordinator_pb2.Receipt, _abc.Awaitable[_coordinator_pb2.Receipt]]:
-        """Sends the rest. A chunk that has already arrived is ignored."""
+        """Sends an answer, or the rest of it. A chunk that has already arrived is ignored."""
 
     @_abc_1.abstractmethod
     def Decline(

@@ -1,0 +1,32 @@
+"""Keeping glibc from returning memory to the kernel only to fault it in again a moment later."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MEGABYTE = 1 << 20
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def _keep(*, blocks_up_to: int, in_all: int) -> None:
+    if _GLIBC is not None:
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, blocks_up_to * _MEGABYTE)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, in_all * _MEGABYTE)
+
+
+def reuse_message_buffers() -> None:
+    _keep(blocks_up_to=2, in_all=8)
+
+
+@contextmanager
+def retained() -> Iterator[None]:
+    """Each training step frees its activations. They are returned once, at the end, so an idle station is small."""
+    _keep(blocks_up_to=32, in_all=256)
+    try:
+        yield
+    finally:
+        reuse_message_buffers()
+        if _GLIBC is not None:
+            _GLIBC.malloc_trim(0)
