@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from fedrs import image_commands
 from fedrs_common import logs, program
 from fedrs_common.errors import FedrsError
 from fedrs_common.program import PATH, Callback
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 def _config_options(command: Callback) -> Callback:
     for decorate in (
         click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One config key. Repeatable."),
-        click.option("--data", metavar="FOLDER", help="A folder of class folders, 'sample' or 'eurosat'."),
+        click.option("--data", metavar="FOLDER", help="A folder of class folders, a CSV, 'sample' or 'eurosat'."),
         click.option("--config", "file", type=PATH, help="A TOML file of settings."),
         click.option("--preset", metavar="NAME", help="The settings of a paper, such as masked-mae."),
     ):
@@ -37,6 +38,10 @@ def main() -> None:
 
     Of --preset, --config, --data and --set, the later in this list wins.
     """
+
+
+for _command in (image_commands.inspect, image_commands.predict, image_commands.export):
+    main.add_command(_command)
 
 
 @main.command()
@@ -127,7 +132,7 @@ def init(folder: Path, preset: str | None, file: Path | None, data: str | None, 
         partition.deal(config)
     federation.create(folder, config)
     for path in (config.data.path, config.data.test_path):
-        if path not in (None, SAMPLE) and not Path(path or "").is_dir():
+        if path not in (None, SAMPLE) and not Path(path or "").exists():
             click.echo(f"Warning: there is no folder {path} here. It must exist where its server runs.", err=True)
     own = "" if config.data.path else " --data FOLDER"
     steps = ["fedrs-server start", *["fedrs-data-server start"][: not own], f"fedrs-client --id 0{own}"]

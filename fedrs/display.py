@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from fedrs_common.config import Config
 from fedrs_common.config.resolve import is_synthetic
+from fedrs_common.imagery.reader import Reader
 from fedrs_common.logs import printable
 from fedrs_proto.v1.control_pb2 import Status
 from fedrs_server.results import describe_round
@@ -77,7 +78,8 @@ class Display:
             kind = "synthetic test scenes" if is_synthetic(self._config) else "test images"
             self.note(f"Accuracy  {summary['accuracy']:.1%} on {summary['test_images']} {kind}")
         if sent["patches"] and summary["images"]:
-            whole = summary["images"] * 3 * self._config.image_size**2
+            reader = Reader.of(self._config)
+            whole = summary["images"] * reader.size**2 * reader.band_count * reader.dtype.itemsize
             each = decimal(sent["patches"] // summary["images"])
             saved = _saved(sent["patches"], whole)
             self.note(f"Imagery   {decimal(sent['patches'])} sent, {each} a scene; {saved} of raw pixels")

@@ -23,5 +23,5 @@ def default_threads(config: Config) -> int:
 def check_images(config: Config) -> list[Share]:
     """Find what is wrong with the folders before anything is written, and return the stations' shares."""
     if config.data.test_path:
-        catalogue.only(catalogue.scan(Path(config.data.test_path)), config.classes, config.data.test_path)
+        catalogue.test_images(config, Path(config.data.test_path))
     return partition.deal(config)

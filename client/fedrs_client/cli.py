@@ -16,7 +16,7 @@ _STARTER_WAIT_S = 5.0
 @click.command(cls=program.Command)
 @click.version_option(package_name="fedrs")
 @option("--id", "station", type=click.IntRange(min=0), help="The station's id.  [default: that of --kit]")
-@option("--data", type=PATH, help="Its own folder of class folders.  [default: its share from the data server]")
+@option("--data", type=PATH, help="Its own class folders, or a CSV.  [default: its share from the data server]")
 @option("--kit", type=PATH, help="[default: kits/station-ID]")
 @option("--state", type=PATH, help="Where it keeps its caches and state.  [default: stations/ID]")
 @program.config_option
@@ -69,7 +69,7 @@ def main(
         require_secure_aggregation = own_kit.policy.require_secure_aggregation or min_cohort is not None
     own_kit = replace(own_kit, policy=kits.Policy(require_secure_aggregation, min_cohort or own_kit.policy.min_cohort))
     if data is not None:
-        catalogue.scan(data)  # A wrong folder is reported now, and not when the coordinator is first reached.
+        catalogue.listing(data)  # A wrong folder is reported now, and not when the coordinator is first reached.
     folder = StateFolder(state or home.folder / "stations" / str(station), station)
 
     program.interrupt_on_sigterm()
@@ -84,6 +84,7 @@ def main(
                 coordinator=coordinator or home.coordinator(own_kit),
                 data_server=data_server,
                 data=data,
+                aliases=home.value("data", "aliases"),
                 weights=weights,
                 weights_hint=home.text("model", "weights"),
                 device=choose_device(device, threads),

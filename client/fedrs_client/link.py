@@ -43,6 +43,8 @@ class Link:
     def refusal(self, error: grpc.RpcError) -> FedrsError | None:
         if message := channels.identity_refusal(error, self.address, self._kit):
             return InputError(message)
+        if error.code() == grpc.StatusCode.DATA_LOSS:
+            return InputError(f"On the {self._server}: {error.details()}")
         if error.code() == grpc.StatusCode.UNIMPLEMENTED:
             return InputError(f"The server at {self.address} is not a {self._server} of this release of fedrs.")
         if error.code() == grpc.StatusCode.UNKNOWN and (error.details() or "").startswith("Unexpected <class"):

@@ -3,16 +3,19 @@
 import json
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import grpc
 
 from fedrs_client import transfers
 from fedrs_client.link import Check, Link
 from fedrs_common import storage
-from fedrs_common.config import Config
+from fedrs_common.config import Config, parse
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import catalogue, partition, shares
-from fedrs_common.imagery.catalogue import Item
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import Masking, View
 from fedrs_common.plan import Plan
@@ -23,6 +26,7 @@ from fedrs_proto.v1.data_pb2_grpc import DataServerStub
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+_GLANCE_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -40,16 +44,30 @@ def local(share: Share, config: Config) -> Source:
     )
 
 
-def own_folder(folder: Path, items: list[Item], config: Config) -> Source:
-    catalogue.require_known(items, config.classes, folder)
+def own_folder(folder: Path, config: Config, own_aliases: Any) -> Source:
+    """`own_aliases` is data.aliases from the station's own config file, and adds to the federation's."""
+    if own_aliases:
+        settings = config.model_dump(exclude_none=True)
+        settings["data"]["aliases"] = (
+            config.data.aliases | own_aliases if isinstance(own_aliases, dict) else own_aliases
+        )
+        config = parse(settings)
+    items = catalogue.matched(catalogue.scan(folder, config.data.class_keys), config, folder)
     return local(partition.split(items, config.seed, config.held_out_fraction, config.data.limit_per_class), config)
 
 
 def dealt(plan: Plan, link: Link, folder: Path, check: Check, report: Callable[[str], None]) -> Source:
-    """Download the share, unless this run already has. A restart then needs no data server."""
+    """Download the share, unless the station has it. A restart then works even if the data server is away."""
     receipt = folder / "share.json"
     held = storage.read_json(receipt, FORMAT) if receipt.exists() else {}
-    if held.get("run_id") != plan.run_id or len(_spool(folder, held["fingerprint"])) != held["scenes"]:
+    whole = held.get("run_id") == plan.run_id and len(_spool(folder, held["fingerprint"])) == held["scenes"]
+    if whole:
+        with suppress(grpc.RpcError):
+            share = DataServerStub(link.channel).DescribeShare(
+                pb.ShareRequest(), wait_for_ready=True, timeout=_GLANCE_S
+            )
+            whole = share.fingerprint == held["fingerprint"]
+    if not whole:
         fingerprint = link.persist(lambda: _download(plan, link, folder, check, report), check)
         held = {"run_id": plan.run_id, "fingerprint": fingerprint, "scenes": len(_spool(folder, fingerprint))}
         storage.write_json(receipt, FORMAT, held)

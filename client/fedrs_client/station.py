@@ -22,7 +22,6 @@ from fedrs_client.worker import DeclinedError, Worker, Workshop
 from fedrs_common import storage
 from fedrs_common.config import Config
 from fedrs_common.errors import InputError
-from fedrs_common.imagery import catalogue
 from fedrs_common.kits import Kit, Policy, Role
 from fedrs_common.plan import Plan
 from fedrs_common.program import RUN_OVER
@@ -43,6 +42,7 @@ class Options:
     coordinator: str
     data_server: str | None
     data: Path | None
+    aliases: object
     weights: str | None
     weights_hint: str | None
     device: torch.device
@@ -131,7 +131,7 @@ class _Run:
     def _source(self, check: Check) -> sources.Source:
         options, config = self._options, self._plan.config
         if options.data is not None:
-            return sources.own_folder(options.data, catalogue.scan(options.data), config)
+            return sources.own_folder(options.data, config, options.aliases)
         if config.data.path is None:
             raise InputError("This federation has no data server. Give the station its own images with --data FOLDER.")
         address = options.data_server or config.network.data_server

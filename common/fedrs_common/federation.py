@@ -27,9 +27,12 @@ class Home:
         file = config_file or Path(CONFIG_FILE)
         return Home(file.parent, read(file) if config_file or file.exists() else {})
 
-    def text(self, section: str, key: str) -> str | None:
+    def value(self, section: str, key: str) -> object:
         content = self.settings.get(section)
-        value = content.get(key) if isinstance(content, dict) else None
+        return content.get(key) if isinstance(content, dict) else None
+
+    def text(self, section: str, key: str) -> str | None:
+        value = self.value(section, key)
         return value if isinstance(value, str) else None
 
     def coordinator(self, kit: Kit) -> str:

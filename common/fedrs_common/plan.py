@@ -31,6 +31,7 @@ class Plan(BaseModel):
         may_change = {
             "network": True,
             "stations": True,
+            "data": {"aliases"},
             "training": {"rounds", "evaluate_every"},
             "compression": {"history"},
         }

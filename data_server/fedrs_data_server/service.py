@@ -9,6 +9,7 @@ from itertools import islice
 import grpc
 
 from fedrs_common.config import Config
+from fedrs_common.errors import InputError
 from fedrs_common.imagery import patches, shares
 from fedrs_common.imagery.partition import Share
 from fedrs_common.kits import Role
@@ -57,6 +58,10 @@ class ShareService(data_pb2_grpc.DataServerServicer):
             await context.abort(grpc.StatusCode.ABORTED, "the share has changed")
         log.info("Sending station %d its share, from scene %d", station, request.start)
         scenes = patches.Masking.of(self._config).scenes(self._dealt[station], self._config.classes, request.start)
-        while batch := await asyncio.to_thread(lambda: list(islice(scenes, _SCENES_AT_A_TIME))):
-            for scene in batch:
-                yield scene
+        try:
+            while batch := await asyncio.to_thread(lambda: list(islice(scenes, _SCENES_AT_A_TIME))):
+                for scene in batch:
+                    yield scene
+        except InputError as error:
+            log.error("%s", error)
+            await context.abort(grpc.StatusCode.DATA_LOSS, str(error))

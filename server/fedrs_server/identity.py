@@ -35,6 +35,8 @@ def _is_harmless(key: str, old: Any, new: Any, stored: Config) -> bool:
         return stored.data.path is None and new > old and not stored.private
     if key in _PATHS and old and new and SAMPLE not in (old, new):
         return not is_hub_name(old) and not Path(old).exists()  # It has been moved.
+    if key == "data.aliases":  # A station that is added may bring names of its own.
+        return bool(old.items() <= new.items())
     return key.startswith(_FREE_TO_CHANGE)
 
 

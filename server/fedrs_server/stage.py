@@ -96,7 +96,7 @@ def _scorer(
     path: Path, plan: Plan, start: Origin, cache: Path, device: torch.device
 ) -> tuple[Callable[[Arrays], Tensors], int]:
     config = plan.config
-    share = Share(held_out=catalogue.only(catalogue.scan(path), config.classes, path))
+    share = Share(held_out=catalogue.test_images(config, path))
     folder = cache / examples.cache_key(shares.fingerprint(share, config), plan)
     encode = None if start.frozen is None else features.encoder(start.frozen, plan.blueprint, device)
     holdings = examples.load(folder) or examples.build(folder, Masking.of(config).views(share, config.classes), encode)

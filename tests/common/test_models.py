@@ -54,7 +54,8 @@ def test_weights_load_from_a_local_file_and_frozen_ones_stay_out_of_the_network(
     reference.reset_classifier(0)
     start = build(name, f"model.weights={tmp_path}/w.safetensors", "model.frozen=true", "data.image_size=224")
     image = torch.randn(1, 3, 224, 224)
-    assert torch.equal(start.frozen(image), reference(image))
+    expected = reference(image)  # A mapped file aligns the weights otherwise, which can change the last bits.
+    torch.testing.assert_close(start.frozen(image), expected, rtol=0, atol=1e-4 * expected.abs().max().item())
     assert list(start.network.state_dict()) == ["head.weight", "head.bias"]
 
 

@@ -5,6 +5,7 @@ from PIL import Image
 from fedrs_common.imagery import catalogue, patches, samples
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import Masking
+from fedrs_common.imagery.reader import Reader
 from fedrs_common.wire.chunks import PayloadError
 from tests.support import images
 
@@ -12,7 +13,7 @@ SCENE = samples.scene("Residential", 0, 224)
 
 
 def masking(ratio=0.8, quality=None, seed=0):
-    return Masking(seed, 224, ratio, quality)
+    return Masking(seed, Reader(224), ratio, quality)
 
 
 def test_lossless_patches_are_the_pixels_at_their_positions():
@@ -54,11 +55,9 @@ def test_unreadable_images_are_skipped_and_named_and_litter_is_ignored(tmp_path,
     images.write_folder(tmp_path, 2, ["Sea"])
     (tmp_path / "Sea" / "broken.JPG").write_bytes(b"not an image")
     (tmp_path / "Sea" / "._0.png").write_bytes(b"a resource fork")
-    Image.fromarray(np.full((8, 8), 4000, np.uint16)).save(tmp_path / "Sea" / "deep.png")
     scenes = list(masking().scenes(Share(catalogue.scan(tmp_path)), ["Forest", "Sea"]))
     assert [(scene.index, scene.label) for scene in scenes] == [(0, 1), (1, 1)]
     assert "broken.JPG" in caplog.text
-    assert "deep.png" in caplog.text
     assert "._0.png" not in caplog.text
 
 

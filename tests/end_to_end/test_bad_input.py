@@ -54,7 +54,7 @@ def test_a_station_names_what_is_wrong_with_its_folder(federation, tmp_path):
     fed.coordinator()
     fed.station(0).rejects("no data server", "--data")
     fed.station(1, "--data", images.write_folder(tmp_path / "own", 2)).rejects(
-        "'Desert'", "The classes are: Forest, Sea"
+        "'Desert'", "data.aliases", "The classes are: Forest, Sea"
     )
 
 

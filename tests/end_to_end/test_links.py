@@ -68,7 +68,7 @@ def test_an_upload_goes_on_after_a_restart_of_either_side(federation, scenes, vi
 def test_a_patch_stream_goes_on_from_where_it_was_cut(federation):
     fed = federation("data.image_size=128")
     with Proxy(fed.config.network.data_server) as proxy:
-        proxy.cut_at["down"], proxy.bytes_per_second = 200_000, 1_000_000
+        proxy.cut_at["down"], proxy.bytes_per_second = 70_000, 1_000_000
         fed.coordinator()
         server = fed.data_server()
         fed.station(0, "--data-server", proxy.address).says("16 images to train on and 4 held out")

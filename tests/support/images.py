@@ -11,3 +11,25 @@ def write_folder(root, per_class, classes=CLASSES, first=0, size=32):
         for number in range(first, first + per_class):
             Image.fromarray(samples.scene(name, number, size)).save(root / name / f"{number}.png")
     return root
+
+
+def write_raster(path, values, colours=None, palette=None, **profile):
+    """Write bands, rows and columns, on a 10 m grid in UTM zone 32."""
+    import rasterio
+    from rasterio.enums import ColorInterp
+
+    options = {
+        ".tif": {"driver": "GTiff", "photometric": "palette" if palette else "minisblack"},
+        ".jp2": {"driver": "JP2OpenJPEG", "quality": 100, "reversible": True},
+        ".png": {"driver": "PNG"},
+    }[path.suffix]
+    place = {"crs": "EPSG:32632", "transform": rasterio.Affine(10, 0, 500_000, 0, -10, 5_000_000)}
+    size = dict(zip(("count", "height", "width"), values.shape, strict=True))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with rasterio.open(path, "w", dtype=values.dtype, **size, **place, **options, **profile) as file:
+        if colours:
+            file.colorinterp = [ColorInterp[colour] for colour in colours]
+        if palette:
+            file.write_colormap(1, palette)
+        file.write(values)
+    return path

@@ -1,18 +1,69 @@
 """Filling in the defaults that depend on the data or on other keys."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
 from fedrs_common.algorithms import BASELINES
 from fedrs_common.config.layers import parse
 from fedrs_common.config.schema import SAMPLE, Config
 from fedrs_common.errors import InputError
-from fedrs_common.imagery import catalogue
+from fedrs_common.imagery import catalogue, decoding, folders
+from fedrs_common.imagery.decoding import Raster, UnreadableImageError
+from fedrs_common.imagery.items import Item
+from fedrs_common.imagery.reader import Reader
+
+_IMAGES_LOOKED_AT = 64
 
 
 def resolved(config: Config) -> Config:
-    """Spell out the classes, the image size and the algorithm's settings, which a stored run must keep."""
-    settings = catalogue.with_classes(config).model_dump(exclude_none=True)
+    """Spell out what a stored run must keep: classes, image size, bands, scaling and the algorithm's settings."""
+    data, settings = config.data, config.model_dump(exclude_none=True)
     settings["data"]["image_size"] = config.image_size
     settings["algorithm"] = config.make_algorithm().model_dump(exclude_none=True)
+    if data.classes is None or (data.band_count is None and data.path and Path(data.path).exists()):
+        items = catalogue.dealt_images(config)
+        classes = data.classes or sorted(set(catalogue.class_names(items, data.aliases).values()))
+        if len(classes) < 2:
+            raise InputError(f"{data.path} holds only the class {classes[0]!r}. {folders.EXPECTED}")
+        settings["data"] |= {"classes": classes, **_looked_at(config, items)}
+    elif data.band_count is None and data.test_path and Path(data.test_path).exists():
+        settings["data"] |= _looked_at(config, catalogue.scan(Path(data.test_path), data.class_keys))
     return parse(settings)
+
+
+def _looked_at(config: Config, items: Sequence[Item]) -> dict[str, Any]:
+    """Learn from a few images how many bands there are and, if they are not pictures, how to normalise them."""
+    data, rasters = config.data, list(_decoded(items[:: max(1, len(items) // _IMAGES_LOOKED_AT)]))
+    found: dict[str, Any] = {"band_count": data.channels}
+    if rasters and not data.bands and not data.band_count:
+        counts = [
+            3 if raster.values.dtype == np.uint8 and len(raster.values) == 1 else len(raster.values)
+            for _, raster in rasters
+        ]
+        found["band_count"] = max(counts, key=counts.count)
+    reader = Reader.of(config.changed("data", **found))
+    pixels = [image[valid][::16] for image, valid in (reader.convert(raster, path) for path, raster in rasters)]
+    # Pretrained weights bring their own scaling, and under feddp none may come from the stations' images.
+    own_scaling = config.model.pretrained or config.model.weights or config.model.name == "mae" or config.private
+    if any(map(len, pixels)) and data.mean is None and not own_scaling and (data.scale or reader.band_count != 3):
+        fractions = np.concatenate(pixels) / np.iinfo(reader.dtype).max
+        found["mean"] = fractions.mean(axis=0).round(4).tolist()
+        found["std"] = fractions.std(axis=0).clip(1e-3).round(4).tolist()
+    return found
+
+
+def _decoded(items: Sequence[Item]) -> Iterator[tuple[Path, Raster]]:
+    for item in items:
+        if item.path is not None:
+            with suppress(UnreadableImageError):  # It is named when its turn comes.
+                raster = decoding.decode(item.path)
+                step = max(1, max(raster.values.shape[1:]) // 128)
+                valid = None if raster.valid is None else raster.valid[:, ::step, ::step].copy()
+                yield item.path, raster._replace(values=raster.values[:, ::step, ::step].copy(), valid=valid)
 
 
 def deployable(config: Config) -> Config:

@@ -7,11 +7,13 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validat
 
 from fedrs_common import addresses, algorithms
 from fedrs_common.models import registry as models
+from fedrs_common.names import class_key
 from fedrs_common.privacy.graph import LARGEST_COMPLETE, SMALLEST_SUM, threshold
 
 FORMAT = 1
 SAMPLE = "sample"
 PATCH = 16
+_LARGEST_SCENE_BYTES = 3.5 * 2**20  # A scene travels in one message.
 
 
 def _address(value: str) -> str:
@@ -44,13 +46,57 @@ class Data(Section):
     limit_per_class: Count | None = None
     test_fraction: Fraction = 0.2
     image_size: Annotated[int, Field(ge=16, le=1024)] | None = None
+    aliases: dict[str, Text] = Field(default_factory=dict)
+    bands: Annotated[list[Count], Field(min_length=1, max_length=256)] | None = None
+    band_count: Annotated[int, Field(ge=1, le=256)] | None = None
+    scale: Positive | Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    mean: list[float] | None = None
+    std: list[Positive] | None = None
+
+    @property
+    def channels(self) -> int:
+        """How many bands the model takes."""
+        return len(self.bands) if self.bands else self.band_count or len(self.mean or "RGB")
+
+    @property
+    def value_range(self) -> tuple[float, float] | None:
+        if self.scale is None:
+            return None
+        return (self.scale[0], self.scale[1]) if isinstance(self.scale, list) else (0.0, self.scale)
+
+    @property
+    def is_rgb(self) -> bool:
+        """Whether pixels are three bands of eight bits, which is all that JPEG can carry."""
+        return self.channels == 3 and self.scale is None
+
+    @property
+    def class_keys(self) -> dict[str, str]:
+        """The class for the key of each accepted name."""
+        own = {class_key(name): name for name in self.classes or ()}
+        return {class_key(alias): own.get(class_key(name), name) for alias, name in self.aliases.items()} | own
+
+    @model_validator(mode="after")
+    def _bands_and_names_agree(self) -> Self:
+        if self.value_range and self.value_range[0] >= self.value_range[1]:
+            raise ValueError("data.scale is the lowest value and then the highest, such as [0, 10000]")
+        if self.bands and self.band_count not in (None, len(self.bands)):
+            raise ValueError(
+                f"data.bands names {len(self.bands)} bands, and data.band_count is {self.band_count}. Remove it"
+            )
+        if (self.mean or self.std) and not len(self.mean or ()) == len(self.std or ()) == self.channels:
+            raise ValueError(f"data.mean and data.std each need a number for each of the {self.channels} bands")
+        for alias, name in self.aliases.items():
+            if self.classes and self.class_keys[class_key(alias)] not in self.classes:
+                raise ValueError(f"data.aliases maps {alias!r} to {name!r}, which is not in data.classes")
+        return self
 
     @field_validator("classes")
     @classmethod
     def _each_class_once(cls, classes: list[str] | None) -> list[str] | None:
-        for name, count in Counter(classes).items():
-            if count > 1:
-                raise ValueError(f"it lists {name!r} twice. Remove one")
+        counts = Counter(map(class_key, classes or ()))
+        for name in classes or ():
+            if counts[class_key(name)] > 1:
+                raise ValueError(f"it lists {name!r} twice, perhaps spelled two ways. Remove one")
         return classes
 
 
@@ -225,6 +271,12 @@ class Config(Section):
             raise ValueError("data.test_fraction = 0 leaves nothing to score on. Raise it, or set data.test_path")
         if ratio > 0 and name != "mae":
             raise ValueError(f"{name} needs whole images. Set patches.mask_ratio = 0, or model.name = 'mae'")
+        if self.patches.codec == "jpeg" and not self.data.is_rgb:
+            raise ValueError("JPEG carries only 8-bit RGB. Set patches.codec = 'lossless'")
+        if self.image_size**2 * self.data.channels * (1 if self.data.scale is None else 2) > _LARGEST_SCENE_BYTES:
+            raise ValueError(
+                f"a scene of {self.data.channels} bands at this size passes 3.5 MiB. Lower data.image_size"
+            )
         if models.takes_patches(name) and self.image_size % PATCH:
             raise ValueError(f"{name} needs a data.image_size that is a multiple of {PATCH}, such as 224")
         if ratio > 0 and visible_patches(self.image_size, ratio) == 0:

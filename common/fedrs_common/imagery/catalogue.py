@@ -1,83 +1,42 @@
-"""Which labelled images a folder holds. Nothing is decoded until it is read."""
+"""Which labelled images a folder or a CSV holds, under the federation's class names. Nothing is decoded here."""
 
 import logging
-import os
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fedrs_common.config import SAMPLE, Config
 from fedrs_common.errors import InputError, suggestion
-from fedrs_common.imagery import reader, samples
-from fedrs_common.tensors import Array
+from fedrs_common.imagery import folders, label_table, samples
+from fedrs_common.imagery.items import Item, Listing
+from fedrs_common.names import class_key
 
 log = logging.getLogger(__name__)
 
-_EXPECTED = "It needs a folder for each class, with that class's images inside."
+_NAMED_IN_THE_LOG = 20
 
 
-@dataclass(frozen=True)
-class Item:
-    class_name: str
-    name: str
-    """Its path below the scanned folder, which orders it the same way on every machine."""
-    path: Path | None
-    """None for a generated scene."""
-    owner: int | None = None
-    """The station whose ready-made folder it is in."""
-
-    def read(self, size: int) -> Array:
-        if self.path is None:
-            return samples.scene(self.class_name, int(self.name.rpartition("/")[2]), size)
-        return reader.read(self.path, size)
-
-    def stamp(self) -> tuple[str, int, int]:
-        """What changes when the file does."""
-        if self.path is None or not self.path.exists():
-            return (self.name, 0, 0)
-        status = self.path.stat()
-        return (self.name, status.st_size, status.st_mtime_ns)
+def listing(source: Path, class_keys: Mapping[str, str] | None = None) -> Listing:
+    if source.suffix.lower() in label_table.SUFFIXES and not source.is_dir():
+        if not source.exists():
+            raise InputError(f"No such file: {source}.")
+        found = label_table.scan(source)
+    else:
+        found = folders.scan(source, class_keys or ())
+    if not found.items:
+        first = f" {found.skipped[0][0]} is skipped because {found.skipped[0][1]}." if found.skipped else ""
+        raise InputError(f"{source} holds no images with a class.{first} {folders.EXPECTED}")
+    return found
 
 
-def scan(root: Path, owner: int | None = None) -> list[Item]:
-    """List the images of a folder of class folders."""
-    above = root if owner is None else root.parent
-    items = [
-        Item(folder.name, path.relative_to(above).as_posix(), path, owner)
-        for folder in _folders(root)
-        for path in _images(folder)
-    ]
-    if not items:
-        raise InputError(f"{root} holds no images in class folders. {_EXPECTED}")
-    return items
-
-
-def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
-
-
-def _folders(root: Path) -> list[Path]:
-    if not root.is_dir():
-        raise InputError(f"{'No such folder:' if not root.exists() else 'Not a folder:'} {root}. {_EXPECTED}")
-    return sorted(path for path in root.iterdir() if path.is_dir() and not _is_litter(path.name))
-
-
-def _images(folder: Path) -> list[Path]:
-    found = []
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not _is_litter(name)]
-        found += [Path(parent, name) for name in files if not _is_litter(name)]
-    return sorted(path for path in found if path.suffix.lower() in reader.SUFFIXES)
-
-
-def station_folders(root: Path) -> list[Path]:
-    """Ready-made folders in natural order, so that client_2 comes before client_10."""
-
-    def natural(folder: Path) -> list[str | int]:
-        return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", folder.name)]
-
-    return sorted(_folders(root), key=natural)
+def scan(source: Path, class_keys: Mapping[str, str] | None = None) -> list[Item]:
+    """List the images, and name in the log what is skipped."""
+    found = listing(source, class_keys)
+    for path, reason in found.skipped[:_NAMED_IN_THE_LOG]:
+        log.warning("Skipping %s: %s", path, reason)
+    if len(found.skipped) > _NAMED_IN_THE_LOG:
+        log.warning("Skipping %d files in all. `fedrs inspect` names them.", len(found.skipped))
+    return found.items
 
 
 def dealt_images(config: Config) -> list[Item]:
@@ -89,41 +48,53 @@ def dealt_images(config: Config) -> list[Item]:
         if by_folders:
             raise InputError("The sample scenes have no station folders. Choose another stations.partition.")
         return [Item(c, f"{c}/{n:03}", None) for c in samples.CLASSES for n in range(samples.PER_CLASS)]
-    root = Path(config.data.path)
+    root, keys = Path(config.data.path), config.data.class_keys
     if not by_folders:
-        return scan(root)
-    folders = station_folders(root)
-    if len(folders) != config.stations.count:
+        return scan(root, keys)
+    sites = folders.station_folders(root if config.stations.count == 1 else folders.unwrapped(root))
+    if len(sites) != config.stations.count:
         raise InputError(
-            f"{root} holds {len(folders)} station folders, and stations.count is {config.stations.count}. "
+            f"{root} holds {len(sites)} station folders, and stations.count is {config.stations.count}. "
             "With partition 'folders', the two must be equal."
         )
-    return [item for station, folder in enumerate(folders) for item in scan(folder, station)]
+    return [
+        replace(item, name=f"{site.name}/{item.name}", owner=station)
+        for station, site in enumerate(sites)
+        for item in scan(site, keys)
+    ]
 
 
-def with_classes(config: Config) -> Config:
-    """Fill in `data.classes` from the folders of `data.path`, if it was left out."""
-    if config.data.classes is not None:
-        return config
-    classes = sorted({item.class_name for item in dealt_images(config)})
-    if len(classes) < 2:
-        raise InputError(f"{config.data.path} holds only the class {classes[0]!r}. {_EXPECTED}")
-    return config.changed("data", classes=classes)
+def class_names(items: Sequence[Item], aliases: Mapping[str, str]) -> dict[str, str]:
+    """Map each spelling among `items` to its class. The first spelling in order names the class."""
+    renamed = {class_key(alias): name for alias, name in aliases.items()}
+    spelled = {name: renamed.get(class_key(name), name) for name in sorted({item.class_name for item in items})}
+    first = {class_key(name): name for name in [*reversed(spelled.values()), *aliases.values()]}
+    return {written: first[class_key(name)] for written, name in spelled.items()}
 
 
-def only(items: Sequence[Item], classes: Sequence[str], source: object) -> list[Item]:
-    """Keep the federation's classes of a larger collection."""
-    if others := sorted({item.class_name for item in items} - set(classes)):
-        log.info("Leaving out the folders of %s that are not in data.classes: %s", source, ", ".join(others))
-    kept = [item for item in items if item.class_name in classes]
-    if not kept:
-        raise InputError(f"{source} holds none of the federation's classes: {', '.join(classes)}.")
-    return kept
+def matched(items: Sequence[Item], config: Config, source: object, *, others_allowed: bool = False) -> list[Item]:
+    """Rename the items' classes to the federation's. With `others_allowed`, the rest are left out and named."""
+    keys, classes = config.data.class_keys, config.classes
+    names = {name: keys.get(class_key(name)) for name in sorted({item.class_name for item in items})}
+    if others := [name for name, known in names.items() if known is None]:
+        if not others_allowed or len(others) == len(names):
+            example = next(item.path for item in items if item.class_name == others[0])
+            raise InputError(
+                f"{source} has the class {others[0]!r} (as in {example}), which the federation lacks."
+                f"{suggestion(others[0], classes)} Rename it, map it in data.aliases, or move it away. "
+                f"The classes are: {', '.join(classes)}."
+            )
+        log.warning("Leaving out the classes of %s that are not in data.classes: %s", source, ", ".join(others))
+    return [replace(item, class_name=name) for item in items if (name := names[item.class_name]) is not None]
 
 
-def require_known(items: Sequence[Item], classes: Sequence[str], source: object) -> None:
-    for name in sorted({item.class_name for item in items} - set(classes)):
-        raise InputError(
-            f"{source} has the class folder {name!r}, which the federation lacks.{suggestion(name, classes)} "
-            f"Rename it or move it away. The classes are: {', '.join(classes)}."
-        )
+def test_images(config: Config, path: Path) -> list[Item]:
+    """List `data.test_path`. Of a ready-made split, only the test side is taken."""
+    items = matched(scan(path, config.data.class_keys), config, path, others_allowed=config.data.path is not None)
+    side = held_out_side(items)
+    return [item for item in items if item.side == side]
+
+
+def held_out_side(items: Sequence[Item]) -> str | None:
+    sides = {item.side for item in items}
+    return next((side for side in ("test", "val") if side in sides), None)

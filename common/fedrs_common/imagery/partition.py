@@ -1,5 +1,6 @@
 """Splitting images into training and test sets, and dealing both to stations."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,7 +10,9 @@ from fedrs_common import seeds
 from fedrs_common.config import Config
 from fedrs_common.errors import InputError, suggestion
 from fedrs_common.imagery import catalogue, schemes
-from fedrs_common.imagery.catalogue import Item
+from fedrs_common.imagery.items import Item
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -19,26 +22,35 @@ class Share:
 
 
 def split(items: Sequence[Item], seed: int, fraction: float, limit_per_class: int | None = None) -> Share:
-    """Hold out a fraction of each class. Only the seed and the class's own files decide which."""
-    whole = Share()
+    """Hold out a fraction of each class, or the test side of a ready-made split.
+
+    Only the seed and the class's own files decide which.
+    """
+    whole, side = Share(), catalogue.held_out_side(items)
+    if side == "test" and any(item.side == "val" for item in items):
+        log.info("The split has both a test and a validation side, and the validation side is not used")
     for name, members in sorted(_by_class(items).items()):
-        order = seeds.generator(seed, "split", name).permutation(len(members))[:limit_per_class]
-        held = min(max(round(fraction * len(order)), fraction > 0), len(order) - 1)
-        whole.held_out += [members[index] for index in order[:held]]
-        whole.train += [members[index] for index in order[held:]]
+        order = [members[index] for index in seeds.generator(seed, "split", name).permutation(len(members))]
+        free = [item for item in order if item.side is None][:limit_per_class]
+        held = min(max(round(fraction * len(free)), fraction > 0), len(free) - 1)
+        whole.held_out += free[:held]
+        whole.train += free[held:] + [item for item in order if item.side == "train"][:limit_per_class]
+        if side and fraction:
+            whole.held_out += [item for item in order if item.side == side][:limit_per_class]
     return whole
 
 
 def deal(config: Config) -> list[Share]:
     """Return each station's share of `data.path`. Every image is in exactly one."""
     found = catalogue.dealt_images(config)
-    present = {item.class_name for item in found}
+    items = catalogue.matched(found, config, config.data.path, others_allowed=True)
+    present = {item.class_name for item in items if item.side in (None, "train")}
     for name in config.classes:
         if name not in present:
             raise InputError(
-                f"data.classes lists {name!r}, and {config.data.path} has no images of it.{suggestion(name, present)}"
+                f"data.classes lists {name!r}, and {config.data.path} has no training images of it."
+                f"{suggestion(name, {item.class_name for item in found})}"
             )
-    items = catalogue.only(found, config.classes, config.data.path)
     whole = split(items, config.seed, config.held_out_fraction, config.data.limit_per_class)
     if config.held_out_fraction and not whole.held_out:
         raise InputError("With one image in each class, none is left to score on. Use more images.")

@@ -13,8 +13,9 @@ from PIL import Image
 from fedrs_common.config import Config
 from fedrs_common.config.schema import PATCH, visible_patches
 from fedrs_common.imagery import lossless
+from fedrs_common.imagery.decoding import UnreadableImageError
 from fedrs_common.imagery.partition import Share
-from fedrs_common.imagery.reader import UnreadableImageError
+from fedrs_common.imagery.reader import Reader
 from fedrs_common.tensors import Array
 from fedrs_common.wire.chunks import PayloadError
 from fedrs_proto.v1.data_pb2 import Scene
@@ -37,7 +38,7 @@ class Masking:
     """Everything that decides what is sent of an image."""
 
     seed: int
-    size: int
+    reader: Reader
     ratio: float
     jpeg_quality: int | None
     """None for lossless."""
@@ -45,8 +46,12 @@ class Masking:
     @classmethod
     def of(cls, config: Config) -> Self:
         settings = config.patches
-        jpeg = settings.codec == "jpeg" or (settings.codec == "auto" and settings.mask_ratio > 0)
-        return cls(config.seed, config.image_size, settings.mask_ratio, settings.quality if jpeg else None)
+        jpeg = settings.codec == "jpeg" or (settings.codec == "auto" and settings.mask_ratio > 0 and config.data.is_rgb)
+        return cls(config.seed, Reader.of(config), settings.mask_ratio, settings.quality if jpeg else None)
+
+    @property
+    def size(self) -> int:
+        return self.reader.size
 
     def positions(self, content: bytes) -> Array:
         """The first patches of an order fixed by the seed and the content, so masks nest across ratios."""
@@ -57,13 +62,13 @@ class Masking:
 
     def pack(self, pixels: Array, positions: Array | None = None) -> Scene:
         """Only the visible patches reach the image codec, so it can leak nothing of the others."""
-        scene = Scene(size=self.size)
+        scene = Scene(size=self.size, pixel_bytes=pixels.shape[-1] * pixels.itemsize)
         if self.ratio > 0:
             positions = self.positions(pixels.tobytes()) if positions is None else positions
             scene.positions.extend(positions.tolist())
             pixels = cut(pixels)[positions].reshape(-1, PATCH, pixels.shape[-1])
-        if self.jpeg_quality is None:
-            scene.format, scene.image = Scene.FORMAT_LOSSLESS, lossless.encode(pixels)
+        if self.jpeg_quality is None or pixels.dtype != np.uint8:
+            scene.format, (scene.packing, scene.image) = Scene.FORMAT_LOSSLESS, lossless.encode(pixels)
         else:
             buffer = io.BytesIO()
             Image.fromarray(pixels).save(buffer, "JPEG", quality=self.jpeg_quality, optimize=True)
@@ -78,7 +83,9 @@ class Masking:
             if len(positions) != visible or (positions >= (self.size // PATCH) ** 2).any():
                 raise ValueError("it does not have the size and the mask of this run")
             if scene.format == Scene.FORMAT_LOSSLESS:
-                pixels = lossless.decode(scene.image, height, width, 3)
+                pixels = lossless.decode(
+                    scene.packing, scene.image, (height, width, self.reader.band_count), self.reader.dtype
+                )
             else:
                 pixels = _from_jpeg(scene.image, height, width)
         except (OSError, ValueError, SyntaxError) as error:
@@ -87,7 +94,7 @@ class Masking:
 
     def scenes(self, share: Share, classes: Sequence[str], start: int = 0) -> Iterator[Scene]:
         """Pack a share, from an index on."""
-        for index, view in _whole_views(share, classes, self.size, start):
+        for index, view in _whole_views(share, classes, self.reader, start):
             scene = self.pack(view.pixels)
             scene.index, scene.label, scene.held_out = index, view.label, view.held_out
             yield scene
@@ -95,7 +102,7 @@ class Masking:
     def views(self, share: Share, classes: Sequence[str]) -> Iterator[View]:
         """See local images exactly as if the data server had sent them."""
         if self.ratio == 0 and self.jpeg_quality is None:
-            return (view for _, view in _whole_views(share, classes, self.size, 0))
+            return (view for _, view in _whole_views(share, classes, self.reader, 0))
         return map(self.unpack, self.scenes(share, classes))
 
 
@@ -106,10 +113,10 @@ def _from_jpeg(data: bytes, height: int, width: int) -> Array:
         return np.asarray(image.convert("RGB"))
 
 
-def _whole_views(share: Share, classes: Sequence[str], size: int, start: int) -> Iterator[tuple[int, View]]:
+def _whole_views(share: Share, classes: Sequence[str], reader: Reader, start: int) -> Iterator[tuple[int, View]]:
     for index, item in enumerate([*share.train, *share.held_out][start:], start):
         try:
-            yield (index, View(item.read(size), None, classes.index(item.class_name), index >= len(share.train)))
+            yield (index, View(item.read(reader), None, classes.index(item.class_name), index >= len(share.train)))
         except UnreadableImageError as error:
             log.warning("Skipping an image: %s", error)
 
@@ -121,6 +128,16 @@ def cut(pixels: Array) -> Array:
     return grid.swapaxes(1, 2).reshape(-1, PATCH, PATCH, bands)
 
 
+def pasted(view: View, size: int) -> Array:
+    """The whole image, with black where it is masked."""
+    if view.positions is None:
+        return view.pixels
+    side, bands = size // PATCH, view.pixels.shape[-1]
+    grid = np.zeros((side * side, PATCH, PATCH, bands), view.pixels.dtype)
+    grid[view.positions] = cut(view.pixels)
+    return grid.reshape(side, side, PATCH, PATCH, bands).swapaxes(1, 2).reshape(size, size, bands)
+
+
 def raw_size(scene: Scene) -> int:
     """The size of the scene's visible pixels before compression."""
-    return 3 * (len(scene.positions) * PATCH**2 or scene.size**2)
+    return scene.pixel_bytes * (len(scene.positions) * PATCH**2 or scene.size**2)

@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from fedrs_common import seeds
-from fedrs_common.imagery.reader import resized
 from fedrs_common.tensors import Array
 
 PER_CLASS = 80
@@ -63,5 +62,5 @@ def scene(class_name: str, number: int, size: int) -> Array:
     image = Image.new("RGB", (_SIDE, _SIDE), _near(ground, rng, 8))
     for paint in painters:
         paint(ImageDraw.Draw(image), rng)
-    pixels = np.rot90(resized(image, size), int(rng.integers(4)))
-    return np.clip(pixels + rng.normal(0, 3, (size, size, 1)), 0, 255).astype(np.uint8)
+    pixels = np.rot90(np.asarray(image.resize((size, size), Image.Resampling.BICUBIC)), int(rng.integers(4)))
+    return np.asarray(np.clip(pixels + rng.normal(0, 3, (size, size, 1)), 0, 255), np.uint8)

@@ -1,5 +1,6 @@
 """What identifies a share of images, for caches and for resuming its transfer."""
 
+import json
 from dataclasses import asdict
 from typing import Any
 
@@ -11,7 +12,7 @@ from fedrs_common.imagery.patches import Masking
 
 def settings(config: Config) -> dict[str, Any]:
     return {
-        **asdict(Masking.of(config)),
+        **json.loads(json.dumps(asdict(Masking.of(config)))),  # With lists for tuples, as it arrives over the wire.
         "classes": config.classes,
         "test_fraction": config.held_out_fraction,
         "limit_per_class": config.data.limit_per_class,

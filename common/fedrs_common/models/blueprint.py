@@ -32,6 +32,8 @@ class Blueprint(BaseModel):
     mean: tuple[float, ...] = IMAGENET_MEAN
     """Of each band, on a scale of 0 to 1."""
     std: tuple[float, ...] = IMAGENET_STD
+    pixel_max: int = 255
+    """The integer that stands for 1."""
     frozen: bool = False
     head: Literal["linear", "mlp"] = "linear"
     features: Literal["cls", "cls+mean"] = "cls"

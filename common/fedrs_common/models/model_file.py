@@ -1,11 +1,16 @@
 """model.safetensors: a whole model, with what is needed to feed it."""
 
+from dataclasses import asdict
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from fedrs_common import tensor_file
+from fedrs_common.errors import InputError
 from fedrs_common.imagery.patches import Masking
+from fedrs_common.imagery.reader import Reader
 from fedrs_common.models.blueprint import Blueprint
-from fedrs_common.tensors import Arrays
+from fedrs_common.tensors import Arrays, Tensors
 
 FORMAT = 1
 
@@ -18,5 +23,15 @@ def write(path: Path, blueprint: Blueprint, masking: Masking, tensors: Arrays) -
         # A head trained on masked features needs masked features to predict, so one mask is fixed for that.
         "positions": masking.positions(b"prediction").tolist() if masking.ratio > 0 else None,
     }
-    header = {"blueprint": blueprint.model_dump(mode="json"), "patches": patches}
+    header = {"blueprint": blueprint.model_dump(mode="json"), "reader": asdict(masking.reader), "patches": patches}
     return tensor_file.write(path, FORMAT, tensors, header)
+
+
+def read(path: Path) -> tuple[Blueprint, Masking, list[int] | None, Tensors]:
+    tensors, header = tensor_file.read(path, FORMAT)
+    if "blueprint" not in header:
+        raise InputError(f"{path} is not a model. Name a run folder, or its model.safetensors.")
+    reader = TypeAdapter(Reader).validate_python(header["reader"])
+    patches = header["patches"]
+    masking = Masking(0, reader, patches["mask_ratio"], patches["jpeg_quality"])
+    return Blueprint(**header["blueprint"]), masking, patches["positions"], tensors

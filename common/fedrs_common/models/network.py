@@ -103,7 +103,7 @@ def load(module: nn.Module, arrays: Arrays, *, share: bool = False) -> None:
 
 
 class Normalise(nn.Module):
-    """From 8-bit pixels with the bands last to what a backbone takes, still laid out with the bands last."""
+    """From integer pixels with the bands last to what a backbone takes, still laid out with the bands last."""
 
     scale: Tensor
     offset: Tensor
@@ -111,7 +111,7 @@ class Normalise(nn.Module):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         mean, std = torch.tensor(blueprint.mean), torch.tensor(blueprint.std)
-        self.register_buffer("scale", 1 / (255 * std), persistent=False)
+        self.register_buffer("scale", 1 / (blueprint.pixel_max * std), persistent=False)
         self.register_buffer("offset", -mean / std, persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The model that a run starts from."""
 
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 from pydantic import ValidationError
@@ -9,7 +10,7 @@ from torch import nn
 from fedrs_common.config import Config
 from fedrs_common.errors import InputError
 from fedrs_common.models import network, registry, weights
-from fedrs_common.models.blueprint import Blueprint, Encoder
+from fedrs_common.models.blueprint import IMAGENET_MEAN, IMAGENET_STD, Blueprint, Encoder
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,10 @@ def _blueprint(config: Config, published: dict[str, Any]) -> Blueprint:
     model = config.model
     # Weights only work on inputs scaled as in their training. timm and transformers each say how.
     timm_settings = published.get("pretrained_cfg", {})
-    scaling = {key: published.get(f"image_{key}") or timm_settings.get(key) for key in ("mean", "std")}
+    scaling: dict[str, Any] = {}
+    for key, usual in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
+        values = getattr(config.data, key) or published.get(f"image_{key}") or timm_settings.get(key) or usual
+        scaling[key] = values if len(values) == config.data.channels else [fmean(values)] * config.data.channels
     try:
         return Blueprint(
             name=model.name,
@@ -60,7 +64,8 @@ def _blueprint(config: Config, published: dict[str, Any]) -> Blueprint:
             features=model.features,
             norm=model.norm,
             encoder=Encoder(**published) if registry.takes_patches(model.name) and "hidden_size" in published else None,
-            **{key: value for key, value in scaling.items() if value},
+            pixel_max=255 if config.data.scale is None else 65535,
+            **scaling,
         )
     except ValidationError as error:
         finding = error.errors()[0]

@@ -52,6 +52,9 @@ class Pretrained:
         fitted = Tensors()
         for name, spec in layout.items():
             array = found.get(name, found.get(f"backbone.{name}"))
+            if array is not None and array.ndim == 4 and array.shape[1] == 3 != spec.shape[1]:
+                # A first layer for RGB. Each band gets an equal share, so a grey scene gives what it gave before.
+                array = array.sum(axis=1, keepdims=True).repeat(spec.shape[1], axis=1) / spec.shape[1]
             if array is None or array.shape != spec.shape:
                 problem = "is missing" if array is None else f"has shape {list(array.shape)}"
                 raise InputError(

@@ -17,6 +17,7 @@ from fedrs_common.tensors import Array
 
 FORMAT = 1
 _BATCH = 16
+_BATCHES_PER_MAPPING = 2
 _SPLITS = ("train", "held-out")
 
 Encode: TypeAlias = Callable[[Array, Array | None], Array]
@@ -34,15 +35,21 @@ class Examples:
         return len(self.labels)
 
     def inputs(self) -> Array:
-        """Map the file anew, so that a thousand idle stations in one process hold no descriptors."""
-        if not len(self):
-            return np.empty((0, *self.shape), self.dtype)
         return np.asarray(np.memmap(self.file, self.dtype, "r", shape=(len(self), *self.shape)))
 
+    def select(self, batches: Iterable[Array]) -> Iterator[tuple[Array, Array]]:
+        """Yield the rows and labels at each array of indices.
+
+        The file is mapped anew every few batches, which lets go of the pages read so far. It also means that a
+        thousand idle stations in one process hold no descriptors.
+        """
+        for number, indices in enumerate(batches):
+            if number % _BATCHES_PER_MAPPING == 0:
+                inputs = self.inputs()
+            yield inputs[indices], self.labels[indices]
+
     def batches(self, size: int) -> Iterator[tuple[Array, Array]]:
-        inputs = self.inputs()
-        for start in range(0, len(self), size):
-            yield np.array(inputs[start : start + size]), self.labels[start : start + size]
+        return self.select(np.arange(start, min(start + size, len(self))) for start in range(0, len(self), size))
 
 
 @dataclass(frozen=True)

@@ -98,14 +98,13 @@ class Learner:
         return kind(parameters, settings.lr, weight_decay=settings.weight_decay, fused=True)
 
     def _epoch(self, examples: Examples, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
-        size, inputs = self.settings.batch_size, examples.inputs()
+        size = self.settings.batch_size
         # BatchNorm cannot take a batch of one, so a last image left over joins the batch before it.
         starts = range(size, len(examples) - (size > 1), size)
-        for chosen in np.split(rng.permutation(len(examples)), starts):
-            batch = inputs[chosen]
+        for batch, labels in examples.select(np.split(rng.permutation(len(examples)), starts)):
             if self.settings.augment and batch.ndim == 4:
                 batch = _flipped_and_turned(batch, rng)
-            yield self._tensors(batch, examples.labels[chosen])
+            yield self._tensors(batch, labels)
 
     def _tensors(self, inputs: Array, labels: Array) -> tuple[Tensor, Tensor]:
         return self._prepare(torch.from_numpy(inputs).to(self._device)), torch.from_numpy(labels).to(self._device)

@@ -35,6 +35,8 @@ SERVER_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.so_reuseport", 0),
     # A third of the clients' interval, so that jitter never earns them `too_many_pings`.
     ("grpc.http2.min_ping_interval_without_data_ms", _PING_EVERY_MS // 3),
+    # A call that a busy server has not reached in 30 s is cancelled by default, and its retry only adds to the load.
+    ("grpc.server_max_unrequested_time_in_server", 600),
     ("grpc.max_concurrent_streams", 2 * MAX_STREAMS),
 ]
 

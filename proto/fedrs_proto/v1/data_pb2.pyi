@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from fedrs_proto.v1 import tensors_pb2 as _tensors_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -97,13 +98,13 @@ class Scene(_message.Message):
         FORMAT_UNSPECIFIED: Scene._Format.ValueType  # 0
         FORMAT_JPEG: Scene._Format.ValueType  # 1
         FORMAT_LOSSLESS: Scene._Format.ValueType  # 2
-        """One zstd frame of band planes, differenced modulo 256 between bands, columns and rows."""
+        """Band planes of 8 or 16 bits, differenced between bands, columns and rows, and packed as signed integers."""
 
     class Format(_Format, metaclass=_FormatEnumTypeWrapper): ...
     FORMAT_UNSPECIFIED: Scene.Format.ValueType  # 0
     FORMAT_JPEG: Scene.Format.ValueType  # 1
     FORMAT_LOSSLESS: Scene.Format.ValueType  # 2
-    """One zstd frame of band planes, differenced modulo 256 between bands, columns and rows."""
+    """Band planes of 8 or 16 bits, differenced between bands, columns and rows, and packed as signed integers."""
 
     INDEX_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
@@ -112,6 +113,8 @@ class Scene(_message.Message):
     POSITIONS_FIELD_NUMBER: _builtins.int
     FORMAT_FIELD_NUMBER: _builtins.int
     IMAGE_FIELD_NUMBER: _builtins.int
+    PACKING_FIELD_NUMBER: _builtins.int
+    PIXEL_BYTES_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """Its place in the share. An unreadable image leaves a gap."""
     label: _builtins.int
@@ -122,6 +125,10 @@ class Scene(_message.Message):
     format: Global___Scene.Format.ValueType
     image: _builtins.bytes
     """Those patches stacked in a strip 16 pixels wide, or the whole image."""
+    packing: _tensors_pb2.Packing.ValueType
+    """For FORMAT_LOSSLESS."""
+    pixel_bytes: _builtins.int
+    """The size of one pixel with all its bands, uncompressed."""
     @_builtins.property
     def positions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The visible 16x16 patches, numbered row by row, in rising order. Empty when nothing is masked."""
@@ -136,10 +143,12 @@ class Scene(_message.Message):
         positions: _abc.Iterable[_builtins.int] | None = ...,
         format: Global___Scene.Format.ValueType = ...,
         image: _builtins.bytes = ...,
+        packing: _tensors_pb2.Packing.ValueType = ...,
+        pixel_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "held_out", b"held_out", "image", b"image", "index", b"index", "label", b"label", "positions", b"positions", "size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "held_out", b"held_out", "image", b"image", "index", b"index", "label", b"label", "packing", b"packing", "pixel_bytes", b"pixel_bytes", "positions", b"positions", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
