@@ -1,9 +1,9 @@
 """What a federation is compared with: each station on its own, and all the images in one place."""
 
+import functools
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from fedrs_client.worker import Worker
 from fedrs_common import exchange, seeds
@@ -62,12 +62,13 @@ class Alone(Engine):
         return replace(self.checkpoint.state, weights=weights), buffers
 
     def evaluate(self, fleet: Fleet, number: int, model: Tensors, *, insist: bool) -> tuple[Score | None, list[int]]:
-        total = exchange.scores(np.zeros((len(self._config.classes),) * 2), 0.0)
+        scores, examiner = list[Tensors](), self.stage.examiner
         for worker in self._workers:
             weights, buffers = self._model(worker, number)
             own, learner = {**weights, **buffers}, worker.workshop.learner
-            if self.stage.score is not None:
-                total += self.stage.score(own)
-            for holder in self._workers:
-                total += exchange.scores(*learner.score(holder.holdings.held_out, own))
-        return score_of(number, total), fleet.live(0)
+            if examiner is not None:
+                scores.append(examiner.score(own))
+            else:
+                scores += [exchange.scores(*learner.score(w.holdings.held_out, own)) for w in self._workers]
+            scores = [functools.reduce(operator.add, scores)]
+        return score_of(number, scores[0]), fleet.live(0)

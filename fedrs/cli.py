@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 import click
 
 from fedrs import image_commands
+from fedrs.bench.command import bench
+from fedrs.datasets.commands import feature_shift, partition
 from fedrs_common import logs, program
 from fedrs_common.errors import FedrsError
 from fedrs_common.program import PATH, Callback
@@ -40,7 +42,14 @@ def main() -> None:
     """
 
 
-for _command in (image_commands.inspect, image_commands.predict, image_commands.export):
+for _command in (
+    image_commands.inspect,
+    image_commands.predict,
+    image_commands.export,
+    partition,
+    feature_shift,
+    bench,
+):
     main.add_command(_command)
 
 
@@ -120,7 +129,7 @@ def init(folder: Path, preset: str | None, file: Path | None, data: str | None, 
     """Make FOLDER a federation: its config, its authority and a kit for each party."""
     from fedrs_common import federation
     from fedrs_common.config import SAMPLE
-    from fedrs_common.imagery import partition
+    from fedrs_common.imagery.partition import deal
 
     bare = (
         data is None
@@ -129,7 +138,7 @@ def init(folder: Path, preset: str | None, file: Path | None, data: str | None, 
     )
     config = _configure(preset, file, SAMPLE if bare else data, assignments)
     if config.data.path and (data is not None or config.data.path == SAMPLE or Path(config.data.path).exists()):
-        partition.deal(config)
+        deal(config)
     federation.create(folder, config)
     for path in (config.data.path, config.data.test_path):
         if path not in (None, SAMPLE) and not Path(path or "").exists():

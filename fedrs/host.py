@@ -1,7 +1,6 @@
 """What `fedrs run` and `fedrs simulate` both need to know of this machine."""
 
 import os
-from pathlib import Path
 
 from fedrs_common.config import Config
 from fedrs_common.imagery import catalogue, partition
@@ -23,5 +22,6 @@ def default_threads(config: Config) -> int:
 def check_images(config: Config) -> list[Share]:
     """Find what is wrong with the folders before anything is written, and return the stations' shares."""
     if config.data.test_path:
-        catalogue.test_images(config, Path(config.data.test_path))
+        for _, path in catalogue.test_sets(config):
+            catalogue.test_images(config, path)
     return partition.deal(config)

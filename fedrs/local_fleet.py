@@ -22,7 +22,6 @@ from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import Masking, View
 from fedrs_common.kits import Party, Policy, Role
 from fedrs_common.tensors import Tensors
-from fedrs_common.training import features
 from fedrs_common.wire import chunks, versions
 from fedrs_common.wire.ledger import Direction, Kind
 from fedrs_common.wire.spool import Spool
@@ -45,8 +44,7 @@ def prepare_workers(
     report: Callable[[str], None],
 ) -> list[Worker]:
     """Give each station its examples, several at once. They share one network, so a station costs no model."""
-    plan, frozen, masking = stage.plan, stage.origin.frozen, Masking.of(stage.config)
-    encode = None if frozen is None else features.encoder(frozen, plan.blueprint, device)
+    plan, encode, masking = stage.plan, stage.encoder(), Masking.of(stage.config)
     workshop, accounts, abandoned = Workshop.of(plan, device), folder.accounts(), Event()
 
     def received(station: int) -> Iterator[View]:

@@ -31,12 +31,13 @@ def run(
     threads: int | None = None,
     on_round: Callable[[Record], None] = lambda record: None,
     on_activity: Callable[[str], None] = lambda text: None,
+    features_in: Path | None = None,
 ) -> Record:
     """Run or resume the run in `out`, and return its summary."""
     shares, folder = check_images(config), RunFolder(out)
     with folder.claimed(config) as run_id, _threads(threads or default_threads(config)):
         chosen = choose_device(device)
-        stage, checkpoint = stages.prepare(config, folder, run_id, chosen)
+        stage, checkpoint = stages.prepare(config, folder, run_id, chosen, features_in)
         if config.training.algorithm == "centralized":
             shares = [baselines.pooled(shares)]
         authority = Authority.create()

@@ -29,6 +29,8 @@ def _sentence(finding: ErrorDetails, known: list[str], prefix: str) -> str:
         misplaced = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
         hint = f" Did you mean {misplaced[0]!r}?" if len(misplaced) == 1 else suggestion(key, known)
         return f"Unknown config key {key!r}.{hint}"
+    if finding["type"] == "missing":
+        return f"{key} is missing."
     if finding["type"] == "value_error":
         where = "" if isinstance(value, dict) else f" {key}:"
         return f"Impossible config:{where} {finding['ctx']['error']}."

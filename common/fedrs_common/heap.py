@@ -8,6 +8,7 @@ from contextlib import contextmanager
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MEGABYTE = 1 << 20
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_users: list[None] = []
 
 
 def _keep(*, blocks_up_to: int, in_all: int) -> None:
@@ -22,11 +23,13 @@ def reuse_message_buffers() -> None:
 
 @contextmanager
 def retained() -> Iterator[None]:
-    """Each training step frees its activations. They are returned once, at the end, so an idle station is small."""
+    """Each batch frees its activations. They are returned once, when the last user ends, so an idle station is small."""
+    _users.append(None)
     _keep(blocks_up_to=32, in_all=256)
     try:
         yield
     finally:
-        reuse_message_buffers()
-        if _GLIBC is not None:
+        _users.pop()
+        if not _users and _GLIBC is not None:
+            reuse_message_buffers()
             _GLIBC.malloc_trim(0)

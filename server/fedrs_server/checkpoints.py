@@ -26,6 +26,8 @@ class Score(BaseModel):
     confusion: list[list[int]]
     train_images: int
     """Of the stations that scored it. Under masks, no other count is known."""
+    sets: dict[str, dict[str, list[list[int]]]] = {}
+    """Confusion matrices by named test set and by source."""
 
 
 class Tally(BaseModel):

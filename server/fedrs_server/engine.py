@@ -13,11 +13,12 @@ from fedrs_common import exchange
 from fedrs_common.algorithms.base import State, Summand
 from fedrs_common.exchange import MODEL, SHARED, SURVEY
 from fedrs_common.logs import ids
-from fedrs_common.tensors import Tensors, first_not_finite, flatten, under
+from fedrs_common.tensors import Tensors, first_not_finite, flatten, under, unflatten
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_server import cohorts, results
 from fedrs_server.checkpoints import Checkpoint, Score, Tally
 from fedrs_server.cohorts import Draw
+from fedrs_server.examiner import BY_SET
 from fedrs_server.failures import DivergedError, Patience, RunFailedError
 from fedrs_server.fleet import Dropped, Fleet
 from fedrs_server.masked_sum import MaskedSummation
@@ -110,6 +111,10 @@ class Engine:
             "accuracy": score and score.accuracy,
             "test_loss": score and score.loss,
         }
+        if score and score.sets:
+            record["test_sets"] = {
+                name: found["accuracy"] for name, found in results.test_sets(score, self._config.classes).items()
+            }
         record |= {**facts, "evaluated": evaluated, "seconds": round(time.monotonic() - began, 3)}
         checkpoint = Checkpoint(state, buffers, tally.model_copy(update=changes))
         self.checkpoint = self._folder.commit(checkpoint, self.accounts, record)
@@ -217,8 +222,8 @@ class Engine:
     def evaluate(self, fleet: Fleet, number: int, model: Tensors, *, insist: bool) -> tuple[Score | None, list[int]]:
         """With `insist`, wait for stations rather than leave the round without a score."""
         self.activity = f"round {number}: evaluating"
-        if self.stage.score is not None:
-            return score_of(number, self.stage.score(model)), []
+        if self.stage.examiner is not None:
+            return score_of(number, self.stage.examiner.score(model)), []
         needed = self._smallest_sum if insist else 0
         for attempt in itertools.count(1):
             scores = self._sum(fleet, pb.PHASE_EVALUATE, number, attempt, fleet.live(needed), [MODEL])
@@ -250,4 +255,7 @@ def score_of(number: int, total: Tensors) -> Score | None:
         loss=float(metrics["loss"]) / images,
         confusion=confusion.tolist(),
         train_images=int(metrics["images"]),
+        sets={
+            name: {s: c.tolist() for s, c in group.items()} for name, group in unflatten(under(BY_SET, total)).items()
+        },
     )

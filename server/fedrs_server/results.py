@@ -1,14 +1,16 @@
 """What a run leaves for its user: the model, the summary and a line for each round."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from fedrs_common import storage
 from fedrs_common.imagery.patches import Masking
 from fedrs_common.logs import ids
 from fedrs_common.models import model_file
 from fedrs_common.wire import ledger
-from fedrs_server.checkpoints import Checkpoint
+from fedrs_server.checkpoints import Checkpoint, Score
 from fedrs_server.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ def write(folder: RunFolder, stage: "Stage", checkpoint: Checkpoint, outcome: st
     tensors = {**frozen, **weights, **checkpoint.buffers}
     digest = model_file.write(folder.model, stage.plan.blueprint, Masking.of(stage.config), tensors)
     train, held_out = (sum(images[side] for images in tally.images.values()) for side in (0, 1))
-    if not tally.images and tally.score is not None and not stage.test_images:
+    if not tally.images and tally.score is not None and stage.examiner is None:
         train, held_out = tally.score.train_images, sum(map(sum, tally.score.confusion))
     summary = {
         "outcome": outcome,
@@ -33,7 +35,7 @@ def write(folder: RunFolder, stage: "Stage", checkpoint: Checkpoint, outcome: st
         "evaluated_round": tally.score and tally.score.round,
         "images": train + held_out or None,
         "train_images": train or None,
-        "test_images": stage.test_images or held_out,
+        "test_images": stage.examiner.images if stage.examiner else held_out,
         "parameters": sum(array.size for array in weights.values()),
         "frozen_parameters": sum(array.size for array in frozen.values()),
         "weights_sha256": digest,
@@ -42,10 +44,24 @@ def write(folder: RunFolder, stage: "Stage", checkpoint: Checkpoint, outcome: st
         "stations": {ledger.label(station): sums for station, sums in ledger.totals_by_station(tally.booked).items()},
         "classes": stage.config.classes,
         "confusion": tally.score and tally.score.confusion,
+        **({"test_sets": test_sets(tally.score, stage.config.classes)} if tally.score and tally.score.sets else {}),
         **tally.model_dump(include={"epsilon", "delta", "noise_multiplier"}, exclude_none=True),
     }
     storage.write_json(folder.summary, SUMMARY_FORMAT, summary)
     return {"format": SUMMARY_FORMAT, **summary}
+
+
+def test_sets(score: Score, classes: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Each named set's accuracy: in all, by class and by source."""
+    found = {}
+    for name, by_source in score.sets.items():
+        whole = np.sum(list(by_source.values()), axis=0)
+        found[name] = {
+            "accuracy": int(whole.trace()) / max(int(whole.sum()), 1),
+            "by_class": {c: int(whole[i, i]) / int(whole[i].sum()) for i, c in enumerate(classes) if whole[i].any()},
+            "by_source": {s: int(np.trace(c)) / int(np.sum(c)) for s, c in by_source.items() if np.any(c)},
+        }
+    return found
 
 
 def describe_round(record: Mapping[str, Any], rounds: int) -> str:

@@ -12,18 +12,17 @@ from fedrs_common.algorithms import Algorithm
 from fedrs_common.coders import Coders
 from fedrs_common.config import Config
 from fedrs_common.errors import InputError
-from fedrs_common.imagery import catalogue, shares
-from fedrs_common.imagery.partition import Share
-from fedrs_common.imagery.patches import Masking
 from fedrs_common.models import network, origin
 from fedrs_common.models.origin import Origin
 from fedrs_common.models.registry import is_hub_name
 from fedrs_common.plan import Plan
-from fedrs_common.tensors import Arrays, Tensors, layout_of, sha256
-from fedrs_common.training import examples, features
+from fedrs_common.tensors import Tensors, layout_of, sha256
+from fedrs_common.training import examples, feature_store, features
+from fedrs_common.training.examples import Encode
 from fedrs_common.training.learner import Learner
 from fedrs_server.budget import Budget
 from fedrs_server.checkpoints import Checkpoint, Tally
+from fedrs_server.examiner import Examiner
 from fedrs_server.run_folder import RunFolder
 
 
@@ -35,14 +34,20 @@ class Stage:
     frozen: Tensors
     algorithm: Algorithm
     coders: Coders
-    score: Callable[[Arrays], Tensors] | None
-    """Scores a model on `data.test_path`. None if the stations do the scoring."""
-    test_images: int
+    examiner: Examiner | None
+    """None if the stations do the scoring."""
+    encoder: Callable[[], Encode | None]
+    """Puts the frozen backbone, if there is one, on the device."""
     budget: Budget | None
 
 
-def prepare(config: Config, folder: RunFolder, run_id: str, device: torch.device) -> tuple[Stage, Checkpoint]:
-    """Build the model and the test set, and return them with the checkpoint to go on from."""
+def prepare(
+    config: Config, folder: RunFolder, run_id: str, device: torch.device, features_in: Path | None = None
+) -> tuple[Stage, Checkpoint]:
+    """Build the model and the test set, and return them with the checkpoint to go on from.
+
+    `features_in` is a folder in which runs share their features.
+    """
     start = origin.build(config)
     frozen = Tensors() if start.frozen is None else network.arrays_of(start.frozen)
     restored, told, budget = folder.restore(), _for_stations(config), None
@@ -77,10 +82,18 @@ def prepare(config: Config, folder: RunFolder, run_id: str, device: torch.device
             "Under feddp, use a ResNet with model.norm = 'group', a model without it, or model.frozen = true."
         )
     coders = Coders(plan.config, algorithm, exchange.Layouts.of(plan, algorithm, weights, buffers))
-    score, test_images = None, 0
+
+    def encoder() -> Encode | None:
+        encode = None if start.frozen is None else features.encoder(start.frozen, plan.blueprint, device)
+        if encode is None or features_in is None:
+            return encode
+        return feature_store.remembering(encode, features_in / examples.cache_key(device.type, plan))
+
+    examiner = None
     if config.data.test_path:
-        score, test_images = _scorer(Path(config.data.test_path), plan, start, folder.state / "test-set", device)
-    return Stage(config, plan, start, frozen, algorithm, coders, score, test_images, budget), checkpoint
+        learner = Learner(start.network, plan.blueprint, config.training, device)
+        examiner = Examiner(config, plan, learner, encoder(), folder.state / "test-set")
+    return Stage(config, plan, start, frozen, algorithm, coders, examiner, encoder, budget), checkpoint
 
 
 def _for_stations(config: Config) -> Config:
@@ -90,17 +103,3 @@ def _for_stations(config: Config) -> Config:
     return config.changed("data", path=data.path and "dealt", test_path=data.test_path and "elsewhere").changed(
         "model", weights=source if source and is_hub_name(source) else None, pretrained=False
     )
-
-
-def _scorer(
-    path: Path, plan: Plan, start: Origin, cache: Path, device: torch.device
-) -> tuple[Callable[[Arrays], Tensors], int]:
-    config = plan.config
-    share = Share(held_out=catalogue.test_images(config, path))
-    folder = cache / examples.cache_key(shares.fingerprint(share, config), plan)
-    encode = None if start.frozen is None else features.encoder(start.frozen, plan.blueprint, device)
-    holdings = examples.load(folder) or examples.build(folder, Masking.of(config).views(share, config.classes), encode)
-    if not len(holdings.held_out):
-        raise InputError(f"None of the images in {path} can be read. The log names each and says why.")
-    learner = Learner(start.network, plan.blueprint, config.training, device)
-    return lambda state: exchange.scores(*learner.score(holdings.held_out, state)), len(holdings.held_out)

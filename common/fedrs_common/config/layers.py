@@ -40,11 +40,13 @@ def assemble(
     merged: Layer = {}
     for layer in layers:
         merged = _merge(merged, layer)
-    return parse(merged)
+    from fedrs_common.benchmark import layout  # It reads folders with code that itself needs this package.
+
+    return parse(layout.spelled_out(merged))
 
 
 def load(file: Path) -> Config:
-    return parse(read(file))
+    return assemble(file=file)
 
 
 def parse(settings: Mapping[str, Any]) -> Config:
@@ -62,28 +64,31 @@ def preset_layer(name: str) -> Layer:
 
 def read(file: Path) -> Layer:
     """Read a config file. The paths in it are relative to the file."""
+    return _anchored(storage.versioned({"format": FORMAT, **read_toml(file)}, FORMAT, file), file.parent)
+
+
+def read_toml(file: Path) -> Layer:
     try:
         content = file.read_bytes()
         wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        layer = tomllib.loads(content.decode("utf-16" if wide else "utf-8-sig"))
+        return tomllib.loads(content.decode("utf-16" if wide else "utf-8-sig"))
     except FileNotFoundError:
         raise InputError(f"There is no config file {file}. Check the path, or make one with `fedrs init`.") from None
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{file} is not valid TOML: {error}.") from None
-    return _anchored(storage.versioned({"format": FORMAT, **layer}, FORMAT, file), file.parent)
 
 
-def from_mapping(settings: Mapping[str, Any]) -> Layer:
-    """Take settings from Python, where a path may be a Path and a list a tuple. Paths are relative to here."""
+def from_mapping(settings: Mapping[str, Any], folder: Path | None = None) -> Layer:
+    """Take settings from Python, where a path may be a Path and a list a tuple. Paths are relative to `folder`."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, Mapping):
             return {key: plain(inner) for key, inner in value.items()}
         return str(value) if isinstance(value, Path) else list(value) if isinstance(value, tuple) else value
 
-    return _anchored(plain(settings), Path.cwd())
+    return _anchored(plain(settings), folder or Path.cwd())
 
 
 def to_toml(config: Config, home: Path | None = None) -> str:
@@ -124,6 +129,10 @@ def _assignment(text: str) -> Layer:
         value = written or None
     if tuple(key.split(".")) in _PATH_KEYS and written and not isinstance(value, str):
         value = written  # A folder may be called 2750.
+    return nested(key, value)
+
+
+def nested(key: str, value: Any) -> Layer:
     for part in reversed(key.split(".")):
         value = {part: value}
     return dict(value)

@@ -26,13 +26,22 @@ def resolved(config: Config) -> Config:
     settings["algorithm"] = config.make_algorithm().model_dump(exclude_none=True)
     if data.classes is None or (data.band_count is None and data.path and Path(data.path).exists()):
         items = catalogue.dealt_images(config)
-        classes = data.classes or sorted(set(catalogue.class_names(items, data.aliases).values()))
-        if len(classes) < 2:
-            raise InputError(f"{data.path} holds only the class {classes[0]!r}. {folders.EXPECTED}")
-        settings["data"] |= {"classes": classes, **_looked_at(config, items)}
+        settings["data"] |= {"classes": data.classes or _classes(config, items), **_looked_at(config, items)}
     elif data.band_count is None and data.test_path and Path(data.test_path).exists():
-        settings["data"] |= _looked_at(config, catalogue.scan(Path(data.test_path), data.class_keys))
+        settings["data"] |= _looked_at(config, catalogue.scan(catalogue.test_sets(config)[0][1], data.class_keys))
     return parse(settings)
+
+
+def with_classes(config: Config) -> Config:
+    """Fill in the classes alone, which needs no image to be read."""
+    return config.changed("data", classes=_classes(config, catalogue.dealt_images(config)))
+
+
+def _classes(config: Config, items: Sequence[Item]) -> list[str]:
+    classes = sorted(set(catalogue.class_names(items, config.data.aliases).values()))
+    if len(classes) < 2:
+        raise InputError(f"{config.data.path} holds only the class {classes[0]!r}. {folders.EXPECTED}")
+    return classes
 
 
 def _looked_at(config: Config, items: Sequence[Item]) -> dict[str, Any]:

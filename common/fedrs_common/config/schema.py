@@ -22,6 +22,7 @@ def _address(value: str) -> str:
 
 
 Address = Annotated[str, AfterValidator(_address)]
+Split = Literal["NIID-1", "NIID-2", "RS5-NIID-1", "RS5-NIID-2"]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -42,6 +43,7 @@ class Network(Section):
 class Data(Section):
     path: Text | None = None
     test_path: Text | None = None
+    split: Split | None = None
     classes: Annotated[list[Text], Field(min_length=2, max_length=1000)] | None = None
     limit_per_class: Count | None = None
     test_fraction: Fraction = 0.2

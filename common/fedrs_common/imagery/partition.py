@@ -8,6 +8,7 @@ import numpy as np
 
 from fedrs_common import seeds
 from fedrs_common.config import Config
+from fedrs_common.config.schema import Stations
 from fedrs_common.errors import InputError, suggestion
 from fedrs_common.imagery import catalogue, schemes
 from fedrs_common.imagery.items import Item
@@ -54,8 +55,10 @@ def deal(config: Config) -> list[Share]:
     whole = split(items, config.seed, config.held_out_fraction, config.data.limit_per_class)
     if config.held_out_fraction and not whole.held_out:
         raise InputError("With one image in each class, none is left to score on. Use more images.")
-    by_folders = config.stations.partition == "folders"
-    shares = _by_owner(whole, config.stations.count) if by_folders else _by_scheme(whole, config)
+    if config.stations.partition == "folders":
+        shares = _by_owner(whole, config.stations.count)
+    else:
+        shares = by_scheme(whole, config.stations, seeds.generator(config.seed, "partition"))
     for station, share in enumerate(shares):
         if not share.train:
             raise InputError(
@@ -79,10 +82,10 @@ def _by_owner(whole: Share, stations: int) -> list[Share]:
     ]
 
 
-def _by_scheme(whole: Share, config: Config) -> list[Share]:
+def by_scheme(whole: Share, stations: Stations, rng: np.random.Generator) -> list[Share]:
     train, held_out = _by_class(whole.train), _by_class(whole.held_out)
     sizes = np.array([len(members) for members in train.values()])
-    counts = schemes.counts(config.stations, sizes, seeds.generator(config.seed, "partition"))
+    counts = schemes.counts(stations, sizes, rng)
     # A station is scored on the classes that it trains on, in the same proportions.
     held_counts = schemes.apportion(counts, np.array([len(held_out.get(name, [])) for name in train]))
     shares = [Share() for _ in counts]

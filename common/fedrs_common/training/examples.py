@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fedrs_common import storage
+from fedrs_common import heap, storage
 from fedrs_common.imagery.patches import View
 from fedrs_common.plan import Plan
 from fedrs_common.tensors import Array
@@ -85,7 +85,7 @@ def build(
     folder.mkdir(parents=True)
     labels: dict[str, list[int]] = {name: [] for name in _SPLITS}
     rows, remaining = np.empty((0, 0)), iter(views)
-    with ExitStack() as stack:
+    with heap.retained(), ExitStack() as stack:
         files = {name: stack.enter_context((folder / name).open("wb")) for name in _SPLITS}
         while batch := list(islice(remaining, _BATCH)):
             rows = np.stack([view.pixels for view in batch])

@@ -1,12 +1,30 @@
 """Running a frozen backbone, which happens once for each image."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import torch
 from torch import nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.models.network import Normalise
 from fedrs_common.tensors import Array
 from fedrs_common.training.examples import Encode
+
+_ONEDNN_LINEAR = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
+
+
+class _FastLinear(TorchFunctionMode):
+    """PyTorch gives linear layers to MKL, which on AMD processors takes twice as long as oneDNN."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is functional.linear and _ONEDNN_LINEAR and len(args) == 3 and args[0].is_cpu:
+            return _ONEDNN_LINEAR(*args, "none", [], "")
+        return func(*args, **kwargs or {})
 
 
 def encoder(backbone: nn.Module, blueprint: Blueprint, device: torch.device) -> Encode:
@@ -18,7 +36,8 @@ def encoder(backbone: nn.Module, blueprint: Blueprint, device: torch.device) -> 
         inputs = [normalise(torch.from_numpy(pixels).to(device))]
         if positions is not None:
             inputs.append(torch.from_numpy(positions).to(device))
-        features: Array = backbone(*inputs).cpu().numpy()
+        with _FastLinear():
+            features: Array = backbone(*inputs).cpu().numpy()
         return features
 
     return encode

@@ -1,0 +1,104 @@
+"""Running one cell of a study, wherever that happens, and keeping its result."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from fedrs import host, simulator
+from fedrs_common import storage
+from fedrs_common.config import Config
+from fedrs_common.config.resolve import resolved
+from fedrs_common.errors import FedrsError
+from fedrs_common.imagery import catalogue
+from fedrs_common.imagery.partition import Share
+from fedrs_common.imagery.patches import Masking
+from fedrs_common.models import origin, registry, weights
+from fedrs_server.failures import DivergedError
+from fedrs_server.results import SUMMARY_FORMAT
+from fedrs_server.run_folder import RunFolder
+
+FORMAT = 1
+_RESULT = "cell.json"
+_SCENES_WEIGHED = 200
+
+Result = dict[str, Any]
+
+
+class Job(NamedTuple):
+    """Plain values only, as it goes to another process or machine."""
+
+    config: str
+    folder: str
+    features: str
+    device: str
+    threads: int
+    keep_model: bool
+
+
+def check(config: Config, checked: set[str]) -> None:
+    """Find what can be found wrong without running it. Cells that deal the same images are checked once."""
+    dealing = config.model_dump_json(include={"data", "stations"})
+    if dealing not in checked:
+        host.check_images(resolved(config))
+    if config.model.model_dump_json() not in checked:
+        registry.backbone_factory(config.model.name)
+        if source := origin.weights_source(config):
+            weights.locate(source)
+    checked |= {dealing, config.model.model_dump_json()}
+
+
+def stored(folder: Path) -> Result | None:
+    return storage.read_json(folder / _RESULT, FORMAT) if (folder / _RESULT).exists() else None
+
+
+def store(folder: Path, result: Result) -> None:
+    storage.write_json(folder / _RESULT, FORMAT, result)
+
+
+def run(job: Job) -> str:
+    """Return the result as JSON, or an object with an `error`."""
+    try:
+        return json.dumps(stored(Path(job.folder)) or _run(job))
+    except (FedrsError, OSError) as error:
+        return json.dumps({"error": str(error)})
+
+
+def _run(job: Job) -> Result:
+    config, folder = resolved(Config.model_validate_json(job.config)), RunFolder(Path(job.folder))
+    try:
+        simulator.run(config, folder.path, device=job.device, threads=job.threads, features_in=Path(job.features))
+    except DivergedError:  # That is a finding of the study, as long as there is a model to show for it.
+        if not folder.summary.exists() or storage.read_json(folder.summary, SUMMARY_FORMAT)["accuracy"] is None:
+            raise
+    summary = storage.read_json(folder.summary, SUMMARY_FORMAT)
+    curve = [[record["round"], record["accuracy"]] for record in folder.records() if record["accuracy"] is not None]
+    result = {"summary": summary, "curve": curve, "scene_bytes": _scene_bytes(config, summary)}
+    store(folder.path, result)
+    # A study's checkpoints, station states and copies of a frozen backbone would fill a disk.
+    shutil.rmtree(folder.state)
+    if not job.keep_model:
+        folder.model.unlink()
+    return result
+
+
+def _scene_bytes(config: Config, summary: Result) -> dict[str, float]:
+    """What a scene cost as it was sent, as raw pixels, and, for a sample of them, as one whole JPEG."""
+    if config.model.name != "mae" or not summary["images"]:
+        return {}
+    masking, items = (
+        Masking.of(config),
+        catalogue.matched(catalogue.dealt_images(config), config, "", others_allowed=True),
+    )
+    reader, images = masking.reader, summary["images"]
+    sizes = {
+        "sent": summary["bytes"]["patches"] / images,
+        "raw": reader.size**2 * reader.band_count * reader.dtype.itemsize,
+    }
+    if config.data.is_rgb:
+        sample = Share(items[:: max(1, len(items) // _SCENES_WEIGHED)])
+        whole = replace(masking, ratio=0.0, jpeg_quality=config.patches.quality)
+        sizes["jpeg"] = fmean(scene.ByteSize() for scene in whole.scenes(sample, config.classes))
+    return sizes

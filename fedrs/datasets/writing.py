@@ -1,0 +1,51 @@
+"""A partition on disk: station folders, test sets, a description and a picture."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fedrs.datasets import pictures
+from fedrs.datasets.dealing import Dataset, Holding
+from fedrs.progress import tracked
+from fedrs_common import storage
+
+FORMAT = 1
+
+
+def write(folder: Path, dataset: Dataset, classes: Sequence[str], settings: Mapping[str, Any]) -> None:
+    places = [
+        (folder / split / f"client_{number}", station)
+        for split, stations in dataset.splits.items()
+        for number, station in enumerate(stations)
+    ]
+    places += [(folder / name, holding) for name, holdings in dataset.test_sets.items() for holding in holdings]
+    for place, holding in tracked(places, "Writing"):
+        _fill(place, holding)
+    described = {
+        key: {name: [_described(holding) for holding in holdings] for name, holdings in groups.items()}
+        for key, groups in (("splits", dataset.splits), ("test_sets", dataset.test_sets))
+    }
+    storage.write_json(folder / "partition.json", FORMAT, {**settings, "classes": classes, **described})
+    pictures.stations(described["splits"], classes, folder / "partition.png")
+
+
+def _described(holding: Holding) -> dict[str, Any]:
+    return {"source": holding.source, "classes": dict(sorted(Counter(i.class_name for i in holding.items).items()))}
+
+
+def _fill(place: Path, holding: Holding) -> None:
+    """A file's name begins with its source, which is how a run scores by source. A hard link takes no room."""
+    for item in holding.items:
+        origin = (item.path or Path()).resolve()
+        name = Path(item.name)
+        target = place / item.class_name.replace("/", "_").lstrip(".") / "_".join([holding.source, *name.parts[-2:]])
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.exists():  # Subfolders of one class may repeat a name.
+            target = target.with_stem(f"{target.stem}_{storage.fingerprint(item.name)[:8]}")
+        try:
+            os.link(origin, target)
+        except OSError:
+            shutil.copy2(origin, target)
