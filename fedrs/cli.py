@@ -11,6 +11,7 @@ import click
 from fedrs import image_commands
 from fedrs.bench.command import bench
 from fedrs.datasets.commands import feature_shift, partition
+from fedrs.kit_commands import kit
 from fedrs_common import logs, program
 from fedrs_common.errors import FedrsError
 from fedrs_common.program import PATH, Callback
@@ -49,6 +50,7 @@ for _command in (
     partition,
     feature_shift,
     bench,
+    kit,
 ):
     main.add_command(_command)
 
@@ -150,6 +152,17 @@ def init(folder: Path, preset: str | None, file: Path | None, data: str | None, 
     if bare:
         click.echo("No --data was given, so it uses synthetic sample scenes.")
     click.echo(f"Give each party only its own kit. No server needs {federation.AUTHORITY_FOLDER}/: keep it safe.")
+
+
+@main.command()
+@click.argument("runs", nargs=-1, required=True, type=PATH)
+@click.option("--out", type=PATH, default="comparison.html", show_default=True)
+def report(runs: Sequence[Path], out: Path) -> None:
+    """Compare runs, by round and by byte, in one self-contained page."""
+    from fedrs.comparison import write
+
+    write(runs, out)
+    click.echo(f"Wrote {out}")
 
 
 def _download_if_named(data: str | None) -> None:

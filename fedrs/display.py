@@ -29,6 +29,7 @@ class Display:
         columns = (SpinnerColumn(), BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
         self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal)
         self._task = self._bar.add_task("starting", total=config.training.rounds)
+        self._said_dashboard = False
         self._said_at = time.monotonic()
 
     def __enter__(self) -> "Display":
@@ -58,6 +59,9 @@ class Display:
             self.note(f"... {text}")
 
     def status(self, status: Status) -> None:
+        if status.dashboard and not self._said_dashboard:
+            self._said_dashboard = True
+            self.note(f"Dashboard: {status.dashboard}")
         states = Counter(station.state for station in status.stations)
         busy = next((station for station in status.stations if station.state == "preparing" and station.activity), None)
         if busy is None:
@@ -89,6 +93,10 @@ class Display:
         )
         if "epsilon" in summary:
             self.note(f"Privacy   epsilon {summary['epsilon']:.3g} at delta {summary['delta']:g}, for each station")
+        for name, found in summary.get("test_sets", {}).items():
+            sources = ", ".join(f"{source} {accuracy:.1%}" for source, accuracy in found["by_source"].items())
+            self.note(f"{name:<10}{found['accuracy']:.1%}: {sources}")
+        self.note(f"Report    {out / 'report.html'}")
         self.note(f"Model     {out / 'model.safetensors'}")
 
 

@@ -97,7 +97,7 @@ def _watch(config: Config, home: Path, folder: RunFolder, started: Sequence[Chil
             except grpc.RpcError:
                 pass  # It is still starting, or has just ended.
             else:
-                began = began or any(station.state == "working" for station in status.stations)
+                began = began or status.activity.startswith("round")
                 display.status(status)
             time.sleep(_POLL_S)
     if coordinator.process.exitcode:

@@ -28,7 +28,7 @@ from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.engine import Engine
-from fedrs_server.fleet import Absence, Answers, Dropped, anyone
+from fedrs_server.fleet import Absence, Answers, Dropped, Profile, anyone
 from fedrs_server.run_folder import RunFolder
 from fedrs_server.stage import Stage
 
@@ -140,8 +140,14 @@ class LocalFleet:
     def tell(self, station: int, notice: str) -> None:
         """The engine has logged it already."""
 
-    def images(self) -> Mapping[int, tuple[int, int]]:
+    def profiles(self) -> Mapping[int, Profile]:
         config = self._engine.stage.config
         if config.private or config.privacy.secure_aggregation:
             return {}
-        return {w.station: (len(w.holdings.train), len(w.holdings.held_out)) for w in self._workers}
+        held = {worker.station: worker.holdings for worker in self._workers}
+        return {
+            station: Profile(
+                "", len(h.train), len(h.held_out), tuple(h.train.class_counts(len(config.classes)).tolist())
+            )
+            for station, h in held.items()
+        }

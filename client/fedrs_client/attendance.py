@@ -25,10 +25,12 @@ _Outbox = queue.SimpleQueue[pb.Presence | None]
 
 
 class Attendance:
-    def __init__(self, link: Link, inbox: Inbox) -> None:
+    def __init__(self, link: Link, inbox: Inbox, name: str) -> None:
         self._link = link
         self._inbox = inbox
-        self._hello = pb.Presence(hello=pb.Hello(instance=secrets.token_hex(8)))
+        self._hello = pb.Presence(
+            hello=pb.Hello(instance=secrets.token_hex(8), name=name.encode(errors="replace").decode())
+        )
         self._heartbeat_s = Network().heartbeat_s
         self._outbox = _Outbox()
         self._lock = threading.Lock()

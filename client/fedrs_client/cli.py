@@ -17,6 +17,7 @@ _STARTER_WAIT_S = 5.0
 @click.version_option(package_name="fedrs")
 @option("--id", "station", type=click.IntRange(min=0), help="The station's id.  [default: that of --kit]")
 @option("--data", type=PATH, help="Its own class folders, or a CSV.  [default: its share from the data server]")
+@option("--name", default="", help="What the dashboard and the report call it.")
 @option("--kit", type=PATH, help="[default: kits/station-ID]")
 @option("--state", type=PATH, help="Where it keeps its caches and state.  [default: stations/ID]")
 @program.config_option
@@ -35,10 +36,12 @@ _STARTER_WAIT_S = 5.0
 @option("--byte-budget", type=click.IntRange(min=1), metavar="BYTES", help="Bytes a run, both ways together.")
 @program.device_option
 @program.threads_option
+@program.log_format_option
 @program.stay_option
 def main(
     station: int | None,
     data: Path | None,
+    name: str,
     kit: Path | None,
     state: Path | None,
     config_file: Path | None,
@@ -80,6 +83,7 @@ def main(
         serve(
             Options(
                 kit=own_kit,
+                name=name,
                 state=folder,
                 coordinator=coordinator or home.coordinator(own_kit),
                 data_server=data_server,

@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Options:
     kit: Kit
+    name: str
     state: StateFolder
     coordinator: str
     data_server: str | None
@@ -54,7 +55,7 @@ def serve(options: Options) -> None:
     inbox = Inbox()
     dial = partial(Link, options.coordinator, options.kit, Role.COORDINATOR, options.allowance, inbox.fail)
     # Heartbeats have a connection of their own. On a slow link they would queue for minutes behind a transfer.
-    with dial() as control, dial() as bulk, Attendance(control, inbox) as attendance:
+    with dial() as control, dial() as bulk, Attendance(control, inbox, options.name) as attendance:
         try:
             while True:
                 plan_text = inbox.next_plan(even_if_over=not options.stay)
@@ -124,6 +125,7 @@ class _Run:
         counts = len(holdings.train), len(holdings.held_out)
         if worker.masker is None and not plan.config.private:
             readiness.train_images, readiness.test_images = counts
+            readiness.class_counts.extend(holdings.train.class_counts(len(plan.config.classes)))
         self._attendance.declare(readiness)
         log.info("Ready on %s, with %d images to train on and %d held out", options.device, *counts)
         return worker

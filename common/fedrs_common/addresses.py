@@ -26,15 +26,25 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def listening(listen: str | None, dialled: str) -> str:
-    """Choose where a server listens, and check that it can. Only `listen` opens it beyond loopback."""
-    host, port = split(dialled)
-    if listen is None and not is_loopback(host):
+def listening(listen: str | None, advertised: str) -> str:
+    """Choose where a server listens, and check that it can."""
+    address, (host, port) = own(listen, advertised), split(advertised)
+    if listen is None and address != advertised:
         log.warning("Listening on loopback only. For stations to reach %s, add --listen 0.0.0.0:%d", host, port)
-        listen = f"127.0.0.1:{port}"
-    address = listen or dialled
     require_free(address)
     return address
+
+
+def dialled(listen: str) -> str:
+    """Where to reach, from this machine, a server that listens on `listen`."""
+    host, port = split(listen)
+    return f"127.0.0.1:{port}" if host in ("0.0.0.0", "::") else listen
+
+
+def own(listen: str | None, advertised: str) -> str:
+    """Where a server listens. Only `listen` opens it beyond loopback."""
+    host, port = split(advertised)
+    return listen or (advertised if is_loopback(host) else f"127.0.0.1:{port}")
 
 
 def require_free(address: str) -> None:

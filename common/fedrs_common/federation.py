@@ -1,7 +1,9 @@
 """A federation's folder: its config, its authority and a kit for each party."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from fedrs_common import addresses, storage
 from fedrs_common.authority import Authority
@@ -12,6 +14,7 @@ from fedrs_common.kits import KITS_FOLDER, Kit, Party, Policy, Role
 
 CONFIG_FILE = "federation.toml"
 AUTHORITY_FOLDER = "authority"
+REVOKED_FILE = "revoked.json"
 
 
 @dataclass(frozen=True)
@@ -44,20 +47,27 @@ class Home:
         return address
 
 
+def issue(
+    authority: Authority, config: Config, party: Party, folder: Path, hosts: Sequence[str] = (), **terms: Any
+) -> Kit:
+    """A kit with the config's addresses and policy. `terms` are those of `Authority.issue`."""
+    network = config.network
+    own = {Role.COORDINATOR: network.coordinator, Role.DATA_SERVER: network.data_server}.get(party.role)
+    names = [addresses.split(own)[0], *hosts] if own else []
+    kit = authority.issue(party, folder, network.coordinator, names, **terms)
+    return replace(kit, policy=Policy(config.privacy.secure_aggregation, config.privacy.min_cohort))
+
+
 def create(home: Path, config: Config) -> None:
     """Fill `home` with a new federation. The config file comes last, so it marks a finished one."""
     for name in (CONFIG_FILE, KITS_FOLDER, AUTHORITY_FOLDER):
         if (home / name).exists():
             raise InputError(f"{home / name} already exists, and is left as it is. Choose another folder.")
-    network = config.network
-    hosts = {Role.COORDINATOR: network.coordinator, Role.DATA_SERVER: network.data_server}
     parties = [Party(role) for role in (Role.COORDINATOR, Role.DATA_SERVER, Role.ADMIN)]
     parties += [Party(Role.STATION, station) for station in range(config.stations.count)]
-
     authority = Authority.create()
+    issued = [issue(authority, config, party, home / KITS_FOLDER / str(party)) for party in parties]
     authority.save(home / AUTHORITY_FOLDER)
-    for party in parties:
-        names = [addresses.split(hosts[party.role])[0]] if party.role in hosts else []
-        kit = authority.issue(party, home / KITS_FOLDER / str(party), network.coordinator, names)
-        replace(kit, policy=Policy(config.privacy.secure_aggregation, config.privacy.min_cohort)).save()
+    for kit in issued:
+        kit.save()
     storage.write_text(home / CONFIG_FILE, to_toml(config, home))

@@ -23,7 +23,7 @@ def reuse_message_buffers() -> None:
 
 @contextmanager
 def retained() -> Iterator[None]:
-    """Each batch frees its activations. They are returned once, when the last user ends, so an idle station is small."""
+    """Each batch frees its activations. They are returned once, after the last, so an idle station is small."""
     _users.append(None)
     _keep(blocks_up_to=32, in_all=256)
     try:

@@ -1,7 +1,8 @@
 """A kit: one party's certificate and key, the authority's certificate, and where the coordinator is."""
 
+import logging
 from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from pathlib import Path
 
@@ -14,8 +15,11 @@ from fedrs_common import storage
 from fedrs_common.errors import InputError
 from fedrs_common.privacy.graph import SMALLEST_SUM
 
+log = logging.getLogger(__name__)
+
 FORMAT = 1
 KITS_FOLDER = "kits"
+EXPIRY_NOTICE = timedelta(days=60)
 
 
 class Role(StrEnum):
@@ -72,11 +76,17 @@ class Kit:
     key_pem: bytes = field(repr=False)
     policy: Policy = Policy()
 
+    @property
+    def certificate(self) -> x509.Certificate:
+        return x509.load_pem_x509_certificate(self.certificate_pem)
+
     def save(self) -> None:
-        self.folder.mkdir(mode=0o700, parents=True)
+        """A kit that was signed on request has no key: that stayed on its station."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (self.folder / "ca.pem").write_bytes(self.authority_pem)
         (self.folder / "cert.pem").write_bytes(self.certificate_pem)
-        write_key(self.folder / "key.pem", self.key_pem)
+        if self.key_pem:
+            write_key(self.folder / "key.pem", self.key_pem)
         storage.write_json(self.folder / "kit.json", FORMAT, {"coordinator": self.coordinator, **asdict(self.policy)})
 
 
@@ -85,17 +95,27 @@ def write_key(path: Path, pem: bytes) -> None:
     path.write_bytes(pem)
 
 
+def expiry_warning(whose: object, expires: datetime) -> str | None:
+    if expires - datetime.now(UTC) > EXPIRY_NOTICE:
+        return None
+    return f"The kit of {whose} is valid until {expires:%F}. Renew it with `fedrs kit renew`, and restart its program."
+
+
 def find(party: Party, given: Path | None, home: Path) -> Kit:
     """Load the kit of `party`, from `given` or else from the federation's folder."""
     folder = given or home / KITS_FOLDER / str(party)
     if not folder.is_dir():
         raise InputError(
             f"There is no kit for {party} at {folder}. Work in the folder that `fedrs init` made, "
-            "which has a kit for each server and each id below stations.count, or name a kit with --kit."
+            "make one there with `fedrs kit add`, or name a kit with --kit."
         )
     kit = load(folder)
     if kit.party != party:
         raise InputError(f"The kit {folder} belongs to {kit.party}, not to {party}. Use the kit of {party}.")
+    if warning := expiry_warning(party, kit.certificate.not_valid_after_utc):
+        log.warning("%s", warning)
+    if (folder / "key.pem").stat().st_mode & 0o004:
+        log.warning("Every user of this machine can read the key in %s. Run: chmod 600 %s", folder, folder / "key.pem")
     return kit
 
 

@@ -1,9 +1,11 @@
 """Log lines and other text for people."""
 
+import json
 import logging
 import os
 import sys
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from pathlib import Path
 
 
@@ -20,13 +22,24 @@ class _Formatter(logging.Formatter):
         return printable(super().formatMessage(record))
 
 
-def to_stderr(level: int = logging.INFO) -> None:
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line = {"time": time, "level": record.levelname.lower(), "logger": record.name, "message": record.getMessage()}
+        return json.dumps(line | ({"traceback": self.formatException(record.exc_info)} if record.exc_info else {}))
+
+
+def to_stderr(level: int = logging.INFO, *, as_json: bool = False) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
+    handler.setFormatter(_JsonFormatter() if as_json else _Formatter())
     handler.setLevel(level)
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     for package in ("fedrs", "fedrs_common", "fedrs_server", "fedrs_client", "fedrs_data_server"):
         logging.getLogger(package).setLevel(logging.INFO)
+
+
+def are_json() -> bool:
+    return any(isinstance(handler.formatter, _JsonFormatter) for handler in logging.getLogger().handlers)
 
 
 def also_to(path: Path) -> None:
@@ -35,7 +48,7 @@ def also_to(path: Path) -> None:
     if path.exists() and os.path.samestat(path.stat(), os.fstat(sys.stderr.fileno())):
         return
     handler = logging.FileHandler(path, encoding="utf-8")
-    handler.setFormatter(_Formatter())
+    handler.setFormatter(_JsonFormatter() if are_json() else _Formatter())
     logging.getLogger().addHandler(handler)
 
 

@@ -1,6 +1,7 @@
 """What the four commands share: exit statuses, environment variables and signals."""
 
 import errno
+import logging
 import os
 import re
 import signal
@@ -30,7 +31,7 @@ class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         # gRPC's core logs every failed handshake, which on a bad link buries our own account of it.
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-        logs.to_stderr()
+        logs.to_stderr(as_json=ctx.params.pop("log_format", None) == "json")
         heap.reuse_message_buffers()
         if parent := os.environ.pop(PARENT_VARIABLE, None):
             threading.Thread(target=_end_with, args=(int(parent),), daemon=True).start()
@@ -52,7 +53,10 @@ class Group(click.Group):
 
 
 def _fail(message: str, status: int) -> None:
-    click.echo(f"Error: {logs.printable(message)}", err=True)
+    if logs.are_json():
+        logging.getLogger(__name__).error("%s", message)
+    else:
+        click.echo(f"Error: {logs.printable(message)}", err=True)
     sys.exit(status)
 
 
@@ -76,9 +80,9 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[Callback], Call
     return click.option(flag, *names, envvar=variable, show_envvar=True, **settings)
 
 
-def address_option(flag: str, help: str) -> Callable[[Callback], Callback]:
+def address_option(flag: str, help: str, *, or_word: str | None = None) -> Callable[[Callback], Callback]:
     def checked(_context: click.Context, _parameter: click.Parameter, value: str | None) -> str | None:
-        if value is not None:
+        if value is not None and value != or_word:
             try:
                 addresses.split(value)
             except ValueError as error:
@@ -96,6 +100,7 @@ def _device(_context: click.Context, _parameter: click.Parameter, name: str) -> 
 
 config_option = option("--config", "config_file", type=PATH, help="[default: federation.toml]")
 stay_option = option("--stay", is_flag=True, help="Keep running after the run ends.")
+log_format_option = option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 threads_option = option("--threads", type=click.IntRange(min=1), help="CPU threads for PyTorch.")
 device_option = option(
     "--device", default="auto", callback=_device, show_default=True, help="auto, cpu, cuda or cuda:N."

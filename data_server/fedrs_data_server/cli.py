@@ -3,11 +3,20 @@
 import asyncio
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from fedrs_common import addresses, program
+from fedrs_common.errors import InputError
 from fedrs_common.program import PATH, address_option, option
+
+if TYPE_CHECKING:
+    from fedrs_common.config import Config
+
+_data_option = option("--data", type=PATH, help="Where the images are on this machine.  [default: data.path]")
+_listen_option = address_option("--listen", "[default: loopback, on the port of network.data_server]")
+_kit_option = option("--kit", type=PATH, help="[default: kits/data-server]")
 
 
 @click.group(cls=program.Group)
@@ -18,21 +27,67 @@ def main() -> None:
 
 @main.command()
 @program.config_option
-@address_option("--listen", "[default: loopback, on the port of network.data_server]")
+@_data_option
+@_listen_option
 @address_option("--coordinator", "[default: network.coordinator]")
-@option("--kit", type=PATH, help="[default: kits/data-server]")
+@_kit_option
+@program.log_format_option
 @program.stay_option
-def start(config_file: Path | None, listen: str | None, coordinator: str | None, kit: Path | None, stay: bool) -> None:
+def start(
+    config_file: Path | None,
+    data: Path | None,
+    listen: str | None,
+    coordinator: str | None,
+    kit: Path | None,
+    stay: bool,
+) -> None:
     """Deal the images at data.path, and send each station the visible patches of its share."""
-    from fedrs_common import config as configs
-    from fedrs_common import federation, kits
-    from fedrs_common.config.resolve import resolved
+    from fedrs_common import kits
     from fedrs_data_server.server import serve
 
-    config_file = config_file or Path(federation.CONFIG_FILE)
-    config = resolved(configs.load(config_file))
-    own_kit = kits.find(kits.Party(kits.Role.DATA_SERVER), kit, config_file.parent)
+    config = _config(config_file, data)
+    own_kit = kits.find(kits.Party(kits.Role.DATA_SERVER), kit, config_file.parent if config_file else Path())
     address = addresses.listening(listen, config.network.data_server)
     program.interrupt_on_sigterm()
     with suppress(KeyboardInterrupt):
         asyncio.run(serve(config, own_kit, address, coordinator or config.network.coordinator, stay=stay))
+
+
+@main.command()
+@program.config_option
+@_listen_option
+@_kit_option
+def health(config_file: Path | None, listen: str | None, kit: Path | None) -> None:
+    """Exit with status 0 if the data server on this machine is serving. Give it the options of `start`."""
+    from fedrs_common.kits import Role
+    from fedrs_common.wire.health import check
+
+    check(Role.DATA_SERVER, config_file, listen, kit)
+
+
+@main.command()
+@program.config_option
+@_data_option
+@option("--station", type=click.IntRange(min=0), default=0, show_default=True)
+@option("--count", type=click.IntRange(1, 100), default=6, show_default=True, help="How many scenes.")
+@option("--out", type=PATH, default="preview.png", show_default=True)
+def preview(config_file: Path | None, data: Path | None, station: int, count: int, out: Path) -> None:
+    """Draw some of a station's scenes beside what it receives of them."""
+    from fedrs_common.imagery import partition
+    from fedrs_data_server.preview import draw
+
+    config = _config(config_file, data)
+    if station >= config.stations.count:
+        raise InputError(f"The images are dealt to stations 0 to {config.stations.count - 1}. Choose one of them.")
+    if out.suffix.lower() != ".png" or out.exists():
+        raise InputError(f"--out must be a new .png file, and {out} is not.")
+    draw(config, partition.deal(config)[station].train, count, out)
+    click.echo(f"Wrote {out}")
+
+
+def _config(config_file: Path | None, data: Path | None) -> "Config":
+    from fedrs_common import federation
+    from fedrs_common.config import assemble
+    from fedrs_common.config.resolve import resolved
+
+    return resolved(assemble(file=config_file or Path(federation.CONFIG_FILE), data=str(data) if data else None))

@@ -1,8 +1,7 @@
-"""The data server's link to the coordinator: its traffic goes up, and word of the run's end comes down."""
+"""The data server's link to the coordinator: its traffic goes up, and revocations and the run's end come down."""
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import grpc
@@ -15,49 +14,83 @@ from fedrs_proto.v1 import control_pb2 as pb
 from fedrs_proto.v1.control_pb2_grpc import ControlStub
 
 _REPORT_EVERY_S = 0.5
+_WAIT_FOR_NEWS_S = 5.0
+
+_Call = grpc.aio.StreamStreamCall[pb.TrafficReport, pb.RunNews]
 
 
 class Reporter:
     def __init__(self, ledger: Ledger, address: str, kit: Kit) -> None:
+        self.revoked: set[int] = set()
         self._ledger = ledger
         self._address = address
         self._kit = kit
         self._run_id = self._instance = ""
         self._of_earlier_runs: list[Entry] = []
         self._reported: list[Entry] = []
+        self._connected, self._wanted, self._heard = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def admits(self, station: int) -> bool:
+        """Only the coordinator knows who is revoked, so while it is out of reach nobody is admitted."""
+        self._wanted.set()
+        await _within(_WAIT_FOR_NEWS_S, self._connected)
+        return self._connected.is_set() and station not in self.revoked
 
     async def until_the_run_ends(self) -> str:
         delays, settings = channels.backoff(), channels.client_settings(self._kit, Role.COORDINATOR)
         while True:
+            self._wanted.clear()
             async with grpc.aio.secure_channel(self._address, *settings) as channel:
-                named, ended, reason = asyncio.Event(), asyncio.Event(), ""
                 try:
-                    async for news in ControlStub(channel).Report(self._reports(named, ended)):
-                        if news.run_id:
-                            self._turn_to(news.run_id)
-                            named.set()
-                        if reason := news.ended:
-                            ended.set()
+                    if reason := await self._follow(ControlStub(channel).Report()):
+                        return reason
                 except grpc.RpcError as error:
                     if refusal := channels.identity_refusal(error, self._address, self._kit):
                         raise InputError(refusal) from None
-                if reason:
-                    return reason
-            await asyncio.sleep(next(delays))
+            await _within(next(delays), self._wanted)
 
-    def _turn_to(self, run_id: str) -> None:
-        if run_id != self._run_id:
-            self._run_id, self._instance, self._of_earlier_runs = run_id, secrets.token_hex(8), self._reported
+    async def _follow(self, call: _Call) -> str:
+        ended, reason = asyncio.Event(), ""
+        reporting = asyncio.create_task(self._report(call, ended))
+        try:
+            async for news in call:
+                if news.run_id not in ("", self._run_id):
+                    self._run_id, self._instance, self._of_earlier_runs = (
+                        news.run_id,
+                        secrets.token_hex(8),
+                        self._reported,
+                    )
+                self.revoked.clear()
+                self.revoked.update(news.revoked)
+                self._connected.set()
+                self._heard.set()
+                if reason := news.ended:
+                    ended.set()
+        except grpc.RpcError:
+            if not reason:
+                raise
+        finally:
+            self._connected.clear()
+            reporting.cancel()
+        return reason
 
-    async def _reports(self, named: asyncio.Event, ended: asyncio.Event) -> AsyncIterator[pb.TrafficReport]:
-        await named.wait()
-        sent: list[Entry] = []
-        while True:
-            last, entries = ended.is_set(), self._ledger.entries()
-            if (totals := growth(self._of_earlier_runs, entries)) != sent:
-                yield pb.TrafficReport(instance=self._instance, totals=[pb.Traffic(**e._asdict()) for e in totals])
-                sent, self._reported = totals, entries
-            if last:
-                return
-            with suppress(TimeoutError):
-                await asyncio.wait_for(ended.wait(), _REPORT_EVERY_S)
+    async def _report(self, call: _Call, ended: asyncio.Event) -> None:
+        await self._connected.wait()
+        sent, last = None, False
+        with suppress(grpc.RpcError, asyncio.InvalidStateError):  # The reader meets the same end, and deals with it.
+            while not last:
+                self._heard.clear()
+                last, entries = ended.is_set(), self._ledger.entries()
+                totals = [pb.Traffic(**entry._asdict()) for entry in growth(self._of_earlier_runs, entries)]
+                report = pb.TrafficReport(instance=self._instance, totals=totals, revoked=len(self.revoked))
+                if report != sent:
+                    await call.write(report)
+                    sent, self._reported = report, entries
+                await _within(0 if last else _REPORT_EVERY_S, self._heard)
+            await call.done_writing()
+
+
+async def _within(seconds: float, event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

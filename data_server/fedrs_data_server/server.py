@@ -20,24 +20,25 @@ log = logging.getLogger(__name__)
 
 async def serve(config: Config, kit: Kit, address: str, coordinator: str, *, stay: bool) -> None:
     dealt = partition.deal(config)
-    service, ledger = ShareService(config, dealt), Ledger()
+    ledger = Ledger()
+    reporter = Reporter(ledger, coordinator, kit)
+    service = ShareService(config, dealt, reporter.admits)
     async with serving(
         address,
         kit,
-        Gate(RULES, ledger),
+        Gate(RULES, ledger, reporter.revoked),
         ["fedrs.v1.DataServer"],
         lambda server: add_DataServerServicer_to_server(service, server),
     ):
         images = sum(len(share.train) + len(share.held_out) for share in dealt)
         log.info("Serving %d images to %d stations on %s", images, len(dealt), address)
-        following = asyncio.create_task(_follow_runs(ledger, coordinator, kit, config.network.heartbeat_s, stay))
+        following = asyncio.create_task(_follow_runs(reporter, config.network.heartbeat_s, stay))
         on_shutdown_signal(following.cancel)
         with suppress(asyncio.CancelledError):
             await following
 
 
-async def _follow_runs(ledger: Ledger, coordinator: str, kit: Kit, pause_s: float, stay: bool) -> None:
-    reporter = Reporter(ledger, coordinator, kit)
+async def _follow_runs(reporter: Reporter, pause_s: float, stay: bool) -> None:
     log.info("%s: %s", RUN_OVER, await reporter.until_the_run_ends())
     while stay:
         await asyncio.sleep(pause_s)  # A coordinator that stays too would answer at once, again and again.

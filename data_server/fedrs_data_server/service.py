@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from itertools import islice
 
 import grpc
@@ -28,13 +28,16 @@ _SCENES_AT_A_TIME = 16
 
 
 class ShareService(data_pb2_grpc.DataServerServicer):
-    def __init__(self, config: Config, dealt: Sequence[Share]) -> None:
+    def __init__(self, config: Config, dealt: Sequence[Share], admits: Callable[[int], Awaitable[bool]]) -> None:
+        self._admits = admits
         self._config = config
         self._dealt = dealt
         self._fingerprints = [shares.fingerprint(share, config) for share in dealt]
 
     async def _station(self, context: Context) -> int:
         station = calling_station(context)
+        if not await self._admits(station):
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "it has to ask the coordinator who is revoked")
         if station >= len(self._dealt):
             await context.abort(
                 grpc.StatusCode.PERMISSION_DENIED,

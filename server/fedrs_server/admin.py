@@ -1,7 +1,9 @@
 """Talking to a running coordinator with the admin kit."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import grpc
 from rich.filesize import decimal
@@ -26,6 +28,8 @@ def control(address: str, kit: Kit) -> Iterator[ControlStub]:
         except grpc.RpcError as error:
             if refusal := channels.identity_refusal(error, address, kit):
                 raise InputError(refusal) from None
+            if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
+                raise FedrsError(f"The coordinator refused. {error.details()}") from None
             raise FedrsError(
                 f"No coordinator answers at {address}. Start one with `fedrs-server start`, or give --coordinator."
             ) from None
@@ -33,7 +37,21 @@ def control(address: str, kit: Kit) -> Iterator[ControlStub]:
 
 def headline(status: pb.Status) -> str:
     accuracy = f", accuracy {status.accuracy:.1%}" if status.HasField("accuracy") else ""
-    return f"{status.rounds_done} of {status.rounds} rounds done{accuracy}; {status.activity}"
+    dashboard = f"\nDashboard: {status.dashboard}" if status.dashboard else ""
+    return f"{status.rounds_done} of {status.rounds} rounds done{accuracy}; {status.activity}{dashboard}"
+
+
+def as_json(status: pb.Status) -> str:
+    """Protobuf's own JSON would leave out zeros, and quote 64-bit numbers."""
+
+    def plain(message: pb.Status | pb.StationStatus) -> dict[str, Any]:
+        fields = (field for field in message.DESCRIPTOR.fields if field.name != "stations")
+        return {
+            f.name: None if f.has_presence and not message.HasField(f.name) else getattr(message, f.name)  # type: ignore[arg-type]
+            for f in fields
+        }
+
+    return json.dumps({**plain(status), "stations": list(map(plain, status.stations))}, indent=2)
 
 
 def station_table(status: pb.Status) -> Table:
@@ -41,5 +59,11 @@ def station_table(status: pb.Status) -> Table:
     for station in status.stations:
         traffic = map(decimal, (station.bytes_up, station.bytes_down, station.bytes_patches))
         heard = f"{station.silent_seconds:.0f} s ago"
-        table.add_row(str(station.id), station.state, heard, *traffic, Text(printable(station.activity)))
+        table.add_row(
+            Text(printable(f"{station.id} {station.name}".strip())),
+            station.state,
+            heard,
+            *traffic,
+            Text(printable(station.activity)),
+        )
     return table

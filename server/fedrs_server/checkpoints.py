@@ -12,6 +12,7 @@ from fedrs_common.algorithms.base import State
 from fedrs_common.errors import InputError
 from fedrs_common.tensors import Tensors, flatten, under, unflatten
 from fedrs_common.wire.ledger import Entry
+from fedrs_server.fleet import Profile
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ class Tally(BaseModel):
     round: int = 0
     backbone_sha256: str = ""
     last_counted: dict[int, int] = {}
-    images: dict[int, tuple[int, int]] = {}
+    profiles: dict[int, Profile] = {}
     score: Score | None = None
     best_accuracy: float | None = None
     booked: list[Entry] = []

@@ -1,19 +1,22 @@
 """The fedrs-server command. Each subcommand imports what it needs, so that --help is quick."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from fedrs_common import addresses, logs, program
+from fedrs_common.errors import FedrsError
 from fedrs_common.program import PATH, address_option, option
 
 if TYPE_CHECKING:
     from fedrs_common.kits import Kit
 
 _coordinator_option = address_option("--coordinator", "[default: network.coordinator, or the kit's]")
+_listen_option = address_option("--listen", "[default: loopback, on the port of network.coordinator]")
+_own_kit_option = option("--kit", type=PATH, help="[default: kits/coordinator]")
 _admin_kit_option = option("--kit", type=PATH, help="[default: kits/admin]")
 
 
@@ -26,8 +29,13 @@ def main() -> None:
 @main.command()
 @program.config_option
 @option("--run", "run_path", type=PATH, help="The run folder, which is resumed if it exists.  [default: run]")
-@address_option("--listen", "[default: loopback, on the port of network.coordinator]")
-@option("--kit", type=PATH, help="[default: kits/coordinator]")
+@_listen_option
+@address_option(
+    "--dashboard", "For the dashboard and /metrics, or 'off'.  [default: 127.0.0.1:7680, or a free port]", or_word="off"
+)
+@_own_kit_option
+@option("--revoked", type=PATH, help="Where revocations are kept.  [default: revoked.json]")
+@program.log_format_option
 @program.device_option
 @program.threads_option
 @program.stay_option
@@ -35,7 +43,9 @@ def start(
     config_file: Path | None,
     run_path: Path | None,
     listen: str | None,
+    dashboard: str | None,
     kit: Path | None,
+    revoked: Path | None,
     device: str,
     threads: int | None,
     stay: bool,
@@ -45,6 +55,8 @@ def start(
     from fedrs_common import federation, kits
     from fedrs_common.config.resolve import deployable
     from fedrs_server import starter
+    from fedrs_server.pages.dashboard import Dashboard
+    from fedrs_server.revocations import Revocations
     from fedrs_server.run_folder import RunFolder
 
     if config_file is None:
@@ -56,9 +68,11 @@ def start(
     address = addresses.listening(listen, config.network.coordinator)
     folder = RunFolder(run_path or config_file.parent / "run")
 
+    revocations = Revocations(revoked or config_file.parent / federation.REVOKED_FILE)
     program.interrupt_on_sigterm()
     with (
         suppress(KeyboardInterrupt),
+        nullcontext() if dashboard == "off" else Dashboard(dashboard) as site,
         folder.claimed(config) as run_id,
         starter.data_server_child(config, config_file, address),
     ):
@@ -69,14 +83,15 @@ def start(
         rounds = engines.create(
             *stage.prepare(config, folder, run_id, choose_device(device, threads)), folder, own_kit.authority_pem
         )
-        asyncio.run(coordinator.coordinate(rounds, folder, own_kit, address, stay=stay))
+        asyncio.run(coordinator.coordinate(rounds, folder, own_kit, address, revocations, site, stay=stay))
 
 
 @main.command()
 @program.config_option
 @_coordinator_option
 @_admin_kit_option
-def status(config_file: Path | None, coordinator: str | None, kit: Path | None) -> None:
+@option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
+def status(config_file: Path | None, coordinator: str | None, kit: Path | None, as_json: bool) -> None:
     """Show the round, who is awaited, and each station's state and traffic."""
     from rich.console import Console
 
@@ -85,8 +100,8 @@ def status(config_file: Path | None, coordinator: str | None, kit: Path | None) 
 
     with admin.control(*_admin_link(config_file, coordinator, kit)) as control:
         answer = control.GetStatus(StatusRequest(), timeout=admin.TIMEOUT_S)
-    click.echo(admin.headline(answer))
-    if answer.stations:
+    click.echo(admin.as_json(answer) if as_json else admin.headline(answer))
+    if answer.stations and not as_json:
         Console().print(admin.station_table(answer))
 
 
@@ -94,14 +109,46 @@ def status(config_file: Path | None, coordinator: str | None, kit: Path | None) 
 @program.config_option
 @_coordinator_option
 @_admin_kit_option
-def stop(config_file: Path | None, coordinator: str | None, kit: Path | None) -> None:
+@option("--stay", is_flag=True, help="Let a coordinator that was started with --stay go on serving.")
+def stop(config_file: Path | None, coordinator: str | None, kit: Path | None, stay: bool) -> None:
     """End the run at its last committed round, and send the stations home. `start` resumes it."""
     from fedrs_proto.v1.control_pb2 import StopRequest
     from fedrs_server import admin
 
     with admin.control(*_admin_link(config_file, coordinator, kit)) as control:
-        answer = control.Stop(StopRequest(), timeout=admin.TIMEOUT_S)
+        answer = control.Stop(StopRequest(stay=stay), timeout=admin.TIMEOUT_S)
     click.echo(f"The coordinator is stopping, with {answer.rounds_done} of {answer.rounds} rounds done.")
+
+
+@main.command()
+@click.argument("station", metavar="ID", type=click.IntRange(0, 2**32 - 1))
+@program.config_option
+@_coordinator_option
+@_admin_kit_option
+def revoke(station: int, config_file: Path | None, coordinator: str | None, kit: Path | None) -> None:
+    """Shut a station out of both servers, at once and in every later run."""
+    from fedrs_proto.v1.control_pb2 import RevokeRequest
+    from fedrs_server import admin
+
+    with admin.control(*_admin_link(config_file, coordinator, kit)) as control:
+        answer = control.Revoke(RevokeRequest(station=station), timeout=admin.TIMEOUT_S)
+    click.echo(
+        f"Station {station} is revoked.{'' if answer.seen else ' It has not connected since the coordinator started.'}"
+    )
+    if not answer.confirmed:
+        raise FedrsError("The data server has not yet confirmed it. Run this again to check, or stop the data server.")
+
+
+@main.command()
+@program.config_option
+@_listen_option
+@_own_kit_option
+def health(config_file: Path | None, listen: str | None, kit: Path | None) -> None:
+    """Exit with status 0 if the coordinator on this machine is serving. Give it the options of `start`."""
+    from fedrs_common.kits import Role
+    from fedrs_common.wire.health import check
+
+    check(Role.COORDINATOR, config_file, listen, kit)
 
 
 def _admin_link(config_file: Path | None, coordinator: str | None, kit: Path | None) -> tuple[str, "Kit"]:

@@ -1,79 +1,102 @@
 """The gRPC service that the admin and the data server call."""
 
 import asyncio
-import time
+import logging
 from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import grpc
 
 from fedrs_common.kits import Role
-from fedrs_common.wire import ledger
 from fedrs_common.wire.gate import Context, Rule
 from fedrs_common.wire.ledger import Entry
 from fedrs_proto.v1 import control_pb2 as pb
 from fedrs_proto.v1 import control_pb2_grpc
-from fedrs_server.engine import Engine
-from fedrs_server.switchboard import Switchboard
+from fedrs_server.revocations import Revocations
+from fedrs_server.status import Observer
 
-RULES = {"GetStatus": Rule(Role.ADMIN), "Stop": Rule(Role.ADMIN), "Report": Rule(Role.DATA_SERVER)}
+log = logging.getLogger(__name__)
+
+RULES = {**dict.fromkeys(("GetStatus", "Stop", "Revoke"), Rule(Role.ADMIN)), "Report": Rule(Role.DATA_SERVER)}
+_CONFIRMATION_S = 5.0
+
+
+@dataclass(eq=False)
+class _DataServer:
+    has_news: asyncio.Event = field(default_factory=asyncio.Event)
+    up_to_date: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class ControlService(control_pb2_grpc.ControlServicer):
-    def __init__(self, engine: Engine, board: Switchboard, leave: asyncio.Event) -> None:
-        self._engine = engine
-        self._board = board
+    def __init__(self, observer: Observer, revocations: Revocations, leave: asyncio.Event) -> None:
+        self._observer = observer
+        self._engine = observer.engine
+        self._board = observer.board
+        self._revocations = revocations
         self._leave = leave
+        self._data_servers: set[_DataServer] = set()
+        self._board.ending.add_done_callback(lambda _: self._tell_data_servers())
 
     async def GetStatus(self, request: pb.StatusRequest, context: Context) -> pb.Status:
-        return self.status()
+        return self._observer.status()
 
     async def Stop(self, request: pb.StopRequest, context: Context) -> pb.Status:
         self._board.stop("stopped")
-        self._leave.set()
-        return self.status()
+        if not request.stay:
+            self._leave.set()
+        return self._observer.status()
 
-    def status(self) -> pb.Status:
-        engine, board, now = self._engine, self._board, time.monotonic()
-        tally = engine.checkpoint.tally
-        traffic = ledger.totals_by_station(engine.accounts.entries())
-        return pb.Status(
-            run_id=engine.stage.plan.run_id,
-            activity="; ".join(filter(None, [engine.activity, board.waiting])),
-            rounds_done=tally.round,
-            rounds=engine.stage.config.training.rounds,
-            accuracy=tally.score.accuracy if tally.score else None,
-            stations=[
-                pb.StationStatus(
-                    id=station,
-                    state=self._state(station, now),
-                    activity=seat.activity,
-                    silent_seconds=now - seat.heard,
-                    **{f"bytes_{way}": count for way, count in traffic.get(station, {}).items()},
+    async def Revoke(self, request: pb.RevokeRequest, context: Context) -> pb.Revocation:
+        station = request.station
+        if station not in self._revocations.stations:
+            try:
+                self._revocations.add(station)
+            except OSError as error:
+                await context.abort(
+                    grpc.StatusCode.FAILED_PRECONDITION,
+                    f"It cannot save the revocation: {error}. Start it with a --revoked file that it can write.",
                 )
-                for station, seat in sorted(board.roster.seats.items())
-            ],
-        )
+            log.warning("Station %d is revoked", station)
+            self._board.expel(station)
+            self._tell_data_servers()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CONFIRMATION_S):
+                for data_server in list(self._data_servers):
+                    await data_server.up_to_date.wait()
+        confirmed = all(data_server.up_to_date.is_set() for data_server in self._data_servers)
+        return pb.Revocation(seen=station in self._board.roster.seats, confirmed=confirmed)
 
-    def _state(self, station: int, now: float) -> str:
-        roster, request = self._board.roster, self._board.request
-        if not roster.online(station, now):
-            return "offline"
-        if roster.seats[station].readiness is None:
-            return "preparing"
-        return "working" if request and request.awaits(station) else "idle"
+    def _tell_data_servers(self) -> None:
+        for data_server in self._data_servers:
+            data_server.up_to_date.clear()
+            data_server.has_news.set()
 
     async def Report(
         self, request_iterator: AsyncIterator[pb.TrafficReport], context: Context
     ) -> AsyncIterator[pb.RunNews]:
+        peer, revoked, ending = _DataServer(), self._revocations.stations, self._board.ending
+
         async def book() -> None:
             async for report in request_iterator:
                 totals = (Entry(t.station, t.direction, t.kind, t.sent, t.raw) for t in report.totals)
                 self._engine.accounts.report(report.instance, totals)
+                if report.revoked == len(revoked):
+                    peer.up_to_date.set()
 
         booking = asyncio.create_task(book())
+        self._data_servers.add(peer)
         try:
-            yield pb.RunNews(run_id=self._engine.stage.plan.run_id)
-            yield pb.RunNews(ended=await asyncio.shield(self._board.ending))
+            yield pb.RunNews(run_id=self._engine.stage.plan.run_id, revoked=revoked)
+            while not ending.done():
+                await peer.has_news.wait()
+                peer.has_news.clear()
+                yield pb.RunNews(revoked=revoked)
+            yield pb.RunNews(ended=ending.result(), revoked=revoked)
             await booking  # The data server answers with its last report, and then ends its stream.
             self._board.data_server_dismissed = True
             self._board.wake()
         finally:
+            self._data_servers.discard(peer)
+            peer.up_to_date.set()
             booking.cancel()

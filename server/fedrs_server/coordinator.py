@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import nullcontext
 
 import grpc
 
@@ -13,7 +14,10 @@ from fedrs_server import control_service, station_service
 from fedrs_server.engine import Engine
 from fedrs_server.failures import RunFailedError
 from fedrs_server.fleet import StoppedError
+from fedrs_server.pages.dashboard import Dashboard
+from fedrs_server.revocations import Revocations
 from fedrs_server.run_folder import RunFolder
+from fedrs_server.status import Observer
 from fedrs_server.switchboard import Switchboard
 
 log = logging.getLogger(__name__)
@@ -24,10 +28,21 @@ _SAVE_TRAFFIC_EVERY_S = 5.0
 _INTERRUPTED = "interrupted"
 
 
-async def coordinate(engine: Engine, folder: RunFolder, kit: Kit, address: str, *, stay: bool) -> None:
-    board, leave = Switchboard(engine.stage.config), asyncio.Event()
+async def coordinate(
+    engine: Engine,
+    folder: RunFolder,
+    kit: Kit,
+    address: str,
+    revocations: Revocations,
+    site: Dashboard | None,
+    *,
+    stay: bool,
+) -> None:
+    engine.revoked = revocations.stations
+    board, leave = Switchboard(engine.stage.config, revocations.stations), asyncio.Event()
+    observer = Observer(engine, board, kit, site.url if site else "")
     stations = station_service.StationService(engine, board, folder.spool)
-    control = control_service.ControlService(engine, board, leave)
+    control = control_service.ControlService(observer, revocations, leave)
 
     def register(server: grpc.aio.Server) -> None:
         coordinator_pb2_grpc.add_CoordinatorServicer_to_server(stations, server)
@@ -38,19 +53,26 @@ async def coordinate(engine: Engine, folder: RunFolder, kit: Kit, address: str, 
         leave.set()
 
     on_shutdown_signal(interrupt)
-    gate = Gate(station_service.RULES | control_service.RULES, engine.accounts.own)
-    async with serving(address, kit, gate, _SERVICES, register):
+    gate = Gate(station_service.RULES | control_service.RULES, engine.accounts.own, revocations.stations)
+    async with (
+        serving(address, kit, gate, _SERVICES, register),
+        site.showing(observer, folder) if site else nullcontext(),
+    ):
         log.info("Coordinating run %s on %s", engine.stage.plan.run_id, address)
         saver = asyncio.create_task(_keep_saving_traffic(engine))
         try:
-            await _run(engine, board, folder)
+            failure = await _run(engine, board, folder)
         finally:
             saver.cancel()
-        if stay:
+        if stay:  # Even after a failure, which a supervisor's restart would only repeat.
+            if failure:
+                log.error("%s", failure)
             await leave.wait()
+    if failure:
+        raise failure
 
 
-async def _run(engine: Engine, board: Switchboard, folder: RunFolder) -> None:
+async def _run(engine: Engine, board: Switchboard, folder: RunFolder) -> RunFailedError | None:
     failure = None
     try:
         await asyncio.to_thread(engine.run, board)
@@ -66,8 +88,7 @@ async def _run(engine: Engine, board: Switchboard, folder: RunFolder) -> None:
         log.info(
             "The run is over after round %d: %s. The model is %s", engine.checkpoint.tally.round, outcome, folder.model
         )
-    if failure:
-        raise failure
+    return failure
 
 
 async def _keep_saving_traffic(engine: Engine) -> None:

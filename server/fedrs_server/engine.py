@@ -41,6 +41,7 @@ class Engine:
         self.accounts = folder.accounts(pooled=stage.config.private)
         self.shelf = Shelf(stage.coders, folder.versions)
         self.activity = "starting"
+        self.revoked: Collection[int] = ()
         self._folder = folder
         self._config = stage.config
         self._lost_sums = 0
@@ -65,7 +66,7 @@ class Engine:
         return "finished"
 
     def is_last(self, round: int, counted: Collection[int]) -> bool:
-        uncounted = len(set(range(self._config.stations.count)).difference(counted))
+        uncounted = len(set(range(self._config.stations.count)).difference(counted, self.revoked))
         nobody_left = self.stage.algorithm.closed_form and uncounted < self._smallest_sum
         return nobody_left or round >= self._config.training.rounds
 
@@ -102,7 +103,7 @@ class Engine:
         score, evaluated = None, list[int]()
         if last or number % self._config.training.evaluate_every == 0:
             score, evaluated = self.evaluate(fleet, number, Tensors({**state.weights, **buffers}), insist=last)
-        changes: dict[str, Any] = {"images": {**tally.images, **fleet.images()}}
+        changes: dict[str, Any] = {"profiles": {**tally.profiles, **fleet.profiles()}}
         if score is not None:
             changes |= {"score": score, "best_accuracy": max(score.accuracy, tally.best_accuracy or 0.0)}
 
@@ -189,8 +190,12 @@ class Engine:
         return self._summation.sum(fleet, common, tasks, tally.scales if phase == pb.PHASE_TRAIN else [])
 
     def step(self, number: int, updates: Sum) -> tuple[State, Tensors]:
+        state, count = self.checkpoint.state, self._config.stations.count
+        everyone = count + sum(s >= count for s in {*self.checkpoint.tally.last_counted, *updates.counted})
+        if everyone > state.stations:  # One that was added while the run goes on.
+            state = self.stage.algorithm.grown(state, everyone)
         with np.errstate(all="ignore"):
-            state = self.stage.algorithm.update(self.checkpoint.state, Summand.from_arrays(updates.total))
+            state = self.stage.algorithm.update(state, Summand.from_arrays(updates.total))
         buffers = Tensors({**self.checkpoint.buffers, **under("buffer", updates.total) / len(updates.counted)})
         for tensors in (state.weights, buffers, flatten(state.shared), flatten(state.private)):
             if name := first_not_finite(tensors):

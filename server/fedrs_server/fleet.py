@@ -17,6 +17,7 @@ class Dropped(StrEnum):
     REFUSED = "refused"
     BUDGET = "budget"
     SURPLUS = "surplus"
+    REVOKED = "revoked"
 
 
 class Absence(NamedTuple):
@@ -35,6 +36,15 @@ class Answers:
 
     arrived: dict[int, Spool[Chunk]] = field(default_factory=dict)
     absent: dict[int, Absence] = field(default_factory=dict)
+
+
+class Profile(NamedTuple):
+    """The counts are empty where privacy hides them."""
+
+    name: str = ""
+    train_images: int = 0
+    test_images: int = 0
+    class_counts: tuple[int, ...] = ()
 
 
 class StoppedError(Exception):
@@ -59,5 +69,5 @@ class Fleet(Protocol):
 
     def tell(self, station: int, notice: str) -> None: ...
 
-    def images(self) -> Mapping[int, tuple[int, int]]:
-        """How many training and held-out images each station has declared, if it may."""
+    def profiles(self) -> Mapping[int, Profile]:
+        """What each station has said of itself."""

@@ -21,7 +21,7 @@ _PATHS = ("data.path", "data.test_path", "model.weights")
 
 def differences(stored: Config, given: Config) -> list[str]:
     """Describe each change that would make `given` another run than `stored`."""
-    before, after = _flat(stored), _flat(given)
+    before, after = flat(stored), flat(given)
     return [
         f"{key} was {before.get(key)!r} and is now {after.get(key)!r}"
         for key in sorted(before.keys() | after.keys())
@@ -40,9 +40,9 @@ def _is_harmless(key: str, old: Any, new: Any, stored: Config) -> bool:
     return key.startswith(_FREE_TO_CHANGE)
 
 
-def _flat(config: Config) -> dict[str, Any]:
-    flat = {}
+def flat(config: Config) -> dict[str, Any]:
+    keyed = {}
     for section, content in config.model_dump().items():
         keys = content if isinstance(content, dict) else {"": content}
-        flat.update({f"{section}.{key}".rstrip("."): value for key, value in keys.items()})
-    return flat
+        keyed.update({f"{section}.{key}".rstrip("."): value for key, value in keys.items()})
+    return keyed

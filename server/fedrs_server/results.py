@@ -10,7 +10,10 @@ from fedrs_common.imagery.patches import Masking
 from fedrs_common.logs import ids
 from fedrs_common.models import model_file
 from fedrs_common.wire import ledger
-from fedrs_server.checkpoints import Checkpoint, Score
+from fedrs_common.wire.ledger import Entry
+from fedrs_server.checkpoints import Checkpoint, Score, Tally
+from fedrs_server.pages import render
+from fedrs_server.pages.view import RunView
 from fedrs_server.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -24,11 +27,20 @@ def write(folder: RunFolder, stage: "Stage", checkpoint: Checkpoint, outcome: st
     frozen = {f"backbone.{name}": array for name, array in stage.frozen.items()}
     tensors = {**frozen, **weights, **checkpoint.buffers}
     digest = model_file.write(folder.model, stage.plan.blueprint, Masking.of(stage.config), tensors)
-    train, held_out = (sum(images[side] for images in tally.images.values()) for side in (0, 1))
-    if not tally.images and tally.score is not None and stage.examiner is None:
+    summary = {**summarise(stage, tally, tally.booked), "outcome": outcome, "weights_sha256": digest}
+    storage.write_json(folder.summary, SUMMARY_FORMAT, summary)
+    storage.write_text(folder.report, render.run(RunView(stage.config, summary, folder.records(), tally.booked)))
+    return {"format": SUMMARY_FORMAT, **summary}
+
+
+def summarise(stage: "Stage", tally: Tally, entries: Sequence[Entry]) -> dict[str, Any]:
+    """All of the summary that is known while the run goes on."""
+    profiles = dict(sorted(tally.profiles.items()))
+    train, held_out = sum(p.train_images for p in profiles.values()), sum(p.test_images for p in profiles.values())
+    if not train and tally.score is not None and stage.examiner is None:
         train, held_out = tally.score.train_images, sum(map(sum, tally.score.confusion))
-    summary = {
-        "outcome": outcome,
+    return {
+        "run_id": stage.plan.run_id,
         "rounds": tally.round,
         "accuracy": tally.score and tally.score.accuracy,
         "best_accuracy": tally.best_accuracy,
@@ -36,19 +48,18 @@ def write(folder: RunFolder, stage: "Stage", checkpoint: Checkpoint, outcome: st
         "images": train + held_out or None,
         "train_images": train or None,
         "test_images": stage.examiner.images if stage.examiner else held_out,
-        "parameters": sum(array.size for array in weights.values()),
-        "frozen_parameters": sum(array.size for array in frozen.values()),
-        "weights_sha256": digest,
-        "bytes": ledger.totals(tally.booked),
-        "uncompressed_bytes": ledger.totals(tally.booked, raw=True),
-        "stations": {ledger.label(station): sums for station, sums in ledger.totals_by_station(tally.booked).items()},
+        "parameters": stage.parameters,
+        "frozen_parameters": sum(array.size for array in stage.frozen.values()),
+        "bytes": ledger.totals(entries),
+        "uncompressed_bytes": ledger.totals(entries, raw=True),
+        "stations": {ledger.label(station): sums for station, sums in ledger.totals_by_station(entries).items()},
+        "names": {str(station): profile.name for station, profile in profiles.items() if profile.name},
+        "partition": {str(station): list(p.class_counts) for station, p in profiles.items() if p.class_counts},
         "classes": stage.config.classes,
         "confusion": tally.score and tally.score.confusion,
         **({"test_sets": test_sets(tally.score, stage.config.classes)} if tally.score and tally.score.sets else {}),
         **tally.model_dump(include={"epsilon", "delta", "noise_multiplier"}, exclude_none=True),
     }
-    storage.write_json(folder.summary, SUMMARY_FORMAT, summary)
-    return {"format": SUMMARY_FORMAT, **summary}
 
 
 def test_sets(score: Score, classes: Sequence[str]) -> dict[str, dict[str, Any]]:

@@ -18,6 +18,8 @@ class Seat:
     readiness: Readiness | None = None
     activity: str = ""
     dismissed: bool = False
+    name: str = ""
+    kit_expires: int = 0
 
 
 class Roster:
@@ -70,6 +72,12 @@ class Request:
     @property
     def awaited(self) -> list[int]:
         return [station for station in self.tasks if self.awaits(station)]
+
+    def exclude(self, station: int) -> None:
+        """Give up on a revoked station, even if its answer has arrived."""
+        if station in self.tasks:
+            self.answers.arrived.pop(station, None)
+            self.answers.absent[station] = Absence(Dropped.REVOKED)
 
     def close(self, roster: Roster, now: float) -> bool:
         """Give up on the rest if enough are in, all of them are gone or time is up. Say whether it is closed."""

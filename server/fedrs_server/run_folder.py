@@ -38,8 +38,9 @@ class RunFolder:
         self.privacy = self.state / "privacy.json"
         self.model = path / "model.safetensors"
         self.summary = path / "summary.json"
+        self.report = path / "report.html"
         self.rounds = path / _ROUNDS
-        self._config = path / "config.toml"
+        self.config = path / "config.toml"
         self._draw = self.state / "draw.json"
         self._marker = self.state / "run.json"
         self._traffic = self.state / "traffic.json"
@@ -56,7 +57,7 @@ class RunFolder:
                 for folder in (self.versions, self.seals, self.spool):
                     shutil.rmtree(folder, ignore_errors=True)
                 storage.write_json(self._marker, FORMAT, {"run_id": secrets.token_hex(8)})
-            storage.write_text(self._config, configs.to_toml(config))
+            storage.write_text(self.config, configs.to_toml(config))
             yield storage.read_json(self._marker, FORMAT)["run_id"]
 
     def _is_unused(self) -> bool:
@@ -66,10 +67,10 @@ class RunFolder:
     def _holds(self, config: Config) -> bool:
         """Whether this run has been here before. A different one is replaced only if it never finished a round."""
         committed = bool(checkpoints.files(self.state)) or self.model.exists()
-        if not committed and not self._config.exists():
+        if not committed and not self.config.exists():
             return False
         storage.read_json(self._marker, FORMAT)
-        changes = identity.differences(configs.load(self._config), config)
+        changes = identity.differences(configs.load(self.config), config)
         if changes and committed:
             raise InputError(
                 f"{self.path} holds a different run: {'; '.join(changes)}. "

@@ -39,6 +39,8 @@ class Stage:
     encoder: Callable[[], Encode | None]
     """Puts the frozen backbone, if there is one, on the device."""
     budget: Budget | None
+    parameters: int
+    """How many the rounds train."""
 
 
 def prepare(
@@ -93,7 +95,8 @@ def prepare(
     if config.data.test_path:
         learner = Learner(start.network, plan.blueprint, config.training, device)
         examiner = Examiner(config, plan, learner, encoder(), folder.state / "test-set")
-    return Stage(config, plan, start, frozen, algorithm, coders, examiner, encoder, budget), checkpoint
+    parameters = sum(array.size for array in weights.values())
+    return Stage(config, plan, start, frozen, algorithm, coders, examiner, encoder, budget, parameters), checkpoint
 
 
 def _for_stations(config: Config) -> Config:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fedrs_common import addresses, federation
+from fedrs_common import addresses, federation, logs
 from fedrs_common.config import SAMPLE, Config, parse
 from fedrs_common.config.resolve import resolved
 from fedrs_common.config.schema import Network
@@ -23,7 +23,7 @@ _ORPHAN_S = 3.0
 def create(home: Path, listen: str | None) -> None:
     coordinator, data_server = listen or Network().coordinator, Network().data_server
     addresses.require_free(coordinator)
-    coordinator = _dialled(coordinator)
+    coordinator = addresses.dialled(coordinator)
     if data_server == coordinator or not addresses.is_free(data_server):
         (data_server,) = addresses.free_on_loopback(1)
     settings = {
@@ -40,11 +40,6 @@ def create(home: Path, listen: str | None) -> None:
     )
 
 
-def _dialled(listen: str) -> str:
-    host, port = addresses.split(listen)
-    return f"127.0.0.1:{port}" if host in ("0.0.0.0", "::") else listen
-
-
 @contextmanager
 def data_server_child(config: Config, config_file: Path, listen: str) -> Iterator[None]:
     """Run the data server for as long as the coordinator, if the config asks for that."""
@@ -53,8 +48,9 @@ def data_server_child(config: Config, config_file: Path, listen: str) -> Iterato
         return
     # The coordinator's own FEDRS_LISTEN or FEDRS_KIT would be wrong for the child.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("FEDRS_")}
+    environment["FEDRS_LOG_FORMAT"] = "json" if logs.are_json() else "text"
     command = [sys.executable, "-m", "fedrs_data_server", "start", "--stay", "--config", str(config_file)]
-    command += ["--coordinator", _dialled(listen)]
+    command += ["--coordinator", addresses.dialled(listen)]
     # The child of a coordinator that was killed takes a moment to notice, and to give up the port.
     deadline = time.monotonic() + _ORPHAN_S
     while not addresses.is_free(config.network.data_server) and time.monotonic() < deadline:

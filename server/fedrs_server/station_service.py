@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import logging
 import re
 import time
 from collections.abc import AsyncIterator
@@ -9,9 +10,9 @@ from pathlib import Path
 
 import grpc
 
-from fedrs_common.kits import Role
+from fedrs_common.kits import Role, expiry_warning
 from fedrs_common.wire import chunks
-from fedrs_common.wire.gate import Cargo, Context, Rule, calling_station
+from fedrs_common.wire.gate import Cargo, Context, Rule, calling_station, kit_expiry
 from fedrs_common.wire.ledger import Direction, Kind
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1 import coordinator_pb2 as pb
@@ -22,6 +23,8 @@ from fedrs_server.fleet import Absence, Dropped
 from fedrs_server.roster import Request, Seat
 from fedrs_server.switchboard import Outbox, Switchboard
 
+log = logging.getLogger(__name__)
+
 RULES = {
     "Attend": Rule(Role.STATION),
     "FetchPart": Rule(Role.STATION, Cargo(Direction.DOWN, Kind.MODEL, chunks.raw_size)),
@@ -31,6 +34,7 @@ RULES = {
     "Decline": Rule(Role.STATION),
 }
 _TEXT_LIMIT = 300
+_NAME_LIMIT = 60
 
 
 class StationService(coordinator_pb2_grpc.CoordinatorServicer):
@@ -52,7 +56,10 @@ class StationService(coordinator_pb2_grpc.CoordinatorServicer):
             await context.abort(
                 grpc.StatusCode.ALREADY_EXISTS, f"another process is online as station {station}.", patience
             )
-        seat, outbox = connection
+        (seat, outbox), expires = connection, kit_expiry(context)
+        seat.name, seat.kit_expires = first.hello.name[:_NAME_LIMIT], int(expires.timestamp())
+        if warning := expiry_warning(f"station {station}", expires):
+            log.warning("%s", warning)
         listener = asyncio.create_task(self._listen(station, seat, outbox, request_iterator))
         try:
             yield self._welcome

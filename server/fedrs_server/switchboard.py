@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from fedrs_common.config import Config
 from fedrs_common.logs import ids
 from fedrs_proto.v1.coordinator_pb2 import Instruction, Readiness, Task
-from fedrs_server.fleet import Answers, StoppedError, anyone
+from fedrs_server.fleet import Answers, Profile, StoppedError, anyone
 from fedrs_server.roster import Request, Roster, Seat
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,8 @@ _FAREWELL_S = 10.0
 class Switchboard:
     """The methods of `Fleet` are for the engine's thread. All else runs on the event loop."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, revoked: Collection[int]) -> None:
+        self.revoked = revoked
         self.roster = Roster(config.network.heartbeat_s, config.stations.grace_s)
         self.request: Request | None = None
         self.waiting = ""
@@ -36,9 +37,10 @@ class Switchboard:
         self.data_server_dismissed = False
         self._settings = config.stations
         self._secret_cohorts = config.private
+        self._classes = len(config.classes)
         self._loop = asyncio.get_running_loop()
         self._outboxes: dict[int, Outbox] = {}
-        self._declared: dict[int, Readiness] = {}
+        self._declared: dict[int, tuple[str, Readiness]] = {}
         self._changed = asyncio.Event()
         self._interruption: Exception | None = None
 
@@ -53,8 +55,10 @@ class Switchboard:
         return seat, outbox
 
     def ready(self, station: int, seat: Seat, readiness: Readiness) -> None:
+        if station in self.revoked:
+            return
         seat.readiness, seat.activity = readiness, ""
-        self._declared[station] = readiness
+        self._declared[station] = seat.name, readiness
         log.info("Station %d is ready", station)
         if self.request and self.request.awaits(station):
             self._send(station, Instruction(task=self.request.tasks[station]))
@@ -66,6 +70,15 @@ class Switchboard:
             del self._outboxes[station]
             if not self.ending.done():
                 log.info("Station %d is offline", station)
+        self.wake()
+
+    def expel(self, station: int) -> None:
+        """Close a revoked station's stream. The gate refuses its next call."""
+        if seat := self.roster.seats.get(station):
+            seat.readiness, seat.activity, seat.connected = None, "", False
+        if self.request:
+            self.request.exclude(station)
+        self._send(station, None)
         self.wake()
 
     def wake(self) -> None:
@@ -81,7 +94,7 @@ class Switchboard:
         self.ending.set_result(reason)
         for station in self._outboxes:
             self._send(station, Instruction(finish=reason))
-        dealt = any(readiness.dealt for readiness in self._declared.values())
+        dealt = any(readiness.dealt for _, readiness in self._declared.values())
         deadline = time.monotonic() + _FAREWELL_S
         while (now := time.monotonic()) < deadline and (
             any(self.roster.online(s, now) and not seat.dismissed for s, seat in self.roster.seats.items())
@@ -123,11 +136,11 @@ class Switchboard:
         if returning:
             self._call(self._welcome_back(returning))
         else:
-            self.live(needed)
+            self._enough(lambda: min(needed, sum(s not in self.revoked for s in range(self._settings.count))), anyone)
 
     async def _welcome_back(self, returning: Collection[int]) -> None:
         def obstacle(now: float) -> str | None:
-            live = set(self.roster.live(now))
+            live = {*self.roster.live(now), *self.revoked}
             missing = [s for s in returning if s not in live and not self.roster.gone(s, now) and now < deadline]
             return f"waiting for stations {ids(missing)} to come back" if missing else None
 
@@ -138,14 +151,17 @@ class Switchboard:
         await self._until(obstacle, announce=True)
 
     def live(self, needed: int, eligible: Callable[[int], bool] = anyone) -> list[int]:
+        return self._enough(lambda: needed, eligible)
+
+    def _enough(self, needed: Callable[[], int], eligible: Callable[[int], bool]) -> list[int]:
         found: list[int] = []
 
         def obstacle(now: float) -> str | None:
             found[:] = filter(eligible, self.roster.live(now))
-            if len(found) >= needed:
+            if len(found) >= needed():
                 return None
-            missing = set(filter(eligible, range(self._settings.count))).difference(found)
-            return f"waiting for stations: {len(found)} of the {needed} needed are ready (not ready: {ids(missing)})"
+            missing = set(filter(eligible, range(self._settings.count))).difference(found, self.revoked)
+            return f"waiting for stations: {len(found)} of the {needed()} needed are ready (not ready: {ids(missing)})"
 
         self._call(self._until(obstacle, announce=True))
         return found
@@ -162,7 +178,9 @@ class Switchboard:
         self.request = request
         for station, task in request.tasks.items():
             self.roster.expect(station, time.monotonic())
-            if self.roster.seats[station].readiness is not None:
+            if station in self.revoked:
+                request.exclude(station)
+            elif self.roster.seats[station].readiness is not None:
                 self._send(station, Instruction(task=task))
         try:
             await self._until(obstacle, announce=False)
@@ -175,9 +193,12 @@ class Switchboard:
     def tell(self, station: int, notice: str) -> None:
         self._loop.call_soon_threadsafe(self._send, station, Instruction(notice=notice))
 
-    def images(self) -> Mapping[int, tuple[int, int]]:
-        declared = self._declared.copy().items()
-        return {station: (said.train_images, said.test_images) for station, said in declared if said.train_images}
+    def profiles(self) -> Mapping[int, Profile]:
+        return {
+            station: Profile(name, said.train_images, said.test_images, tuple(said.class_counts[: self._classes]))
+            for station, (name, said) in self._declared.copy().items()
+            if name or said.train_images
+        }
 
     def stop(self, outcome: str) -> None:
         self.interrupt(StoppedError(outcome))

@@ -22,6 +22,7 @@ def fetch(fed, party, start=0, fingerprint=None):
 def test_a_station_gets_the_visible_patches_of_its_own_share_and_the_same_ones_each_time(federation):
     fed = federation(*MASKED)
     server = fed.data_server()
+    fed.coordinator().says("Coordinating")
     first, scenes = fetch(fed, 0)
     assert scenes == list(Masking.of(fed.config).scenes(partition.deal(fed.config)[0], fed.config.classes))
     assert {len(scene.positions) for scene in scenes} == {4}
@@ -39,6 +40,13 @@ def test_only_stations_get_images(federation):
     fed.data_server()
     with pytest.raises(grpc.RpcError, match="PERMISSION_DENIED"):
         fetch(fed, Role.COORDINATOR)
+
+
+def test_nobody_gets_images_while_the_coordinator_cannot_say_who_is_revoked(federation):
+    fed = federation()
+    fed.data_server()
+    with pytest.raises(grpc.RpcError, match="who is revoked"):
+        fetch(fed, 0)
 
 
 def test_a_station_notices_a_data_server_with_other_settings(federation):

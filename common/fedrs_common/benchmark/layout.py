@@ -39,7 +39,7 @@ def spelled_out(settings: dict[str, Any]) -> dict[str, Any]:
     paths = {key: Path(data[key]) for key in ("path", "test_path") if isinstance(data.get(key), str)}
     roots = {key: _as_folders(path, split or SPLITS[0]) for key, path in paths.items() if is_dataset(path)}
     if split is not None and not roots:
-        raise InputError("data.split chooses a split of a FedRS dataset, and data.path is not one. Remove it.")
+        raise InputError("data.split chooses a split of a FedRS dataset. Give --data DATASET, or remove the key.")
     if "test_path" in roots or ("path" in roots and "test_path" not in data):
         data["test_path"] = str(roots.get("test_path") or roots["path"])
     if "path" in roots:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
 from torch import Tensor
 
 from fedrs_common.algorithms.base import ExtraLoss, Fit, Summand
@@ -31,7 +30,7 @@ class LocalSite:
 
     @property
     def class_counts(self) -> Array:
-        return np.bincount(self.examples.labels, minlength=self.classes)
+        return self.examples.class_counts(self.classes)
 
     @property
     def lr(self) -> float:

@@ -1,11 +1,13 @@
 """The interceptor in front of both servers: it checks who may call what, and counts the bytes."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Container, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, TypeAlias
 
 import grpc
+from cryptography import x509
 
 from fedrs_common.kits import Party, Role
 from fedrs_common.wire import framing
@@ -41,6 +43,11 @@ def caller(context: Context) -> Party:
     return Party.named(name.decode())
 
 
+def kit_expiry(context: Context) -> datetime:
+    (pem,) = context.auth_context()["x509_pem_cert"]
+    return x509.load_pem_x509_certificate(pem).not_valid_after_utc
+
+
 def calling_station(context: Context) -> int:
     station = caller(context).station
     if station is None:
@@ -51,8 +58,9 @@ def calling_station(context: Context) -> int:
 class Gate(grpc.aio.ServerInterceptor):
     """Holds a rule for each method, by its bare name. A method without one does not exist."""
 
-    def __init__(self, rules: Mapping[str, Rule], ledger: Ledger) -> None:
+    def __init__(self, rules: Mapping[str, Rule], ledger: Ledger, revoked: Container[int]) -> None:
         self._rules = rules
+        self._revoked = revoked
         self._record = ledger.add
         self._calls = Counter[int | None]()
         self._peers: defaultdict[int, deque[str]] = defaultdict(lambda: deque(maxlen=_CONNECTIONS_REMEMBERED))
@@ -73,8 +81,7 @@ class Gate(grpc.aio.ServerInterceptor):
         shape = "_".join("stream" if s else "unary" for s in (handler.request_streaming, handler.response_streaming))
         behaviour, parse = getattr(handler, shape), handler.request_deserializer or bytes
 
-        async def enter(request: Any, context: Context) -> tuple[Any, Callable[[Any], bytes]]:
-            station = await self._admit(rule, context)
+        def enter(request: Any, context: Context, station: int | None) -> tuple[Any, Callable[[Any], bytes]]:
 
             # Messages are converted here and not by gRPC, because to ask one for its size serialises it again.
             def received(data: bytes) -> Any:
@@ -91,13 +98,15 @@ class Gate(grpc.aio.ServerInterceptor):
             return behaviour(inbound, context), sent
 
         async def one_reply(request: Any, context: Context) -> Any:
-            reply, count = await enter(request, context)
+            reply, count = enter(request, context, await self._admit(rule, context))
             return count(await reply)
 
         async def many_replies(request: Any, context: Context) -> None:
-            replies, count = await enter(request, context)
+            station = await self._admit(rule, context)
+            replies, count = enter(request, context, station)
             try:
                 async for reply in replies:
+                    await self._refuse_if_revoked(station, context)
                     await context.write(count(reply))
             finally:
                 await replies.aclose()
@@ -111,6 +120,7 @@ class Gate(grpc.aio.ServerInterceptor):
         party = caller(context)
         if party.role != rule.role:
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, f"this call is for the {rule.role} kit only.")
+        await self._refuse_if_revoked(party.station, context)
         if party.station is not None:
             if self._calls[party.station] >= MAX_STREAMS:
                 await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"a station may have {MAX_STREAMS} calls open")
@@ -123,6 +133,10 @@ class Gate(grpc.aio.ServerInterceptor):
             self._record(party.station, Direction.UP, Kind.CONTROL, up)
             self._record(party.station, Direction.DOWN, Kind.CONTROL, down)
         return party.station
+
+    async def _refuse_if_revoked(self, station: int | None, context: Context) -> None:
+        if station is not None and station in self._revoked:
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, f"station {station} is revoked. Ask for a new id.")
 
     def _count(self, station: int | None, rule: Rule, direction: Direction, message: Any, size: int) -> None:
         if station is not None:

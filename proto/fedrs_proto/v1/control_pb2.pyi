@@ -37,16 +37,64 @@ Global___StatusRequest: _TypeAlias = StatusRequest  # noqa: Y015
 class StopRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    STAY_FIELD_NUMBER: _builtins.int
+    stay: _builtins.bool
+    """A coordinator that was started with --stay goes on serving."""
     def __init__(
         self,
+        *,
+        stay: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["stay", b"stay"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StopRequest: _TypeAlias = StopRequest  # noqa: Y015
+
+@_typing.final
+class RevokeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATION_FIELD_NUMBER: _builtins.int
+    station: _builtins.int
+    def __init__(
+        self,
+        *,
+        station: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["station", b"station"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RevokeRequest: _TypeAlias = RevokeRequest  # noqa: Y015
+
+@_typing.final
+class Revocation(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEEN_FIELD_NUMBER: _builtins.int
+    CONFIRMED_FIELD_NUMBER: _builtins.int
+    seen: _builtins.bool
+    """Whether the station has connected since the coordinator started."""
+    confirmed: _builtins.bool
+    """False if a data server is connected and has not yet confirmed it. One that is not connected admits nobody."""
+    def __init__(
+        self,
+        *,
+        seen: _builtins.bool = ...,
+        confirmed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirmed", b"confirmed", "seen", b"seen"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Revocation: _TypeAlias = Revocation  # noqa: Y015
 
 @_typing.final
 class Status(_message.Message):
@@ -58,12 +106,23 @@ class Status(_message.Message):
     ROUNDS_FIELD_NUMBER: _builtins.int
     ACCURACY_FIELD_NUMBER: _builtins.int
     STATIONS_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    DASHBOARD_FIELD_NUMBER: _builtins.int
+    EPSILON_FIELD_NUMBER: _builtins.int
+    KIT_EXPIRES_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     activity: _builtins.str
     """One line for people to read, such as who is awaited."""
     rounds_done: _builtins.int
     rounds: _builtins.int
     accuracy: _builtins.float
+    outcome: _builtins.str
+    """Why the run is over. Empty while it goes on."""
+    dashboard: _builtins.str
+    """The dashboard's URL, if there is one."""
+    epsilon: _builtins.float
+    kit_expires: _builtins.int
+    """When the coordinator's own kit expires, in seconds since 1970."""
     @_builtins.property
     def stations(self) -> _containers.RepeatedCompositeFieldContainer[Global___StationStatus]: ...
     def __init__(
@@ -75,14 +134,23 @@ class Status(_message.Message):
         rounds: _builtins.int = ...,
         accuracy: _builtins.float | None = ...,
         stations: _abc.Iterable[Global___StationStatus] | None = ...,
+        outcome: _builtins.str = ...,
+        dashboard: _builtins.str = ...,
+        epsilon: _builtins.float | None = ...,
+        kit_expires: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy", "accuracy", b"accuracy"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy", "_epsilon", b"_epsilon", "accuracy", b"accuracy", "epsilon", b"epsilon"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy", "accuracy", b"accuracy", "activity", b"activity", "rounds", b"rounds", "rounds_done", b"rounds_done", "run_id", b"run_id", "stations", b"stations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy", "_epsilon", b"_epsilon", "accuracy", b"accuracy", "activity", b"activity", "dashboard", b"dashboard", "epsilon", b"epsilon", "kit_expires", b"kit_expires", "outcome", b"outcome", "rounds", b"rounds", "rounds_done", b"rounds_done", "run_id", b"run_id", "stations", b"stations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__accuracy: _TypeAlias = _typing.Literal["accuracy"]  # noqa: Y015
     _WhichOneofArgType__accuracy: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy"]  # noqa: Y015
+    _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
+    _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__accuracy) -> _WhichOneofReturnType__accuracy | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon) -> _WhichOneofReturnType__epsilon | None: ...
 
 Global___Status: _TypeAlias = Status  # noqa: Y015
 
@@ -97,14 +165,19 @@ class StationStatus(_message.Message):
     BYTES_UP_FIELD_NUMBER: _builtins.int
     BYTES_DOWN_FIELD_NUMBER: _builtins.int
     BYTES_PATCHES_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    KIT_EXPIRES_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     state: _builtins.str
-    """"preparing", "idle", "working" or "offline"."""
+    """"preparing", "idle", "working", "offline" or "revoked". Where cohorts are secret, "ready" stands for two of them."""
     activity: _builtins.str
     silent_seconds: _builtins.float
     bytes_up: _builtins.int
     bytes_down: _builtins.int
     bytes_patches: _builtins.int
+    name: _builtins.str
+    kit_expires: _builtins.int
+    """In seconds since 1970, or 0 if it has not connected."""
     def __init__(
         self,
         *,
@@ -115,10 +188,12 @@ class StationStatus(_message.Message):
         bytes_up: _builtins.int = ...,
         bytes_down: _builtins.int = ...,
         bytes_patches: _builtins.int = ...,
+        name: _builtins.str = ...,
+        kit_expires: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "bytes_down", b"bytes_down", "bytes_patches", b"bytes_patches", "bytes_up", b"bytes_up", "id", b"id", "silent_seconds", b"silent_seconds", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "bytes_down", b"bytes_down", "bytes_patches", b"bytes_patches", "bytes_up", b"bytes_up", "id", b"id", "kit_expires", b"kit_expires", "name", b"name", "silent_seconds", b"silent_seconds", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -132,8 +207,11 @@ class TrafficReport(_message.Message):
 
     INSTANCE_FIELD_NUMBER: _builtins.int
     TOTALS_FIELD_NUMBER: _builtins.int
+    REVOKED_FIELD_NUMBER: _builtins.int
     instance: _builtins.str
     """Changes whenever the totals start again from zero."""
+    revoked: _builtins.int
+    """How many revoked stations it has heard of."""
     @_builtins.property
     def totals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Traffic]: ...
     def __init__(
@@ -141,10 +219,11 @@ class TrafficReport(_message.Message):
         *,
         instance: _builtins.str = ...,
         totals: _abc.Iterable[Global___Traffic] | None = ...,
+        revoked: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "totals", b"totals"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "revoked", b"revoked", "totals", b"totals"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -183,24 +262,30 @@ Global___Traffic: _TypeAlias = Traffic  # noqa: Y015
 
 @_typing.final
 class RunNews(_message.Message):
-    """The first names the run, and the second comes when it is over."""
+    """The first names the run. Others follow each revocation, and the last comes when the run is over."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     RUN_ID_FIELD_NUMBER: _builtins.int
     ENDED_FIELD_NUMBER: _builtins.int
+    REVOKED_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     ended: _builtins.str
     """Why it is over."""
+    @_builtins.property
+    def revoked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Every revoked station."""
+
     def __init__(
         self,
         *,
         run_id: _builtins.str = ...,
         ended: _builtins.str = ...,
+        revoked: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "revoked", b"revoked", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

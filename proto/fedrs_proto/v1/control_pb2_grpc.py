@@ -45,6 +45,11 @@ class ControlStub:
                 request_serializer=fedrs__proto_dot_v1_dot_control__pb2.StopRequest.SerializeToString,
                 response_deserializer=fedrs__proto_dot_v1_dot_control__pb2.Status.FromString,
                 _registered_method=True)
+        self.Revoke = channel.unary_unary(
+                '/fedrs.v1.Control/Revoke',
+                request_serializer=fedrs__proto_dot_v1_dot_control__pb2.RevokeRequest.SerializeToString,
+                response_deserializer=fedrs__proto_dot_v1_dot_control__pb2.Revocation.FromString,
+                _registered_method=True)
         self.Report = channel.stream_stream(
                 '/fedrs.v1.Control/Report',
                 request_serializer=fedrs__proto_dot_v1_dot_control__pb2.TrafficReport.SerializeToString,
@@ -70,8 +75,15 @@ class ControlServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Revoke(self, request, context):
+        """For the admin kit. Shuts a station out of both servers, for good.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Report(self, request_iterator, context):
-        """For the data server's kit. It reports its traffic, and hears when the run is over.
+        """For the data server's kit. It reports its traffic, and hears of revocations and of the run's end.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -89,6 +101,11 @@ def add_ControlServicer_to_server(servicer, server):
                     servicer.Stop,
                     request_deserializer=fedrs__proto_dot_v1_dot_control__pb2.StopRequest.FromString,
                     response_serializer=fedrs__proto_dot_v1_dot_control__pb2.Status.SerializeToString,
+            ),
+            'Revoke': grpc.unary_unary_rpc_method_handler(
+                    servicer.Revoke,
+                    request_deserializer=fedrs__proto_dot_v1_dot_control__pb2.RevokeRequest.FromString,
+                    response_serializer=fedrs__proto_dot_v1_dot_control__pb2.Revocation.SerializeToString,
             ),
             'Report': grpc.stream_stream_rpc_method_handler(
                     servicer.Report,
@@ -151,6 +168,33 @@ class Control:
             '/fedrs.v1.Control/Stop',
             fedrs__proto_dot_v1_dot_control__pb2.StopRequest.SerializeToString,
             fedrs__proto_dot_v1_dot_control__pb2.Status.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Revoke(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedrs.v1.Control/Revoke',
+            fedrs__proto_dot_v1_dot_control__pb2.RevokeRequest.SerializeToString,
+            fedrs__proto_dot_v1_dot_control__pb2.Revocation.FromString,
             options,
             channel_credentials,
             insecure,

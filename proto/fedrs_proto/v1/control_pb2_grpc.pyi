@@ -37,8 +37,10 @@ class ControlStub:
     """For the admin kit."""
     Stop: _grpc.UnaryUnaryMultiCallable[_control_pb2.StopRequest, _control_pb2.Status]
     """For the admin kit. Ends the run at its last committed round."""
+    Revoke: _grpc.UnaryUnaryMultiCallable[_control_pb2.RevokeRequest, _control_pb2.Revocation]
+    """For the admin kit. Shuts a station out of both servers, for good."""
     Report: _grpc.StreamStreamMultiCallable[_control_pb2.TrafficReport, _control_pb2.RunNews]
-    """For the data server's kit. It reports its traffic, and hears when the run is over."""
+    """For the data server's kit. It reports its traffic, and hears of revocations and of the run's end."""
 
 @_typing.type_check_only
 class ControlAsyncStub(ControlStub):
@@ -49,8 +51,10 @@ class ControlAsyncStub(ControlStub):
     """For the admin kit."""
     Stop: _aio.UnaryUnaryMultiCallable[_control_pb2.StopRequest, _control_pb2.Status]  # type: ignore[assignment]
     """For the admin kit. Ends the run at its last committed round."""
+    Revoke: _aio.UnaryUnaryMultiCallable[_control_pb2.RevokeRequest, _control_pb2.Revocation]  # type: ignore[assignment]
+    """For the admin kit. Shuts a station out of both servers, for good."""
     Report: _aio.StreamStreamMultiCallable[_control_pb2.TrafficReport, _control_pb2.RunNews]  # type: ignore[assignment]
-    """For the data server's kit. It reports its traffic, and hears when the run is over."""
+    """For the data server's kit. It reports its traffic, and hears of revocations and of the run's end."""
 
 class ControlServicer(metaclass=_abc_1.ABCMeta):
     """What the coordinator offers to the parties that are not stations."""
@@ -72,11 +76,19 @@ class ControlServicer(metaclass=_abc_1.ABCMeta):
         """For the admin kit. Ends the run at its last committed round."""
 
     @_abc_1.abstractmethod
+    def Revoke(
+        self,
+        request: _control_pb2.RevokeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.Revocation, _abc.Awaitable[_control_pb2.Revocation]]:
+        """For the admin kit. Shuts a station out of both servers, for good."""
+
+    @_abc_1.abstractmethod
     def Report(
         self,
         request_iterator: _MaybeAsyncIterator[_control_pb2.TrafficReport],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_control_pb2.RunNews], _abc.AsyncIterator[_control_pb2.RunNews]]:
-        """For the data server's kit. It reports its traffic, and hears when the run is over."""
+        """For the data server's kit. It reports its traffic, and hears of revocations and of the run's end."""
 
 def add_ControlServicer_to_server(servicer: ControlServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

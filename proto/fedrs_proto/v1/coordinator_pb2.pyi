@@ -83,16 +83,20 @@ class Hello(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     INSTANCE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     instance: _builtins.str
     """Random for each process. It tells a reconnection from a second process with the same kit."""
+    name: _builtins.str
+    """For people to read. It identifies nothing."""
     def __init__(
         self,
         *,
         instance: _builtins.str = ...,
+        name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -107,15 +111,20 @@ class Readiness(_message.Message):
     TEST_IMAGES_FIELD_NUMBER: _builtins.int
     BACKBONE_SHA256_FIELD_NUMBER: _builtins.int
     DEALT_FIELD_NUMBER: _builtins.int
+    CLASS_COUNTS_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The run that the station has prepared for."""
     train_images: _builtins.int
-    """Both counts are left out under secure aggregation and under differential privacy."""
+    """All counts are left out under secure aggregation and under differential privacy."""
     test_images: _builtins.int
     backbone_sha256: _builtins.str
     """Of the frozen weights that it holds, if the model has any."""
     dealt: _builtins.bool
     """Whether its images came from the data server."""
+    @_builtins.property
+    def class_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Its training images in each class."""
+
     def __init__(
         self,
         *,
@@ -124,10 +133,11 @@ class Readiness(_message.Message):
         test_images: _builtins.int = ...,
         backbone_sha256: _builtins.str = ...,
         dealt: _builtins.bool = ...,
+        class_counts: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backbone_sha256", b"backbone_sha256", "dealt", b"dealt", "run_id", b"run_id", "test_images", b"test_images", "train_images", b"train_images"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backbone_sha256", b"backbone_sha256", "class_counts", b"class_counts", "dealt", b"dealt", "run_id", b"run_id", "test_images", b"test_images", "train_images", b"train_images"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,16 @@
+# Gives the data server the class folders on a PersistentVolumeClaim named "images", which you provide.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - patch: |
+      apiVersion: apps/v1
+      kind: StatefulSet
+      metadata: {name: data-server, namespace: fedrs}
+      spec:
+        template:
+          spec:
+            containers:
+              - name: fedrs
+                env: [{name: FEDRS_DATA, value: /images}]
+                volumeMounts: [{name: images, mountPath: /images, readOnly: true}]
+            volumes: [{name: images, persistentVolumeClaim: {claimName: images, readOnly: true}}]

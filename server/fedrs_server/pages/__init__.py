@@ -1,0 +1,1 @@
+"""What people and monitoring see of a run: the dashboard, the report, the comparison and the metrics."""

@@ -1,0 +1,117 @@
+"""The commands of docs/deployment.md, word for word, with each machine a network namespace of this test's own."""
+
+import json
+import os
+import re
+import secrets
+import signal
+import subprocess
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from fedrs import load_model
+from tests.support import images
+from tests.support.processes import PATIENCE_S, wait_until
+from tests.support.tools import ROOT, SCRIPTS, output, tool
+
+MACHINES = {"admin": "10.77.0.1", "coordinator": "10.77.0.2", "north": "10.77.0.3", "south": "10.77.0.4"}
+# It copies between the machines' home folders, as scp would.
+SCP = """#!/bin/bash
+exec cp $(printf '%s\\n' "$@" | sed -E "s|^([a-z]+)\\.example\\.org:|$HOME/../\\1/|")
+"""
+
+
+@pytest.fixture
+def run_on(tmp_path):
+    """A function that starts a script on a machine. The switch between them has a namespace too."""
+    ip, prefix = tool("ip"), f"fedrs-{secrets.token_hex(3)}"
+    if subprocess.run([ip, "netns", "add", prefix], capture_output=True).returncode:
+        pytest.skip("needs the right to make network namespaces")
+    (tmp_path / "hosts").write_text("".join(f"{address} {name}.example.org\n" for name, address in MACHINES.items()))
+    (tmp_path / "scp").write_text(SCP)
+    (tmp_path / "scp").chmod(0o755)
+    with ExitStack() as stack:
+        stack.callback(output, ip, "netns", "delete", prefix)
+        output(ip, "-n", prefix, "link", "add", "switch", "up", "type", "bridge")
+        for name, address in MACHINES.items():
+            space = f"{prefix}-{name}"
+            output(ip, "netns", "add", space)
+            stack.callback(output, ip, "netns", "delete", space)
+            output(
+                ip,
+                "-n",
+                prefix,
+                "link",
+                "add",
+                name,
+                "up",
+                "master",
+                "switch",
+                "type",
+                "veth",
+                "peer",
+                "eth0",
+                "netns",
+                space,
+            )
+            output(
+                ip,
+                "-n",
+                space,
+                "-batch",
+                "-",
+                input=f"addr add {address}/24 dev eth0\nlink set eth0 up\nlink set lo up\n",
+            )
+            (tmp_path / name).mkdir()
+
+        def end(process):
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+        def start(name, script):
+            home = tmp_path / name
+            environment = {
+                "HOME": str(home),
+                "PATH": f"{tmp_path}:{SCRIPTS}:{os.environ['PATH']}",
+                "OMP_NUM_THREADS": "1",
+            }
+            # `ip netns exec` gives the script a mount namespace, so only it sees this hosts file.
+            script = f"mount --bind {tmp_path}/hosts /etc/hosts\n{script}"
+            log = stack.enter_context((tmp_path / f"{name}.log").open("a"))
+            command = [ip, "netns", "exec", f"{prefix}-{name}", "bash", "-ec", script]
+            process = subprocess.Popen(command, cwd=home, env=environment, stdout=log, stderr=log, process_group=0)
+            stack.enter_context(process)
+            stack.callback(end, process)
+            return process
+
+        yield start
+
+
+def test_a_federation_across_sites_finishes_by_following_the_manual(run_on, tmp_path):
+    manual = (ROOT / "docs" / "deployment.md").read_text()
+    setup, coordinator, north, south, watch, fetch = re.findall(r"```sh\n# on (\w+)\n(.*?)```", manual, re.DOTALL)
+
+    def log(name):
+        return (tmp_path / f"{name}.log").read_text()
+
+    def succeeds(step, process=None):
+        assert (process or run_on(*step)).wait(PATIENCE_S) == 0, log(step[0])
+
+    for number, name in enumerate(("north", "south")):
+        images.write_folder(tmp_path / name / "imagery", 6, first=10 * number)
+    succeeds(setup)
+    server, *stations = (run_on(*step) for step in (coordinator, north, south))
+    wait_until(lambda: "Coordinating" in log("coordinator") or server.poll() is not None)
+    succeeds(watch)
+    assert "of 10 rounds done" in log("admin")
+    for step, station in zip((north, south), stations, strict=True):
+        succeeds(step, station)
+    wait_until(lambda: "The run is over" in log("coordinator"))
+    succeeds(fetch)
+    succeeds(coordinator, server)
+
+    summary = json.loads((tmp_path / "coordinator" / "run" / "summary.json").read_text())
+    assert (summary["outcome"], summary["names"]) == ("finished", {"0": "North", "1": "South"})
+    assert load_model(tmp_path / "admin" / "model.safetensors").classes == images.CLASSES
+    assert [len(list((tmp_path / name).rglob("key.pem"))) for name in ("coordinator", "north", "south")] == [1, 1, 1]
