@@ -27,7 +27,7 @@ from tests.support import images
 from tests.support.processes import Federation, Processes, wait_until
 
 STATIONS = 10
-TIMED_ROUNDS = {"cnn": 20, "resnet18": 3}
+TIMED_ROUNDS = {"cnn": 100, "resnet18": 4}
 QUIET_FLOWER = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
@@ -54,7 +54,7 @@ def measure(name, pids, marks, rounds):
 
     (began, cpu_before), (ended, cpu_after) = after(1), after(1 + rounds)
     seconds, cpu = (ended - began) / rounds, (cpu_after - cpu_before) / rounds
-    print(f"| {name} | {cpu:.2f} | {seconds:.2f} | {peak_megabytes(pids[0]):.0f} |", flush=True)
+    print(f"| {name} | {cpu:.3f} | {seconds:.3f} | {peak_megabytes(pids[0]):.0f} |", flush=True)
 
 
 def rival(name, python, script, kit, shapes, folder, rounds):

@@ -18,7 +18,6 @@ from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import PayloadError
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import BackboneRequest
-from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
 from fedrs_proto.v1.tensors_pb2 import Chunk
 
 log = logging.getLogger(__name__)
@@ -61,10 +60,16 @@ def _candidates(plan: Plan, backbone: nn.Module, hint: str | None, file: Path) -
 
 def _from_coordinator(plan: Plan, layout: Layout, file: Path, link: Link, check: Check) -> Tensors:
     log.info("Fetching the frozen weights from the coordinator, once")
-    stub, spool = CoordinatorStub(link.channel), Spool(file.with_suffix(".partial"), Chunk)
+    spool = Spool(file.with_suffix(".partial"), Chunk)
     try:
         limit = chunks.size_limit(layout)
-        transfers.complete(link, lambda start: stub.FetchBackbone(BackboneRequest(start=start)), spool, limit, check)
+        transfers.complete(
+            link,
+            lambda start: transfers.download(link, "FetchBackbone", BackboneRequest(start=start)),
+            spool,
+            limit,
+            check,
+        )
         tensors = chunks.decode(spool.read(), layout)
         if sha256(tensors) != plan.backbone_sha256:
             raise PayloadError("they do not match the hash in its plan")

@@ -18,7 +18,6 @@ from fedrs_common.wire import chunks, versions
 from fedrs_common.wire.chunks import PayloadError
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1 import coordinator_pb2 as pb
-from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
 from fedrs_proto.v1.tensors_pb2 import Chunk
 
 log = logging.getLogger(__name__)
@@ -69,9 +68,9 @@ class Parts:
         spool = Spool(self._folder / f"{part.name}.{held_version}-{part.version}.partial", Chunk)
         self._drop(f"{part.name}.*.partial", but=spool.path)
 
-        def rest(start: int) -> Iterator[Chunk]:
+        def rest(start: int) -> Iterator[bytes]:
             request = pb.PartRequest(part=part, start=start, held=held_version)
-            return CoordinatorStub(self._link.channel).FetchPart(request)
+            return transfers.download(self._link, "FetchPart", request)
 
         transfers.complete(self._link, rest, spool, chunks.size_limit(layout), check)
         if held and next(spool.read()).difference:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from google.protobuf.message import Message
+
 from fedrs_client.link import Check, Link
 from fedrs_common.wire.chunks import PayloadError, Record
 from fedrs_common.wire.spool import Spool
@@ -15,6 +17,7 @@ from fedrs_proto.v1.tensors_pb2 import Chunk
 Call = TypeVar("Call", bound=Any)
 
 CALL_TIMEOUT_S = 120.0
+_CHUNK_FIELD = bytes([pb.AnswerChunk.CHUNK_FIELD_NUMBER << 3 | 2])
 
 
 @contextmanager
@@ -25,10 +28,16 @@ def _cancelling(call: Call) -> Iterator[Call]:
         call.cancel()
 
 
-def receive(stream: Iterator[Record], spool: Spool[Record], each: Callable[[], None]) -> None:
+def download(link: Link, method: str, request: Message) -> Iterator[bytes]:
+    """Call a method of the coordinator that streams chunks. They go to disk as they came, without being parsed."""
+    stream: Iterator[bytes] = link.channel.unary_stream(f"/fedrs.v1.Coordinator/{method}")(request.SerializeToString())
+    return stream
+
+
+def receive(stream: Iterator[Record | bytes], spool: Spool[Record], each: Callable[[], None]) -> None:
     """Spool a stream. `each` runs before every message is kept, and may raise."""
 
-    def checked() -> Iterator[Record]:
+    def checked() -> Iterator[Record | bytes]:
         for record in stream:
             each()
             yield record
@@ -42,7 +51,7 @@ def is_whole(spool: Spool[Chunk]) -> bool:
     return last is not None and len(spool) >= last.total
 
 
-def complete(link: Link, rest: Callable[[int], Iterator[Chunk]], spool: Spool[Chunk], limit: int, check: Check) -> None:
+def complete(link: Link, rest: Callable[[int], Iterator[bytes]], spool: Spool[Chunk], limit: int, check: Check) -> None:
     """Finish a download with `rest(start)`."""
 
     def each() -> None:
@@ -58,16 +67,22 @@ def complete(link: Link, rest: Callable[[int], Iterator[Chunk]], spool: Spool[Ch
 
 def upload(link: Link, task: pb.Task, answer: Spool[Chunk], is_new: bool, check: Check) -> None:
     """The suffix of the answer's file is its id."""
-    stub, offer = CoordinatorStub(link.channel), pb.Offer(task=task.key, answer=answer.path.suffix[1:])
-    tries = itertools.count(0 if is_new else 1)
+    offer, tries = pb.Offer(task=task.key, answer=answer.path.suffix[1:]), itertools.count(0 if is_new else 1)
 
-    def messages(start: int) -> Iterator[pb.AnswerChunk]:
-        for chunk in answer.read(start):
-            yield pb.AnswerChunk(offer=offer if chunk.index == start else None, chunk=chunk)
+    def messages(start: int) -> Iterator[bytes]:
+        """Serialised messages that are joined are merged, so a stored chunk is sent without being parsed."""
+        first = pb.AnswerChunk(offer=offer).SerializeToString()
+        for chunk in answer.serialised(start):
+            yield b"".join([first, _CHUNK_FIELD, _varint(len(chunk)), chunk])
+            first = b""
 
     def attempt() -> None:
-        held = stub.OfferAnswer(offer, timeout=CALL_TIMEOUT_S).chunks if next(tries) else 0
+        held = CoordinatorStub(link.channel).OfferAnswer(offer, timeout=CALL_TIMEOUT_S).chunks if next(tries) else 0
         if held < len(answer):
-            stub.SendAnswer(messages(held))
+            link.channel.stream_unary("/fedrs.v1.Coordinator/SendAnswer")(messages(held))
 
     link.persist(attempt, check)
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)

@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from fedrs_common import storage
-from fedrs_common.wire.ledger import Entry, Ledger
+from fedrs_common.wire.ledger import Entry, Ledger, growth
 
 FORMAT = 1
 
@@ -20,6 +20,17 @@ class Accounts:
         saved = storage.read_json(file, FORMAT) if file.exists() else {"own": [], "reported": {}}
         self.own = Ledger((Entry(*entry) for entry in saved["own"]), pooled=pooled)
         self._reported = {name: [Entry(*entry) for entry in totals] for name, totals in saved["reported"].items()}
+        self._saved_reports = self._reported
+
+    def catch_up(self, booked: Iterable[Entry]) -> None:
+        """After a crash, the last checkpoint may have counted more of the coordinator's traffic than the file."""
+        for entry in growth(self.entries(), booked):
+            self.own.add(*entry)
+
+    def save_reports(self) -> None:
+        """A checkpoint cannot stand in for these, as it does not say which life of the data server counted what."""
+        if self._reported != self._saved_reports:
+            self.save()
 
     def report(self, instance: str, totals: Iterable[Entry]) -> None:
         self._reported = {**self._reported, instance: list(totals)}
@@ -29,4 +40,6 @@ class Accounts:
 
     def save(self) -> None:
         with self._saving:
-            storage.write_json(self._file, FORMAT, {"own": self.own.entries(), "reported": self._reported})
+            reported = self._reported
+            storage.write_json(self._file, FORMAT, {"own": self.own.entries(), "reported": reported})
+            self._saved_reports = reported

@@ -39,6 +39,7 @@ class Engine:
     def __init__(self, stage: Stage, checkpoint: Checkpoint, folder: RunFolder, authority_pem: bytes) -> None:
         self.stage = stage
         self.accounts = folder.accounts(pooled=stage.config.private)
+        self.accounts.catch_up(checkpoint.tally.booked)
         self.shelf = Shelf(stage.coders, folder.versions)
         self.activity = "starting"
         self.revoked: Collection[int] = ()
@@ -84,6 +85,7 @@ class Engine:
     def conclude(self, outcome: str) -> dict[str, Any] | None:
         """Write the last committed model and the summary, if a round was completed."""
         self.activity = outcome
+        self.accounts.save()
         if not self.checkpoint.tally.round:
             return None
         self.checkpoint = self._folder.commit(self.checkpoint, self.accounts, None)

@@ -3,7 +3,8 @@
 import json
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -44,6 +45,7 @@ class RunFolder:
         self._draw = self.state / "draw.json"
         self._marker = self.state / "run.json"
         self._traffic = self.state / "traffic.json"
+        self._flushed: Callable[[], object] = lambda: None
 
     @contextmanager
     def claimed(self, config: Config) -> Iterator[str]:
@@ -112,7 +114,7 @@ class RunFolder:
         The checkpoint's rename is the commit. It carries the logs' new lines, so `restore` can write them again.
         """
         entries = accounts.entries()
-        accounts.save()
+        accounts.save_reports()
         fresh = ledger.growth(checkpoint.tally.booked, entries)
         lines = {_ROUNDS: "", _LEDGER: "" if self._length(_LEDGER) else _LEDGER_HEADER}
         lines[_LEDGER] += "".join(
@@ -123,6 +125,7 @@ class RunFolder:
             lines[_ROUNDS] = json.dumps({**record, "bytes": ledger.totals(fresh), "format": ROUND_FORMAT}) + "\n"
         appendices = {name: (self._length(name), text) for name, text in lines.items()}
         checkpoint = replace(checkpoint, tally=checkpoint.tally.model_copy(update={"booked": entries}))
+        self._flushed()  # The checkpoint that could write the last lines again is about to be replaced.
         checkpoints.save(self.state, checkpoint, appendices)
         self._append(appendices)
         shutil.rmtree(self.spool, ignore_errors=True)
@@ -132,8 +135,12 @@ class RunFolder:
         return (self.path / name).stat().st_size if (self.path / name).exists() else 0
 
     def _append(self, appendices: Appendices) -> None:
+        """The lines reach the disk while the next round trains."""
         for name, (length, text) in appendices.items():
             storage.write_at(self.path / name, min(length, self._length(name)), text.encode())
+        flusher = ThreadPoolExecutor(1)
+        self._flushed = flusher.submit(lambda: storage.sync(*(self.path / name for name in appendices))).result
+        flusher.shutdown(wait=False)
 
     def records(self) -> list[dict[str, Any]]:
         """The whole lines of rounds.jsonl, which may be growing."""

@@ -50,6 +50,8 @@ _CLIENT_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.use_local_subchannel_pool", 1),
     # The callers retry, from the last chunk that arrived. gRPC would buffer the stream to replay it.
     ("grpc.enable_retries", 0),
+    # A download is read by the thread that asked for it, and not handed over from one started for the call.
+    ("SingleThreadedUnaryStream", 1),
 ]
 
 

@@ -1,5 +1,7 @@
 """A transfer on disk, so that it takes no memory and can go on after a cut."""
 
+import itertools
+import os
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -43,25 +45,27 @@ class Spool(Generic[Record]):
     def extend(self, records: Iterable[Record | bytes]) -> None:
         if not self.size:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("r+b" if self.size else "wb") as file:
+        with self.path.open("r+b" if self.size else "wb", buffering=0) as file:
             self.size = file.seek(self.size) or file.write(_MAGIC)
             for record in records:
                 data = record if isinstance(record, bytes) else record.SerializeToString()
-                file.write(_LENGTH.pack(len(data)) + data)
-                file.flush()
+                written = os.writev(file.fileno(), [_LENGTH.pack(len(data)), data])
+                while written < _LENGTH.size + len(data):  # On a full disk, the next write raises.
+                    written += file.write((_LENGTH.pack(len(data)) + data)[written:])
                 self._offsets.append(self.size)
-                self.size += _LENGTH.size + len(data)
+                self.size += written
+
+    def serialised(self, start: int = 0) -> Iterator[bytes]:
+        if start < len(self):
+            with self.path.open("rb", buffering=0) as file:
+                for offset, end in itertools.pairwise([*self._offsets[start:], self.size]):
+                    yield os.pread(file.fileno(), end - offset - _LENGTH.size, offset + _LENGTH.size)
 
     def read(self, start: int = 0) -> Iterator[Record]:
-        if start >= len(self):
-            return
-        with self.path.open("rb") as file:
-            file.seek(self._offsets[start])
-            for _ in range(start, len(self)):
-                try:
-                    yield self._kind.FromString(file.read(_LENGTH.unpack(file.read(_LENGTH.size))[0]))
-                except (DecodeError, struct.error) as error:
-                    raise PayloadError(f"{self.path} is damaged") from error
+        try:
+            yield from map(self._kind.FromString, self.serialised(start))
+        except DecodeError as error:
+            raise PayloadError(f"{self.path} is damaged") from error
 
     def last(self) -> Record | None:
         return next(self.read(len(self) - 1)) if self._offsets else None
