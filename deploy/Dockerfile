@@ -23,6 +23,8 @@ RUN apt-get update && apt-get install --yes --no-install-recommends libexpat1 &&
 COPY --from=build /opt/fedrs /opt/fedrs
 # PyTorch asks for the user's name, which a uid that is not in /etc/passwd lacks.
 ENV PATH=/opt/fedrs/bin:${PATH} HOME=/state USER=fedrs PYTHONUNBUFFERED=1
+# Where some Kubernetes services mount the GPU's driver.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 10001:10001
 WORKDIR /state
 CMD ["fedrs", "--help"]

@@ -1,7 +1,9 @@
 # A coordinator, a data server and three stations. docs/deployment.md has the commands.
-#   FEDRS_FOLDER  the folder that `fedrs init` made; by default federation/ in the repository's root
-#   FEDRS_IMAGES  the folder that was given as --data, if any
-#   FEDRS_USER    the uid:gid that owns the kits, whose keys nobody else can read
+#   FEDRS_FOLDER       the folder that `fedrs init` made; by default federation/ in the repository's root
+#   FEDRS_IMAGES       the folder that data.path names, unless that is "sample"
+#   FEDRS_TEST_IMAGES  the folder that data.test_path names, if any
+#   FEDRS_RUN_NAME     the run's folder on the coordinator's volume; another name begins another run
+#   FEDRS_USER         the uid:gid that owns the kits, whose keys nobody else can read
 name: fedrs
 
 x-party: &party
@@ -46,12 +48,15 @@ services:
       FEDRS_CONFIG: /config/federation.toml
       FEDRS_LISTEN: 0.0.0.0:7600
       FEDRS_DASHBOARD: 0.0.0.0:7680
-      FEDRS_RUN: /state/run
+      FEDRS_TEST_PATH: ${FEDRS_TEST_IMAGES:+/test-images}
+      FEDRS_RUN: /state/${FEDRS_RUN_NAME:-run}
       FEDRS_REVOKED: /state/revoked.json
     ports: ["127.0.0.1:7600:7600", "127.0.0.1:7680:7680"]
     volumes:
       - ${FEDRS_FOLDER:-../federation}/federation.toml:/config/federation.toml:ro
       - ${FEDRS_FOLDER:-../federation}/kits/coordinator:/kit:ro
+      # A mount cannot be optional. With no images, this folder stands in and is not read.
+      - ${FEDRS_TEST_IMAGES:-./systemd}:/test-images:ro
       - coordinator:/state
     healthcheck:
       <<: *health
@@ -69,7 +74,6 @@ services:
     volumes:
       - ${FEDRS_FOLDER:-../federation}/federation.toml:/config/federation.toml:ro
       - ${FEDRS_FOLDER:-../federation}/kits/data-server:/kit:ro
-      # A mount cannot be optional. With no images, this folder stands in and is not read.
       - ${FEDRS_IMAGES:-./systemd}:/images:ro
     healthcheck:
       <<: *health

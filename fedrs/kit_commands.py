@@ -40,7 +40,6 @@ def _signing_options(command: Callback) -> Callback:
         ),
         click.option("--host", "hosts", multiple=True, help="One more name or address for a server. Repeatable."),
         click.option("--request", type=PATH, help="Sign the key in this request, and make none."),
-        click.option("--out", type=PATH, help="A new folder.  [default: kits/PARTY]"),
         click.option("--authority", type=PATH, help="[default: authority]"),
         _config_option,
         click.argument("party", callback=_party),
@@ -74,7 +73,6 @@ def _sign(
     party: "Party",
     config_file: Path,
     authority: Path | None,
-    out: Path | None,
     request: Path | None,
     hosts: Sequence[str],
     days: int,
@@ -92,6 +90,8 @@ def _sign(
         raise InputError(f"Station {party.station} is revoked, whatever kit it has. Give it a new id.")
     if held.exists() and not renewing:
         raise InputError(f"{held} already exists, and is left as it is. Use `fedrs kit renew`, or another id.")
+    if renewing and not held.exists():
+        raise InputError(f"There is no kit at {held} to renew. Check the name, or use `fedrs kit add`.")
     if hosts and party.role not in (kits.Role.COORDINATOR, kits.Role.DATA_SERVER):
         raise InputError("Only the two servers have host names. Leave out --host.")
     if (held / "cert.pem").exists():
@@ -102,17 +102,14 @@ def _sign(
             raise InputError(f"{party} keeps its own key. Renew it with --request {_REQUEST}, old or new.")
         hosts = [*hosts_of(before), *hosts]
     public_key = requested_key(request, party) if request else None
-    target, old = out or held, held.with_name(f".{held.name}.old")
-    issued = federation.issue(signer, config, party, target, hosts, life=timedelta(days=days), public_key=public_key)
-    if target == held and held.exists():
+    issued = federation.issue(signer, config, party, held, hosts, life=timedelta(days=days), public_key=public_key)
+    old = held.with_name(f".{held.name}.old")
+    if renewing:
         shutil.rmtree(old, ignore_errors=True)
         held.rename(old)  # It is kept until the new one is whole.
-    elif target.exists() and any(target.iterdir()):
-        raise InputError(f"{target} already exists, and is left as it is. Choose another --out.")
     issued.save()
-    if target == held:
-        shutil.rmtree(old, ignore_errors=True)
-    click.echo(f"Wrote the kit of {party} to {target}. It is valid until {issued.certificate.not_valid_after_utc:%F}.")
+    shutil.rmtree(old, ignore_errors=True)
+    click.echo(f"Wrote the kit of {party} to {held}. It is valid until {issued.certificate.not_valid_after_utc:%F}.")
     if request:
         click.echo("It has no key. Copy its three files into the folder that the request came from.")
     if (party.station or 0) >= config.stations.count:

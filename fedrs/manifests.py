@@ -1,6 +1,7 @@
 """A federation's folder as the Kubernetes objects that deploy/kubernetes mounts."""
 
 import base64
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,8 @@ from fedrs_common import config as configs
 from fedrs_common import federation, kits
 from fedrs_common.errors import InputError
 from fedrs_common.kits import Party, Role
+
+log = logging.getLogger(__name__)
 
 _FILES = ("ca.pem", "cert.pem", "key.pem", "kit.json")
 _SECRET_BYTES = 1 << 20
@@ -24,7 +27,14 @@ def of_federation(config_file: Path) -> dict[str, Any]:
     # The pods of a StatefulSet share one template, and so one Secret. Each mounts only the keys that bear its name.
     stations: dict[str, bytes] = {}
     for party in (Party(Role.STATION, station) for station in range(config.stations.count)):
-        stations |= {name if name == "ca.pem" else f"{party}.{name}": data for name, data in files(party).items()}
+        try:
+            own = files(party)
+        except InputError as error:  # It may keep its own key at another site. The rest must still be renewable.
+            log.warning("Leaving out %s. %s", party, error)
+            continue
+        stations |= {name if name == "ca.pem" else f"{party}.{name}": data for name, data in own.items()}
+    if config.data.test_path:
+        log.warning("The config has a data.test_path, so the overlay needs components/test-images.")
     if sum(map(len, stations.values())) > _SECRET_BYTES:
         raise InputError(f"The kits of {config.stations.count} stations pass the 1 MiB of a Secret. Use fewer.")
     secrets = {f"kit-{role}": files(Party(role)) for role in (Role.COORDINATOR, Role.DATA_SERVER)}

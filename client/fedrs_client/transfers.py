@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import grpc
 from google.protobuf.message import Message
 
 from fedrs_client.link import Check, Link
@@ -30,8 +31,8 @@ def _cancelling(call: Call) -> Iterator[Call]:
 
 def download(link: Link, method: str, request: Message) -> Iterator[bytes]:
     """Call a method of the coordinator that streams chunks. They go to disk as they came, without being parsed."""
-    stream: Iterator[bytes] = link.channel.unary_stream(f"/fedrs.v1.Coordinator/{method}")(request.SerializeToString())
-    return stream
+    call: grpc.UnaryStreamMultiCallable[bytes, bytes] = link.channel.unary_stream(f"/fedrs.v1.Coordinator/{method}")
+    return call(request.SerializeToString())
 
 
 def receive(stream: Iterator[Record | bytes], spool: Spool[Record], each: Callable[[], None]) -> None:
@@ -68,6 +69,7 @@ def complete(link: Link, rest: Callable[[int], Iterator[bytes]], spool: Spool[Ch
 def upload(link: Link, task: pb.Task, answer: Spool[Chunk], is_new: bool, check: Check) -> None:
     """The suffix of the answer's file is its id."""
     offer, tries = pb.Offer(task=task.key, answer=answer.path.suffix[1:]), itertools.count(0 if is_new else 1)
+    send: grpc.StreamUnaryMultiCallable[bytes, bytes] = link.channel.stream_unary("/fedrs.v1.Coordinator/SendAnswer")
 
     def messages(start: int) -> Iterator[bytes]:
         """Serialised messages that are joined are merged, so a stored chunk is sent without being parsed."""
@@ -79,7 +81,7 @@ def upload(link: Link, task: pb.Task, answer: Spool[Chunk], is_new: bool, check:
     def attempt() -> None:
         held = CoordinatorStub(link.channel).OfferAnswer(offer, timeout=CALL_TIMEOUT_S).chunks if next(tries) else 0
         if held < len(answer):
-            link.channel.stream_unary("/fedrs.v1.Coordinator/SendAnswer")(messages(held))
+            send(messages(held))
 
     link.persist(attempt, check)
 

@@ -15,6 +15,8 @@ from fedrs.bench.cells import Job, Result
 from fedrs_common import heap, logs
 from fedrs_common.errors import InputError
 
+log = logging.getLogger(__name__)
+
 Results = Generator[tuple[str, Result], None, None]
 """Each job's key and result as it ends. Closing it stops those that are running."""
 
@@ -71,9 +73,20 @@ def on_ray(jobs: Mapping[str, Job], address: str) -> Results:
     except (ConnectionError, ValueError) as error:
         raise InputError(f"No Ray cluster answers at {address} ({error}). Start one, or leave out --ray.") from None
     try:
-        task, running = ray.remote(cells.run), {}
+        task, running = ray.remote(cells.run), dict[Any, str]()
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         for key, job in jobs.items():
-            running[task.options(num_cpus=job.threads, num_gpus=int(job.device.startswith("cuda"))).remote(job)] = key
+            gpus = int(job.device != "cpu" and (job.device != "auto" or any(node.get("GPU") for node in nodes)))
+            if (
+                not any(node.get("CPU", 0) >= job.threads and node.get("GPU", 0) >= gpus for node in nodes)
+                and not running
+            ):
+                log.warning(
+                    "No node has %d CPUs and %d GPUs, so cells wait until one joins. See --threads and --device.",
+                    job.threads,
+                    gpus,
+                )
+            running[task.options(num_cpus=job.threads, num_gpus=gpus).remote(job)] = key
         while running:
             (done,), _ = ray.wait(list(running))
             try:

@@ -88,6 +88,12 @@ def _validated(schema: type[Any], content: Layer, prefix: str = "") -> Any:
 
 def _cells(study: _Study, grid: _Grid, folder: Path, data: str | None, assignments: Sequence[str]) -> Iterator[Cell]:
     axes, seeds = dict(_axes(grid.vary)), grid.seeds or study.seeds
+    varied = {key for choices in axes.values() for _, layer in choices for key in _keys(layer)} | {"seed"}
+    if clash := varied & {
+        *(text.partition("=")[0].strip() for text in assignments),
+        *["data.path"][: data is not None],
+    }:
+        raise InputError(f"The grid {grid.name!r} varies {min(clash)}, so it cannot be set for all. Edit the study.")
     common = [layers.preset_layer(study.preset) if study.preset else {}, study.settings, grid.settings]
     for number, (*choices, seed) in enumerate(itertools.product(*axes.values(), [("", {"seed": s}) for s in seeds])):
         if number == _MOST_CELLS:
@@ -123,3 +129,12 @@ def _choice(key: str, value: Any) -> tuple[str, Layer]:
 def _unsetting(layer: Layer) -> Layer:
     """TOML has no null, so an empty string unsets a key, as it does after --set."""
     return {key: _unsetting(v) if isinstance(v, dict) else None if v == "" else v for key, v in layer.items()}
+
+
+def _keys(layer: Layer) -> list[str]:
+    """The dotted name of each value."""
+    return [
+        key + rest
+        for key, v in layer.items()
+        for rest in ([f".{k}" for k in _keys(v)] if isinstance(v, dict) else [""])
+    ]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fedrs_common import addresses, logs, program
-from fedrs_common.errors import FedrsError
+from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.program import PATH, address_option, option
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ def main() -> None:
     "--dashboard", "For the dashboard and /metrics, or 'off'.  [default: 127.0.0.1:7680, or a free port]", or_word="off"
 )
 @_own_kit_option
+@option("--test-path", type=PATH, help="Where the test images are on this machine.  [default: data.test_path]")
 @option("--revoked", type=PATH, help="Where revocations are kept.  [default: revoked.json]")
 @program.log_format_option
 @program.device_option
@@ -45,6 +46,7 @@ def start(
     listen: str | None,
     dashboard: str | None,
     kit: Path | None,
+    test_path: Path | None,
     revoked: Path | None,
     device: str,
     threads: int | None,
@@ -63,7 +65,12 @@ def start(
         config_file = Path(federation.CONFIG_FILE)
         if not config_file.exists() and kit is None and not Path(kits.KITS_FOLDER).exists():
             starter.create(Path(), listen)
-    config = deployable(configs.load(config_file))
+    config = configs.load(config_file)
+    if test_path is not None:
+        if config.data.test_path is None:
+            raise InputError(f"--test-path moves data.test_path, which {config_file} does not set. Set it there too.")
+        config = configs.assemble(file=config_file, assignments=[f"data.test_path={test_path.resolve()}"])
+    config = deployable(config)
     own_kit = kits.find(kits.Party(kits.Role.COORDINATOR), kit, config_file.parent)
     address = addresses.listening(listen, config.network.coordinator)
     folder = RunFolder(run_path or config_file.parent / "run")
@@ -135,6 +142,8 @@ def revoke(station: int, config_file: Path | None, coordinator: str | None, kit:
     click.echo(
         f"Station {station} is revoked.{'' if answer.seen else ' It has not connected since the coordinator started.'}"
     )
+    if answer.too_few_left:
+        click.echo("Too few stations are left for a round. Add one with `fedrs kit add`, or stop the run.")
     if not answer.confirmed:
         raise FedrsError("The data server has not yet confirmed it. Run this again to check, or stop the data server.")
 

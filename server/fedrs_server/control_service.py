@@ -59,13 +59,16 @@ class ControlService(control_pb2_grpc.ControlServicer):
                 )
             log.warning("Station %d is revoked", station)
             self._board.expel(station)
+            if self._engine.finished:  # Under fed3r, it may have been the last that was still awaited.
+                self._board.stop(self._engine.outcome)
             self._tell_data_servers()
         with suppress(TimeoutError):
             async with asyncio.timeout(_CONFIRMATION_S):
                 for data_server in list(self._data_servers):
                     await data_server.up_to_date.wait()
         confirmed = all(data_server.up_to_date.is_set() for data_server in self._data_servers)
-        return pb.Revocation(seen=station in self._board.roster.seats, confirmed=confirmed)
+        too_few = len(self._board.members) < self._engine.stage.config.fewest_stations and not self._engine.finished
+        return pb.Revocation(seen=station in self._board.roster.seats, confirmed=confirmed, too_few_left=too_few)
 
     def _tell_data_servers(self) -> None:
         for data_server in self._data_servers:

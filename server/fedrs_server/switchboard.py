@@ -44,6 +44,11 @@ class Switchboard:
         self._changed = asyncio.Event()
         self._interruption: Exception | None = None
 
+    @property
+    def members(self) -> set[int]:
+        """The stations that may yet take part, as far as the coordinator knows."""
+        return {*range(self._settings.count), *self.roster.seats}.difference(self.revoked)
+
     def connect(self, station: int, instance: str) -> tuple[Seat, Outbox] | None:
         seat = self.roster.admit(station, instance, time.monotonic())
         if seat is None:
@@ -136,7 +141,7 @@ class Switchboard:
         if returning:
             self._call(self._welcome_back(returning))
         else:
-            self._enough(lambda: min(needed, sum(s not in self.revoked for s in range(self._settings.count))), anyone)
+            self._enough(lambda: min(needed, len(self.members)), anyone)
 
     async def _welcome_back(self, returning: Collection[int]) -> None:
         def obstacle(now: float) -> str | None:
@@ -160,7 +165,9 @@ class Switchboard:
             found[:] = filter(eligible, self.roster.live(now))
             if len(found) >= needed():
                 return None
-            missing = set(filter(eligible, range(self._settings.count))).difference(found, self.revoked)
+            missing = set(filter(eligible, self.members)).difference(found)
+            if not missing:
+                return f"waiting for a station to be added: {needed()} are needed, and only {len(found)} are left"
             return f"waiting for stations: {len(found)} of the {needed()} needed are ready (not ready: {ids(missing)})"
 
         self._call(self._until(obstacle, announce=True))

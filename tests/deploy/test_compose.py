@@ -12,9 +12,9 @@ from tests.support.tools import ROOT, output, tool
 @pytest.mark.parametrize("own_images", [False, True])
 def test_the_federation_of_the_compose_file_finishes(init, processes, tmp_path, own_images):
     scenes = images.write_folder(tmp_path / "scenes", 10)
-    variables = {"FEDRS_FOLDER": str(init(*["--data", scenes] * own_images))}
+    variables = {"FEDRS_FOLDER": str(init(*["--data", scenes, f"--set=data.test_path={scenes}"] * own_images))}
     if own_images:  # No container has the path that the config names.
-        variables["FEDRS_IMAGES"] = str(scenes.rename(tmp_path / "moved"))
+        variables["FEDRS_IMAGES"] = variables["FEDRS_TEST_IMAGES"] = str(scenes.rename(tmp_path / "moved"))
     command = [tool("docker-compose"), "--file", ROOT / "deploy" / "compose.yaml", "config", "--format", "json"]
     services = json.loads(output(*command, env=os.environ | variables))["services"]
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}

@@ -108,6 +108,23 @@ def test_a_kit_near_its_end_is_warned_of_and_renewed_while_the_run_goes_on(feder
     assert fed.kit(0).key_pem != before.key_pem
 
 
+def test_revoking_the_last_station_that_fed3r_awaits_ends_the_run(federation):
+    fed = federation("training.algorithm=fed3r", "model.frozen=true", "stations.wait_for=2", "training.rounds=5")
+    running = [fed.coordinator(), fed.data_server(), fed.station(0), fed.station(1)]
+    fed.rounds_done(1)
+    fed.start("fedrs-server", "revoke", 2).succeeds()
+    for process in running:
+        process.succeeds()
+    assert (fed.summary()["outcome"], fed.summary()["rounds"]) == ("finished", 1)
+
+
+def test_a_revocation_that_leaves_no_quorum_says_so(federation):
+    fed = federation(ENDLESS, "stations.count=2")
+    coordinator, *_ = fed.coordinator(), fed.data_server(), fed.stations(), fed.rounds_done(1)
+    assert "Too few stations are left" in fed.start("fedrs-server", "revoke", 1).succeeds()
+    coordinator.says("Waiting for a station to be added")
+
+
 def test_only_the_admin_kit_may_revoke_or_stop(federation):
     fed = federation()
     fed.coordinator().says("Coordinating")
@@ -154,7 +171,7 @@ def test_a_renewed_server_keeps_its_host_names_and_bad_orders_change_nothing(fed
     before = {file: file.read_bytes() for file in fed.home.rglob("*") if file.is_file()}
     fed.start("fedrs", "kit", "add", 0).rejects("already exists", "renew")
     fed.start("fedrs", "kit", "add", "moon").rejects("a station's id")
-    fed.start("fedrs", "kit", "add", 9, "--out", "kits/admin").rejects("already exists")
+    fed.start("fedrs", "kit", "renew", 9).rejects("no kit", "kit add")
     fed.start("fedrs", "kit", "add", 9, "--request", "federation.toml").rejects("not a signing request")
     fed.start("fedrs", "kit", "add", 9, "--authority", "nowhere").rejects("no authority")
     fed.start("fedrs", "kit", "renew", "coordinator", "--host", "a b").rejects("neither a host name")

@@ -12,7 +12,7 @@ import fedrs
 from fedrs.bench import study
 from fedrs_common.errors import InputError
 from tests.support.processes import PATIENCE_S, wait_until
-from tests.support.tools import SCRIPTS
+from tests.support.tools import ROOT, SCRIPTS
 
 STUDY = """
 seeds = [0, 1]
@@ -36,7 +36,7 @@ vary.stations.partition = ["iid", "ds1"]
 RAY = """
 import ray, sys
 node = ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=10**8)
-print(node["gcs_address"], flush=True)
+print(node.address_info["gcs_address"], flush=True)
 sys.stdin.read()
 ray.shutdown()
 """
@@ -138,6 +138,7 @@ def test_a_study_goes_on_past_a_cell_that_fails(bench, tmp_path):
         ("[[grid]]\nname = 'a'\nvary.x = [{ training.lr = 0.1 }]", "needs a name"),
         ("[[grid]]\nname = 'a'\nvary.training.lr = [0.1, 0.1]", "repeats"),
         ("[[grid]]\nname = 'a'\nvary.stations.partition = ['iid', 'ds3']", "a, ds3, seed 0: Partition 'ds3'"),
+        ("[[grid]]\nname = 'a'\nvary.data.path = ['here', 'there']", "varies data.path"),
         ("[[grid]\n", "not valid TOML"),
     ],
 )
@@ -145,6 +146,11 @@ def test_a_bad_study_fails_before_any_cell_runs(processes, scenes, tmp_path, tex
     (tmp_path / "study.toml").write_text(text)
     processes.start("fedrs", "bench", "study.toml", "--data", scenes).rejects(complaint)
     assert not (tmp_path / "runs").exists()
+
+
+def test_the_manuals_example_is_a_valid_study(tmp_path):
+    (tmp_path / "s.toml").write_text((ROOT / "docs" / "studies.md").read_text().split("```toml")[1].split("```")[0])
+    assert len(study.load(str(tmp_path / "s.toml"), "sample", []).cells) == 12
 
 
 @pytest.mark.parametrize("size", ["", "-small"])

@@ -26,6 +26,13 @@ def folder(tmp_path):
     return folder
 
 
+def test_traffic_that_only_a_checkpoint_holds_is_counted_once(folder):
+    booked, accounts = folder.restore().tally.booked, folder.accounts()
+    for _ in range(2):
+        accounts.catch_up(booked)
+    assert accounts.entries() == booked == [(0, "up", "update", 300, 1200)]
+
+
 def test_a_checkpoint_restores_everything_and_old_ones_are_pruned(folder):
     restored = folder.restore()
     assert (restored.tally.round, restored.state.weights["w"][0], restored.state.stations) == (3, 3, 3)

@@ -78,19 +78,23 @@ class Revocation(_message.Message):
 
     SEEN_FIELD_NUMBER: _builtins.int
     CONFIRMED_FIELD_NUMBER: _builtins.int
+    TOO_FEW_LEFT_FIELD_NUMBER: _builtins.int
     seen: _builtins.bool
     """Whether the station has connected since the coordinator started."""
     confirmed: _builtins.bool
     """False if a data server is connected and has not yet confirmed it. One that is not connected admits nobody."""
+    too_few_left: _builtins.bool
+    """No round can close until a station is added."""
     def __init__(
         self,
         *,
         seen: _builtins.bool = ...,
         confirmed: _builtins.bool = ...,
+        too_few_left: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirmed", b"confirmed", "seen", b"seen"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirmed", b"confirmed", "seen", b"seen", "too_few_left", b"too_few_left"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

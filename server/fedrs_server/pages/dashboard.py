@@ -2,13 +2,14 @@
 
 import asyncio
 import errno
+import ipaddress
 import logging
 import secrets
 import socket
 import socketserver
 import threading
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _USUAL = ("127.0.0.1", 7680)
+_CLUSTER_NAMES = (".svc", ".cluster.local")
 _FRESH_S = 0.5
 _MOST_CONNECTIONS = 32
 
@@ -39,7 +41,7 @@ class Dashboard(socketserver.ThreadingTCPServer):
     def __init__(self, address: str | None) -> None:
         host, port = addresses.split(address) if address else _USUAL
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self.on_loopback = addresses.is_loopback(host)
+        self.names = {host.lower()}
         self.view: Callable[[], RunView]
         self._connections = threading.BoundedSemaphore(_MOST_CONNECTIONS)
         try:
@@ -77,6 +79,7 @@ class Dashboard(socketserver.ThreadingTCPServer):
                 return latest[max(latest)]
 
         self.view = view
+        self.names.add(addresses.split(engine.stage.config.network.coordinator)[0].lower())
         threading.Thread(target=self.serve_forever, args=(0.1,), name="dashboard", daemon=True).start()
         log.info("The dashboard is at %s", self.url)
         try:
@@ -104,9 +107,8 @@ class _Handler(BaseHTTPRequestHandler):
         from fedrs_server.pages import metrics, render
 
         path, nonce = self.path.partition("?")[0], secrets.token_urlsafe(12)
-        # Without this, any web page could read a loopback dashboard by pointing its own host name at 127.0.0.1.
-        if self.server.on_loopback and not _names_loopback(self.headers.get("Host", "localhost")):
-            self.send_error(HTTPStatus.FORBIDDEN, "Open it as localhost, or give the coordinator --dashboard")
+        if not _is_ours(self.headers.get("Host", "localhost"), self.server.names):
+            self.send_error(HTTPStatus.FORBIDDEN, "Open it by its IP address, as localhost, or as network.coordinator")
         elif path == "/":
             self._send(render.run(self.server.view(), nonce).encode(), "text/html", nonce)
         elif path == "/metrics":
@@ -129,8 +131,10 @@ class _Handler(BaseHTTPRequestHandler):
         """A line for each refresh would bury the run's own."""
 
 
-def _names_loopback(host: str) -> bool:
+def _is_ours(header: str, names: Collection[str]) -> bool:
+    """A web page could read the dashboard by pointing a public name of its own at it, so no such name is answered."""
     try:
-        return addresses.is_loopback(urlsplit(f"//{host}").hostname or "")
+        host = urlsplit(f"//{header}").hostname or ""
+        return "." not in host or host in names or host.endswith(_CLUSTER_NAMES) or bool(ipaddress.ip_address(host))
     except ValueError:
         return False

@@ -1,4 +1,4 @@
-# Gives the data server the class folders on a PersistentVolumeClaim named "images", which you provide.
+# Gives the data server its data.path, on a PersistentVolumeClaim named "images", which you provide.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
