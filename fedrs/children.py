@@ -74,6 +74,8 @@ def running(commands: Sequence[Command], logs: Path, preload: Sequence[str]) -> 
 def _become(command: Command, log: Path, parent: int) -> None:
     from setproctitle import setproctitle
 
+    # It finds the title's place from the first environment variable, so it comes before any is removed.
+    setproctitle(" ".join([command.program, *command.arguments]))
     os.setpgid(0, 0)  # Ctrl-C then reaches only the parent, which stops its children in good order.
     with log.open("ab") as file:
         for stream in (1, 2):
@@ -81,7 +83,6 @@ def _become(command: Command, log: Path, parent: int) -> None:
     for name in [name for name in os.environ if name.startswith("FEDRS_")]:
         del os.environ[name]
     os.environ[PARENT_VARIABLE] = str(parent)
-    setproctitle(" ".join([command.program, *command.arguments]))
     importlib.import_module(f"{command.program.replace('-', '_')}.cli").main(command.arguments, command.program)
 
 

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from fedrs_common import authority, kits, logs
+from fedrs_common import kits, logs
 from fedrs_common.authority import Authority
 from fedrs_common.errors import InputError
 from fedrs_common.kits import Party, Role
@@ -30,9 +30,8 @@ def test_a_kit_of_mixed_parts_is_explained(tmp_path, file, message):
         kits.load(tmp_path / "ours")
 
 
-def test_an_expired_kit_is_explained(tmp_path, monkeypatch):
-    monkeypatch.setattr(authority, "KIT_LIFE", timedelta(hours=-1))
-    Authority.create().issue(STATION, tmp_path / "kit", "127.0.0.1:1").save()
+def test_an_expired_kit_is_explained(tmp_path):
+    Authority.create().issue(STATION, tmp_path / "kit", "127.0.0.1:1", life=timedelta(hours=-1)).save()
     with pytest.raises(InputError, match="get a new kit"):
         kits.load(tmp_path / "kit")
 

@@ -55,7 +55,7 @@ def test_an_oversized_update_is_cut_off(round_of_three):
 
 
 def test_repeated_chunks_and_uploads_count_once(round_of_three):
-    fed, _, puppets, tasks = round_of_three()
+    fed, _, puppets, tasks = round_of_three("data.image_size=96")
     answer = puppets[0].valid_answer(tasks[0]) | {"metric/loss": np.asarray(6.0)}
     assert puppets[0].send(tasks[0], answer, [0, 1, 0, 1]) == 2
     with pytest.raises(grpc.RpcError, match="chunk 2 is the next"):
