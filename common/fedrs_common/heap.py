@@ -18,8 +18,8 @@ def _keep(*, blocks_up_to: int, in_all: int) -> None:
 
 
 def reuse_message_buffers() -> None:
-    """Protobuf serialises a chunk of just over 1 MiB in a buffer of 2 MiB, and a few more bytes."""
-    _keep(blocks_up_to=4, in_all=16)
+    """Protobuf serialises a chunk in a buffer of up to twice its size, and a few more bytes."""
+    _keep(blocks_up_to=2, in_all=8)
 
 
 @contextmanager

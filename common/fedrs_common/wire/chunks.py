@@ -14,11 +14,8 @@ from fedrs_proto.v1 import tensors_pb2 as pb
 
 Record = TypeVar("Record", bound=Message)
 
-# Small enough to send again on a slow link, and large enough that the cost of a message vanishes.
+# Each message costs CPU time. Larger ones cost more to send again on a slow link, and memory for each open stream.
 CHUNK_BYTES = 512 * 1024
-# Past this a link must be fast to be of use at all, and chunks twice as large save CPU time.
-_LARGE_PAYLOAD_BYTES = 32 * 1024 * 1024
-
 _AS_SENT = ("statistic/", "count/", "metric/", "codec/", "ring/", "message")
 
 _DTYPES: dict[int, np.dtype[Any]] = {
@@ -38,8 +35,7 @@ def encode(arrays: Arrays, *, compress: bool) -> list[pb.Chunk]:
 def stream(arrays: Arrays, *, compress: bool) -> Iterator[pb.Chunk]:
     """Encode a chunk at a time, for a caller that has no need of them all at once."""
     flat = {name: np.ascontiguousarray(array).reshape(-1) for name, array in arrays.items()}
-    large = sum(values.nbytes for values in flat.values()) > _LARGE_PAYLOAD_BYTES
-    groups = _grouped(flat, CHUNK_BYTES * (2 if large else 1))
+    groups = _grouped(flat)
     for index, group in enumerate(groups):
         chunk = pb.Chunk(index=index, total=len(groups))
         for name, start, stop in group:
@@ -50,15 +46,15 @@ def stream(arrays: Arrays, *, compress: bool) -> Iterator[pb.Chunk]:
         yield chunk
 
 
-def _grouped(flat: Arrays, limit: int) -> list[list[tuple[str, int, int]]]:
-    """Cut the tensors into slices that fill chunks of `limit` bytes. A slice is not cut short to fill a small gap."""
-    groups, room = [list[tuple[str, int, int]]()], limit
+def _grouped(flat: Arrays) -> list[list[tuple[str, int, int]]]:
+    """Cut the tensors into slices that fill chunks. A slice is not cut short to fill a small gap."""
+    groups, room = [list[tuple[str, int, int]]()], CHUNK_BYTES
     for name, values in flat.items():
         start, header = 0, len(name) + 32
         while True:
-            if groups[-1] and room < min(header + values[start:].nbytes, limit // 4):
+            if groups[-1] and room < min(header + values[start:].nbytes, CHUNK_BYTES // 4):
                 groups.append([])
-                room = limit
+                room = CHUNK_BYTES
             stop = min(values.size, start + max(1, (room - header) // values.itemsize))
             groups[-1].append((name, start, stop))
             room, start = room - header - values[start:stop].nbytes, stop
