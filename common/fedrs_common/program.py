@@ -1,6 +1,7 @@
 """What the four commands share: exit statuses, environment variables and signals."""
 
 import errno
+import io
 import logging
 import os
 import re
@@ -32,6 +33,8 @@ class Command(click.Command):
         # gRPC's core logs every failed handshake, which on a bad link buries our own account of it.
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
         logs.to_stderr(as_json=ctx.params.pop("log_format", None) == "json")
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A class or a path may have letters that the locale lacks.
+            sys.stdout.reconfigure(errors="backslashreplace")
         heap.reuse_message_buffers()
         if parent := os.environ.pop(PARENT_VARIABLE, None):
             threading.Thread(target=_end_with, args=(int(parent),), daemon=True).start()

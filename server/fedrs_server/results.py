@@ -37,8 +37,9 @@ def summarise(stage: "Stage", tally: Tally, entries: Sequence[Entry]) -> dict[st
     """All of the summary that is known while the run goes on."""
     profiles = dict(sorted(tally.profiles.items()))
     train, held_out = sum(p.train_images for p in profiles.values()), sum(p.test_images for p in profiles.values())
+    scored = sum(map(sum, tally.score.confusion)) if tally.score else held_out
     if not train and tally.score is not None and stage.examiner is None:
-        train, held_out = tally.score.train_images, sum(map(sum, tally.score.confusion))
+        train, held_out = tally.score.train_images, scored
     return {
         "run_id": stage.plan.run_id,
         "rounds": tally.round,
@@ -47,7 +48,7 @@ def summarise(stage: "Stage", tally: Tally, entries: Sequence[Entry]) -> dict[st
         "evaluated_round": tally.score and tally.score.round,
         "images": train + held_out or None,
         "train_images": train or None,
-        "test_images": stage.examiner.images if stage.examiner else held_out,
+        "test_images": stage.examiner.images if stage.examiner else min(held_out, scored),
         "parameters": stage.parameters,
         "frozen_parameters": sum(array.size for array in stage.frozen.values()),
         "bytes": ledger.totals(entries),

@@ -78,7 +78,7 @@ def _parse(table: Path) -> tuple[list[tuple[int, list[str]]], _Columns]:
     for separator in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
         try:
-            rows = [(reader.line_num, [cell.strip().strip("\ufeff\u200b\x1a") for cell in row]) for row in reader]
+            rows = [(reader.line_num, [cell.strip().strip("\ufeff\u200b\x1a\0") for cell in row]) for row in reader]
         except csv.Error as error:
             complaint = f"line {reader.line_num}: {error}"
             continue
