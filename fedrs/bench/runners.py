@@ -8,6 +8,7 @@ import signal
 import threading
 from collections.abc import Generator, Mapping
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from typing import Any
 
 from fedrs.bench import cells
@@ -57,7 +58,9 @@ def _child(job: Job, answer: Connection) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops its children.
     threading.Thread(target=end_with_parent, daemon=True).start()
-    logs.to_stderr(logging.WARNING)
+    logs.to_stderr(logging.ERROR)
+    folder = Path(job.folder)
+    logs.also_to(folder.with_name(f"{folder.name}.log"))
     heap.reuse_message_buffers()
     answer.send_bytes(cells.run(job).encode())
 
