@@ -46,13 +46,16 @@ def prepare_workers(
     """Give each station its examples, several at once. They share one network, so a station costs no model."""
     plan, encode, masking = stage.plan, stage.encoder(), Masking.of(stage.config)
     workshop, accounts, abandoned = Workshop.of(plan, device), folder.accounts(), Event()
+    receipts: dict[int, tuple[int, int]] = {}
 
     def received(station: int) -> Iterator[View]:
+        sent = raw = 0
         for scene in masking.scenes(shares[station], plan.config.classes):
             if abandoned.is_set():
                 raise FedrsError("abandoned")
-            accounts.own.add(station, Direction.DOWN, Kind.PATCHES, scene.ByteSize(), patches.raw_size(scene))
+            sent, raw = sent + scene.ByteSize(), raw + patches.raw_size(scene)
             yield masking.unpack(scene)
+        receipts[station] = sent, raw
 
     def prepare(station: int) -> Worker:
         source = replace(sources.local(shares[station], plan.config), views=partial(received, station))
@@ -61,6 +64,9 @@ def prepare_workers(
             holdings = state.holdings(
                 plan, source, encode, lambda done: report(f"station {station}: scene {done} of {source.images}")
             )
+        if station in receipts:  # Saved with each finished share, so a run that is killed and resumed counts the same.
+            accounts.own.add(station, Direction.DOWN, Kind.PATCHES, *receipts[station])
+            accounts.save()
         kit = authority.issue(Party(Role.STATION, station), state.path, "")
         kit = replace(kit, policy=Policy(min_cohort=plan.config.privacy.min_cohort))
         return Worker(workshop, station, holdings, state.memory(plan), state.masker(plan, kit))
@@ -71,7 +77,6 @@ def prepare_workers(
             return list(pool.map(prepare, range(len(shares))))
         finally:
             abandoned.set()
-            accounts.save()
 
 
 class LocalFleet:

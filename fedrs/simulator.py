@@ -47,13 +47,16 @@ def run(
         else:
             engine = engines.create(stage, checkpoint, folder, authority.pem)
         fleet = LocalFleet(engine, workers, folder, on_activity)
+
+        def committed(record: Record) -> None:
+            fleet.save()
+            on_round(record)
+
         try:
-            engine.run(fleet, on_round)
+            engine.run(fleet, committed)
         except RunFailedError as error:
             engine.conclude(error.outcome)
             raise
-        finally:
-            fleet.save()
         folder.dismiss_stations()
         return engine.conclude(engine.outcome) or {}
 
