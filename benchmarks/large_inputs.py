@@ -38,13 +38,13 @@ def fedrs(*arguments):
 def one_station(data, folder, per_class):
     settings = ["stations.count=1", "training.rounds=1", "training.batch_size=32", "training.optimizer=adam"]
     settings += ["training.lr=0.002", f"data.image_size={CHIP}", f"data.limit_per_class={per_class}"]
-    with Processes(folder / "logs") as processes:
+    with Processes(folder / f"logs-{per_class}") as processes:
         fed = Federation(folder / str(per_class), processes, data, settings)
         coordinator = fed.coordinator()
         coordinator.says("Waiting for stations")
         began, station = time.monotonic(), fed.station(0, "--data", data, "--stay")
         station.says("The run is over")
-        print(f"{10 * per_class} images: {time.monotonic() - began:.0f} s, peak {peak_megabytes(station.pid):.0f} MB")
+        print(f"{10 * per_class} images: {time.monotonic() - began:.1f} s, peak {peak_megabytes(station.pid):.0f} MB")
         coordinator.succeeds()
     return fed
 
