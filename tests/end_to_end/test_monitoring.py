@@ -10,6 +10,7 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 import fedrs
+from fedrs_common import addresses
 from tests.support import images
 from tests.support.browser import chromium
 from tests.support.processes import wait_until
@@ -46,7 +47,8 @@ def test_a_browser_sees_the_rounds_advance_and_names_as_text(federation, tmp_pat
             )
             assert not browser.get_log("browser")
 
-        coordinator = fed.coordinator()
+        # Not the usual port, which another test's coordinator could take once this one has gone.
+        coordinator = fed.coordinator("--dashboard", addresses.free_on_loopback(1)[0])
         browser.get(dashboard_of(coordinator))
         assert (text("#rounds"), text("#stations").count("awaited")) == ("0", 3)
         fed.data_server(), fed.station(0, "--name", NAME), fed.station(1), fed.station(2)
