@@ -62,14 +62,7 @@ def _from_coordinator(plan: Plan, layout: Layout, file: Path, link: Link, check:
     log.info("Fetching the frozen weights from the coordinator, once")
     spool = Spool(file.with_suffix(".partial"), Chunk)
     try:
-        limit = chunks.size_limit(layout)
-        transfers.complete(
-            link,
-            lambda start: transfers.download(link, "FetchBackbone", BackboneRequest(start=start)),
-            spool,
-            limit,
-            check,
-        )
+        transfers.download(link, "FetchBackbone", BackboneRequest(), spool, chunks.size_limit(layout), check)
         tensors = chunks.decode(spool.read(), layout)
         if sha256(tensors) != plan.backbone_sha256:
             raise PayloadError("they do not match the hash in its plan")

@@ -1,7 +1,6 @@
 """The version of each part that a station holds, so that it downloads only the difference to the next."""
 
 import logging
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -68,11 +67,8 @@ class Parts:
         spool = Spool(self._folder / f"{part.name}.{held_version}-{part.version}.partial", Chunk)
         self._drop(f"{part.name}.*.partial", but=spool.path)
 
-        def rest(start: int) -> Iterator[bytes]:
-            request = pb.PartRequest(part=part, start=start, held=held_version)
-            return transfers.download(self._link, "FetchPart", request)
-
-        transfers.complete(self._link, rest, spool, chunks.size_limit(layout), check)
+        request = pb.PartRequest(part=part, held=held_version)
+        transfers.download(self._link, "FetchPart", request, spool, chunks.size_limit(layout), check)
         if held and next(spool.read()).difference:
             wire = versions.advanced(held, chunks.decode(spool.read(), versions.difference_layout(layout)))
             spool.delete()

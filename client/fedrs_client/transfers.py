@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import grpc
-from google.protobuf.message import Message
 
 from fedrs_client.link import Check, Link
 from fedrs_common.wire.chunks import PayloadError, Record
@@ -29,12 +28,6 @@ def _cancelling(call: Call) -> Iterator[Call]:
         call.cancel()
 
 
-def download(link: Link, method: str, request: Message) -> Iterator[bytes]:
-    """Call a method of the coordinator that streams chunks. They go to disk as they came, without being parsed."""
-    call: grpc.UnaryStreamMultiCallable[bytes, bytes] = link.channel.unary_stream(f"/fedrs.v1.Coordinator/{method}")
-    return call(request.SerializeToString())
-
-
 def receive(stream: Iterator[Record | bytes], spool: Spool[Record], each: Callable[[], None]) -> None:
     """Spool a stream. `each` runs before every message is kept, and may raise."""
 
@@ -52,8 +45,15 @@ def is_whole(spool: Spool[Chunk]) -> bool:
     return last is not None and len(spool) >= last.total
 
 
-def complete(link: Link, rest: Callable[[int], Iterator[bytes]], spool: Spool[Chunk], limit: int, check: Check) -> None:
-    """Finish a download with `rest(start)`."""
+def download(
+    link: Link, method: str, request: pb.PartRequest | pb.BackboneRequest, spool: Spool[Chunk], limit: int, check: Check
+) -> None:
+    """Finish a download from a method of the coordinator. Chunks go to disk as they came, without being parsed."""
+    call: grpc.UnaryStreamMultiCallable[bytes, bytes] = link.channel.unary_stream(f"/fedrs.v1.Coordinator/{method}")
+
+    def attempt() -> None:
+        request.start = len(spool)
+        receive(call(request.SerializeToString()), spool, each)
 
     def each() -> None:
         check()
@@ -61,7 +61,7 @@ def complete(link: Link, rest: Callable[[int], Iterator[bytes]], spool: Spool[Ch
             raise PayloadError("the coordinator sends more than the model can take")
 
     if not is_whole(spool):
-        link.persist(lambda: receive(rest(len(spool)), spool, each), check)
+        link.persist(attempt, check)
     if not is_whole(spool):
         raise PayloadError("the download ended early")
 

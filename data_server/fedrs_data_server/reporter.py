@@ -10,6 +10,7 @@ from fedrs_common.errors import InputError
 from fedrs_common.kits import Kit, Role
 from fedrs_common.wire import channels
 from fedrs_common.wire.ledger import Entry, Ledger, growth
+from fedrs_common.wire.serving import within
 from fedrs_proto.v1 import control_pb2 as pb
 from fedrs_proto.v1.control_pb2_grpc import ControlStub
 
@@ -33,7 +34,7 @@ class Reporter:
     async def admits(self, station: int) -> bool:
         """Only the coordinator knows who is revoked, so while it is out of reach nobody is admitted."""
         self._wanted.set()
-        await _within(_WAIT_FOR_NEWS_S, self._connected)
+        await within(_WAIT_FOR_NEWS_S, self._connected)
         return self._connected.is_set() and station not in self.revoked
 
     async def until_the_run_ends(self) -> str:
@@ -47,7 +48,7 @@ class Reporter:
                 except grpc.RpcError as error:
                     if refusal := channels.identity_refusal(error, self._address, self._kit):
                         raise InputError(refusal) from None
-            await _within(next(delays), self._wanted)
+            await within(next(delays), self._wanted)
 
     async def _follow(self, call: _Call) -> str:
         ended, reason = asyncio.Event(), ""
@@ -55,11 +56,8 @@ class Reporter:
         try:
             async for news in call:
                 if news.run_id not in ("", self._run_id):
-                    self._run_id, self._instance, self._of_earlier_runs = (
-                        news.run_id,
-                        secrets.token_hex(8),
-                        self._reported,
-                    )
+                    self._run_id, self._instance = news.run_id, secrets.token_hex(8)
+                    self._of_earlier_runs = self._reported
                 self.revoked.clear()
                 self.revoked.update(news.revoked)
                 self._connected.set()
@@ -86,11 +84,5 @@ class Reporter:
                 if report != sent:
                     await call.write(report)
                     sent, self._reported = report, entries
-                await _within(0 if last else _REPORT_EVERY_S, self._heard)
+                await within(0 if last else _REPORT_EVERY_S, self._heard)
             await call.done_writing()
-
-
-async def _within(seconds: float, event: asyncio.Event) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()

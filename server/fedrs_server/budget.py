@@ -36,7 +36,7 @@ class Budget:
         self._rate = stations.cohort / stations.count
         # Stations add the noise when they do not trust the coordinator, and it knows whom it has drawn.
         self._credited_rate = self._rate if privacy.noise_at == "coordinator" else 1.0
-        self.delta = privacy.delta or 1e-5
+        self.delta = privacy.delta_or_default
         saved = storage.read_json(file, FORMAT) if file.exists() else {}
         self.steps: int = max(saved.get("steps", 0), committed.privacy_steps)
         self.noise_multiplier: float = (

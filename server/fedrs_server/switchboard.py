@@ -4,11 +4,11 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Collection, Coroutine, Mapping
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from fedrs_common.config import Config
 from fedrs_common.logs import ids
+from fedrs_common.wire.serving import within
 from fedrs_proto.v1.coordinator_pb2 import Instruction, Readiness, Task
 from fedrs_server.fleet import Answers, Profile, StoppedError, anyone
 from fedrs_server.roster import Request, Roster, Seat
@@ -113,9 +113,7 @@ class Switchboard:
 
     async def _pause(self) -> None:
         self._changed.clear()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_TICK_S):
-                await self._changed.wait()
+        await within(_TICK_S, self._changed)
 
     async def _until(self, obstacle: Callable[[float], str | None], *, announce: bool) -> None:
         """Wait until `obstacle` returns None. Until then it says what is awaited, for the log and for `status`."""

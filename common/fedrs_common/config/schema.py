@@ -210,6 +210,10 @@ class Privacy(Section):
     def clip_norm(self) -> float:
         return self.clip or 1.0
 
+    @property
+    def delta_or_default(self) -> float:
+        return self.delta or 1e-5
+
 
 class Config(Section):
     seed: Annotated[int, Field(ge=0)] = 0
