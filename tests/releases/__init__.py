@@ -1,0 +1,1 @@
+"""What earlier releases stored, and their programs, held against today's."""
