@@ -9,7 +9,7 @@ from torch import nn
 from fedrs_client import transfers
 from fedrs_client.link import Check, Link
 from fedrs_common import tensor_file
-from fedrs_common.errors import FedrsError, InputError
+from fedrs_common.errors import DamagedFileError, FedrsError, InputError
 from fedrs_common.models import network, weights
 from fedrs_common.models.registry import is_hub_name
 from fedrs_common.plan import Plan
@@ -45,7 +45,7 @@ def _candidates(plan: Plan, backbone: nn.Module, hint: str | None, file: Path) -
     if file.exists():
         try:
             yield tensor_file.read(file, FORMAT)[0]
-        except tensor_file.DamagedFileError as error:
+        except DamagedFileError as error:
             log.warning("%s", error)
     # The coordinator may name a hub model, but never a path on this machine.
     published = plan.config.model.weights

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fedrs_common import tensor_file
 from fedrs_common.algorithms.base import Memory
+from fedrs_common.errors import DamagedFileError
 from fedrs_common.tensors import flatten, unflatten
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ class MemoryStore:
             return {}
         try:
             return unflatten(tensor_file.read(self._file(last_counted), FORMAT)[0])
-        except (FileNotFoundError, tensor_file.DamagedFileError):
+        except (FileNotFoundError, DamagedFileError):
             log.warning("%s is missing or damaged, so this station's state starts afresh", self._file(last_counted))
             return {}
 

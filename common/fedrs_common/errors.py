@@ -16,6 +16,13 @@ class InputError(FedrsError):
     exit_status = 2
 
 
+class DamagedFileError(InputError):
+    """A stored file is cut short, or is not as it was written."""
+
+    def __init__(self, source: object, problem: object) -> None:
+        super().__init__(f"{source} is damaged ({str(problem).rstrip('.')}). Restore it from a copy.")
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return " Did you mean ...?" if one of `known` is close to `word`, and "" otherwise."""
     nearest = difflib.get_close_matches(word, list(known), n=1)

@@ -1,5 +1,6 @@
 """Files that survive a crash: atomic writes, format versions and locks."""
 
+import functools
 import hashlib
 import json
 import os
@@ -7,11 +8,14 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
+from pydantic import TypeAdapter, ValidationError
 
-from fedrs_common.errors import InputError
+from fedrs_common.errors import DamagedFileError, InputError
+
+Content = TypeVar("Content")
 
 
 @contextmanager
@@ -60,23 +64,52 @@ def write_json(path: Path, version: int, content: Mapping[str, Any]) -> None:
     write_text(path, json.dumps({"format": version, **content}, indent=2, allow_nan=False) + "\n")
 
 
-def read_json(path: Path, version: int) -> dict[str, Any]:
+class Stored(dict[str, Any]):
+    """What a stored file holds. A key that it should have and lacks is reported as damage."""
+
+    def __init__(self, content: Mapping[str, Any], format: int, source: object) -> None:
+        super().__init__(content)
+        self.format = format
+        """The version that it was written in, from which its reader migrates."""
+        self.source = source
+
+    def __missing__(self, key: str) -> Any:
+        raise DamagedFileError(self.source, f"it lacks {key!r}")
+
+    def parsed(self, kind: type[Content]) -> Content:
+        """The content as a dataclass or a pydantic model."""
+        try:
+            return _adapter(kind).validate_python(dict(self))  # type: ignore[arg-type, no-any-return]
+        except ValidationError as error:
+            finding = error.errors()[0]
+            where = ".".join(map(str, finding["loc"]))
+            raise DamagedFileError(self.source, f"{where}: {finding['msg']}") from None
+
+
+_adapter = functools.cache(TypeAdapter[Any])
+
+
+def read_json(path: Path, version: int) -> Stored:
+    return parse_json(path.read_bytes(), version, path)
+
+
+def parse_json(text: str | bytes, version: int, source: object) -> Stored:
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(text)
     except ValueError as error:
-        raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
-    return versioned(content, version, path)
+        raise DamagedFileError(source, error) from error
+    return versioned(content, version, source)
 
 
-def versioned(content: Any, version: int, source: object) -> dict[str, Any]:
-    """Return `content` without its `format` key, if this release can read that format."""
+def versioned(content: Any, version: int, source: object) -> Stored:
+    """Part `content` from its `format` key, if that is at most `version`."""
     if not isinstance(content, dict) or not isinstance(content.get("format"), int):
-        raise InputError(f"{source} names no format version, so fedrs did not write it.")
+        raise DamagedFileError(source, "it names no format version, as every file of fedrs does")
     if content["format"] > version:
         raise InputError(
             f"{source} has format {content['format']}, and this release reads up to {version}. Upgrade fedrs."
         )
-    return {key: value for key, value in content.items() if key != "format"}
+    return Stored({key: value for key, value in content.items() if key != "format"}, content["format"], source)
 
 
 def fingerprint(*content: Any) -> str:

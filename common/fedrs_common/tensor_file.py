@@ -1,5 +1,6 @@
-"""Tensors on disk: a safetensors file with a versioned JSON header and a hash of its contents."""
+"""Tensors on disk: a safetensors file with a versioned JSON header, and hashes of both."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,18 +11,19 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from fedrs_common import storage
-from fedrs_common.errors import FedrsError, InputError
+from fedrs_common.errors import DamagedFileError, FedrsError
+from fedrs_common.storage import Stored
 from fedrs_common.tensors import Arrays, Tensors, sha256
 
-
-class DamagedFileError(InputError):
-    """The file is cut short, or its tensors are not the ones that were written."""
+_HEADER_HASH = "header_sha256"
 
 
 def write(path: Path, version: int, tensors: Arrays, header: Mapping[str, Any]) -> str:
     """Write the file atomically, and return the hash of its tensors."""
     digest = sha256(tensors)
-    metadata = {"fedrs": json.dumps({"format": version, "sha256": digest, **header})}
+    content = {"format": version, "sha256": digest, **header}
+    # One key, since safetensors writes several in an order of its own, and equal models should be equal files.
+    metadata = {"fedrs": json.dumps({**content, _HEADER_HASH: _hashed(content)})}
     with storage.replacing(path) as draft:
         try:
             save_file({name: np.asarray(array, order="C") for name, array in tensors.items()}, draft, metadata)
@@ -32,14 +34,21 @@ def write(path: Path, version: int, tensors: Arrays, header: Mapping[str, Any]) 
     return digest
 
 
-def read(path: Path, version: int) -> tuple[Tensors, dict[str, Any]]:
+def read(path: Path, version: int) -> tuple[Tensors, Stored]:
     try:
         with safe_open(path, framework="np") as file:
-            header = json.loads((file.metadata() or {}).get("fedrs", "null"))
-            header = storage.versioned(header, version, path)
+            content = json.loads((file.metadata() or {}).get("fedrs", "{}"))
             tensors = Tensors({name: file.get_tensor(name) for name in file.offset_keys()})
-    except (SafetensorError, ValueError) as error:
-        raise DamagedFileError(f"{path} is damaged: {error}.") from error
+    except (SafetensorError, ValueError, TypeError) as error:
+        raise DamagedFileError(path, error) from error
+    has_header_hash = isinstance(content, dict) and _HEADER_HASH in content  # Release 1 wrote none.
+    if has_header_hash and content.pop(_HEADER_HASH) != _hashed(content):
+        raise DamagedFileError(path, "its header does not match its hash")
+    header = storage.versioned(content, version, path)
     if sha256(tensors) != header.pop("sha256", None):
-        raise DamagedFileError(f"{path} is damaged: its tensors do not match their hash.")
+        raise DamagedFileError(path, "its tensors do not match their hash")
     return tensors, header
+
+
+def _hashed(content: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()

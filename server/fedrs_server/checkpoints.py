@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from fedrs_common import tensor_file
 from fedrs_common.algorithms.base import State
-from fedrs_common.errors import InputError
+from fedrs_common.errors import DamagedFileError, InputError
 from fedrs_common.tensors import Tensors, flatten, under, unflatten
 from fedrs_common.wire.ledger import Entry
 from fedrs_server.fleet import Profile
@@ -86,7 +86,7 @@ def latest(folder: Path) -> tuple[Checkpoint, Appendices] | None:
     for path in found:
         try:
             tensors, header = tensor_file.read(path, FORMAT)
-        except tensor_file.DamagedFileError as error:
+        except DamagedFileError as error:
             log.warning("%s Trying the checkpoint before it.", error)
             continue
         shared, private = (unflatten(under(group, tensors)) for group in ("shared", "private"))

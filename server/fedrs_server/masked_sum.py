@@ -70,11 +70,11 @@ class MaskedSummation:
         absent = (
             {} if self._coders.config.private else {station: why.reason for station, why in exchange.absent.items()}
         )
-        header = {"round": task.round, "model": versions[:1], "seal": seal.SerializeToString().hex(), "absent": absent}
+        sealed = {"round": task.round, "model": versions[:1], "seal": seal.SerializeToString().hex(), "absent": absent}
         if (
             not self._coders.config.private
         ):  # A private cohort is never written down, and is drawn afresh after a crash.
-            tensor_file.write(file, FORMAT, masked, header)
+            tensor_file.write(file, FORMAT, masked, sealed)
         return exchange.open(seal, masked)
 
 
