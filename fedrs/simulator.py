@@ -35,9 +35,9 @@ def run(
 ) -> Record:
     """Run or resume the run in `out`, and return its summary."""
     shares, folder = check_images(config), RunFolder(out)
-    with folder.claimed(config) as run_id, _threads(threads or default_threads(config)):
+    with folder.claimed(config) as claimed, _threads(threads or default_threads(config)):
         chosen = choose_device(device)
-        stage, checkpoint = stages.prepare(config, folder, run_id, chosen, features_in)
+        stage, checkpoint = stages.prepare(claimed, folder, chosen, features_in)
         if config.training.algorithm == "centralized":
             shares = [baselines.pooled(shares)]
         authority = Authority.create()

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fedrs_common import storage
-from fedrs_common.config import Config
+from fedrs_common.config import Config, changes
 from fedrs_common.errors import InputError
 from fedrs_common.models.blueprint import Blueprint
 
@@ -24,18 +24,17 @@ class Plan(BaseModel):
     """Of the backbone's features."""
     backbone_sha256: Hexadecimal = ""
     """Of the frozen weights. Empty if the whole model is trained."""
+    # Release 1 ignores keys that it does not know here, though not in `config`.
+    release: int = 1
+    """The coordinator's."""
+    began: int = 1
+    """The release under which the run began, whose rules it keeps."""
 
     @property
     def commitment(self) -> str:
-        """Names the run and all that shapes an update. Stations sign it, so none can be given a plan of its own."""
-        may_change = {
-            "network": True,
-            "stations": True,
-            "data": {"aliases"},
-            "training": {"rounds", "evaluate_every"},
-            "compression": {"history"},
-        }
-        return storage.fingerprint(self.model_dump(mode="json", exclude_defaults=True, exclude={"config": may_change}))  # type: ignore[arg-type]
+        """Names the run and all that shapes an answer. Stations sign it, so none can be given a plan of its own."""
+        rest = self.model_dump(mode="json", exclude_defaults=True, exclude={"config"})
+        return storage.fingerprint(rest, changes.binding(self.config))
 
     def to_json(self) -> str:
         # Defaults are left out, so that a station can join any run that uses no setting newer than it is.

@@ -80,7 +80,7 @@ def start(
     with (
         suppress(KeyboardInterrupt),
         nullcontext() if dashboard == "off" else Dashboard(dashboard) as site,
-        folder.claimed(config) as run_id,
+        folder.claimed(config) as run,
         starter.data_server_child(config, config_file, address),
     ):
         from fedrs_common.models.network import choose_device
@@ -88,7 +88,7 @@ def start(
 
         logs.also_to(folder.logs / "coordinator.log")
         rounds = engines.create(
-            *stage.prepare(config, folder, run_id, choose_device(device, threads)), folder, own_kit.authority_pem
+            *stage.prepare(run, folder, choose_device(device, threads)), folder, own_kit.authority_pem
         )
         asyncio.run(coordinator.coordinate(rounds, folder, own_kit, address, revocations, site, stay=stay))
 

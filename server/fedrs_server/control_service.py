@@ -88,9 +88,10 @@ class ControlService(control_pb2_grpc.ControlServicer):
                     peer.up_to_date.set()
 
         booking = asyncio.create_task(book())
+        plan = self._engine.stage.plan
         self._data_servers.add(peer)
         try:
-            yield pb.RunNews(run_id=self._engine.stage.plan.run_id, revoked=revoked)
+            yield pb.RunNews(run_id=plan.run_id, began=plan.began, revoked=revoked)
             while not ending.done():
                 await peer.has_news.wait()
                 peer.has_news.clear()

@@ -6,26 +6,44 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from fedrs_common import config as configs
 from fedrs_common import storage
-from fedrs_common.config import Config
+from fedrs_common.config import Config, changes
 from fedrs_common.errors import InputError
+from fedrs_common.releases import RELEASE
 from fedrs_common.wire import ledger
-from fedrs_server import checkpoints, identity
+from fedrs_server import checkpoints
 from fedrs_server.accounts import Accounts
 from fedrs_server.checkpoints import Appendices, Checkpoint
 from fedrs_server.cohorts import Draw
 
-FORMAT = 1
-"""Of run.json and draw.json, and so of the folder's layout and of ledger.csv, which has no room for one."""
+FORMAT = 2
+"""Of run.json, and so of the folder's layout and of ledger.csv, which has no room for one."""
+DRAW_FORMAT = 1
 ROUND_FORMAT = 1
 
 _ROUNDS, _LEDGER = "rounds.jsonl", "ledger.csv"
 _LEDGER_HEADER = "round,station,direction,kind,sent,raw\n"
+
+
+@dataclass(frozen=True)
+class _Marker:
+    run_id: str
+    began: int = 1
+    """Format 1 does not say."""
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    began: int
+    """The release under which it began."""
+    config: Config
+    """With that release's defaults."""
 
 
 class RunFolder:
@@ -48,8 +66,8 @@ class RunFolder:
         self._flushed: Callable[[], object] = lambda: None
 
     @contextmanager
-    def claimed(self, config: Config) -> Iterator[str]:
-        """Lock the folder for the run of `config`, new or resumed, and yield the run's id."""
+    def claimed(self, config: Config) -> Iterator[Run]:
+        """Lock the folder for the run of `config`, new or resumed."""
         if self.path.exists() and not self._marker.exists() and not self._is_unused():
             raise InputError(f"{self.path} is neither empty nor a run folder. Choose another folder.")
         with storage.locked(self.state / "lock", f"A coordinator is running in {self.path}. Stop it, or wait."):
@@ -58,9 +76,19 @@ class RunFolder:
                     file.unlink(missing_ok=True)
                 for folder in (self.versions, self.seals, self.spool):
                     shutil.rmtree(folder, ignore_errors=True)
-                storage.write_json(self._marker, FORMAT, {"run_id": secrets.token_hex(8)})
-            storage.write_text(self.config, configs.to_toml(config))
-            yield storage.read_json(self._marker, FORMAT)["run_id"]
+                storage.write_json(self._marker, FORMAT, asdict(_Marker(secrets.token_hex(8), RELEASE)))
+            marker = self._marked()
+            run = Run(marker.run_id, marker.began, config.as_of(marker.began))
+            storage.write_text(self.config, configs.to_toml(run.config))
+            yield run
+
+    def _marked(self) -> _Marker:
+        return storage.read_json(self._marker, FORMAT).parsed(_Marker)
+
+    @property
+    def began(self) -> int:
+        """The release under which the folder's run began, or will begin."""
+        return self._marked().began if self._marker.exists() else RELEASE
 
     def _is_unused(self) -> bool:
         ours = {self.state, self.state / "lock"}
@@ -71,16 +99,15 @@ class RunFolder:
         committed = bool(checkpoints.files(self.state)) or self.model.exists()
         if not committed and not self.config.exists():
             return False
-        storage.read_json(self._marker, FORMAT)
-        changes = identity.differences(configs.load(self.config), config)
-        if changes and committed:
+        changed = changes.differences(configs.load(self.config), config.as_of(self._marked().began))
+        if changed and committed:
             raise InputError(
-                f"{self.path} holds a different run: {'; '.join(changes)}. "
+                f"{self.path} holds a different run: {'; '.join(changed)}. "
                 "Choose another folder, or restore those settings to resume it."
             )
         if self.model.exists() and not checkpoints.files(self.state):
             raise InputError(f"{self.path} holds a model but no checkpoint to resume from. Choose another folder.")
-        return not changes
+        return not changed
 
     def accounts(self, *, pooled: bool = False) -> Accounts:
         return Accounts(self._traffic, pooled=pooled)
@@ -90,10 +117,10 @@ class RunFolder:
         return self.state / "stations" / str(station)
 
     def save_draw(self, draw: Draw) -> None:
-        storage.write_json(self._draw, FORMAT, asdict(draw))
+        storage.write_json(self._draw, DRAW_FORMAT, asdict(draw))
 
     def saved_draw(self) -> Draw | None:
-        return Draw(**storage.read_json(self._draw, FORMAT)) if self._draw.exists() else None
+        return storage.read_json(self._draw, DRAW_FORMAT).parsed(Draw) if self._draw.exists() else None
 
     def dismiss_stations(self) -> None:
         """Note that the stations were sent home, so that a restart does not expect them back by themselves."""

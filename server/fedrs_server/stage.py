@@ -16,6 +16,7 @@ from fedrs_common.models import network, origin
 from fedrs_common.models.origin import Origin
 from fedrs_common.models.registry import is_hub_name
 from fedrs_common.plan import Plan
+from fedrs_common.releases import RELEASE
 from fedrs_common.tensors import Tensors, layout_of, sha256
 from fedrs_common.training import examples, feature_store, features
 from fedrs_common.training.examples import Encode
@@ -23,7 +24,7 @@ from fedrs_common.training.learner import Learner
 from fedrs_server.budget import Budget
 from fedrs_server.checkpoints import Checkpoint, Tally
 from fedrs_server.examiner import Examiner
-from fedrs_server.run_folder import RunFolder
+from fedrs_server.run_folder import Run, RunFolder
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,13 @@ class Stage:
 
 
 def prepare(
-    config: Config, folder: RunFolder, run_id: str, device: torch.device, features_in: Path | None = None
+    run: Run, folder: RunFolder, device: torch.device, features_in: Path | None = None
 ) -> tuple[Stage, Checkpoint]:
     """Build the model and the test set, and return them with the checkpoint to go on from.
 
     `features_in` is a folder in which runs share their features.
     """
+    config = run.config
     start = origin.build(config)
     frozen = Tensors() if start.frozen is None else network.arrays_of(start.frozen)
     restored, told, budget = folder.restore(), _for_stations(config), None
@@ -57,7 +59,9 @@ def prepare(
         budget = Budget(config, folder.privacy, restored.tally if restored else Tally())
         told = told.changed("privacy", noise_multiplier=budget.noise_multiplier)
     plan = Plan(
-        run_id=run_id,
+        run_id=run.id,
+        release=RELEASE,
+        began=run.began,
         config=told,
         blueprint=start.blueprint,
         width=start.width,

@@ -7,7 +7,7 @@ from fedrs_common.config.schema import Training
 from fedrs_common.imagery.patches import View
 from fedrs_common.models import network
 from fedrs_common.models.blueprint import Blueprint
-from fedrs_common.tensors import sha256
+from fedrs_common.tensors import norm, sha256
 from fedrs_common.training import examples
 from fedrs_common.training.learner import Learner
 from fedrs_common.training.site import effective_steps
@@ -50,6 +50,16 @@ def test_prox_and_shift_enter_the_gradient_as_documented(tmp_path):
         current = [w - 0.1 * g for w, g in zip(current, torch.autograd.grad(loss, current), strict=True)]
     for ours, expected in zip(result.weights.values(), current, strict=True):
         np.testing.assert_allclose(ours, expected.detach(), atol=1e-6)
+
+
+def test_the_corrected_gradient_is_what_is_clipped(tmp_path):
+    data = cached(tmp_path, np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32))
+    blueprint = Blueprint(name="cnn", classes=("a", "b"), image_size=32, frozen=True)
+    model = network.new_network(blueprint, 3, None)
+    weights, buffers = network.split_state(model)
+    learner = Learner(model, blueprint, Training(epochs=1, lr=0.1, max_grad_norm=2.0), CPU)
+    result = learner.train(data, weights, buffers, seed=0, shift=weights.zeros() + 1000)
+    assert norm(result.weights - weights) == pytest.approx(0.1 * 2.0, rel=1e-4)
 
 
 def test_effective_steps_is_how_far_sgd_with_momentum_goes():

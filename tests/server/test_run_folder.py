@@ -66,7 +66,7 @@ def test_rounds_network_timeouts_and_quorum_may_change(folder):
     run_id = json.loads((folder.state / "run.json").read_text())["run_id"]
     changes = ["training.rounds=50", "network.coordinator=[::1]:9", "stations.deadline_s=1", "stations.quorum=3"]
     with folder.claimed(small_config("sample", *changes)) as resumed:
-        assert resumed == run_id
+        assert resumed.id == run_id
 
 
 @pytest.mark.parametrize("change", ["seed=1", "training.lr=0.1", "stations.count=4", "training.algorithm=fedprox"])
@@ -82,3 +82,14 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
     with pytest.raises(InputError, match="neither empty nor a run folder"):
         RunFolder(tmp_path).claimed(small_config("sample")).__enter__()
     assert [file.name for file in tmp_path.iterdir()] == ["config.toml"]
+
+
+def test_feddc_clips_its_gradients_in_new_runs_and_not_in_those_of_release_1(tmp_path):
+    folder, config = RunFolder(tmp_path / "run"), small_config("sample", "training.algorithm=feddc")
+    for _ in range(2):
+        with folder.claimed(config) as run:
+            assert run.config.training.max_grad_norm == 10
+    (folder.state / "run.json").write_text('{"format": 1, "run_id": "ab"}')
+    folder.config.write_text(folder.config.read_text().replace("max_grad_norm = 10.0", ""))
+    with folder.claimed(config) as run:
+        assert (run.id, run.began, run.config.training.max_grad_norm) == ("ab", 1, None)

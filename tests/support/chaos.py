@@ -122,8 +122,8 @@ class Replay(Engine):
 def replayed_weights(config, records, out):
     config, folder = config.changed("training", rounds=len(records), evaluate_every=ENDLESS), RunFolder(out)
     authority, cpu = Authority.create(), torch.device("cpu")
-    with folder.claimed(config) as run_id:
-        stage, checkpoint = stages.prepare(config, folder, run_id, cpu)
+    with folder.claimed(config) as run:
+        stage, checkpoint = stages.prepare(run, folder, cpu)
         workers = prepare_workers(stage, folder, partition.deal(config), authority, cpu, lambda text: None)
         engine = Replay(stage, checkpoint, folder, authority.pem)
         engine.records = records

@@ -114,6 +114,9 @@ class Algorithm(BaseModel, ABC):
     station_means: ClassVar[tuple[str, ...]] = ()
     """The tensors of the state that are a mean over all stations' memories."""
 
+    gradient_limit: ClassVar[float | None] = None
+    """Its default for `training.max_grad_norm`."""
+
     @property
     def remembers(self) -> bool:
         return type(self).remember is not Algorithm.remember
@@ -154,6 +157,10 @@ class Algorithm(BaseModel, ABC):
     @abstractmethod
     def update(self, state: State, total: Summand) -> State:
         """On the coordinator: the next state, from the sum of the updates."""
+
+    def describe(self, state: State) -> dict[str, float]:
+        """On the coordinator: figures of the state, for each round's record and for the summary."""
+        return {}
 
 
 def recalled(memory: Memory, name: str, state: State) -> Tensors:

@@ -14,6 +14,7 @@ class FedDC(FedDyn):
     counts_steps = True
     station_means = ("control", "drift")
     self_correcting = ("control",)
+    gradient_limit = 10.0  # As in its authors' code. Without it, the two corrections feed each other and diverge.
 
     def start(self, weights: Tensors, stations: int) -> State:
         return replace(super().start(weights, stations), shared={"control": weights.zeros()})

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from fedrs_common import addresses, algorithms
+from fedrs_common import addresses, algorithms, releases
+from fedrs_common.config.marks import MayChange, Since
 from fedrs_common.models import registry as models
 from fedrs_common.names import class_key
 from fedrs_common.privacy.graph import LARGEST_COMPLETE, SMALLEST_SUM, threshold
@@ -27,6 +28,7 @@ Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Text = Annotated[str, Field(min_length=1)]
+Place = Annotated[Text | None, MayChange.BY_MOVING]
 
 
 class Section(BaseModel):
@@ -34,21 +36,21 @@ class Section(BaseModel):
 
 
 class Network(Section):
-    coordinator: Address = "127.0.0.1:7600"
-    data_server: Address = "127.0.0.1:7601"
-    heartbeat_s: Annotated[float, Field(ge=0.1, le=3600)] = 5.0
-    start_data_server: bool = False
+    coordinator: Annotated[Address, MayChange.FREELY] = "127.0.0.1:7600"
+    data_server: Annotated[Address, MayChange.FREELY] = "127.0.0.1:7601"
+    heartbeat_s: Annotated[float, Field(ge=0.1, le=3600), MayChange.FREELY] = 5.0
+    start_data_server: Annotated[bool, MayChange.FREELY] = False
 
 
 class Data(Section):
-    path: Text | None = None
-    test_path: Text | None = None
+    path: Place = None
+    test_path: Place = None
     split: Split | None = None
     classes: Annotated[list[Text], Field(min_length=2, max_length=1000)] | None = None
     limit_per_class: Count | None = None
     test_fraction: Fraction = 0.2
     image_size: Annotated[int, Field(ge=16, le=1024)] | None = None
-    aliases: dict[str, Text] = Field(default_factory=dict)
+    aliases: Annotated[dict[str, Text], MayChange.BY_ADDING] = Field(default_factory=dict)
     bands: Annotated[list[Count], Field(min_length=1, max_length=256)] | None = None
     band_count: Annotated[int, Field(ge=1, le=256)] | None = None
     scale: Positive | Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
@@ -103,16 +105,16 @@ class Data(Section):
 
 
 class Stations(Section):
-    count: Annotated[int, Field(ge=1, le=100_000)] = 10
+    count: Annotated[int, Field(ge=1, le=100_000), MayChange.BY_ADDING] = 10
     per_round: Count | None = None
     over_select: Annotated[int, Field(ge=0)] = 0
     partition: Literal["iid", "dirichlet", "ds1", "ds2", "ds3", "folders"] = "iid"
     alpha: Positive = 0.5
     drop: Annotated[int, Field(ge=0)] = 0
-    wait_for: Count | None = None
-    quorum: Count | None = None
-    deadline_s: Positive = 600.0
-    grace_s: Annotated[float, Field(ge=0)] = 60.0
+    wait_for: Annotated[Count | None, MayChange.FREELY] = None
+    quorum: Annotated[Count | None, MayChange.FREELY] = None
+    deadline_s: Annotated[Positive, MayChange.FREELY] = 600.0
+    grace_s: Annotated[float, Field(ge=0), MayChange.FREELY] = 60.0
 
     @property
     def cohort(self) -> int:
@@ -145,7 +147,7 @@ class Stations(Section):
 
 class Model(Section):
     name: Text = "cnn"
-    weights: Text | None = None
+    weights: Place = None
     pretrained: bool = False
     frozen: bool = False
     head: Literal["linear", "mlp"] | None = None
@@ -170,17 +172,18 @@ class Model(Section):
 
 class Training(Section):
     algorithm: Text = "fedavg"
-    rounds: Count = 10
+    rounds: Annotated[Count, MayChange.FREELY] = 10
     epochs: Count = 3
     batch_size: Count = 32
     optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     lr: Positive = 0.005
     momentum: Fraction = 0.9
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    max_grad_norm: Annotated[float | None, Field(ge=0), Since(2)] = None
     max_update_norm: Positive | None = None
     augment: bool = False
     mixed_precision: bool = False
-    evaluate_every: Count = 1
+    evaluate_every: Annotated[Count, MayChange.FREELY] = 1
 
 
 class Patches(Section):
@@ -194,7 +197,7 @@ class Compression(Section):
     up_step: Annotated[float, Field(ge=0.001, le=64)] = 4.0
     down_step: Annotated[float, Field(ge=0.001, le=4)] = 0.25
     keep: Annotated[float, Field(gt=0, le=1)] = 0.05
-    history: Annotated[int, Field(ge=0)] = 100
+    history: Annotated[int, Field(ge=0), MayChange.FREELY] = 100
 
 
 class Privacy(Section):
@@ -243,6 +246,11 @@ class Config(Section):
         return self.training.algorithm == "feddp"
 
     @property
+    def admits_more_stations(self) -> bool:
+        """More shares would mean another deal of the data server's images, and another chance of being drawn."""
+        return self.data.path is None and not self.private
+
+    @property
     def fewest_stations(self) -> int:
         """With fewer live stations than this, no round can close."""
         quorum = self.privacy.min_cohort if self.privacy.secure_aggregation else self.stations.fewest_updates
@@ -260,6 +268,12 @@ class Config(Section):
 
     def make_algorithm(self) -> algorithms.Algorithm:
         return algorithms.create(self.training.algorithm, self.algorithm)
+
+    def as_of(self, release: int) -> Self:
+        """Fill in the defaults that depend on the release under which a run began."""
+        if self.training.max_grad_norm is None and release >= releases.CLIPPED_GRADIENTS:
+            return self.changed("training", max_grad_norm=self.make_algorithm().gradient_limit)
+        return self
 
     def changed(self, section: str, **values: Any) -> Self:
         """Return a copy with some keys of one section replaced. The values are not validated."""

@@ -71,6 +71,8 @@ class Learner:
                     loss_sum += self._backward(inputs, labels, extra_loss) * len(labels)
                     if offsets:
                         _correct(parameters, prox, offsets)
+                    if self.settings.max_grad_norm:
+                        nn.utils.clip_grad_norm_(parameters, self.settings.max_grad_norm)
                     optimizer.step()
                     steps += 1
         network.zero_grad()

@@ -273,9 +273,12 @@ class RunNews(_message.Message):
     RUN_ID_FIELD_NUMBER: _builtins.int
     ENDED_FIELD_NUMBER: _builtins.int
     REVOKED_FIELD_NUMBER: _builtins.int
+    BEGAN_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     ended: _builtins.str
     """Why it is over."""
+    began: _builtins.int
+    """With `run_id`: the release under which the run began, whose way of holding images out it keeps. 0 stands for 1."""
     @_builtins.property
     def revoked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Every revoked station."""
@@ -286,10 +289,11 @@ class RunNews(_message.Message):
         run_id: _builtins.str = ...,
         ended: _builtins.str = ...,
         revoked: _abc.Iterable[_builtins.int] | None = ...,
+        began: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "revoked", b"revoked", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "ended", b"ended", "revoked", b"revoked", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -84,19 +84,23 @@ class Hello(_message.Message):
 
     INSTANCE_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    RELEASE_FIELD_NUMBER: _builtins.int
     instance: _builtins.str
     """Random for each process. It tells a reconnection from a second process with the same kit."""
     name: _builtins.str
     """For people to read. It identifies nothing."""
+    release: _builtins.int
+    """The station's release of fedrs. 0 stands for 1."""
     def __init__(
         self,
         *,
         instance: _builtins.str = ...,
         name: _builtins.str = ...,
+        release: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "name", b"name", "release", b"release"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -112,6 +116,7 @@ class Readiness(_message.Message):
     BACKBONE_SHA256_FIELD_NUMBER: _builtins.int
     DEALT_FIELD_NUMBER: _builtins.int
     CLASS_COUNTS_FIELD_NUMBER: _builtins.int
+    WITNESS_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The run that the station has prepared for."""
     train_images: _builtins.int
@@ -125,6 +130,10 @@ class Readiness(_message.Message):
     def class_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Its training images in each class."""
 
+    @_builtins.property
+    def witness(self) -> Global___Witness:
+        """Under secure aggregation and differential privacy. It shows a coordinator that its folder is an older copy."""
+
     def __init__(
         self,
         *,
@@ -134,14 +143,41 @@ class Readiness(_message.Message):
         backbone_sha256: _builtins.str = ...,
         dealt: _builtins.bool = ...,
         class_counts: _abc.Iterable[_builtins.int] | None = ...,
+        witness: Global___Witness | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["witness", b"witness"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backbone_sha256", b"backbone_sha256", "class_counts", b"class_counts", "dealt", b"dealt", "run_id", b"run_id", "test_images", b"test_images", "train_images", b"train_images"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backbone_sha256", b"backbone_sha256", "class_counts", b"class_counts", "dealt", b"dealt", "run_id", b"run_id", "test_images", b"test_images", "train_images", b"train_images", "witness", b"witness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Readiness: _TypeAlias = Readiness  # noqa: Y015
+
+@_typing.final
+class Witness(_message.Message):
+    """How far a station knows the run to have come."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONFIRMED_ROUND_FIELD_NUMBER: _builtins.int
+    PRIVACY_STEP_FIELD_NUMBER: _builtins.int
+    confirmed_round: _builtins.int
+    """The last round in which it confirmed a masked sum of updates."""
+    privacy_step: _builtins.int
+    """The last `privacy_step` in a task."""
+    def __init__(
+        self,
+        *,
+        confirmed_round: _builtins.int = ...,
+        privacy_step: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirmed_round", b"confirmed_round", "privacy_step", b"privacy_step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Witness: _TypeAlias = Witness  # noqa: Y015
 
 @_typing.final
 class Instruction(_message.Message):
@@ -216,6 +252,7 @@ class Task(_message.Message):
     LAST_COUNTED_FIELD_NUMBER: _builtins.int
     WITHHOLD_FIELD_NUMBER: _builtins.int
     SECURE_FIELD_NUMBER: _builtins.int
+    PRIVACY_STEP_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Unique in the run, and the same after a restart of the coordinator."""
     phase: Global___Phase.ValueType
@@ -224,6 +261,8 @@ class Task(_message.Message):
     """The last round whose sum holds this station's update, or 0. It says which of its saved states is valid."""
     withhold: _builtins.bool
     """Deliberate dropout: download the parts, then decline."""
+    privacy_step: _builtins.int
+    """Under differential privacy: how many draws the run has been charged for, this one included."""
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Part]:
         """What to download first, unless the station holds that version."""
@@ -242,10 +281,11 @@ class Task(_message.Message):
         last_counted: _builtins.int = ...,
         withhold: _builtins.bool = ...,
         secure: _secure_pb2.SecureStep | None = ...,
+        privacy_step: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["secure", b"secure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "last_counted", b"last_counted", "parts", b"parts", "phase", b"phase", "round", b"round", "secure", b"secure", "withhold", b"withhold"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "last_counted", b"last_counted", "parts", b"parts", "phase", b"phase", "privacy_step", b"privacy_step", "round", b"round", "secure", b"secure", "withhold", b"withhold"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -408,17 +448,25 @@ class Refusal(_message.Message):
         REASON_UNSPECIFIED: Refusal._Reason.ValueType  # 0
         REASON_WITHHELD: Refusal._Reason.ValueType  # 1
         REASON_INVALID: Refusal._Reason.ValueType  # 2
-        """The station found its own answer unfit to send."""
+        """The task breaks a rule, or the station found its own answer unfit to send."""
         REASON_BUDGET: Refusal._Reason.ValueType  # 3
         """It cannot afford the task, and sits out the rest of the run."""
+        REASON_DIVERGED: Refusal._Reason.ValueType  # 4
+        """Its answer is not finite, or is too large for a masked sum."""
+        REASON_STATE_LOST: Refusal._Reason.ValueType  # 5
+        """It has lost the state that `last_counted` names."""
 
     class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper): ...
     REASON_UNSPECIFIED: Refusal.Reason.ValueType  # 0
     REASON_WITHHELD: Refusal.Reason.ValueType  # 1
     REASON_INVALID: Refusal.Reason.ValueType  # 2
-    """The station found its own answer unfit to send."""
+    """The task breaks a rule, or the station found its own answer unfit to send."""
     REASON_BUDGET: Refusal.Reason.ValueType  # 3
     """It cannot afford the task, and sits out the rest of the run."""
+    REASON_DIVERGED: Refusal.Reason.ValueType  # 4
+    """Its answer is not finite, or is too large for a masked sum."""
+    REASON_STATE_LOST: Refusal.Reason.ValueType  # 5
+    """It has lost the state that `last_counted` names."""
 
     TASK_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int

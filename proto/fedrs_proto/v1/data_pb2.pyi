@@ -68,18 +68,24 @@ class ScenesRequest(_message.Message):
 
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     START_FIELD_NUMBER: _builtins.int
+    ONLY_FIELD_NUMBER: _builtins.int
     fingerprint: _builtins.str
     start: _builtins.int
     """The first index wanted."""
+    @_builtins.property
+    def only(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """If any are listed, only these indices are wanted: the gaps that an earlier transfer left."""
+
     def __init__(
         self,
         *,
         fingerprint: _builtins.str = ...,
         start: _builtins.int = ...,
+        only: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "only", b"only", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

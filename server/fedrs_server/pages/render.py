@@ -7,8 +7,8 @@ from typing import Any
 import jinja2
 from rich.filesize import decimal
 
+from fedrs_common.config.changes import flat
 from fedrs_common.logs import printable
-from fedrs_server.identity import flat
 from fedrs_server.pages import charts
 from fedrs_server.pages.view import RunView
 

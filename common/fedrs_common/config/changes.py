@@ -1,0 +1,67 @@
+"""Whether two configs describe the same run, as the marks on their fields say."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic.fields import FieldInfo
+
+from fedrs_common.config.marks import MayChange, Since
+from fedrs_common.config.schema import SAMPLE, Config, Section
+from fedrs_common.models.registry import is_hub_name
+
+
+class _Setting(NamedTuple):
+    key: str
+    value: Any
+    field: FieldInfo
+
+
+def _settings(section: Section, prefix: str = "") -> Iterator[_Setting]:
+    for name, field in type(section).model_fields.items():
+        value = getattr(section, name)
+        if isinstance(value, Section):
+            yield from _settings(value, f"{name}.")
+        elif name == "algorithm" and not prefix:
+            yield from (_Setting(f"{name}.{key}", inner, field) for key, inner in value.items())
+        else:
+            yield _Setting(prefix + name, value, field)
+
+
+def _chosen(config: Config) -> Iterator[_Setting]:
+    return (s for s in _settings(config) if s.value != s.field.get_default(call_default_factory=True))
+
+
+def flat(config: Config) -> dict[str, Any]:
+    return {setting.key: setting.value for setting in _settings(config)}
+
+
+def binding(config: Config) -> dict[str, Any]:
+    """The settings that can shape an answer. Defaults are left out, so that a later release finds the same."""
+    return {s.key: s.value for s in _chosen(config) if MayChange.FREELY not in s.field.metadata}
+
+
+def newest_keys(config: Config) -> dict[str, int]:
+    """The keys in use that release 1 lacks, each with the release that a station needs for it."""
+    return {s.key: mark.release for s in _chosen(config) for mark in s.field.metadata if isinstance(mark, Since)}
+
+
+def differences(stored: Config, given: Config) -> list[str]:
+    """Describe each change that would make `given` another run than `stored`."""
+    before, after = flat(stored), flat(given)
+    marks = {setting.key: setting.field.metadata for setting in _settings(stored)}
+    return [
+        f"{key} was {before.get(key)!r} and is now {after.get(key)!r}"
+        for key in sorted(before.keys() | after.keys())
+        if not _is_allowed(before.get(key), after.get(key), marks.get(key, []), stored)
+    ]
+
+
+def _is_allowed(old: Any, new: Any, marks: list[Any], stored: Config) -> bool:
+    if old == new or MayChange.FREELY in marks:
+        return True
+    if MayChange.BY_MOVING in marks and old and new and SAMPLE not in (old, new):
+        return not is_hub_name(old) and not Path(old).exists()
+    if MayChange.BY_ADDING in marks:
+        return bool(old.items() <= new.items() if isinstance(old, dict) else new > old and stored.admits_more_stations)
+    return False

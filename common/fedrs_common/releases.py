@@ -1,0 +1,18 @@
+"""The releases of fedrs, as parties name them to each other and as a run folder remembers its own."""
+
+RELEASE = 2
+
+BOUND_MASKS = 2
+"""From this release on, a pair's mask is bound to the ids of both. Stations without that cannot share a sum."""
+
+STABLE_SPLIT = 2
+"""In a run that began under this release or later, an image's own pixels decide whether it is held out."""
+
+CLIPPED_GRADIENTS = 2
+"""In a run that began under this release or later, an algorithm's own limit on gradients applies."""
+
+FROZEN_APART = 2
+"""In a run that began under this release or later, a backbone's frozen parameters do not travel in rounds."""
+
+STATE_REPAIR = 2
+"""From this release on, a coordinator mends an algorithm's state when a station has lost its own."""
