@@ -13,7 +13,7 @@ from fedrs_common.tensors import Tensors, first_not_finite
 from fedrs_server.checkpoints import Checkpoint, Score
 from fedrs_server.cohorts import Draw
 from fedrs_server.engine import Engine, score_of
-from fedrs_server.failures import DivergedError
+from fedrs_server.failures import DivergedError, RunFailedError
 from fedrs_server.fleet import Fleet
 from fedrs_server.run_folder import RunFolder
 from fedrs_server.stage import Stage
@@ -40,6 +40,8 @@ class Alone(Engine):
         if number == 0:
             return self.checkpoint.state.weights, self.checkpoint.buffers
         memory = worker.memory.load(number)
+        if memory is None:
+            raise RunFailedError(f"Station {worker.station}'s model of round {number} is lost. Use a new run folder.")
         weights = Tensors({name: memory["weights"][name] for name in self.checkpoint.state.weights})
         return weights, memory.get("buffers", Tensors())
 

@@ -13,7 +13,7 @@ from fedrs_common.imagery import patches
 from fedrs_common.imagery.patches import Masking
 from fedrs_common.models import model_file, network
 from fedrs_common.models.blueprint import Blueprint
-from fedrs_common.tensors import Array, Arrays
+from fedrs_common.tensors import Array, Arrays, layout_of
 
 
 class Classifier(nn.Module):
@@ -34,6 +34,8 @@ class Classifier(nn.Module):
         self.masking = masking
         backbone = network.new_backbone(blueprint)
         self.network = network.new_network(blueprint, network.feature_width(backbone, blueprint), backbone)
+        if layout_of(tensors) != network.layout(self.network):
+            raise InputError(f"This model's tensors are not those of its {blueprint.name}. Restore it from a copy.")
         network.load(self.network, tensors)
         self.register_buffer("mean", torch.tensor(blueprint.mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(blueprint.std).view(-1, 1, 1))

@@ -25,9 +25,5 @@ def _read(path: Path) -> RunView:
     folder = RunFolder(path)
     if not folder.summary.is_file() or not folder.config.is_file():
         raise InputError(f"{path} is not the folder of a run that has ended: it lacks summary.json or config.toml.")
-    try:
-        records = folder.records()
-    except ValueError as error:
-        raise InputError(f"{folder.rounds} is damaged ({error}). Restore it from a copy.") from error
     summary = storage.read_json(folder.summary, SUMMARY_FORMAT)
-    return RunView(configs.parse(configs.read(folder.config)), summary, records, [])
+    return RunView(configs.parse(configs.read(folder.config)), summary, folder.records(), [])

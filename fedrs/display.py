@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from fedrs_common.config import Config
 from fedrs_common.config.resolve import is_synthetic
 from fedrs_common.imagery.reader import Reader
-from fedrs_common.logs import printable
+from fedrs_common.logs import by_reason, printable
 from fedrs_proto.v1.control_pb2 import Status
 from fedrs_server.results import describe_round
 
@@ -93,6 +93,10 @@ class Display:
         )
         if "epsilon" in summary:
             self.note(f"Privacy   epsilon {summary['epsilon']:.3g} at delta {summary['delta']:g}, for each station")
+        if "insider_epsilon" in summary:
+            self.note(f"          epsilon {summary['insider_epsilon']:.3g} against a station, which sees its cohorts")
+        if summary.get("left_out"):
+            self.note(f"Not in the model: {by_reason(summary['left_out'])}")
         for name, found in summary.get("test_sets", {}).items():
             sources = ", ".join(f"{source} {accuracy:.1%}" for source, accuracy in found["by_source"].items())
             self.note(f"{name:<10}{found['accuracy']:.1%}: {sources}")

@@ -24,11 +24,11 @@ from fedrs_common.kits import Party, Policy, Role
 from fedrs_common.tensors import Tensors
 from fedrs_common.wire import chunks, versions
 from fedrs_common.wire.ledger import Direction, Kind
-from fedrs_common.wire.spool import Spool
-from fedrs_proto.v1.coordinator_pb2 import Task
+from fedrs_common.wire.spool import SecretSpool, Spool
+from fedrs_proto.v1.coordinator_pb2 import Task, Witness
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.engine import Engine
-from fedrs_server.fleet import Absence, Answers, Dropped, Profile, anyone
+from fedrs_server.fleet import Absence, Answers, Dropped, Profile, anyone, never
 from fedrs_server.run_folder import RunFolder
 from fedrs_server.stage import Stage
 
@@ -45,7 +45,7 @@ def prepare_workers(
 ) -> list[Worker]:
     """Give each station its examples, several at once. They share one network, so a station costs no model."""
     plan, encode, masking = stage.plan, stage.encoder(), Masking.of(stage.config)
-    workshop, accounts, abandoned = Workshop.of(plan, device), folder.accounts(), Event()
+    workshop, accounts, abandoned = Workshop.of(plan, device, stage.frozen), folder.accounts(), Event()
     receipts: dict[int, tuple[int, int]] = {}
 
     def received(station: int) -> Iterator[View]:
@@ -103,7 +103,9 @@ class LocalFleet:
     def assemble(self, needed: int, returning: Collection[int]) -> None:
         """There is nobody to wait for."""
 
-    def live(self, needed: int, eligible: Callable[[int], bool] = anyone) -> list[int]:
+    def live(
+        self, needed: int, eligible: Callable[[int], bool] = anyone, give_up: Callable[[], bool] = never
+    ) -> list[int]:
         return [worker.station for worker in self._workers if eligible(worker.station)]
 
     def ask(self, tasks: Mapping[int, Task], size_limit: int, enough: int | None = None) -> Answers:
@@ -124,7 +126,8 @@ class LocalFleet:
                 answers.absent[station] = Absence.declined(declined.reason, str(declined))
                 continue
             self._book(station, Direction.UP, Kind.UPDATE, answer)
-            spool = answers.arrived[station] = Spool(self._spool / str(station), Chunk)
+            kind = SecretSpool if self._engine.stage.config.private else Spool
+            spool = answers.arrived[station] = kind(self._spool / str(station), Chunk)
             spool.delete()
             spool.extend(answer)
         return answers
@@ -144,6 +147,14 @@ class LocalFleet:
 
     def tell(self, station: int, notice: str) -> None:
         """The engine has logged it already."""
+
+    def witnesses(self) -> Mapping[int, Witness]:
+        """Their state is in the run folder, so it is never ahead of it."""
+        return {}
+
+    @property
+    def revoked(self) -> Collection[int]:
+        return ()
 
     def profiles(self) -> Mapping[int, Profile]:
         config = self._engine.stage.config

@@ -14,6 +14,7 @@ from fedrs_client.link import Link
 from fedrs_common.config.schema import Network
 from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.plan import Plan
+from fedrs_common.releases import RELEASE
 from fedrs_common.wire import channels
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
@@ -28,9 +29,8 @@ class Attendance:
     def __init__(self, link: Link, inbox: Inbox, name: str) -> None:
         self._link = link
         self._inbox = inbox
-        self._hello = pb.Presence(
-            hello=pb.Hello(instance=secrets.token_hex(8), name=name.encode(errors="replace").decode())
-        )
+        hello = pb.Hello(instance=secrets.token_hex(8), name=name.encode(errors="replace").decode(), release=RELEASE)
+        self._hello = pb.Presence(hello=hello)
         self._heartbeat_s = Network().heartbeat_s
         self._outbox = _Outbox()
         self._lock = threading.Lock()
@@ -52,6 +52,12 @@ class Attendance:
         with self._lock:
             self._readiness = readiness
             self._outbox.put(pb.Presence(readiness=readiness))
+
+    def bear_witness(self, witness: pb.Witness) -> None:
+        """For the next stream, which may be to a coordinator that has been restored from a copy."""
+        with self._lock:
+            if self._readiness is not None:
+                self._readiness.witness.CopyFrom(witness)
 
     def report(self, activity: str) -> None:
         if time.monotonic() - self._activity_at >= _ACTIVITY_EVERY_S:

@@ -17,8 +17,8 @@ log = logging.getLogger(__name__)
 _TRIES = 50
 
 
-def encode(update: Tensors, coder: Coder, rng: np.random.Generator, privacy: Privacy, fewest_survivors: int) -> Tensors:
-    """Return what to send. Every sum that can be opened has at least `fewest_survivors` such updates."""
+def encode(update: Tensors, coder: Coder, rng: np.random.Generator, privacy: Privacy, fewest_honest: int) -> Tensors:
+    """Return what to send. Every sum that can be opened has the noise of at least `fewest_honest` stations."""
     length = norm(update)
     if not math.isfinite(length):  # To decline would itself say something about the data.
         _say_once("Training diverges here, and such updates are sent as zero")
@@ -28,7 +28,7 @@ def encode(update: Tensors, coder: Coder, rng: np.random.Generator, privacy: Pri
         update = update * (privacy.clip_norm / length)
     if privacy.noise_at == "coordinator":
         return _within(privacy.clip_norm, update, coder, rng)
-    deviation = (privacy.noise_multiplier or 0) * privacy.clip_norm / math.sqrt(fewest_survivors)
+    deviation = (privacy.noise_multiplier or 0) * privacy.clip_norm / math.sqrt(fewest_honest)
     if isinstance(coder, Ring):
         return coder.with_noise(_within(privacy.clip_norm, update, coder, rng), noise.gaussian(update, deviation))
     # It has all of its noise, so whatever the codec then does to it is harmless.

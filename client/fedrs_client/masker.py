@@ -76,6 +76,7 @@ class Masker:
         peers = {peer: masks.verified(adverts[peer], peer, self._kit.authority_pem, context) for peer in adverts}
         peers[self._station] = _public(kept.own, self._min_cohort)
         _require(len(peers) >= graph.threshold, "too few of its neighbours sent keys")
+        masks.require_distinct(kept.own.masking, peers)
         if not kept.peers:
             seeds, keys = (shamir.split(s, peers, graph.threshold) for s in (kept.own.seed, kept.own.masking))
             for peer, public in peers.items():
@@ -155,6 +156,12 @@ class Masker:
 
     def _spent_file(self, task: Task) -> Path:
         return self._folder / f"confirmed-{task.phase}.json"
+
+    @property
+    def confirmed_round(self) -> int:
+        """The last round in which the station's update entered a sum, or 0."""
+        file = self._spent_file(Task(phase=PHASE_TRAIN))
+        return int(storage.read_json(file, FORMAT)["round"]) if file.exists() else 0
 
     def _resume(self, task: Task) -> tuple[pb.Secrets, Graph]:
         kept = self._load(task)

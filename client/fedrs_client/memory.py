@@ -1,14 +1,11 @@
 """What an algorithm keeps on a station between rounds."""
 
-import logging
 from pathlib import Path
 
 from fedrs_common import tensor_file
 from fedrs_common.algorithms.base import Memory
 from fedrs_common.errors import DamagedFileError
 from fedrs_common.tensors import flatten, unflatten
-
-log = logging.getLogger(__name__)
 
 FORMAT = 1
 
@@ -25,15 +22,14 @@ class MemoryStore:
     def _files(self) -> list[Path]:
         return sorted(self._folder.glob("memory-*.safetensors"))
 
-    def load(self, last_counted: int) -> Memory:
-        """A station that has lost its state starts from none, which the algorithms recover from."""
-        if not last_counted or not self._files():
+    def load(self, last_counted: int) -> Memory | None:
+        """Return None if there is none of that round, or it is damaged."""
+        if not last_counted:
             return {}
         try:
             return unflatten(tensor_file.read(self._file(last_counted), FORMAT)[0])
         except (FileNotFoundError, DamagedFileError):
-            log.warning("%s is missing or damaged, so this station's state starts afresh", self._file(last_counted))
-            return {}
+            return None
 
     def save_pending(self, round: int, last_counted: int, memory: Memory) -> None:
         """Keep the valid state too, and the one before it, in case the coordinator falls back a checkpoint."""

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 def seeded_model(workshop: Workshop) -> Tensors:
     """A version that costs no download. If the coordinator never had it, the whole model is sent."""
-    initial = exchange.model_part(*network.split_state(initial_network(workshop.plan)))
+    initial = exchange.model_part(*network.split_state(initial_network(workshop.plan), workshop.frozen))
     return workshop.coders.part(MODEL).shrink(initial, np.random.default_rng(0))
 
 

@@ -50,6 +50,17 @@ class StateFolder:
         once, folder = plan.config.make_algorithm().closed_form, self.path / "runs" / plan.run_id / "sums"
         return Masker(kit, self.station, plan.commitment, folder, min_cohort=kit.policy.min_cohort, once=once)
 
+    def _step_file(self, plan: Plan) -> Path:
+        return self.path / "runs" / plan.run_id / "privacy-step.json"
+
+    def privacy_step(self, plan: Plan) -> int:
+        file = self._step_file(plan)
+        return int(storage.read_json(file, FORMAT)["step"]) if file.exists() else 0
+
+    def note_privacy_step(self, plan: Plan, step: int) -> None:
+        if step > self.privacy_step(plan):
+            storage.write_json(self._step_file(plan), FORMAT, {"step": step})
+
     def holdings(
         self, plan: Plan, source: "Source", encode: Encode | None, progress: Callable[[int], None]
     ) -> Holdings:

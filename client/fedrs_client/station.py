@@ -19,10 +19,11 @@ from fedrs_client.link import Check, Link
 from fedrs_client.parts import Parts
 from fedrs_client.state_folder import StateFolder
 from fedrs_client.worker import DeclinedError, Worker, Workshop
-from fedrs_common import storage
+from fedrs_common import releases, storage
 from fedrs_common.config import Config
-from fedrs_common.errors import InputError
+from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.kits import Kit, Policy, Role
+from fedrs_common.models import network
 from fedrs_common.plan import Plan
 from fedrs_common.program import RUN_OVER
 from fedrs_common.training import features
@@ -56,9 +57,11 @@ def serve(options: Options) -> None:
     dial = partial(Link, options.coordinator, options.kit, Role.COORDINATOR, options.allowance, inbox.fail)
     # Heartbeats have a connection of their own. On a slow link they would queue for minutes behind a transfer.
     with dial() as control, dial() as bulk, Attendance(control, inbox, options.name) as attendance:
+        joined = None
         try:
             while True:
                 plan_text = inbox.next_plan(even_if_over=not options.stay)
+                joined = _agreed(Plan.from_json(plan_text), joined, stay=options.stay)
                 with suppress(RunOverError):
                     _Run(options, bulk, inbox, attendance, plan_text).take_part()
                 attendance.declare(None)
@@ -70,6 +73,18 @@ def serve(options: Options) -> None:
             log.warning("%s It is leaving.", spent)
         finally:
             options.allowance.settle()
+
+
+def _agreed(plan: Plan, joined: Plan | None, *, stay: bool) -> Plan:
+    """What a station has let out is recorded by run, so the coordinator may not move it to another by itself."""
+    if joined is None or plan.continues(joined) or (stay and plan.run_id != joined.run_id):
+        return plan
+    if plan.run_id == joined.run_id:
+        raise FedrsError("The coordinator has changed settings that are fixed for a run. Ask its operator why.")
+    raise FedrsError(
+        "The coordinator has begun another run, and this station was started for one only. "
+        "Start it again to take part, or give it --stay to follow every run."
+    )
 
 
 class _Run:
@@ -101,21 +116,28 @@ class _Run:
     def _prepare(self, check: Check) -> Worker:
         options, plan, state = self._options, self._plan, self._options.state
         _require_policy(options.kit.policy, plan.config)
+        if plan.config.privacy.secure_aggregation and plan.release < releases.BOUND_MASKS:
+            self._attendance.report("left: upgrade fedrs on the coordinator, whose masks lack a security fix")
+            raise InputError("The coordinator's secure aggregation lacks a security fix. Upgrade fedrs there.")
         for other_run in set(state.transfers.glob("*/")) - {state.transfers / plan.run_id}:
             shutil.rmtree(other_run)
         check()
-        source, encode = self._source(check), None
-        if plan.blueprint.frozen:
-            frozen = backbone.obtain(plan, options.weights, options.weights_hint, state.backbones, self._link, check)
-            encode = features.encoder(frozen, plan.blueprint, options.device)
+        source, encode, frozen = self._source(check), None, None
+        if plan.backbone_sha256 or plan.blueprint.frozen:
+            held = backbone.obtain(plan, options.weights, options.weights_hint, state.backbones, self._link, check)
+            frozen = network.frozen_part(held, plan.blueprint)
+            encode = features.encoder(held, plan.blueprint, options.device) if plan.blueprint.frozen else None
+
+        hides_counts = plan.config.privacy.secure_aggregation or plan.config.private
 
         def progress(done: int) -> None:
             check()
-            self._attendance.report(f"{'encoding' if encode else 'decoding'} scenes: {done / source.images:.0%}")
+            share = "" if hides_counts else f": {done / source.images:.0%}"  # Its steps would give the count away.
+            self._attendance.report(f"{'encoding' if encode else 'decoding'} scenes{share}")
 
         holdings = state.holdings(plan, source, encode, progress)
         worker = Worker(
-            Workshop.of(plan, options.device),
+            Workshop.of(plan, options.device, frozen),
             state.station,
             holdings,
             state.memory(plan),
@@ -123,12 +145,18 @@ class _Run:
         )
         readiness = pb.Readiness(run_id=plan.run_id, backbone_sha256=plan.backbone_sha256, dealt=options.data is None)
         counts = len(holdings.train), len(holdings.held_out)
-        if worker.masker is None and not plan.config.private:
+        if hides_counts:
+            readiness.witness.CopyFrom(self._witness(worker))
+        else:
             readiness.train_images, readiness.test_images = counts
             readiness.class_counts.extend(holdings.train.class_counts(len(plan.config.classes)))
         self._attendance.declare(readiness)
         log.info("Ready on %s, with %d images to train on and %d held out", options.device, *counts)
         return worker
+
+    def _witness(self, worker: Worker) -> pb.Witness:
+        confirmed = worker.masker.confirmed_round if worker.masker else 0
+        return pb.Witness(confirmed_round=confirmed, privacy_step=self._options.state.privacy_step(self._plan))
 
     def _source(self, check: Check) -> sources.Source:
         options, config = self._options, self._plan.config
@@ -142,8 +170,13 @@ class _Run:
 
     def _perform(self, worker: Worker, task: pb.Task, check: Check) -> None:
         began = time.monotonic()
+        if task.privacy_step:
+            self._options.state.note_privacy_step(self._plan, task.privacy_step)
         try:
-            transfers.upload(self._link, task, *self._answer(worker, task, check), check)
+            answer = self._answer(worker, task, check)
+            if task.privacy_step or worker.masker:
+                self._attendance.bear_witness(self._witness(worker))
+            transfers.upload(self._link, task, *answer, check)
         except DeclinedError as declined:
             self._note("Declining %s: %s", task.key, str(declined) or "told to withhold it")
             if declined.reason == pb.Refusal.REASON_BUDGET:

@@ -1,5 +1,6 @@
 """A station's answer to a task. The real station and the simulator both get it here."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -9,25 +10,27 @@ import torch
 from fedrs_client import clipping
 from fedrs_client.masker import Masker
 from fedrs_client.memory import MemoryStore
-from fedrs_common import exchange, seeds
+from fedrs_common import exchange, releases, seeds
 from fedrs_common.algorithms import Algorithm
-from fedrs_common.algorithms.base import Summand
+from fedrs_common.algorithms.base import Memory, Summand
 from fedrs_common.coders import Coders
 from fedrs_common.exchange import MODEL, SURVEY
 from fedrs_common.models import network
 from fedrs_common.plan import Plan
-from fedrs_common.privacy.graph import threshold
+from fedrs_common.privacy.graph import fewest_honest
 from fedrs_common.privacy.masks import ProtocolError
-from fedrs_common.tensors import Arrays, Tensors, first_not_finite
+from fedrs_common.tensors import Arrays, Tensors
 from fedrs_common.training.examples import Holdings
 from fedrs_common.training.learner import Learner
 from fedrs_common.training.site import LocalSite
 from fedrs_common.wire import chunks
-from fedrs_common.wire.chunks import PayloadError
+from fedrs_common.wire.chunks import OutOfRangeError, require_finite
 from fedrs_common.wire.codecs import CHANGES, Coder, TopK
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_proto.v1.secure_pb2 import Terms
 from fedrs_proto.v1.tensors_pb2 import Chunk
+
+log = logging.getLogger(__name__)
 
 _RESIDUAL = "topk-residual"
 
@@ -48,12 +51,17 @@ class Workshop:
     algorithm: Algorithm
     learner: Learner
     coders: Coders
+    frozen: frozenset[str]
+    """The names of the backbone's tensors that do not travel in rounds."""
 
     @staticmethod
-    def of(plan: Plan, device: torch.device) -> "Workshop":
-        model, algorithm = initial_network(plan), plan.config.make_algorithm()
-        coders = Coders(plan.config, algorithm, exchange.Layouts.of(plan, algorithm, *network.split_state(model)))
-        return Workshop(plan, algorithm, Learner(model, plan.blueprint, plan.config.training, device), coders)
+    def of(plan: Plan, device: torch.device, frozen: Arrays | None = None) -> "Workshop":
+        model, algorithm, names = initial_network(plan), plan.config.make_algorithm(), frozenset(frozen or ())
+        if frozen and not plan.blueprint.frozen:
+            network.load(model.backbone, frozen)
+        layouts = exchange.Layouts.of(plan, algorithm, *network.split_state(model, names))
+        learner = Learner(model, plan.blueprint, plan.config.training, device)
+        return Workshop(plan, algorithm, learner, Coders(plan.config, algorithm, layouts), names)
 
 
 def initial_network(plan: Plan) -> network.Network:
@@ -80,7 +88,7 @@ class Worker:
         coders, job = self.workshop.coders, _Job(self, task, parts, pulse)
 
         def for_ring(terms: Terms) -> Tensors:
-            return job.encoded(coders.ring(terms), threshold(len(terms.cohort)))
+            return job.encoded(coders.ring(terms), fewest_honest(len(terms.cohort)))
 
         try:
             if self.masker is None:
@@ -88,7 +96,13 @@ class Worker:
             if task.secure.HasField("envelopes"):
                 return chunks.stream(self.masker.mask(task, parts, for_ring), compress=False)  # Masks do not deflate.
             return chunks.encode_message(self.masker.respond(task, parts))
-        except (PayloadError, ProtocolError) as error:
+        except OutOfRangeError as error:
+            if self.masker is None:
+                raise DeclinedError(pb.Refusal.REASON_DIVERGED, str(error)) from error
+            # Which tensor it was, and how, would describe this station's data outside the masks.
+            log.warning("This station cannot answer %s: %s", task.key, error)
+            raise DeclinedError(pb.Refusal.REASON_DIVERGED, "its answer does not fit a masked sum") from error
+        except ProtocolError as error:
             raise DeclinedError(pb.Refusal.REASON_INVALID, str(error)) from error
 
 
@@ -104,14 +118,14 @@ class _Job:
         self._algorithm = worker.workshop.algorithm
         self._rng = seeds.generator(self._config.seed, "rounding", task.round, worker.station)
 
-    def encoded(self, coder: Coder, fewest_survivors: int) -> Tensors:
+    def encoded(self, coder: Coder, honest: int) -> Tensors:
         with np.errstate(all="ignore"):
             if self._task.phase == pb.PHASE_TRAIN:
-                return self._update(coder, fewest_survivors)
+                return self._update(coder, honest)
             if self._config.private:
                 raise ProtocolError("under differential privacy a station releases nothing but its clipped update")
             answer = self._survey() if self._task.phase == pb.PHASE_SURVEY else self._scores()
-            return coder.shrink(_finite(answer), self._rng)
+            return coder.shrink(require_finite(answer), self._rng)
 
     def _site(self, buffers: Tensors) -> LocalSite:
         return LocalSite(
@@ -131,20 +145,32 @@ class _Job:
         state, buffers = exchange.received_state({MODEL: self._parts[MODEL]}, 0)
         holdings, learner = self._worker.holdings, self._worker.workshop.learner
         confusion, loss = learner.score(holdings.held_out, {**state.weights, **buffers}, self._pulse)
-        return exchange.scores(confusion, loss, len(holdings.train))
+        return exchange.scores(confusion, loss, len(holdings.train), brief=exchange.scores_briefly(self._config))
 
-    def _update(self, coder: Coder, fewest_survivors: int) -> Tensors:
+    def _memory(self) -> Memory:
+        last_counted, algorithm = self._task.last_counted, self._algorithm
+        memory = self._worker.memory.load(last_counted)
+        if memory is not None or not (algorithm.remembers or self._config.compression.codec == "topk"):
+            return memory or {}
+        log.warning("This station's state of round %d is missing or damaged", last_counted)
+        if algorithm.remembers and algorithm.station_means:
+            if self._worker.workshop.plan.release >= releases.STATE_REPAIR:
+                raise DeclinedError(pb.Refusal.REASON_STATE_LOST, f"it has lost its state of round {last_counted}")
+            log.error("The coordinator cannot make up for that, so the run stays biased. Upgrade it, or begin anew.")
+        return {}
+
+    def _update(self, coder: Coder, honest: int) -> Tensors:
         task, store = self._task, self._worker.memory
         state, buffers = exchange.received_state(self._parts, self._config.stations.count)
-        site, memory = self._site(buffers), dict(store.load(task.last_counted))
+        site, memory = self._site(buffers), dict(self._memory())
         residual = memory.pop(_RESIDUAL, Tensors())
         summand = self._algorithm.contribute(state, memory, site)
         if self._config.private:
-            return clipping.encode(summand.to_arrays(), coder, self._rng, self._config.privacy, fewest_survivors)
+            return clipping.encode(summand.to_arrays(), coder, self._rng, self._config.privacy, honest)
 
         trained = 0 if site.loss is None else site.size
         bounded = None if self._config.training.max_update_norm is None else site.bounded
-        update = _finite(exchange.update(summand, site.buffers, (site.loss or 0.0) * trained, trained, bounded))
+        update = require_finite(exchange.update(summand, site.buffers, (site.loss or 0.0) * trained, trained, bounded))
         update.update(residual + update)
         wire = coder.shrink(update, self._rng)
         if self._algorithm.remembers or isinstance(coder, TopK):
@@ -156,9 +182,3 @@ class _Job:
                 memory[_RESIDUAL] = Tensors({name: update[name] - sent[name] for name in owed})
             store.save_pending(task.round, task.last_counted, memory)
         return wire
-
-
-def _finite(answer: Tensors) -> Tensors:
-    if name := first_not_finite(answer):
-        raise PayloadError(f"tensor {name!r} holds NaN or infinity")
-    return answer

@@ -20,7 +20,8 @@ class DamagedFileError(InputError):
     """A stored file is cut short, or is not as it was written."""
 
     def __init__(self, source: object, problem: object) -> None:
-        super().__init__(f"{source} is damaged ({str(problem).rstrip('.')}). Restore it from a copy.")
+        self.problem = str(problem).rstrip(".")
+        super().__init__(f"{source} is damaged ({self.problem}). Restore it from a copy.")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

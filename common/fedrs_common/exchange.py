@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from fedrs_common.algorithms.base import Algorithm, Fit, State, Summand
+from fedrs_common.config import Config
 from fedrs_common.plan import Plan
 from fedrs_common.tensors import Array, Arrays, Layout, Tensors, flatten, layout_of, prefixed, under, unflatten
 from fedrs_proto.v1 import coordinator_pb2 as pb
 
 MODEL, SHARED, SURVEY = "model", "shared", "survey"
 BOUNDED = "metric/bounded"
+_MOST_MASKED_CLASSES = 100
 
 
 def model_part(weights: Arrays, buffers: Arrays) -> Tensors:
@@ -34,9 +36,21 @@ def update(summand: Summand, buffers: Arrays, loss_sum: float, images: int, boun
     return Tensors({**summand.to_arrays(), **prefixed("buffer", floating), **prefixed("metric", metrics)})
 
 
-def scores(confusion: Array, loss_sum: float, train_images: int = 0) -> Tensors:
-    metrics = {"confusion": confusion.astype(np.int64), "loss": np.asarray(loss_sum, np.float64)}
-    return prefixed("metric", {**metrics, "images": np.asarray(train_images, np.int64)})
+def scores_briefly(config: Config) -> bool:
+    """A confusion matrix is mostly zeros, which pack to nothing unless they are masked."""
+    return config.privacy.secure_aggregation and len(config.classes) > _MOST_MASKED_CLASSES
+
+
+def margins(confusion: Array) -> Array:
+    """For each class: how many images were right, how many it has, and how many were taken for it."""
+    return np.stack([confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)])
+
+
+def scores(confusion: Array, loss_sum: float, train_images: int = 0, *, brief: bool = False) -> Tensors:
+    counts = {"margins": margins(confusion)} if brief else {"confusion": confusion}
+    metrics = {name: array.astype(np.int64) for name, array in counts.items()}
+    metrics |= {"loss": np.asarray(loss_sum, np.float64), "images": np.asarray(train_images, np.int64)}
+    return prefixed("metric", metrics)
 
 
 @dataclass(frozen=True)
@@ -66,7 +80,9 @@ class Layouts:
                 pb.PHASE_TRAIN: layout_of(
                     summand.to_arrays() if plan.config.private else update(summand, buffers, 0.0, 0, bounded)
                 ),
-                pb.PHASE_EVALUATE: layout_of(scores(np.zeros((classes, classes)), 0.0)),
+                pb.PHASE_EVALUATE: layout_of(
+                    scores(np.zeros((classes, classes)), 0.0, brief=scores_briefly(plan.config))
+                ),
             },
         )
 

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -61,3 +61,9 @@ def ids(stations: Iterable[int]) -> str:
         else:
             ranges.append([station, station])
     return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in ranges) or "none"
+
+
+def by_reason(reasons: Mapping[str, str]) -> str:
+    """Write the reason of each station as "late: 3, offline: 0-2"."""
+    groups = {reason: [int(s) for s, why in reasons.items() if why == reason] for reason in sorted({*reasons.values()})}
+    return ", ".join(f"{reason}: {ids(stations)}" for reason, stations in groups.items())

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from fedrs_common import storage
+from fedrs_common import releases, storage
 from fedrs_common.config import Config, changes
 from fedrs_common.errors import InputError
 from fedrs_common.models.blueprint import Blueprint
@@ -23,7 +23,7 @@ class Plan(BaseModel):
     width: int
     """Of the backbone's features."""
     backbone_sha256: Hexadecimal = ""
-    """Of the frozen weights. Empty if the whole model is trained."""
+    """Of the frozen weights. Empty if there are none."""
     # Release 1 ignores keys that it does not know here, though not in `config`.
     release: int = 1
     """The coordinator's."""
@@ -35,6 +35,21 @@ class Plan(BaseModel):
         """Names the run and all that shapes an answer. Stations sign it, so none can be given a plan of its own."""
         rest = self.model_dump(mode="json", exclude_defaults=True, exclude={"config"})
         return storage.fingerprint(rest, changes.binding(self.config))
+
+    @property
+    def needs(self) -> tuple[int, str]:
+        """The oldest release whose stations can take part, and what an older one lacks."""
+        needs = [(1, ""), *((release, f"the key {key}") for key, release in changes.newest_keys(self.config).items())]
+        if self.config.privacy.secure_aggregation:
+            needs.append((releases.BOUND_MASKS, "a security fix to secure aggregation"))
+        if self.backbone_sha256 and not self.blueprint.frozen:
+            needs.append((releases.FROZEN_APART, "a way to get the frozen part of the model"))
+        return max(needs)
+
+    def continues(self, earlier: "Plan") -> bool:
+        """Whether this is the same run, with no change but those that a restart of its coordinator allows."""
+        ours, theirs = (plan.model_dump(exclude={"config", "release"}) for plan in (self, earlier))
+        return ours == theirs and changes.fixed(self.config) == changes.fixed(earlier.config)
 
     def to_json(self) -> str:
         # Defaults are left out, so that a station can join any run that uses no setting newer than it is.

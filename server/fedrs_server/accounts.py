@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
@@ -11,15 +12,21 @@ from fedrs_common.wire.ledger import Entry, Ledger, growth
 FORMAT = 1
 
 
+@dataclass(frozen=True)
+class _Saved:
+    own: list[Entry]
+    reported: dict[str, list[Entry]]
+
+
 class Accounts:
     """Saved apart from the checkpoints, because the bytes of a round that is lost were still spent."""
 
     def __init__(self, file: Path, *, pooled: bool) -> None:
         self._file = file
         self._saving = threading.Lock()
-        saved = storage.read_json(file, FORMAT) if file.exists() else {"own": [], "reported": {}}
-        self.own = Ledger((Entry(*entry) for entry in saved["own"]), pooled=pooled)
-        self._reported = {name: [Entry(*entry) for entry in totals] for name, totals in saved["reported"].items()}
+        saved = storage.read_json(file, FORMAT).parsed(_Saved) if file.exists() else _Saved([], {})
+        self.own = Ledger(saved.own, pooled=pooled)
+        self._reported = saved.reported
         self._saved_reports = self._reported
 
     def catch_up(self, booked: Iterable[Entry]) -> None:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,12 @@ def epsilon_after(steps: int, rate: float, noise_multiplier: float, delta: float
         return max(0.0, float(rdp.get_privacy_spent(orders=_ORDERS, rdp=curve, delta=delta)[0]))
 
 
+@dataclass(frozen=True)
+class _Saved:
+    steps: int
+    noise_multiplier: float
+
+
 class Budget:
     def __init__(self, config: Config, file: Path, committed: Tally) -> None:
         privacy, stations = config.privacy, config.stations
@@ -37,10 +44,11 @@ class Budget:
         # Stations add the noise when they do not trust the coordinator, and it knows whom it has drawn.
         self._credited_rate = self._rate if privacy.noise_at == "coordinator" else 1.0
         self.delta = privacy.delta_or_default
-        saved = storage.read_json(file, FORMAT) if file.exists() else {}
-        self.steps: int = max(saved.get("steps", 0), committed.privacy_steps)
+        self._members_see_cohort = privacy.secure_aggregation
+        saved = storage.read_json(file, FORMAT).parsed(_Saved) if file.exists() else _Saved(0, 0.0)
+        self.steps: int = max(saved.steps, committed.privacy_steps)
         self.noise_multiplier: float = (
-            saved.get("noise_multiplier")
+            saved.noise_multiplier
             or committed.noise_multiplier
             or privacy.noise_multiplier
             or self._noise_for(config.training.rounds)
@@ -70,11 +78,19 @@ class Budget:
         return self._after(self.steps)
 
     @property
+    def insider_epsilon(self) -> float | None:
+        """Against a station of the run. Under masks it sees who is in its cohorts, so sampling hides nothing."""
+        return epsilon_after(self.steps, 1.0, self.noise_multiplier, self.delta) if self._members_see_cohort else None
+
+    def spend_until(self, steps: int) -> None:
+        self.steps = steps
+        storage.write_json(self._file, FORMAT, asdict(_Saved(steps, self.noise_multiplier)))
+
+    @property
     def exhausted(self) -> bool:
         return self._limit is not None and self._after(self.steps + 1) > self._limit
 
     def draw(self, live: Sequence[int]) -> list[int]:
         """Spend a step, on disk first, and then take each station by itself with a secret chance."""
-        self.steps += 1
-        storage.write_json(self._file, FORMAT, {"steps": self.steps, "noise_multiplier": self.noise_multiplier})
+        self.spend_until(self.steps + 1)
         return [station for station, chance in zip(live, noise.uniform(len(live)), strict=True) if chance <= self._rate]

@@ -59,8 +59,6 @@ class ControlService(control_pb2_grpc.ControlServicer):
                 )
             log.warning("Station %d is revoked", station)
             self._board.expel(station)
-            if self._engine.finished:  # Under fed3r, it may have been the last that was still awaited.
-                self._board.stop(self._engine.outcome)
             self._tell_data_servers()
         with suppress(TimeoutError):
             async with asyncio.timeout(_CONFIRMATION_S):

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 import grpc
 
 from fedrs_common.kits import Kit
+from fedrs_common.logs import by_reason
 from fedrs_common.wire.gate import Gate
 from fedrs_common.wire.serving import on_shutdown_signal, serving
 from fedrs_proto.v1 import control_pb2_grpc, coordinator_pb2_grpc
@@ -84,10 +85,12 @@ async def _run(engine: Engine, board: Switchboard, folder: RunFolder) -> RunFail
     if outcome != _INTERRUPTED:
         await board.dismiss(outcome)
         folder.dismiss_stations()
-    if await asyncio.to_thread(engine.conclude, outcome):
-        log.info(
-            "The run is over after round %d: %s. The model is %s", engine.checkpoint.tally.round, outcome, folder.model
-        )
+    if summary := await asyncio.to_thread(engine.conclude, outcome):
+        if summary["left_out"]:
+            log.warning("Not in the model: %s", by_reason(summary["left_out"]))
+        log.info("The run is over after round %d: %s. The model is %s", summary["rounds"], outcome, folder.model)
+    elif failure is None:
+        log.warning("The run was %s before its first round, so there is no model", outcome)
     return failure
 
 

@@ -4,22 +4,24 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fedrs_common import exchange
+from fedrs_common.algorithms import BASELINES
 from fedrs_common.algorithms.base import State, Summand
 from fedrs_common.exchange import MODEL, SHARED, SURVEY
 from fedrs_common.logs import ids
 from fedrs_common.tensors import Tensors, first_not_finite, flatten, under, unflatten
 from fedrs_proto.v1 import coordinator_pb2 as pb
-from fedrs_server import cohorts, results
+from fedrs_server import checkpoints, cohorts, results
 from fedrs_server.checkpoints import Checkpoint, Score, Tally
 from fedrs_server.cohorts import Draw
 from fedrs_server.examiner import BY_SET
-from fedrs_server.failures import DivergedError, Patience, RunFailedError
+from fedrs_server.failures import DivergedError, Patience, RewoundError, RunFailedError
 from fedrs_server.fleet import Dropped, Fleet
 from fedrs_server.masked_sum import MaskedSummation
 from fedrs_server.run_folder import RunFolder
@@ -31,6 +33,16 @@ log = logging.getLogger(__name__)
 
 
 _LOST_SUMS_IN_A_ROW = 10
+_SCORING_ATTEMPTS = 3
+
+
+class _NobodyLeftError(Exception):
+    """The stations that a round was waiting for have been revoked."""
+
+
+def _after(seconds: float) -> Callable[[], bool]:
+    deadline = time.monotonic() + seconds
+    return lambda: time.monotonic() >= deadline
 
 
 class Engine:
@@ -72,15 +84,29 @@ class Engine:
         return nobody_left or round >= self._config.training.rounds
 
     def run(self, fleet: Fleet, on_round: Callable[[dict[str, Any]], None] = lambda record: None) -> None:
-        saved, stations = self._folder.saved_draw(), self._config.stations
-        if self.checkpoint.tally.round:
-            log.info("Resuming after round %d", self.checkpoint.tally.round)
+        saved, stations, tally = self._folder.saved_draw(), self._config.stations, self.checkpoint.tally
+        if tally.round:
+            log.info("Resuming after round %d", tally.round)
         returning = saved.live if saved else []
-        folding_in = self.stage.algorithm.closed_form and self.checkpoint.tally.round > 0
+        folding_in = self.stage.algorithm.closed_form and tally.round > 0
         if returning or not (self.finished or folding_in):
             fleet.assemble(stations.wait_for or stations.count, returning)
-        while not self.finished:
-            on_round(self._round(fleet, self.checkpoint.tally.round + 1))
+        insisted = False
+        with suppress(_NobodyLeftError):
+            while self.checkpoint.tally.open_record or not self.finished:
+                previous = None if self.checkpoint.tally.open_record else self._train_round(fleet)
+                insisted = self.finished
+                on_round(self._close_round(fleet, previous))
+        tally = self.checkpoint.tally
+        if not tally.round:
+            raise RunFailedError(f"No round was completed, so there is no model: {self._why_no_model()}.")
+        if not insisted and (tally.score is None or tally.score.round < tally.round):
+            if self.stage.examiner is None:
+                fleet.live(stations.wait_for or stations.count, give_up=_after(stations.grace_s))
+            self._score(fleet)
+
+    def _why_no_model(self) -> str:
+        return f"with stations {ids(self.revoked)} revoked, too few are left. Add stations, and start again"
 
     def conclude(self, outcome: str) -> dict[str, Any] | None:
         """Write the last committed model and the summary, if a round was completed."""
@@ -88,41 +114,84 @@ class Engine:
         self.accounts.save()
         if not self.checkpoint.tally.round:
             return None
-        self.checkpoint = self._folder.commit(self.checkpoint, self.accounts, None)
-        return results.write(self._folder, self.stage, self.checkpoint, outcome)
+        self._commit(self.checkpoint.tally.open_record)
+        return results.write(self._folder, self.stage, self.checkpoint, outcome, self._left_out())
 
-    def _round(self, fleet: Fleet, number: int) -> dict[str, Any]:
-        began = time.monotonic()
-        draw, updates = self.gather(fleet, number)
-        state, buffers = (
-            self.step(number, updates) if updates.total else (self.checkpoint.state, self.checkpoint.buffers)
-        )
-        facts, tally = self.account(draw, updates, self.checkpoint.tally.model_copy(update={"round": number}))
-        del updates
-        tally = self._publish(state, buffers, tally)
-
-        last = self.is_last(number, tally.last_counted)
-        score, evaluated = None, list[int]()
-        if last or number % self._config.training.evaluate_every == 0:
-            score, evaluated = self.evaluate(fleet, number, Tensors({**state.weights, **buffers}), insist=last)
-        changes: dict[str, Any] = {"profiles": {**tally.profiles, **fleet.profiles()}}
-        if score is not None:
-            changes |= {"score": score, "best_accuracy": max(score.accuracy, tally.best_accuracy or 0.0)}
-
-        record: dict[str, Any] = {
-            "round": number,
-            "accuracy": score and score.accuracy,
-            "test_loss": score and score.loss,
+    def _left_out(self) -> dict[int, str]:
+        """Why each station that has no part in the model has none."""
+        if self._config.private or self._config.training.algorithm in BASELINES:
+            return {}
+        tally = self.checkpoint.tally
+        missing = {*range(self._config.stations.count), *tally.profiles}.difference(tally.last_counted)
+        stranded = self.stage.algorithm.closed_form and len(missing.difference(self.revoked)) < self._smallest_sum
+        reasons = dict.fromkeys(missing, "too few for a masked sum" if stranded else "never drawn")
+        for record in self._folder.records():
+            for attempt in [*record["attempts"], record]:
+                reasons |= {int(station): why for station, why in attempt["dropped"].items()}
+        return {
+            station: Dropped.REVOKED if station in self.revoked else reasons[station] for station in sorted(missing)
         }
-        if score and score.sets:
-            record["test_sets"] = {
-                name: found["accuracy"] for name, found in results.test_sets(score, self._config.classes).items()
-            }
-        record |= {**facts, "evaluated": evaluated, "seconds": round(time.monotonic() - began, 3)}
-        checkpoint = Checkpoint(state, buffers, tally.model_copy(update=changes))
-        self.checkpoint = self._folder.commit(checkpoint, self.accounts, record)
+
+    def _train_round(self, fleet: Fleet) -> Checkpoint:
+        """Make the next round's checkpoint the current one, with its record open. Return the one before."""
+        began, number = time.monotonic(), self.checkpoint.tally.round + 1
+        draw, updates = self.gather(fleet, number)
+        previous = self.checkpoint
+        state, buffers = self.step(number, updates) if updates.total else (previous.state, previous.buffers)
+        facts, tally = self.account(draw, updates, previous.tally.model_copy(update={"round": number}))
+        if lost := updates.refused_for(pb.Refusal.REASON_STATE_LOST):
+            state, tally = self._forgotten(state, tally, lost)
+        del updates
+        figures = self.stage.algorithm.describe(state)
+        record = {"round": number, "accuracy": None, "test_loss": None, **figures, **facts, "evaluated": []}
+        record["seconds"] = round(time.monotonic() - began, 3)
+        changes = {"profiles": {**tally.profiles, **fleet.profiles()}, "open_record": record, "figures": figures}
+        self.checkpoint = Checkpoint(state, buffers, self._publish(state, buffers, tally).model_copy(update=changes))
+        return previous
+
+    def _forgotten(self, state: State, tally: Tally, lost: Collection[int]) -> tuple[State, Tally]:
+        """The coordinator's mean holds a state that nobody knows any more. Only zero is sure to agree again."""
+        log.warning("Stations %s have lost their state, so every station's starts again from zero", ids(lost))
+        return self.stage.algorithm.forgotten(state), tally.model_copy(update={"memories_since": tally.round + 1})
+
+    def _close_round(self, fleet: Fleet, previous: Checkpoint | None) -> dict[str, Any]:
+        """Score the round if that is due. It is committed first, so that nothing in scoring can lose it."""
+        began, number = time.monotonic(), self.checkpoint.tally.round
+        record = dict(self.checkpoint.tally.open_record or {})
+        if self.finished or number % self._config.training.evaluate_every == 0:
+            self._folder.commit_unscored(self.checkpoint)
+            try:
+                record |= self._score(fleet)
+            except DivergedError:
+                checkpoints.discard(self._folder.state, number)
+                self.checkpoint = previous or self._folder.restore() or replace(self.checkpoint, tally=Tally())
+                raise
+        record["seconds"] = round(record["seconds"] + time.monotonic() - began, 3)
+        self._commit(record)
         log.info("%s", results.describe_round(record, self._config.training.rounds))
         return record
+
+    def _score(self, fleet: Fleet) -> dict[str, Any]:
+        """Put the current model's score in the tally, and return what a record says of it."""
+        checkpoint, tally = self.checkpoint, self.checkpoint.tally
+        model = Tensors({**checkpoint.state.weights, **checkpoint.buffers})
+        score, evaluated = self.evaluate(fleet, tally.round, model, insist=self.finished)
+        facts: dict[str, Any] = {"evaluated": evaluated}
+        changes: dict[str, Any] = {"profiles": {**tally.profiles, **fleet.profiles()}}
+        if score is not None:
+            score.by_contributors = set(evaluated) == set(tally.last_counted)
+            changes |= {"score": score, "best_accuracy": max(score.accuracy, tally.best_accuracy or 0.0)}
+            facts |= {"accuracy": score.accuracy, "test_loss": score.loss}
+            if sets := results.test_sets(score, self._config.classes):
+                facts["test_sets"] = {name: found["accuracy"] for name, found in sets.items()}
+        elif self.finished:
+            log.warning("The last model could not be scored. Start again while the stations are up to score it.")
+        self.checkpoint = replace(checkpoint, tally=tally.model_copy(update=changes))
+        return facts
+
+    def _commit(self, record: dict[str, Any] | None) -> None:
+        closed = replace(self.checkpoint, tally=self.checkpoint.tally.model_copy(update={"open_record": None}))
+        self.checkpoint = self._folder.commit(closed, self.accounts, record)
 
     def gather(self, fleet: Fleet, number: int) -> tuple[Draw, Sum]:
         """Draw cohorts until one delivers a quorum of valid updates, or a masked sum that may not be redone."""
@@ -130,19 +199,36 @@ class Engine:
         draw = saved if saved and saved.round == number else self._draw(fleet, number, [])
         patience = Patience(number)
         while True:
+            self._require_current_sums(fleet, number - 1)
             self.activity = f"round {number}: training on stations {ids(draw.cohort)}"
             updates, quorum = self.train(fleet, draw), self._quorum(len(draw.cohort))
             if updates.final:
                 self._lost_sums = 0 if updates.counted else self._lost_sums + 1
                 if self._lost_sums and self.stage.algorithm.closed_form:
-                    raise RunFailedError("The masked sum was lost, and its stations may enter no other in this run.")
+                    raise RunFailedError(
+                        f"The masked sum of stations {ids(draw.cohort)} was lost, and they may enter no other in "
+                        "this run. Begin a new one."
+                    )
                 if self._lost_sums == _LOST_SUMS_IN_A_ROW:
                     raise RunFailedError(f"{self._lost_sums} masked sums in a row were lost. The log says why.")
             if len(updates.counted) >= quorum or updates.final:
                 return draw, updates
             log.warning("Round %d missed its quorum of %d updates. Drawing again.", number, quorum)
+            if lost := updates.refused_for(pb.Refusal.REASON_STATE_LOST):
+                buffers = self.checkpoint.buffers
+                state, tally = self._forgotten(self.checkpoint.state, self.checkpoint.tally, lost)
+                self.checkpoint = Checkpoint(state, buffers, self._publish(state, buffers, tally))
             patience.missed(draw.cohort, updates)
             draw = self._draw(fleet, number, [*draw.earlier, _attendance(draw, updates)])
+
+    def _require_current_sums(self, fleet: Fleet, known: int) -> None:
+        """Stations enter no second sum for a round, so a folder that has forgotten some cannot go on."""
+        seen = max((witness.confirmed_round for witness in fleet.witnesses().values()), default=0)
+        if seen > known and seen > self._summation.sealed_round():
+            done = self.checkpoint.tally.round
+            raise RewoundError(
+                f"stations were in a sum of round {seen}, and it ends at round {done}", "begin a new run"
+            )
 
     def _quorum(self, cohort: int) -> int:
         folding_in = self.stage.algorithm.closed_form and self.checkpoint.tally.round > 0
@@ -151,11 +237,16 @@ class Engine:
     def _draw(self, fleet: Fleet, number: int, earlier: list[dict[str, Any]]) -> Draw:
         stations, tally = self._config.stations, self.checkpoint.tally
         done = tally.last_counted if self.stage.algorithm.closed_form else {}
-        eligible = fleet.live(self._quorum(0) + (0 if done else stations.drop), lambda station: station not in done)
+        needed = self._quorum(0) + (0 if done else stations.drop)
+        eligible = fleet.live(needed, lambda station: station not in done, lambda: self.finished)
+        if self.finished:
+            raise _NobodyLeftError
         # Training is seeded, so a station that was refused in this round would only send the same again.
         trusted = [s for s in eligible if all(tried["dropped"].get(str(s)) != Dropped.REFUSED for tried in earlier)]
         eligible = trusted if len(trusted) >= self._quorum(0) + stations.drop else eligible
         size = min((stations.per_round or len(eligible)) + stations.over_select, len(eligible))
+        if self.stage.algorithm.closed_form and len(eligible) - size < self._smallest_sum:
+            size = len(eligible)  # The rest would be too few for a sum of their own.
         attempt, drop = len(earlier) + 1, min(stations.drop, size - self._quorum(size))
         cohort, withheld = cohorts.choose(self._config.seed, number, attempt, eligible, size, drop)
         draw = Draw(number, attempt, fleet.live(0), cohort, withheld, earlier)
@@ -186,10 +277,15 @@ class Engine:
     ) -> Sum:
         key, tally = f"{pb.Phase.Name(phase).removeprefix('PHASE_').lower()}-{number}-{attempt}", self.checkpoint.tally
         common = pb.Task(key=key, phase=phase, round=number, parts=map(self.shelf.part, parts))
-        tasks = {s: pb.Task(last_counted=tally.last_counted.get(s, 0), withhold=s in withheld) for s in stations}
+        common.privacy_step = self._privacy_step()
+        valid = {s: counted for s, counted in tally.last_counted.items() if counted >= tally.memories_since}
+        tasks = {s: pb.Task(last_counted=valid.get(s, 0), withhold=s in withheld) for s in stations}
         for task in tasks.values():
             task.MergeFrom(common)
         return self._summation.sum(fleet, common, tasks, tally.scales if phase == pb.PHASE_TRAIN else [])
+
+    def _privacy_step(self) -> int:
+        return 0
 
     def step(self, number: int, updates: Sum) -> tuple[State, Tensors]:
         state, count = self.checkpoint.state, self._config.stations.count
@@ -233,12 +329,15 @@ class Engine:
             return score_of(number, self.stage.examiner.score(model)), []
         needed = self._smallest_sum if insist else 0
         for attempt in itertools.count(1):
-            scores = self._sum(fleet, pb.PHASE_EVALUATE, number, attempt, fleet.live(needed), [MODEL])
+            live = fleet.live(needed, give_up=_after(self._config.stations.grace_s))
+            if len(live) < self._smallest_sum:
+                break
+            scores = self._sum(fleet, pb.PHASE_EVALUATE, number, attempt, live, [MODEL])
             if scores.counted:
                 return score_of(number, scores.total), scores.counted
-            if any("NaN" in detail for detail in scores.refusals.values()):
+            if scores.refused_for(pb.Refusal.REASON_DIVERGED):
                 raise DivergedError(number, "the stations cannot score the model")
-            if not insist or scores.final or scores.refusals:
+            if not insist or scores.final or scores.refusals or attempt == _SCORING_ATTEMPTS:
                 break
         return None, []
 
@@ -251,16 +350,19 @@ def _attendance(draw: Draw, updates: Sum) -> dict[str, Any]:
 
 def score_of(number: int, total: Tensors) -> Score | None:
     metrics = under("metric", total)
-    confusion, images = metrics["confusion"], int(metrics["confusion"].sum())
+    confusion = metrics.get("confusion")
+    margins = metrics["margins"] if confusion is None else exchange.margins(confusion)
+    right, images = int(margins[0].sum()), int(margins[1].sum())
     if not np.isfinite(metrics["loss"]):
         raise DivergedError(number, "the test loss is not finite")
     if not images:
         return None
     return Score(
         round=number,
-        accuracy=int(confusion.trace()) / images,
+        accuracy=right / images,
         loss=float(metrics["loss"]) / images,
-        confusion=confusion.tolist(),
+        confusion=None if confusion is None else confusion.tolist(),
+        margins=margins.tolist() if confusion is None else None,
         train_images=int(metrics["images"]),
         sets={
             name: {s: c.tolist() for s, c in group.items()} for name, group in unflatten(under(BY_SET, total)).items()

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from fedrs_common.errors import FedrsError
 from fedrs_common.logs import ids
+from fedrs_proto.v1.coordinator_pb2 import Refusal
 from fedrs_server.fleet import Dropped
 from fedrs_server.summation import Sum
 
@@ -21,6 +22,11 @@ class DivergedError(RunFailedError):
     def __init__(self, round: int, symptom: str) -> None:
         kept = f"The model of round {round - 1} is kept." if round > 1 else "No round was completed."
         super().__init__(f"Training diverged in round {round}: {symptom}. {kept} Try a lower training.lr.")
+
+
+class RewoundError(RunFailedError):
+    def __init__(self, evidence: str, cure: str) -> None:
+        super().__init__(f"This run folder is an older copy: {evidence}. Restore its newest copy, or {cure}.")
 
 
 class Patience:
@@ -45,6 +51,6 @@ class Patience:
             raise RunFailedError(f"{stuck}, because stations answer too late. Raise stations.deadline_s, and resume.")
         first = next(iter(refusals.values()))
         symptom = f"the updates of stations {ids(refusals)} were refused ({first})"
-        if "NaN" in first or "too large" in first:
+        if updates.refused_for(Refusal.REASON_DIVERGED):
             raise DivergedError(self._round, symptom)
         raise RunFailedError(f"{stuck}: {symptom}. See those stations' logs.")

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
+from fedrs_common.errors import FedrsError
+from fedrs_common.wire.chunks import OutOfRangeError
 from fedrs_common.wire.spool import Spool
-from fedrs_proto.v1.coordinator_pb2 import Refusal, Task
+from fedrs_proto.v1.coordinator_pb2 import Refusal, Task, Witness
 from fedrs_proto.v1.tensors_pb2 import Chunk
 
 
@@ -23,11 +25,17 @@ class Dropped(StrEnum):
 class Absence(NamedTuple):
     reason: Dropped
     detail: str = ""
+    cause: Refusal.Reason.ValueType = Refusal.REASON_UNSPECIFIED
 
     @staticmethod
     def declined(reason: Refusal.Reason.ValueType, detail: str) -> "Absence":
         reasons = {Refusal.REASON_WITHHELD: Dropped.WITHHELD, Refusal.REASON_BUDGET: Dropped.BUDGET}
-        return Absence(reasons.get(reason, Dropped.REFUSED), detail)
+        return Absence(reasons.get(reason, Dropped.REFUSED), detail, reason)
+
+    @staticmethod
+    def refused(error: FedrsError) -> "Absence":
+        cause = Refusal.REASON_DIVERGED if isinstance(error, OutOfRangeError) else Refusal.REASON_INVALID
+        return Absence(Dropped.REFUSED, str(error), cause)
 
 
 @dataclass
@@ -55,19 +63,31 @@ def anyone(station: int) -> bool:
     return True
 
 
+def never() -> bool:
+    return False
+
+
 class Fleet(Protocol):
     """Every method may block."""
+
+    @property
+    def revoked(self) -> Collection[int]: ...
 
     def assemble(self, needed: int, returning: Collection[int]) -> None:
         """Wait to begin: for `returning` to come back within their grace, or with none, for `needed` stations."""
 
-    def live(self, needed: int, eligible: Callable[[int], bool] = anyone) -> list[int]:
-        """Return the stations that can take a task, in order, once there are enough."""
+    def live(
+        self, needed: int, eligible: Callable[[int], bool] = anyone, give_up: Callable[[], bool] = never
+    ) -> list[int]:
+        """Return the stations that can take a task, in order, once there are enough or `give_up` says so."""
 
     def ask(self, tasks: Mapping[int, Task], size_limit: int, enough: int | None = None) -> Answers:
         """Hand out tasks, and wait until each is answered or given up on, or until `enough` are answered."""
 
     def tell(self, station: int, notice: str) -> None: ...
+
+    def witnesses(self) -> Mapping[int, Witness]:
+        """How far each station knew the run to have come when it connected."""
 
     def profiles(self) -> Mapping[int, Profile]:
         """What each station has said of itself."""

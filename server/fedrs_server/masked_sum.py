@@ -26,7 +26,8 @@ from fedrs_server.summation import Sum, Taken, add, check, collect, wanted, zero
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
+"""In format 1, the masks of a pair are not bound to its ids."""
 _MESSAGE_LIMIT = 128 * 1024
 
 
@@ -41,6 +42,10 @@ class MaskedSummation:
     def quorum(self, cohort: int) -> int:
         return max(threshold(cohort), self._coders.config.privacy.min_cohort)
 
+    def sealed_round(self) -> int:
+        file = self._folder / f"seal-{PHASE_TRAIN}.safetensors"
+        return int(tensor_file.read(file, FORMAT)[1]["round"]) if file.exists() else 0
+
     def sum(self, fleet: Fleet, task: Task, tasks: Mapping[int, Task], scales: Sequence[float]) -> Sum:
         """Once the survivors are fixed and saved, the sum is finished with them or given up, and never redone."""
         file, versions = self._folder / f"seal-{task.phase}.safetensors", [part.version for part in task.parts]
@@ -50,6 +55,7 @@ class MaskedSummation:
                 seal = pb.Seal.FromString(bytes.fromhex(header["seal"]))
                 exchange = _Exchange(fleet, task, seal.terms, self._coders)
                 exchange.absent.update({int(s): Absence(Dropped(why)) for s, why in header["absent"].items()})
+                exchange.bound = header.format > 1
                 same = (header["round"], header["model"]) == (task.round, versions[:1])
                 return exchange.open(seal, masked) if same else exchange.failed(final=True)
 
@@ -83,6 +89,7 @@ class _Exchange:
 
     def __init__(self, fleet: Fleet, task: Task, terms: bytes, coders: Coders) -> None:
         self.absent: dict[int, Absence] = {}
+        self.bound = True
         self._fleet = fleet
         self._task = task
         self._terms = terms
@@ -161,13 +168,18 @@ class _Exchange:
     def open(self, seal: pb.Seal, masked: Tensors) -> Sum:
         """A survivor that drops out from here on is still in the sum."""
         survivors, missing = list(seal.survivors), dict[int, Absence]()
+
+        def hopeless() -> bool:
+            return not self._graph.supports(seal.keys, set(survivors).difference(self._fleet.revoked))
+
         while (releases := self._releases(seal, missing)) is None:
-            if not self._only_chance or any(why.reason == Dropped.REFUSED for why in missing.values()):
+            refused = any(why.reason == Dropped.REFUSED for why in missing.values())
+            if not self._only_chance or refused or hopeless():
                 log.warning("Too few stations stayed to unmask %s, so nothing is revealed", self._task.key)
                 self.absent.update(missing)
                 return self.failed(final=True)
             # These stations can enter no other sum, so this one waits for them.
-            self._fleet.live(min(len(survivors), len(survivors) - len(missing) + 1), survivors.__contains__)
+            self._fleet.live(min(len(survivors), len(survivors) - len(missing) + 1), survivors.__contains__, hopeless)
             missing.clear()
         try:
             masks.apply(masked, self._streams(seal, releases))
@@ -204,7 +216,9 @@ class _Exchange:
             else:
                 # Adding the mask that the lost station would have added cancels its neighbour's.
                 secret, peers = self._rebuild(shares, masks.public_key, keys.masking), self._near(owner, survivors)
-                streams += [masks.pairwise(owner, secret, peer, seal.keys[peer].masking, self._id) for peer in peers]
+                for peer in peers:
+                    public = seal.keys[peer].masking
+                    streams.append(masks.pairwise(owner, secret, peer, public, self._id, bound=self.bound))
         return streams
 
     def _rebuild(self, shares: Mapping[int, bytes], image: Callable[[bytes], bytes], advertised: bytes) -> bytes:

@@ -14,6 +14,7 @@ from fedrs_server.budget import Budget
 from fedrs_server.checkpoints import Checkpoint, Tally
 from fedrs_server.cohorts import Draw
 from fedrs_server.engine import Engine
+from fedrs_server.failures import RewoundError
 from fedrs_server.fleet import Fleet
 from fedrs_server.run_folder import RunFolder
 from fedrs_server.stage import Stage
@@ -39,8 +40,16 @@ class PrivateEngine(Engine):
         early = self.checkpoint.tally.round < self._config.training.rounds
         return "ended by its privacy budget" if early else super().outcome
 
+    def _why_no_model(self) -> str:
+        return (
+            "the privacy budget went on rounds that were cut short. Begin a new run, whose epsilon adds to this one's"
+        )
+
     def gather(self, fleet: Fleet, number: int) -> tuple[Draw, Sum]:
         live, privacy, stations = fleet.live(1), self._config.privacy, self._config.stations
+        saved = self._folder.saved_draw()
+        self._require_current_budget(fleet)
+        self._require_current_sums(fleet, max(number, saved.round if saved else 0))
         self._folder.save_draw(Draw(number, 1, live, [], []))
         cohort = self._budget.draw(live)
         withheld = np.random.default_rng().permutation(cohort)[: stations.drop].tolist()
@@ -55,10 +64,32 @@ class PrivateEngine(Engine):
         total["count/expected"] = np.asarray(stations.cohort)
         return draw, Sum(total, [], {})
 
+    def _require_current_budget(self, fleet: Fleet) -> None:
+        budget, seen = self._budget, max((witness.privacy_step for witness in fleet.witnesses().values()), default=0)
+        if (charged := budget.steps) < seen:
+            budget.spend_until(seen)
+            cure = (
+                "begin a new run, whose epsilon adds to it"
+                if self._masked
+                else "start again to go on with what is left"
+            )
+            raise RewoundError(
+                f"stations have seen {seen} draws, and it was charged for {charged}. "
+                f"The epsilon spent is at least {budget.epsilon:.3g}, and is now recorded",
+                cure,
+            )
+
+    def _privacy_step(self) -> int:
+        return self._budget.steps
+
     def account(self, draw: Draw, updates: Sum, tally: Tally) -> tuple[dict[str, Any], Tally]:
         tally = self._spent(tally)
         secret: dict[str, Any] = {"cohort": [], "dropped": {}, "aggregated": [], "attempts": []}
-        return {"loss": None, **secret, "epsilon": tally.epsilon, "delta": tally.delta}, tally
+        return {
+            "loss": None,
+            **secret,
+            **tally.model_dump(include={"epsilon", "insider_epsilon", "delta"}, exclude_none=True),
+        }, tally
 
     def conclude(self, outcome: str) -> dict[str, Any] | None:
         self.checkpoint = replace(
@@ -69,4 +100,6 @@ class PrivateEngine(Engine):
     def _spent(self, tally: Tally) -> Tally:
         budget = self._budget
         spent = {"epsilon": budget.epsilon, "delta": budget.delta, "noise_multiplier": budget.noise_multiplier}
-        return tally.model_copy(update={"privacy_steps": budget.steps, **spent})
+        return tally.model_copy(
+            update={"privacy_steps": budget.steps, "insider_epsilon": budget.insider_epsilon, **spent}
+        )

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedrs_common import storage
 from fedrs_common.imagery.patches import Masking
-from fedrs_common.logs import ids
+from fedrs_common.logs import by_reason
 from fedrs_common.models import model_file
 from fedrs_common.wire import ledger
 from fedrs_common.wire.ledger import Entry
@@ -22,12 +22,15 @@ if TYPE_CHECKING:
 SUMMARY_FORMAT = 1
 
 
-def write(folder: RunFolder, stage: "Stage", checkpoint: Checkpoint, outcome: str) -> dict[str, Any]:
+def write(
+    folder: RunFolder, stage: "Stage", checkpoint: Checkpoint, outcome: str, left_out: Mapping[int, str]
+) -> dict[str, Any]:
     tally, weights = checkpoint.tally, checkpoint.state.weights
     frozen = {f"backbone.{name}": array for name, array in stage.frozen.items()}
     tensors = {**frozen, **weights, **checkpoint.buffers}
     digest = model_file.write(folder.model, stage.plan.blueprint, Masking.of(stage.config), tensors)
     summary = {**summarise(stage, tally, tally.booked), "outcome": outcome, "weights_sha256": digest}
+    summary["left_out"] = {str(station): str(reason) for station, reason in left_out.items()}
     storage.write_json(folder.summary, SUMMARY_FORMAT, summary)
     storage.write_text(folder.report, render.run(RunView(stage.config, summary, folder.records(), tally.booked)))
     return {"format": SUMMARY_FORMAT, **summary}
@@ -37,9 +40,11 @@ def summarise(stage: "Stage", tally: Tally, entries: Sequence[Entry]) -> dict[st
     """All of the summary that is known while the run goes on."""
     profiles = dict(sorted(tally.profiles.items()))
     train, held_out = sum(p.train_images for p in profiles.values()), sum(p.test_images for p in profiles.values())
-    scored = sum(map(sum, tally.score.confusion)) if tally.score else held_out
+    trained_on = sum(p.train_images for station, p in profiles.items() if station in tally.last_counted)
+    scored = tally.score.images if tally.score else held_out
     if not train and tally.score is not None and stage.examiner is None:
         train, held_out = tally.score.train_images, scored
+        trained_on = train if tally.score.by_contributors else 0
     return {
         "run_id": stage.plan.run_id,
         "rounds": tally.round,
@@ -47,7 +52,7 @@ def summarise(stage: "Stage", tally: Tally, entries: Sequence[Entry]) -> dict[st
         "best_accuracy": tally.best_accuracy,
         "evaluated_round": tally.score and tally.score.round,
         "images": train + held_out or None,
-        "train_images": train or None,
+        "train_images": trained_on or None,
         "test_images": stage.examiner.images if stage.examiner else min(held_out, scored),
         "parameters": stage.parameters,
         "frozen_parameters": sum(array.size for array in stage.frozen.values()),
@@ -59,7 +64,9 @@ def summarise(stage: "Stage", tally: Tally, entries: Sequence[Entry]) -> dict[st
         "classes": stage.config.classes,
         "confusion": tally.score and tally.score.confusion,
         **({"test_sets": test_sets(tally.score, stage.config.classes)} if tally.score and tally.score.sets else {}),
-        **tally.model_dump(include={"epsilon", "delta", "noise_multiplier"}, exclude_none=True),
+        **({"margins": tally.score.margins} if tally.score and tally.score.margins else {}),
+        **tally.model_dump(include={"epsilon", "insider_epsilon", "delta", "noise_multiplier"}, exclude_none=True),
+        **tally.figures,
     }
 
 
@@ -89,6 +96,6 @@ def describe_round(record: Mapping[str, Any], rounds: int) -> str:
     if record.get("clipped"):
         facts.append(f"{record['clipped']:.3%} of values clipped")
     facts.append(f"{record['seconds']:.1f} s")
-    for reason in sorted(set(record["dropped"].values())):
-        facts.append(f"{reason}: {ids(int(station) for station, why in record['dropped'].items() if why == reason)}")
+    if record["dropped"]:
+        facts.append(by_reason(record["dropped"]))
     return f"Round {record['round']}/{rounds}: {', '.join(facts)}"

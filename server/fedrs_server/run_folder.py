@@ -10,6 +10,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from fedrs_common import config as configs
 from fedrs_common import storage
 from fedrs_common.config import Config, changes
@@ -35,6 +37,24 @@ class _Marker:
     run_id: str
     began: int = 1
     """Format 1 does not say."""
+
+
+class _Attendance(BaseModel):
+    cohort: list[int]
+    dropped: dict[int, str]
+
+
+class _Record(_Attendance):
+    """What the readers of rounds.jsonl rely on."""
+
+    round: int
+    accuracy: float | None
+    test_loss: float | None
+    loss: float | None
+    seconds: float
+    aggregated: list[int]
+    attempts: list[_Attendance]
+    bytes: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -133,6 +153,7 @@ class RunFolder:
         if found is None:
             return None
         self._append(found[1])
+        self.records()  # Damage is reported now, and not when the run ends.
         return found[0]
 
     def commit(self, checkpoint: Checkpoint, accounts: Accounts, record: Mapping[str, Any] | None) -> Checkpoint:
@@ -158,6 +179,11 @@ class RunFolder:
         shutil.rmtree(self.spool, ignore_errors=True)
         return checkpoint
 
+    def commit_unscored(self, checkpoint: Checkpoint) -> None:
+        """Commit a round whose record is still open. Its lines and its traffic follow with `commit`."""
+        self._flushed()
+        checkpoints.save(self.state, checkpoint, {name: (self._length(name), "") for name in (_ROUNDS, _LEDGER)})
+
     def _length(self, name: str) -> int:
         return (self.path / name).stat().st_size if (self.path / name).exists() else 0
 
@@ -171,5 +197,10 @@ class RunFolder:
 
     def records(self) -> list[dict[str, Any]]:
         """The whole lines of rounds.jsonl, which may be growing."""
-        text = self.rounds.read_text(encoding="utf-8") if self.rounds.exists() else ""
-        return [json.loads(line) for line in text.split("\n")[:-1]]
+        lines = self.rounds.read_bytes().split(b"\n")[:-1] if self.rounds.exists() else []
+        return [self._record(number, line) for number, line in enumerate(lines, 1)]
+
+    def _record(self, number: int, line: bytes) -> dict[str, Any]:
+        record = storage.parse_json(line, ROUND_FORMAT, f"Line {number} of {self.rounds}")
+        record.parsed(_Record)
+        return {**record, "format": record.format}

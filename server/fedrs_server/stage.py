@@ -16,7 +16,7 @@ from fedrs_common.models import network, origin
 from fedrs_common.models.origin import Origin
 from fedrs_common.models.registry import is_hub_name
 from fedrs_common.plan import Plan
-from fedrs_common.releases import RELEASE
+from fedrs_common.releases import FROZEN_APART, RELEASE
 from fedrs_common.tensors import Tensors, layout_of, sha256
 from fedrs_common.training import examples, feature_store, features
 from fedrs_common.training.examples import Encode
@@ -53,7 +53,9 @@ def prepare(
     """
     config = run.config
     start = origin.build(config)
-    frozen = Tensors() if start.frozen is None else network.arrays_of(start.frozen)
+    frozen = Tensors()
+    if start.frozen is not None or run.began >= FROZEN_APART:
+        frozen = network.frozen_part(start.network.backbone if start.frozen is None else start.frozen, start.blueprint)
     restored, told, budget = folder.restore(), _for_stations(config), None
     if config.private:
         budget = Budget(config, folder.privacy, restored.tally if restored else Tally())
@@ -68,7 +70,7 @@ def prepare(
         backbone_sha256=sha256(frozen) if frozen else "",
     )
     algorithm = config.make_algorithm()
-    weights, buffers = network.split_state(start.network)
+    weights, buffers = network.split_state(start.network, frozen)
     checkpoint = restored or Checkpoint(
         algorithm.start(weights, config.stations.count), buffers, Tally(backbone_sha256=plan.backbone_sha256)
     )

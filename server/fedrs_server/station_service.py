@@ -14,7 +14,7 @@ from fedrs_common.kits import Role, expiry_warning
 from fedrs_common.wire import chunks
 from fedrs_common.wire.gate import Cargo, Context, Rule, calling_station, kit_expiry
 from fedrs_common.wire.ledger import Direction, Kind
-from fedrs_common.wire.spool import Spool
+from fedrs_common.wire.spool import SecretSpool, Spool
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_proto.v1 import coordinator_pb2_grpc
 from fedrs_proto.v1.tensors_pb2 import Chunk
@@ -43,13 +43,18 @@ class StationService(coordinator_pb2_grpc.CoordinatorServicer):
         self._board = board
         self._spool_folder = spool_folder
         self._welcome = pb.Instruction(welcome=pb.Welcome(plan=engine.stage.plan.to_json()))
-        self._uploads: dict[int, Spool[Chunk]] = {}
+        self._uploads: dict[int, tuple[str, Spool[Chunk]]] = {}
 
     async def Attend(
         self, request_iterator: AsyncIterator[pb.Presence], context: Context
     ) -> AsyncIterator[pb.Instruction]:
         station = calling_station(context)
         first = await anext(request_iterator, pb.Presence())
+        release, lacks = self._engine.stage.plan.needs
+        if (first.hello.release or 1) < release:
+            advice = f"station {station}'s release of fedrs lacks {lacks}. Upgrade fedrs on that station."
+            log.warning("Turning a station away: %s", advice)
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, advice)
         connection = self._board.connect(station, first.hello.instance)
         if connection is None:
             patience = (("patience-s", str(self._board.roster.patience)),)
@@ -152,12 +157,19 @@ class StationService(coordinator_pb2_grpc.CoordinatorServicer):
         if not re.fullmatch("[0-9a-f]{1,64}", offer.answer):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the answer's id must be hexadecimal")
         path = self._spool_folder / f"{station}.{offer.task}.{offer.answer}"
-        if station not in self._uploads or self._uploads[station].path != path or not path.exists():
-            for other in self._spool_folder.glob(f"{station}.{offer.task.partition('-')[0]}-*"):
-                if other != path:
-                    other.unlink()
-            self._uploads[station] = Spool(path, Chunk)
-        return self._uploads[station]
+        name, spool = self._uploads.get(station, ("", None))
+        if spool is not None and name == path.name and spool.path.exists():
+            return spool
+        if self._engine.stage.config.private:
+            if spool is not None:
+                spool.delete()
+            spool = SecretSpool(path, Chunk)
+        else:
+            for other in set(self._spool_folder.glob(f"{station}.{offer.task.partition('-')[0]}-*")) - {path}:
+                other.unlink()
+            spool = Spool(path, Chunk)
+        self._uploads[station] = path.name, spool
+        return spool
 
     async def _open_request(self, station: int, key: str, context: Context) -> Request:
         request = self._board.request

@@ -12,12 +12,12 @@ from fedrs_common.coders import Coders
 from fedrs_common.config import Config
 from fedrs_common.errors import FedrsError
 from fedrs_common.exchange import BOUNDED
-from fedrs_common.tensors import Arrays, Layout, Tensors, first_not_finite, norm
+from fedrs_common.tensors import Arrays, Layout, Tensors, norm
 from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import PayloadError
 from fedrs_common.wire.codecs import CHANGES
 from fedrs_common.wire.spool import Spool
-from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Task
+from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Refusal, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.fleet import Absence, Dropped, Fleet
 
@@ -42,6 +42,9 @@ class Sum:
     def refusals(self) -> dict[int, str]:
         return {station: why.detail for station, why in self.absent.items() if why.reason == Dropped.REFUSED}
 
+    def refused_for(self, cause: Refusal.Reason.ValueType) -> list[int]:
+        return [station for station, why in self.absent.items() if why.cause == cause]
+
 
 class Summation(Protocol):
     def quorum(self, cohort: int) -> int:
@@ -50,6 +53,9 @@ class Summation(Protocol):
     def sum(self, fleet: Fleet, task: Task, tasks: Mapping[int, Task], scales: Sequence[float]) -> Sum:
         """`task` is what the stations' `tasks` have in common."""
 
+    def sealed_round(self) -> int:
+        """The last round whose updates stations were asked to bind themselves to, or 0."""
+
 
 class PlainSummation:
     def __init__(self, coders: Coders) -> None:
@@ -57,6 +63,9 @@ class PlainSummation:
 
     def quorum(self, cohort: int) -> int:
         return self._coders.config.stations.fewest_updates
+
+    def sealed_round(self) -> int:
+        return 0
 
     def sum(self, fleet: Fleet, task: Task, tasks: Mapping[int, Task], scales: Sequence[float]) -> Sum:
         codec, absent = self._coders.answer(task.phase), dict[int, Absence]()
@@ -106,7 +115,7 @@ def collect(
         try:
             taken[station] = take(station, spool)
         except FedrsError as error:
-            answers.absent[station] = Absence(Dropped.REFUSED, str(error))
+            answers.absent[station] = Absence.refused(error)
             fleet.tell(station, f"The coordinator refused the answer to {tasks[station].key}: {error}")
     for station, why in sorted(answers.absent.items()):
         absent[station] = why
@@ -127,8 +136,7 @@ def add(total: Tensors, answer: Arrays) -> None:
 
 
 def check(answer: Tensors) -> Tensors:
-    if name := first_not_finite(answer):
-        raise PayloadError(f"tensor {name!r} holds NaN or infinity")
+    chunks.require_finite(answer)
     for name, array in answer.items():
         if array.dtype.kind == "i" and not ((array >= 0) & (array < 2**40)).all():
             raise PayloadError(f"tensor {name!r} holds an impossible count")

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from fedrs_common.config import Config
 from fedrs_common.logs import ids
 from fedrs_common.wire.serving import within
-from fedrs_proto.v1.coordinator_pb2 import Instruction, Readiness, Task
-from fedrs_server.fleet import Answers, Profile, StoppedError, anyone
+from fedrs_proto.v1.coordinator_pb2 import Instruction, Readiness, Task, Witness
+from fedrs_server.fleet import Answers, Profile, StoppedError, anyone, never
 from fedrs_server.roster import Request, Roster, Seat
 
 log = logging.getLogger(__name__)
@@ -139,7 +139,7 @@ class Switchboard:
         if returning:
             self._call(self._welcome_back(returning))
         else:
-            self._enough(lambda: min(needed, len(self.members)), anyone)
+            self._enough(lambda: min(needed, len(self.members)), anyone, never)
 
     async def _welcome_back(self, returning: Collection[int]) -> None:
         def obstacle(now: float) -> str | None:
@@ -153,15 +153,19 @@ class Switchboard:
             self.roster.expect(station, time.monotonic())
         await self._until(obstacle, announce=True)
 
-    def live(self, needed: int, eligible: Callable[[int], bool] = anyone) -> list[int]:
-        return self._enough(lambda: needed, eligible)
+    def live(
+        self, needed: int, eligible: Callable[[int], bool] = anyone, give_up: Callable[[], bool] = never
+    ) -> list[int]:
+        return self._enough(lambda: needed, eligible, give_up)
 
-    def _enough(self, needed: Callable[[], int], eligible: Callable[[int], bool]) -> list[int]:
+    def _enough(
+        self, needed: Callable[[], int], eligible: Callable[[int], bool], give_up: Callable[[], bool]
+    ) -> list[int]:
         found: list[int] = []
 
         def obstacle(now: float) -> str | None:
             found[:] = filter(eligible, self.roster.live(now))
-            if len(found) >= needed():
+            if len(found) >= needed() or give_up():
                 return None
             missing = set(filter(eligible, self.members)).difference(found)
             if not missing:
@@ -197,6 +201,9 @@ class Switchboard:
 
     def tell(self, station: int, notice: str) -> None:
         self._loop.call_soon_threadsafe(self._send, station, Instruction(notice=notice))
+
+    def witnesses(self) -> Mapping[int, Witness]:
+        return {s: said.witness for s, (_, said) in self._declared.copy().items() if s not in self.revoked}
 
     def profiles(self) -> Mapping[int, Profile]:
         return {

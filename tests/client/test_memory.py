@@ -21,3 +21,12 @@ def test_only_three_states_are_kept(tmp_path):
     for number, last_counted in ((1, 0), (2, 1), (3, 2), (4, 3), (5, 3)):
         store.save_pending(number, last_counted, memory(number))
     assert [int(file.stem[-2:]) for file in sorted(tmp_path.iterdir())] == [2, 3, 5]
+
+
+def test_a_state_that_is_missing_or_damaged_is_not_taken_for_an_empty_one(tmp_path):
+    store = MemoryStore(tmp_path)
+    assert store.load(2) is None
+    store.save_pending(2, 0, memory(2))
+    (file,) = tmp_path.iterdir()
+    file.write_bytes(file.read_bytes()[:-1])
+    assert store.load(2) is None

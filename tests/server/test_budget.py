@@ -6,7 +6,7 @@ import pytest
 
 from fedrs import simulator
 from fedrs_common import tensor_file
-from fedrs_common.errors import InputError
+from fedrs_common.errors import FedrsError, InputError
 from fedrs_server.budget import Budget, epsilon_after
 from fedrs_server.checkpoints import Tally
 from fedrs_server.run_folder import RunFolder
@@ -80,8 +80,8 @@ def test_the_model_moves_by_the_promised_noise(private, tmp_path, noise_at):
         simulator.run(settings, tmp_path / "run")
         return tensor_file.read(tmp_path / "run" / "model.safetensors", 1)[0]["backbone.dense1.weight"]
 
-    # Six stations each add a fifth of the variance, since five of them must survive.
-    expected = 3 * 0.01 / 6 * (math.sqrt(6 / 5) if noise_at == "stations" else 1)
+    # Six stations each add a quarter of the variance: five must survive, and one of those may collude.
+    expected = 3 * 0.01 / 6 * (math.sqrt(6 / 4) if noise_at == "stations" else 1)
     assert (-after(1) + after(2)).std() == pytest.approx(expected, rel=0.03)
 
 
@@ -99,6 +99,27 @@ def test_a_private_run_records_its_budget_and_nothing_of_its_cohorts(federation,
     tally = folder.restore().tally
     assert (tally.last_counted, tally.epsilon) == ({}, summary["epsilon"])
     assert json.loads((folder.state / "draw.json").read_text())["cohort"] == []
+
+
+def test_under_masks_the_epsilon_against_a_station_takes_no_credit_for_sampling(private, tmp_path):
+    assert "insider_epsilon" not in simulator.run(private(), tmp_path / "plain")
+    summary = simulator.run(private("privacy.secure_aggregation=true"), tmp_path / "masked")
+    assert summary["epsilon"] == pytest.approx(independent_epsilon(2, 0.5, 1.0, 1e-5), rel=0.005)
+    assert summary["insider_epsilon"] == pytest.approx(independent_epsilon(2, 1.0, 1.0, 1e-5), rel=0.005)
+    assert RunFolder(tmp_path / "masked").records()[-1]["insider_epsilon"] == summary["insider_epsilon"]
+    assert "against a station" in (tmp_path / "masked" / "report.html").read_text()
+
+
+def test_a_budget_spent_on_a_round_that_was_cut_short_is_a_failure(private, tmp_path):
+    def killed(activity):
+        if activity.startswith("round"):
+            raise KeyboardInterrupt
+
+    config = private("privacy.epsilon=5", "training.rounds=1", "stations.per_round=6")
+    with pytest.raises(KeyboardInterrupt):
+        simulator.run(config, tmp_path / "run", on_activity=killed)
+    with pytest.raises(FedrsError, match=r"there is no model: the privacy budget"):
+        simulator.run(config, tmp_path / "run")
 
 
 def test_batchnorm_is_refused_in_any_model(private, tmp_path):

@@ -1,5 +1,6 @@
 """The two real sides of secure aggregation, joined directly, with a fleet that loses stations and can lie."""
 
+import functools
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,7 +17,7 @@ from fedrs_common.coders import Coders
 from fedrs_common.kits import Party, Role
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.plan import Plan
-from fedrs_common.privacy import shamir
+from fedrs_common.privacy import masks, shamir
 from fedrs_common.privacy.graph import threshold
 from fedrs_common.privacy.masks import ProtocolError
 from fedrs_common.tensors import Tensors, layout_of
@@ -50,7 +51,7 @@ class Cohort:
         self.kits = [AUTHORITY.issue(Party(Role.STATION, station), folder, "") for station in range(size)]
         self.coders = Coders(CONFIG, CONFIG.make_algorithm(), exchange.Layouts({}, {PHASE_TRAIN: layout_of(update(0))}))
         self.parts = dict.fromkeys(range(size), MODEL)
-        self.plain, self.tasks, self.sent = {}, {}, {}
+        self.plain, self.tasks, self.sent, self.revoked = {}, {}, {}, set()
 
     def sum(self, round=1):
         shelf = SimpleNamespace(as_received=MODEL.get)
@@ -213,6 +214,43 @@ def test_a_station_refuses_a_step_that_would_expose_it(tmp_path, step, change, r
         cohort.perform(0, cohort.tasks[0, step])
 
 
+class KeyCopier(Cohort):
+    """Station 0 colludes. It advertises the masking key of station 2, so that the masks of station 1 would cancel."""
+
+    def __init__(self, folder, encoded):
+        super().__init__(folder, 4, tamper=self.show_the_copy)
+        self.encoded = encoded
+
+    def show_the_copy(self, station, task):
+        if station == 1 and task.secure.HasField("adverts"):
+            adverts = task.secure.adverts.by_station
+            keys = pb.Keys.FromString(adverts[0].keys)
+            keys.masking = self.encoded(pb.Keys.FromString(adverts[2].keys).masking)
+            adverts[0].CopyFrom(masks.advertise(self.kits[0], keys, task.secure.sum + masks.parts_hash(MODEL)))
+        if station == 1 and task.secure.HasField("envelopes"):
+            del task.secure.envelopes.by_station[3]
+
+
+@pytest.mark.parametrize("encoded", [lambda key: key, lambda key: key[:-1] + bytes([key[-1] | 128])])
+def test_a_station_refuses_a_neighbour_that_copies_anothers_key_in_any_encoding(tmp_path, encoded):
+    result = KeyCopier(tmp_path, encoded).sum()
+    assert (result.refusals, result.counted) == ({1: "stations 0 and 2 advertise the same key"}, [0, 2, 3])
+
+
+@pytest.mark.parametrize("bound", [True, False])
+def test_a_copied_key_would_cancel_no_mask_even_if_it_were_taken(tmp_path, monkeypatch, bound):
+    monkeypatch.setattr(masks, "require_distinct", lambda *_: None)
+    monkeypatch.setattr(masks, "pairwise", functools.partial(masks.pairwise, bound=bound))
+    cohort = KeyCopier(tmp_path, lambda key: key)
+    cohort.sum()
+    # The coordinator is given the seed of every survivor's own mask.
+    seed = Masker(None, 1, "ab", tmp_path / "1", **cohort.policy)._load(cohort.tasks[1, "terms"]).own.seed
+    upload = cohort.sent[1, "envelopes"]
+    masks.apply(upload, [(seed, -1)])
+    uncovered = np.mean(upload[CHANGE] == cohort.plain[1][CHANGE])
+    assert uncovered < 0.02 if bound else uncovered == 1
+
+
 def test_a_station_given_another_model_than_its_cohort_is_in_no_sum(tmp_path):
     cohort = Cohort(tmp_path, 4)
     cohort.parts[0] = {"model": Tensors(w=np.zeros(2))}
@@ -262,6 +300,7 @@ def test_stations_with_different_training_settings_sign_different_terms():
         return plan.commitment
 
     assert commitment("training.lr=1") == commitment("training.lr=1", "training.rounds=9") != commitment()
+    assert commitment("data.aliases={woods = 'Forest'}") != commitment() != commitment("stations.count=4")
 
 
 def test_a_sum_that_a_station_corrupted_is_discarded(tmp_path, caplog):

@@ -11,6 +11,9 @@ from fedrs_server.checkpoints import Checkpoint, Tally
 from fedrs_server.run_folder import RunFolder
 from tests.support.processes import small_config
 
+RECORD = {"seconds": 1, "dropped": {}} | {key: [] for key in ("cohort", "aggregated", "attempts")}
+RECORD |= dict.fromkeys(("accuracy", "test_loss", "loss"))
+
 
 @pytest.fixture
 def folder(tmp_path):
@@ -22,7 +25,7 @@ def folder(tmp_path):
             accounts.own.add(0, "up", "update", 100, 400)
             state = State(Tensors(w=np.full(500, number, np.float32)), 3, private={"v": Tensors(w=np.ones(2))})
             checkpoint = Checkpoint(state, Tensors(steps=np.asarray(7)), Tally(round=number, booked=booked))
-            booked = folder.commit(checkpoint, accounts, {"round": number}).tally.booked
+            booked = folder.commit(checkpoint, accounts, {"round": number, **RECORD}).tally.booked
     return folder
 
 

@@ -9,6 +9,7 @@ import torch
 from fedrs_client.worker import Workshop
 from fedrs_common.kits import Role
 from fedrs_common.plan import Plan
+from fedrs_common.releases import RELEASE
 from fedrs_common.tensors import sha256
 from fedrs_common.wire import channels, chunks
 from fedrs_proto.v1 import coordinator_pb2 as pb
@@ -21,7 +22,7 @@ class Puppet:
         self._channel = channels.dial(federation.address, federation.kit(station), Role.COORDINATOR)
         self.stub = CoordinatorStub(self._channel)
         self._outbox = queue.SimpleQueue()
-        self._outbox.put(pb.Presence(hello=pb.Hello(instance=secrets.token_hex(4))))
+        self._outbox.put(pb.Presence(hello=pb.Hello(instance=secrets.token_hex(4), release=RELEASE)))
         self._instructions = self.stub.Attend(self._presence(), wait_for_ready=True, timeout=PATIENCE_S)
         self.plan = Plan.from_json(next(self._instructions).welcome.plan)
         self.layouts = Workshop.of(self.plan, torch.device("cpu")).coders.layouts

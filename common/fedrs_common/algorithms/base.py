@@ -124,6 +124,10 @@ class Algorithm(BaseModel, ABC):
     def check(self, config: "Config") -> None:
         """Raise ValueError if the method cannot work with the rest of the config."""
 
+    def under_masks(self) -> "Algorithm":
+        """What to run under secure aggregation, where nothing that the coordinator says may single a station out."""
+        return self
+
     def start(self, weights: Tensors, stations: int) -> State:
         return State(weights, stations)
 
@@ -134,6 +138,14 @@ class Algorithm(BaseModel, ABC):
             for group in (state.shared, state.private)
         )
         return State(state.weights, stations, shared, private)
+
+    def forgotten(self, state: State) -> State:
+        """The state that goes with every station's memory being empty."""
+        shared, private = (
+            {name: t.zeros() if name in self.station_means else t for name, t in group.items()}
+            for group in (state.shared, state.private)
+        )
+        return replace(state, shared=shared, private=private)
 
     def survey(self, site: Site) -> Summand | None:
         """On a station: a few numbers to be summed over the cohort before it trains."""

@@ -1,5 +1,7 @@
 """FedDisco. Ye et al., "Federated Learning with Discrepancy-Aware Collaboration", 2023."""
 
+from typing import ClassVar
+
 import numpy as np
 from pydantic import NonNegativeFloat
 
@@ -9,8 +11,13 @@ from fedrs_common.algorithms.base import Algorithm, Memory, Site, State, Summand
 class FedDisco(Algorithm):
     """Weigh a station up for its share of the images, and down for how far its classes are from even."""
 
+    weight_range: ClassVar[tuple[float, float]] = (0.0, np.inf)
+
     a: NonNegativeFloat = 0.5
     b: float = 0.1
+
+    def under_masks(self) -> Algorithm:
+        return _MaskedFedDisco(a=self.a, b=self.b)
 
     def survey(self, site: Site) -> Summand:
         return Summand(counts={"images": site.size}, statistics={"discrepancy": _discrepancy(site)})
@@ -19,7 +26,8 @@ class FedDisco(Algorithm):
         cohort = site.surveyed
         summed = float(cohort.statistics["discrepancy"])
         skew = _discrepancy(site) / summed if summed else 0.0
-        weight = max(0.0, site.size / cohort.counts["images"] - self.a * skew + self.b)
+        share = site.size / max(cohort.counts["images"], 1)
+        weight = float(np.clip(share - self.a * skew + self.b, *self.weight_range))
         return Summand(changes={"delta": site.fit(state.weights).delta * weight}, statistics={"weight": weight})
 
     def weight(self, sent: Summand) -> float:
@@ -28,6 +36,12 @@ class FedDisco(Algorithm):
     def update(self, state: State, total: Summand) -> State:
         weight = float(total.statistics["weight"])
         return state.moved(total.changes["delta"] / weight) if weight else state
+
+
+class _MaskedFedDisco(FedDisco):
+    """Stations cannot check the survey's sum. A false one could weigh all but one of them down to nothing."""
+
+    weight_range = (0.05, 0.5)
 
 
 def _discrepancy(site: Site) -> float:

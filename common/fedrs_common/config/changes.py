@@ -41,6 +41,11 @@ def binding(config: Config) -> dict[str, Any]:
     return {s.key: s.value for s in _chosen(config) if MayChange.FREELY not in s.field.metadata}
 
 
+def fixed(config: Config) -> dict[str, Any]:
+    """The settings that never change in a run."""
+    return {s.key: s.value for s in _settings(config) if not any(isinstance(m, MayChange) for m in s.field.metadata)}
+
+
 def newest_keys(config: Config) -> dict[str, int]:
     """The keys in use that release 1 lacks, each with the release that a station needs for it."""
     return {s.key: mark.release for s in _chosen(config) for mark in s.field.metadata if isinstance(mark, Since)}

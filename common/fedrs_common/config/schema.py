@@ -267,7 +267,8 @@ class Config(Section):
         return 0.0 if self.data.test_path else self.data.test_fraction
 
     def make_algorithm(self) -> algorithms.Algorithm:
-        return algorithms.create(self.training.algorithm, self.algorithm)
+        algorithm = algorithms.create(self.training.algorithm, self.algorithm)
+        return algorithm.under_masks() if self.privacy.secure_aggregation else algorithm
 
     def as_of(self, release: int) -> Self:
         """Fill in the defaults that depend on the release under which a run began."""

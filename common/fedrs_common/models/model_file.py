@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel
 
 from fedrs_common import tensor_file
 from fedrs_common.errors import InputError
@@ -27,11 +27,22 @@ def write(path: Path, blueprint: Blueprint, masking: Masking, tensors: Arrays) -
     return tensor_file.write(path, FORMAT, tensors, header)
 
 
+class _Patches(BaseModel):
+    mask_ratio: float
+    jpeg_quality: int | None
+    positions: list[int] | None
+
+
+class _Header(BaseModel):
+    blueprint: Blueprint
+    reader: Reader
+    patches: _Patches
+
+
 def read(path: Path) -> tuple[Blueprint, Masking, list[int] | None, Tensors]:
-    tensors, header = tensor_file.read(path, FORMAT)
-    if "blueprint" not in header:
+    tensors, stored = tensor_file.read(path, FORMAT)
+    if "blueprint" not in stored:
         raise InputError(f"{path} is not a model. Name a run folder, or its model.safetensors.")
-    reader = TypeAdapter(Reader).validate_python(header["reader"])
-    patches = header["patches"]
-    masking = Masking(0, reader, patches["mask_ratio"], patches["jpeg_quality"])
-    return Blueprint(**header["blueprint"]), masking, patches["positions"], tensors
+    header = stored.parsed(_Header)
+    masking = Masking(0, header.reader, header.patches.mask_ratio, header.patches.jpeg_quality)
+    return header.blueprint, masking, header.patches.positions, tensors

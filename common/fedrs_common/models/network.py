@@ -1,6 +1,6 @@
 """A blueprint as a PyTorch module: a backbone that gives features, and a head that classifies them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -80,10 +80,20 @@ def arrays_of(module: nn.Module) -> Tensors:
     return Tensors({name: value.cpu().contiguous().numpy() for name, value in module.state_dict().items()})
 
 
-def split_state(module: nn.Module) -> tuple[Tensors, Tensors]:
-    """Copy out the weights, which algorithms move, and the buffers, which bypass them."""
+def frozen_part(backbone: nn.Module, blueprint: Blueprint) -> Tensors:
+    """All of a frozen backbone, and of any other the parameters that its author left out of training."""
+    fixed = {name for name, parameter in backbone.named_parameters() if not parameter.requires_grad}
+    return Tensors({name: array for name, array in arrays_of(backbone).items() if blueprint.frozen or name in fixed})
+
+
+def split_state(module: nn.Module, frozen: Collection[str] = ()) -> tuple[Tensors, Tensors]:
+    """Copy out the weights, which algorithms move, and the buffers, which bypass them.
+
+    `frozen` names tensors of the backbone that are neither.
+    """
     trained = {name for name, parameter in module.named_parameters() if parameter.requires_grad}
-    state = arrays_of(module).map(lambda array: array.copy())
+    left_out = {f"backbone.{name}" for name in frozen}
+    state = {name: array.copy() for name, array in arrays_of(module).items() if name not in left_out}
     return (
         Tensors({name: array for name, array in state.items() if name in trained}),
         Tensors({name: array for name, array in state.items() if name not in trained}),
@@ -98,8 +108,13 @@ def layout(module: nn.Module) -> dict[str, Spec]:
 
 
 def load(module: nn.Module, arrays: Arrays, *, share: bool = False) -> None:
-    """Set the module's state. With `share` it keeps the arrays, so a mapped file stays shared between processes."""
-    module.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()}, assign=share)
+    """Set the module's state, of which frozen parameters may be left out.
+
+    With `share` it keeps the arrays, so a mapped file stays shared between processes.
+    """
+    state = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    if unknown := module.load_state_dict(state, strict=False, assign=share).unexpected_keys:
+        raise RuntimeError(f"the model has no tensor {unknown[0]!r}")
 
 
 class Normalise(nn.Module):

@@ -90,9 +90,15 @@ def _from_transformers(arrays: Tensors) -> Tensors:
 
 def locate(source: str) -> Pretrained:
     """Find weights by hub name, by folder or by file."""
-    path = Path(source)
-    if is_hub_name(source) and not path.exists():
-        path = _download(source)
+    return from_hub(source) if is_hub_name(source) and not Path(source).exists() else _at(Path(source))
+
+
+def from_hub(name: str) -> Pretrained:
+    """Never a path on this machine, even if there is one of that name."""
+    return _at(_download(name))
+
+
+def _at(path: Path) -> Pretrained:
     if not path.exists():
         raise InputError(f"There are no weights at {path}. Name a .safetensors file, its folder, or a hub model.")
     file = path / _WEIGHTS if path.is_dir() else path

@@ -14,6 +14,11 @@ def threshold(members: int) -> int:
     return max(SMALLEST_SUM, 2 * members // 3 + 1)
 
 
+def fewest_honest(members: int) -> int:
+    """In a sum that can be opened, when fewer than a third of the cohort collude with the coordinator."""
+    return threshold(members) - (members - 1) // 3
+
+
 class Graph:
     """Stations on a circle in an order that the sum's id fixes, each joined to the nearest on both sides.
 

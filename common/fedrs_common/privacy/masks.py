@@ -41,14 +41,34 @@ def public_key(private: bytes) -> bytes:
     return X25519PrivateKey.from_private_bytes(private).public_key().public_bytes_raw()
 
 
+def _shared_secret(private: bytes, public: bytes) -> bytes:
+    return X25519PrivateKey.from_private_bytes(private).exchange(X25519PublicKey.from_public_bytes(public))
+
+
 def agree(private: bytes, public: bytes, purpose: bytes) -> bytes:
-    shared = X25519PrivateKey.from_private_bytes(private).exchange(X25519PublicKey.from_public_bytes(public))
-    return HKDF(hashes.SHA256(), _KEY_BYTES, salt=None, info=purpose).derive(shared)
+    return HKDF(hashes.SHA256(), _KEY_BYTES, salt=None, info=purpose).derive(_shared_secret(private, public))
 
 
-def pairwise(station: int, private: bytes, peer: int, public: bytes, sum: bytes) -> tuple[bytes, int]:
-    """The key of the mask that two stations share, and the sign with which `station` adds it."""
-    return agree(private, public, b"fedrs mask" + sum), 1 if station < peer else -1
+def pairwise(
+    station: int, private: bytes, peer: int, public: bytes, sum: bytes, *, bound: bool = True
+) -> tuple[bytes, int]:
+    """The key of the mask that two stations share, and the sign with which `station` adds it.
+
+    It is `bound` to both ids. Otherwise a peer that advertised another's key would get the same mask as that one,
+    and with opposite signs the two would cancel. Only a sum that release 1 sealed is opened without.
+    """
+    pair = b" of %d and %d" % (min(station, peer), max(station, peer)) if bound else b""
+    return agree(private, public, b"fedrs mask" + pair + sum), 1 if station < peer else -1
+
+
+def require_distinct(private: bytes, keys: Mapping[int, pb.Keys]) -> None:
+    """An X25519 key has several encodings, so it is the secrets that they agree on that are compared."""
+    owners: dict[bytes, int] = {}
+    for station, advertised in sorted(keys.items()):
+        for public in (advertised.sealing, advertised.masking):
+            first = owners.setdefault(_shared_secret(private, public), station)
+            if first != station:
+                raise ProtocolError(f"stations {first} and {station} advertise the same key")
 
 
 def apply(tensors: Arrays, streams: Iterable[tuple[bytes, int]]) -> None:

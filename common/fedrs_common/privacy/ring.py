@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedrs_common.tensors import Array, Arrays, Layout, Spec, Tensors
-from fedrs_common.wire.chunks import PayloadError
+from fedrs_common.wire.chunks import OutOfRangeError, PayloadError
 from fedrs_common.wire.codecs import CHANGES, round_stochastically
 
 # For each codec, the narrowest integers and how many times its expected size a value may be before it is clipped.
@@ -74,7 +74,7 @@ class Ring:
         for name in self._plain.keys() - wire.keys():
             scaled = np.rint(np.divide(exact[name], self._grids[name].step, dtype=np.float64))
             if (np.abs(scaled) > self._limit(64)).any():
-                raise PayloadError(f"tensor {name!r} is too large for a masked sum of {self._members} stations")
+                raise OutOfRangeError(f"tensor {name!r} is too large for a masked sum of {self._members} stations")
             wire[name] = np.asarray(scaled, np.int64)
         return self._checked(wire)
 

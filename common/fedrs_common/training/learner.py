@@ -76,7 +76,9 @@ class Learner:
                     optimizer.step()
                     steps += 1
         network.zero_grad()
-        return Trained(*networks.split_state(network), steps, loss_sum.item() / len(examples))
+        state = networks.arrays_of(network)
+        weights, buffers = (Tensors({name: state[name].copy() for name in before}) for before in (weights, buffers))
+        return Trained(weights, buffers, steps, loss_sum.item() / len(examples))
 
     def _backward(self, inputs: Tensor, labels: Tensor, extra_loss: ExtraLoss | None) -> Tensor:
         # bfloat16 has float32's range, so no loss scaling is needed and no step is ever skipped.

@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError, Message
 from zlib_ng import zlib_ng
 
 from fedrs_common.errors import FedrsError
-from fedrs_common.tensors import Array, Arrays, Layout, Spec, Tensors
+from fedrs_common.tensors import Array, Arrays, Layout, Spec, Tensors, first_not_finite
 from fedrs_common.wire import packing
 from fedrs_proto.v1 import tensors_pb2 as pb
 
@@ -26,6 +26,16 @@ _NUMBERS = {dtype: pb.DType.ValueType(number) for number, dtype in _DTYPES.items
 
 class PayloadError(FedrsError):
     """The tensors that arrived are damaged, or are not the expected ones."""
+
+
+class OutOfRangeError(PayloadError):
+    """The tensors are whole, and hold values that only training which has diverged gives."""
+
+
+def require_finite(arrays: Tensors) -> Tensors:
+    if name := first_not_finite(arrays):
+        raise OutOfRangeError(f"tensor {name!r} holds NaN or infinity")
+    return arrays
 
 
 def encode(arrays: Arrays, *, compress: bool) -> list[pb.Chunk]:

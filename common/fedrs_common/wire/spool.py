@@ -1,12 +1,15 @@
 """A transfer on disk, so that it takes no memory and can go on after a cut."""
 
+import hmac
 import itertools
 import os
+import secrets
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Generic
 
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from google.protobuf.message import DecodeError
 
 from fedrs_common.wire.chunks import PayloadError, Record
@@ -74,3 +77,24 @@ class Spool(Generic[Record]):
         self.path.unlink(missing_ok=True)
         self._offsets.clear()
         self.size = 0
+
+
+class SecretSpool(Spool[Record]):
+    """A spool whose name and contents say nothing of its sender. It dies with this process, which has the key."""
+
+    _KEY = secrets.token_bytes(32)
+    _NONCE_BYTES = 12
+
+    def __init__(self, path: Path, kind: type[Record]) -> None:
+        super().__init__(path.with_name(hmac.digest(self._KEY, path.name.encode(), "sha256").hex()), kind)
+
+    def extend(self, records: Iterable[Record | bytes]) -> None:
+        super().extend(self._sealed(r if isinstance(r, bytes) else r.SerializeToString()) for r in records)
+
+    def _sealed(self, data: bytes) -> bytes:
+        nonce = secrets.token_bytes(self._NONCE_BYTES)
+        return nonce + AESGCM(self._KEY).encrypt(nonce, data, None)
+
+    def serialised(self, start: int = 0) -> Iterator[bytes]:
+        for sealed in super().serialised(start):
+            yield AESGCM(self._KEY).decrypt(sealed[: self._NONCE_BYTES], sealed[self._NONCE_BYTES :], None)

@@ -12,8 +12,9 @@ import numpy as np
 from fedrs_common.algorithms import BASELINES
 from fedrs_common.config import Config
 from fedrs_common.config.schema import PATCH, visible_patches
+from fedrs_common.exchange import margins
 from fedrs_common.kits import expiry_warning
-from fedrs_common.logs import ids
+from fedrs_common.logs import by_reason, ids
 from fedrs_common.wire.ledger import EVERYONE, Entry, Kind
 from fedrs_proto.v1.control_pb2 import StationStatus, Status
 from fedrs_server.pages.charts import Line
@@ -134,9 +135,8 @@ class RunView:
 
     @property
     def class_scores(self) -> list[ClassScore]:
-        confusion, scores = np.array(self.summary["confusion"]), []
-        for index, name in enumerate(self.summary["classes"]):
-            right, true, said = confusion[index, index], confusion[index].sum(), confusion[:, index].sum()
+        counts, scores = self.summary.get("margins") or margins(np.array(self.summary["confusion"])), []
+        for name, right, true, said in zip(self.summary["classes"], *counts, strict=True):
             ratios = [float(a / b) if b else None for a, b in ((right, said), (right, true), (2 * right, true + said))]
             scores.append(ClassScore(name, int(true), *ratios))
         return scores
@@ -144,7 +144,8 @@ class RunView:
     @property
     def warnings(self) -> list[str]:
         if self.status is None:
-            return []
+            left_out = self.summary.get("left_out")
+            return [f"Not in the model: {by_reason(left_out)}"] if left_out else []
         expiries = {"the coordinator": self.status.kit_expires}
         expiries |= {f"station {s.id}": s.kit_expires for s in self.status.stations if s.state != "revoked"}
         found = (expiry_warning(whose, datetime.fromtimestamp(at, UTC)) for whose, at in expiries.items() if at)
