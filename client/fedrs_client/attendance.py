@@ -65,12 +65,15 @@ class Attendance:
             self._outbox.put(pb.Presence(activity=activity))
 
     def _keep_attending(self) -> None:
-        delays, turned_away_at, said = channels.backoff(), None, False
+        delays, turned_away_at, said = channels.backoff(), None, ""
         while not self._closed.is_set():
             try:
                 for instruction in self._instructions():
+                    # A connection outlives its kit, but no masked sum takes keys that an expired kit has signed.
+                    if instruction.task.secure.HasField("terms"):
+                        self._link.kit.require_unexpired()
                     self._deliver(instruction)
-                    delays, turned_away_at, said = channels.backoff(), None, False
+                    delays, turned_away_at, said = channels.backoff(), None, ""
             except grpc.RpcError as error:
                 if refusal := self._link.refusal(error):
                     return self._inbox.fail(refusal)
@@ -79,9 +82,13 @@ class Attendance:
                     turned_away_at = turned_away_at or time.monotonic()
                     if time.monotonic() - turned_away_at > _patience(error):
                         return self._inbox.fail(InputError(f"Refused: {error.details()} Stop it, or use another id."))
-                elif not said and not self._closed.is_set() and self._inbox.ending is None:
-                    log.warning("No coordinator answers at %s. Trying until one does.", self._link.address)
-                    said = True
+                elif not self._closed.is_set():
+                    silence = f"No coordinator answers at {self._link.route}. Trying until one does."
+                    obstacle = self._link.obstacle(error)
+                    trouble = f"{obstacle} Trying until it answers." if obstacle else silence
+                    if trouble != said and (obstacle or self._inbox.ending is None):
+                        log.warning("%s", trouble)
+                        said = trouble
             except FedrsError as error:
                 return self._inbox.fail(error)
             except ValueError:

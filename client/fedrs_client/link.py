@@ -11,7 +11,7 @@ from fedrs_client.inbox import TaskOverError
 from fedrs_client.meter import Meter
 from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.kits import Kit, Role
-from fedrs_common.wire import channels
+from fedrs_common.wire import channels, proxies
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +28,12 @@ class Link:
     ) -> None:
         self.address = address
         self._meter = None if allowance.unlimited else Meter(address, allowance, on_spent)
-        self.channel = channels.dial(self._meter.target if self._meter else address, kit, server)
-        self._kit = kit
+        if self._meter:
+            self.channel = channels.dial_this_machine(self._meter.target, kit, server)
+        else:
+            self.channel = channels.dial(address, kit, server)
+        self.route = proxies.route(address)
+        self.kit = kit
         self._server = server
 
     def __enter__(self) -> "Link":
@@ -40,8 +44,14 @@ class Link:
         if self._meter:
             self._meter.close()
 
+    def obstacle(self, error: grpc.RpcError) -> str | None:
+        """Why the server cannot be reached, if that is known and the station should wait for it to be cured."""
+        return channels.server_out_of_date(error, self.address)
+
     def refusal(self, error: grpc.RpcError) -> FedrsError | None:
-        if message := channels.identity_refusal(error, self.address, self._kit):
+        if self.obstacle(error) and not self.kit.expiry_message():
+            return None
+        if message := channels.identity_refusal(error, self.address, self.kit):
             return InputError(message)
         if error.code() == grpc.StatusCode.DATA_LOSS:
             return InputError(f"On the {self._server}: {error.details()}")
@@ -53,7 +63,7 @@ class Link:
 
     def persist(self, attempt: Callable[[], Result], check: Check) -> Result:
         """Repeat `attempt`, which must go on from where it was cut, until it succeeds or is not wanted."""
-        delays, said = channels.backoff(), False
+        delays, said = channels.backoff(), ""
         while True:
             try:
                 return attempt()
@@ -62,7 +72,10 @@ class Link:
                     raise refusal from None
                 if error.code() in _NOT_WANTED:
                     raise TaskOverError(error.details()) from None
-                if not said:
-                    log.info("The %s at %s does not answer. Trying until it does.", self._server, self.address)
-                    said = True
+                silence = f"The {self._server} at {self.route} does not answer. Trying until it does."
+                obstacle = self.obstacle(error)
+                trouble = f"{obstacle} Trying until it answers." if obstacle else silence
+                if trouble != said:
+                    log.log(logging.WARNING if obstacle else logging.INFO, "%s", trouble)
+                    said = trouble
             check(pause=next(delays))

@@ -3,15 +3,18 @@
 gRPC has no hook below its messages, and handshakes, pings and retries cost bytes too. The relay sees only TLS.
 """
 
+import http.client
 import socket
 import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
 from fedrs_client.allowance import Allowance, BudgetSpentError
 from fedrs_common import addresses
+from fedrs_common.wire import proxies
 
 _LARGEST_PIECE = 64 * 1024
 _CONNECT_TIMEOUT_S = 20.0
@@ -19,7 +22,8 @@ _CONNECT_TIMEOUT_S = 20.0
 
 class Meter:
     def __init__(self, address: str, allowance: Allowance, on_spent: Callable[[Exception], None]) -> None:
-        self._server = addresses.split(address)
+        self._address = address
+        self._proxy = proxies.find(address)
         self._allowance = allowance
         self._on_spent = on_spent
         # A twentieth of a second's worth, so that heartbeats get their turn beside a transfer.
@@ -39,10 +43,19 @@ class Meter:
             while True:
                 threading.Thread(target=self._relay, args=(self._listener.accept()[0],), daemon=True).start()
 
+    def _connect(self) -> socket.socket:
+        if self._proxy is None:
+            return socket.create_connection(addresses.split(self._address), _CONNECT_TIMEOUT_S)
+        tunnel = http.client.HTTPConnection(self._proxy.address, timeout=_CONNECT_TIMEOUT_S)
+        host, _, port = self._address.rpartition(":")  # An IPv6 address keeps its brackets.
+        tunnel.set_tunnel(host, int(port), {"Host": self._address, **self._proxy.headers})
+        tunnel.connect()
+        return cast(socket.socket, tunnel.sock)
+
     def _relay(self, near: socket.socket) -> None:
         try:
-            far = socket.create_connection(self._server, _CONNECT_TIMEOUT_S)
-        except OSError:
+            far = self._connect()
+        except (OSError, http.client.HTTPException):
             return near.close()
         far.settimeout(None)
         far.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

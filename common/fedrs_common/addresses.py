@@ -11,6 +11,8 @@ from fedrs_common.errors import InputError
 
 log = logging.getLogger(__name__)
 
+WILDCARDS = ("0.0.0.0", "::")
+
 
 def split(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
@@ -38,7 +40,7 @@ def listening(listen: str | None, advertised: str) -> str:
 def dialled(listen: str) -> str:
     """Where to reach, from this machine, a server that listens on `listen`."""
     host, port = split(listen)
-    return f"127.0.0.1:{port}" if host in ("0.0.0.0", "::") else listen
+    return f"127.0.0.1:{port}" if host in WILDCARDS else listen
 
 
 def own(listen: str | None, advertised: str) -> str:

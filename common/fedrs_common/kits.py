@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from cryptography.x509.oid import NameOID
 
 from fedrs_common import storage
-from fedrs_common.errors import InputError
+from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.privacy.graph import SMALLEST_SUM
 
 log = logging.getLogger(__name__)
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 KITS_FOLDER = "kits"
 EXPIRY_NOTICE = timedelta(days=60)
+_MOMENT = "%F at %H:%M UTC"
 
 
 class Role(StrEnum):
@@ -80,6 +81,21 @@ class Kit:
     def certificate(self) -> x509.Certificate:
         return x509.load_pem_x509_certificate(self.certificate_pem)
 
+    def expiry_message(self) -> str | None:
+        """If the kit has expired, say so, with the cure."""
+        expires, now = self.certificate.not_valid_after_utc, datetime.now(UTC)
+        if now <= expires:
+            return None
+        name = self.party.role if self.party.station is None else self.party.station
+        cure = f"get a new kit, which `fedrs kit renew {name}` makes, and start again with it"
+        if now > x509.load_pem_x509_certificate(self.authority_pem).not_valid_after_utc:
+            cure = "make a new federation with `fedrs init`, as the authority has expired too"
+        return f"The kit {self.folder} expired on {expires:{_MOMENT}}. If this machine's clock is right, {cure}."
+
+    def require_unexpired(self) -> None:
+        if message := self.expiry_message():
+            raise InputError(message)
+
     def save(self) -> None:
         """A kit that was signed on request has no key: that stayed on its station."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -96,9 +112,11 @@ def write_key(path: Path, pem: bytes) -> None:
 
 
 def expiry_warning(whose: object, expires: datetime) -> str | None:
-    if expires - datetime.now(UTC) > EXPIRY_NOTICE:
+    left = expires - datetime.now(UTC)
+    if left > EXPIRY_NOTICE:
         return None
-    return f"The kit of {whose} is valid until {expires:%F}. Renew it with `fedrs kit renew`, and restart its program."
+    state = "expired on" if left < timedelta(0) else "is valid until"
+    return f"The kit of {whose} {state} {expires:%F}. Renew it with `fedrs kit renew`, and restart its program."
 
 
 def find(party: Party, given: Path | None, home: Path) -> Kit:
@@ -139,9 +157,11 @@ def load(folder: Path) -> Kit:
         raise InputError(f"The certificate in {folder} is from another authority than its ca.pem. {cure}") from None
     if public_key != parsed.public_key():
         raise InputError(f"The key in {folder} does not belong to its certificate. {cure}")
-    if not parsed.not_valid_before_utc <= datetime.now(UTC) <= parsed.not_valid_after_utc:
-        raise InputError(
-            f"The kit {folder} is valid from {parsed.not_valid_before_utc:%F} to {parsed.not_valid_after_utc:%F}. "
-            "Check this machine's clock, or get a new kit."
+    if (now := datetime.now(UTC)) < parsed.not_valid_before_utc:
+        # Not bad input: a clock that is behind after a boot is soon set, so a supervisor should try again.
+        raise FedrsError(
+            f"The kit {folder} is not valid until {parsed.not_valid_before_utc:{_MOMENT}}, "
+            f"and this machine's clock says {now:{_MOMENT}}. Set the clock, and start again."
         )
+    kit.require_unexpired()
     return kit

@@ -8,7 +8,7 @@ import grpc
 
 from fedrs_common.errors import InputError
 from fedrs_common.kits import Kit, Role
-from fedrs_common.wire import channels
+from fedrs_common.wire import channels, proxies
 from fedrs_common.wire.ledger import Entry, Ledger, growth
 from fedrs_common.wire.serving import within
 from fedrs_proto.v1 import control_pb2 as pb
@@ -38,7 +38,8 @@ class Reporter:
         return self._connected.is_set() and station not in self.revoked
 
     async def until_the_run_ends(self) -> str:
-        delays, settings = channels.backoff(), channels.client_settings(self._kit, Role.COORDINATOR)
+        delays = channels.backoff()
+        settings = channels.client_settings(self._kit, Role.COORDINATOR, proxies.find(self._address))
         while True:
             self._wanted.clear()
             async with grpc.aio.secure_channel(self._address, *settings) as channel:

@@ -13,7 +13,7 @@ from rich.text import Text
 from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.kits import Kit, Role
 from fedrs_common.logs import printable
-from fedrs_common.wire import channels
+from fedrs_common.wire import channels, proxies
 from fedrs_proto.v1 import control_pb2 as pb
 from fedrs_proto.v1.control_pb2_grpc import ControlStub
 
@@ -31,7 +31,8 @@ def control(address: str, kit: Kit) -> Iterator[ControlStub]:
             if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
                 raise FedrsError(f"The coordinator refused. {error.details()}") from None
             raise FedrsError(
-                f"No coordinator answers at {address}. Start one with `fedrs-server start`, or give --coordinator."
+                f"No coordinator answers at {proxies.route(address)}. "
+                "Start one with `fedrs-server start`, or give --coordinator."
             ) from None
 
 

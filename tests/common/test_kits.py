@@ -1,12 +1,12 @@
 import shutil
 import stat
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fedrs_common import kits, logs
+from fedrs_common import authority, kits, logs
 from fedrs_common.authority import Authority
-from fedrs_common.errors import InputError
+from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.kits import Party, Role
 
 STATION = Party(Role.STATION, 0)
@@ -32,8 +32,28 @@ def test_a_kit_of_mixed_parts_is_explained(tmp_path, file, message):
 
 def test_an_expired_kit_is_explained(tmp_path):
     Authority.create().issue(STATION, tmp_path / "kit", "127.0.0.1:1", life=timedelta(hours=-1)).save()
-    with pytest.raises(InputError, match="get a new kit"):
+    with pytest.raises(InputError, match=r"expired on .* `fedrs kit renew 0`"):
         kits.load(tmp_path / "kit")
+
+
+def test_a_kit_whose_authority_has_expired_is_not_sent_to_be_renewed(tmp_path, monkeypatch):
+    monkeypatch.setattr(authority, "AUTHORITY_LIFE", timedelta(hours=-1))
+    Authority.create().issue(STATION, tmp_path / "kit", "127.0.0.1:1").save()
+    with pytest.raises(InputError, match="`fedrs init`, as the authority has expired too"):
+        kits.load(tmp_path / "kit")
+
+
+def test_a_clock_that_is_behind_gives_the_status_that_systemd_restarts(tmp_path, monkeypatch):
+    monkeypatch.setattr(authority, "CLOCK_SLACK", timedelta(hours=-1))
+    Authority.create().issue(STATION, tmp_path / "kit", "127.0.0.1:1").save()
+    with pytest.raises(FedrsError, match=r"not valid until .* Set the clock") as raised:
+        kits.load(tmp_path / "kit")
+    assert raised.value.exit_status == 1
+
+
+@pytest.mark.parametrize(("days", "phrase"), [(-1, "expired on"), (1, "is valid until")])
+def test_the_warning_tells_an_expired_kit_from_one_near_its_end(days, phrase):
+    assert phrase in kits.expiry_warning("the coordinator", datetime.now(UTC) + timedelta(days=days))
 
 
 def test_text_from_a_user_cannot_forge_a_log_line():

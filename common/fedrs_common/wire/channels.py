@@ -7,6 +7,8 @@ from typing import Any
 import grpc
 
 from fedrs_common.kits import Kit, Role
+from fedrs_common.wire import proxies
+from fedrs_common.wire.proxies import Proxy
 
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 MAX_STREAMS = 16
@@ -61,14 +63,44 @@ def server_credentials(kit: Kit) -> grpc.ServerCredentials:
     )
 
 
-def client_settings(kit: Kit, server: Role) -> tuple[grpc.ChannelCredentials, list[tuple[str, Any]]]:
+def client_settings(
+    kit: Kit, server: Role, proxy: Proxy | None = None
+) -> tuple[grpc.ChannelCredentials, list[tuple[str, Any]]]:
     """Check the server's role and not its host name, so that it can move but not pose as the other server."""
     credentials = grpc.ssl_channel_credentials(kit.authority_pem, kit.key_pem, kit.certificate_pem)
-    return credentials, [*_CLIENT_OPTIONS, ("grpc.ssl_target_name_override", server.tls_name)]
+    return credentials, [*_CLIENT_OPTIONS, ("grpc.ssl_target_name_override", server.tls_name), *_through(proxy)]
+
+
+def _through(proxy: Proxy | None) -> list[tuple[str, Any]]:
+    if proxy is None:
+        return [("grpc.enable_http_proxy", 0)]
+    options = [("grpc.http_proxy", f"http://{proxy.address}")]
+    if proxy.headers:  # In the URL, a password with an @ would make gRPC drop the proxy.
+        lines = (f"{name}:{value}" for name, value in proxy.headers.items())
+        options.append(("grpc.http_connect_headers", "\n".join(lines)))
+    return options
 
 
 def dial(address: str, kit: Kit, server: Role) -> grpc.Channel:
-    return grpc.secure_channel(address, *client_settings(kit, server))
+    return grpc.secure_channel(address, *client_settings(kit, server, proxies.find(address)))
+
+
+def dial_this_machine(target: str, kit: Kit, server: Role) -> grpc.Channel:
+    """Never through a proxy, whatever the target looks like."""
+    return grpc.secure_channel(target, *client_settings(kit, server))
+
+
+def server_out_of_date(error: grpc.RpcError, address: str) -> str | None:
+    """Explain the error if it is the dates of the server's kit, which can be cured while the caller waits."""
+    details = error.details() or ""
+    if "CERTIFICATE_VERIFY_FAILED: certificate has expired" in details:
+        return (
+            f"The kit of the server at {address} has expired, by this machine's clock. "
+            "It must be renewed with `fedrs kit renew`, and that server restarted."
+        )
+    if "CERTIFICATE_VERIFY_FAILED: certificate is not yet valid" in details:
+        return f"The kit of the server at {address} is not valid yet. Check this machine's clock."
+    return None
 
 
 def identity_refusal(error: grpc.RpcError, address: str, kit: Kit) -> str | None:
@@ -77,10 +109,13 @@ def identity_refusal(error: grpc.RpcError, address: str, kit: Kit) -> str | None
     if error.code() in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNAUTHENTICATED):
         return f"{address} refused the kit {kit.folder}: {details}"
     if error.code() == grpc.StatusCode.UNAVAILABLE:
+        # A server hangs up on an expired certificate without a word, which looks the same as no server at all.
+        if out_of_date := kit.expiry_message() or server_out_of_date(error, address):
+            return out_of_date
         if "CERTIFICATE_VERIFY_FAILED" in details:
             return (
-                f"The server at {address} and the kit {kit.folder} are from different authorities, "
-                "or the server's kit has expired. Use a kit from that federation, or check the address."
+                f"The server at {address} and the kit {kit.folder} are from different authorities. "
+                "Use a kit from that federation, or check the address."
             )
         if "Hostname Verification Check failed" in details or "is not in peer certificate" in details:
             return f"{address} is the address of this federation's other server. Check [network]."

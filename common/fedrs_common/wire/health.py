@@ -21,7 +21,7 @@ def check(role: Role, config_file: Path | None, listen: str | None, kit_folder: 
     home, key = Home.at(config_file), role.replace("-", "_")
     kit = kits.find(Party(role), kit_folder, home.folder)
     address = addresses.dialled(addresses.own(listen, home.text("network", key) or getattr(Network(), key)))
-    with channels.dial(address, kit, role) as channel:
+    with channels.dial_this_machine(address, kit, role) as channel:
         stub: Any = health_pb2_grpc.HealthStub(channel)  # Its published type stubs lack the methods.
         try:
             answer = stub.Check(health_pb2.HealthCheckRequest(), timeout=_TIMEOUT_S)
