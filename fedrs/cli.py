@@ -142,6 +142,7 @@ def init(folder: Path, preset: str | None, file: Path | None, data: str | None, 
     if config.data.path and (data is not None or config.data.path == SAMPLE or Path(config.data.path).exists()):
         deal(config)
     federation.create(folder, config)
+    _warn_of_model(config)
     for path in (config.data.path, config.data.test_path):
         if path not in (None, SAMPLE) and not Path(path or "").exists():
             click.echo(f"Warning: there is no folder {path} here. It must exist where its server runs.", err=True)
@@ -184,12 +185,19 @@ def _configure(
     return resolved(config) if simulated else deployable(config)
 
 
+def _warn_of_model(config: "Config") -> None:
+    """For the commands that leave it to a coordinator to build the model, and so to log this."""
+    if config.model.warning:
+        click.echo(f"Warning: {config.model.warning}", err=True)
+
+
 def _launch(config: "Config", out: Path, device: str, threads: int | None) -> None:
     from fedrs import launcher
     from fedrs.display import Display
 
     display = Display(config)
     display.introduce("as processes, over gRPC with mutual TLS")
+    _warn_of_model(config)
     with _resumable(out):
         display.conclude(launcher.run(config, out, device=device, threads=threads, display=display), out)
 

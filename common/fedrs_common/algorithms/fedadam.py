@@ -1,10 +1,13 @@
 """FedAdam. Reddi et al., "Adaptive Federated Optimization", 2021."""
 
+from typing import Annotated
+
 import numpy as np
 from pydantic import Field, PositiveFloat
 
 from fedrs_common.algorithms.base import State, Summand
 from fedrs_common.algorithms.fedavg import FedAvg, mean_change
+from fedrs_common.limits import at_most
 from fedrs_common.tensors import Tensors
 
 
@@ -14,7 +17,7 @@ class FedAdam(FedAvg):
     server_lr: PositiveFloat = 0.01
     beta1: float = Field(default=0.9, ge=0, lt=1)
     beta2: float = Field(default=0.99, ge=0, lt=1)
-    tau: PositiveFloat = 0.001
+    tau: Annotated[PositiveFloat, at_most(1.8e19)] = 0.001  # Its square is kept as float32.
 
     def start(self, weights: Tensors, stations: int) -> State:
         return State(weights, stations, private={"m": weights.zeros(), "v": weights.zeros() + self.tau**2})

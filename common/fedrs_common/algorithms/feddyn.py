@@ -1,10 +1,11 @@
 """FedDyn. Acar et al., "Federated Learning Based on Dynamic Regularization", 2021."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import PositiveFloat
 
 from fedrs_common.algorithms.base import Algorithm, Memory, Site, State, Summand, accumulated, recalled
+from fedrs_common.limits import LARGEST_FLOAT32, at_most
 from fedrs_common.tensors import Tensors
 
 
@@ -16,7 +17,7 @@ class FedDyn(Algorithm):
 
     station_means: ClassVar[tuple[str, ...]] = ("drift",)
 
-    alpha: PositiveFloat = 0.01
+    alpha: Annotated[PositiveFloat, at_most(LARGEST_FLOAT32)] = 0.01
 
     def start(self, weights: Tensors, stations: int) -> State:
         return State(weights, stations, private={"drift": weights.zeros()})

@@ -1,5 +1,6 @@
 """Every config key, its default, and the combinations that cannot work."""
 
+import math
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
@@ -7,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validat
 
 from fedrs_common import addresses, algorithms, releases
 from fedrs_common.config.marks import MayChange, Since
+from fedrs_common.limits import LARGEST_FLOAT32, at_most, refuse_endless_integers
 from fedrs_common.models import registry as models
 from fedrs_common.names import class_key
 from fedrs_common.privacy.graph import LARGEST_COMPLETE, SMALLEST_SUM, threshold
@@ -15,6 +17,7 @@ FORMAT = 1
 SAMPLE = "sample"
 PATCH = 16
 _LARGEST_SCENE_BYTES = 3.5 * 2**20  # A scene travels in one message.
+_MOST_PLANNED_ROUNDS = 1e300  # The accountant multiplies floats by it.
 
 
 def _address(value: str) -> str:
@@ -83,6 +86,9 @@ class Data(Section):
     def _bands_and_names_agree(self) -> Self:
         if self.value_range and self.value_range[0] >= self.value_range[1]:
             raise ValueError("data.scale is the lowest value and then the highest, such as [0, 10000]")
+        low, high = self.value_range or (0, 0)
+        if max(-low, high, high - low) > LARGEST_FLOAT32:
+            raise ValueError(f"the ends and the width of data.scale may be at most {LARGEST_FLOAT32:g}. Narrow it")
         if self.bands and self.band_count not in (None, len(self.bands)):
             raise ValueError(
                 f"data.bands names {len(self.bands)} bands, and data.band_count is {self.band_count}. Remove it"
@@ -125,6 +131,12 @@ class Stations(Section):
         return self.quorum or min(2, self.cohort)
 
     @model_validator(mode="after")
+    def _proportions_can_be_drawn(self) -> Self:
+        if self.partition == "dirichlet" and math.isinf(self.alpha * self.count):
+            raise ValueError("stations.alpha times stations.count may be at most 1.79e+308. Lower stations.alpha")
+        return self
+
+    @model_validator(mode="after")
     def _rounds_can_close(self) -> Self:
         for key, value in (("per_round", self.per_round), ("wait_for", self.wait_for)):
             if value is not None and value > self.count:
@@ -158,6 +170,18 @@ class Model(Section):
     def head_only(self) -> bool:
         return self.frozen or self.name == "mae"
 
+    @property
+    def warning(self) -> str | None:
+        """What is allowed but seldom meant. A plug-in is left alone, as it may load weights by itself."""
+        starts_at_random = self.name == "cnn" or models.timm_name(self.name) is not None
+        if not (self.frozen and starts_at_random) or self.pretrained or self.weights is not None:
+            return None
+        other_model = "" if models.has_published_weights(self.name) else "model.name = 'resnet18' and "
+        return (
+            f"model.frozen is set and {self.name} has no weights, so the head learns from random features. "
+            f"Set {other_model}model.pretrained = true, or name weights in model.weights."
+        )
+
     @model_validator(mode="after")
     def _options_fit_the_model(self) -> Self:
         models.require_known(self.name)
@@ -173,7 +197,7 @@ class Model(Section):
 class Training(Section):
     algorithm: Text = "fedavg"
     rounds: Annotated[Count, MayChange.FREELY] = 10
-    epochs: Count = 3
+    epochs: Annotated[Count, at_most(1e9)] = 3
     batch_size: Count = 32
     optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     lr: Positive = 0.005
@@ -204,7 +228,7 @@ class Privacy(Section):
     secure_aggregation: bool = False
     min_cohort: Annotated[int, Field(ge=SMALLEST_SUM)] = SMALLEST_SUM
     clip: Positive | None = None
-    noise_multiplier: Annotated[float, Field(ge=0.05)] | None = None
+    noise_multiplier: Annotated[float, Field(ge=0.05), at_most(1e150)] | None = None  # It is squared.
     epsilon: Positive | None = None
     delta: Annotated[float, Field(gt=0, lt=1)] | None = None
     noise_at: Literal["coordinator", "stations"] = "coordinator"
@@ -280,6 +304,12 @@ class Config(Section):
         """Return a copy with some keys of one section replaced. The values are not validated."""
         return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
 
+    @model_validator(mode="before")
+    @classmethod
+    def _integers_can_be_written(cls, settings: Any) -> Any:
+        refuse_endless_integers(settings)
+        return settings
+
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         name, ratio = self.model.name, self.patches.mask_ratio
@@ -339,6 +369,11 @@ class Config(Section):
                     f"{self.training.algorithm}. Set training.algorithm = 'feddp'"
                 )
             return self
+        if self.privacy.epsilon and not self.privacy.noise_multiplier and self.training.rounds > _MOST_PLANNED_ROUNDS:
+            raise ValueError(
+                f"noise can be planned for at most {_MOST_PLANNED_ROUNDS:g} rounds. "
+                "Lower training.rounds, or set privacy.noise_multiplier"
+            )
         if self.stations.over_select or self.training.max_update_norm:
             raise ValueError(
                 "feddp draws and bounds by itself. Remove stations.over_select and training.max_update_norm"

@@ -1,5 +1,6 @@
 """The model that a run starts from."""
 
+import logging
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -11,6 +12,8 @@ from fedrs_common.config import Config
 from fedrs_common.errors import InputError
 from fedrs_common.models import network, registry, weights
 from fedrs_common.models.blueprint import IMAGENET_MEAN, IMAGENET_STD, Blueprint, Encoder
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ def weights_source(config: Config) -> str | None:
 
 
 def build(config: Config) -> Origin:
+    if config.model.warning:
+        log.warning("%s", config.model.warning)
     source = weights_source(config)
     pretrained = weights.locate(source) if source else None
     blueprint = _blueprint(config, pretrained.settings if pretrained else {})
