@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fedrs import children
+from fedrs import children, gpus
 from fedrs.children import Child, Command
 from fedrs.display import Display
 from fedrs.host import check_images, default_threads
@@ -22,20 +22,21 @@ _POLL_S = 0.25
 def run(config: Config, out: Path, *, device: str, threads: int | None, display: Display) -> dict[str, Any]:
     check_images(config)
     preload = _check_model(config)
+    devices = gpus.devices(device, config.stations.count)
     folder = RunFolder(out)
     with folder.claimed(config):
         pass  # Only to check the folder. The coordinator takes the lock for itself.
     with storage.locked(folder.state / "launcher-lock", f"`fedrs run` is already running in {out}."):
         config_file = _federate(config, folder.state / "federation")
-        compute = ["--device", device, "--threads", str(threads or default_threads(config))]
+        compute = [["--device", name, "--threads", str(threads or default_threads(config))] for name in devices]
         shared = ["--config", str(config_file)]
         commands = [
-            Command("coordinator", "fedrs-server", ["start", "--run", str(out), *shared, *compute]),
+            Command("coordinator", "fedrs-server", ["start", "--run", str(out), *shared, *compute[0]]),
             Command("data-server", "fedrs-data-server", ["start", *shared]),
         ]
         for station in range(config.stations.count):
             own = ["--id", str(station), "--state", str(folder.station_state(station))]
-            commands.append(Command(f"station-{station}", "fedrs-client", [*own, *shared, *compute]))
+            commands.append(Command(f"station-{station}", "fedrs-client", [*own, *shared, *compute[station]]))
         with children.running(commands, folder.logs, preload) as started, display:
             _watch(config, config_file.parent, folder, started, display)
     if not folder.summary.exists():

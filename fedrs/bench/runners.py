@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
@@ -65,6 +65,14 @@ def _child(job: Job, answer: Connection) -> None:
     answer.send_bytes(cells.run(job).encode())
 
 
+def ray_options(job: Job, nodes: Sequence[Mapping[str, float]]) -> dict[str, int]:
+    """For `ray.remote`, given each node's resources."""
+    on_gpu = job.device != "cpu" and (job.device != "auto" or any(node.get("GPU") for node in nodes))
+    if on_gpu:  # A worker that lived on would hold its GPU's memory, and stay on that GPU whichever it is given next.
+        return {"num_cpus": job.threads, "num_gpus": 1, "max_calls": 1}
+    return {"num_cpus": job.threads, "num_gpus": 0}
+
+
 def on_ray(jobs: Mapping[str, Job], address: str) -> Results:
     """Every node needs fedrs, and the images at the same path."""
     try:
@@ -76,10 +84,11 @@ def on_ray(jobs: Mapping[str, Job], address: str) -> Results:
     except (ConnectionError, ValueError) as error:
         raise InputError(f"No Ray cluster answers at {address} ({error}). Start one, or leave out --ray.") from None
     try:
-        task, running = ray.remote(cells.run), dict[Any, str]()
+        running = dict[Any, str]()
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         for key, job in jobs.items():
-            gpus = int(job.device != "cpu" and (job.device != "auto" or any(node.get("GPU") for node in nodes)))
+            options = ray_options(job, nodes)
+            gpus = options["num_gpus"]
             if (
                 not any(node.get("CPU", 0) >= job.threads and node.get("GPU", 0) >= gpus for node in nodes)
                 and not running
@@ -89,7 +98,7 @@ def on_ray(jobs: Mapping[str, Job], address: str) -> Results:
                     job.threads,
                     gpus,
                 )
-            running[task.options(num_cpus=job.threads, num_gpus=gpus).remote(job)] = key
+            running[ray.remote(**options)(cells.run).remote(job)] = key
         while running:
             (done,), _ = ray.wait(list(running))
             try:

@@ -1,5 +1,6 @@
 """A blueprint as a PyTorch module: a backbone that gives features, and a head that classifies them."""
 
+import logging
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
@@ -11,6 +12,8 @@ from fedrs_common.errors import InputError
 from fedrs_common.models import registry
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.tensors import Arrays, Spec, Tensors
+
+log = logging.getLogger(__name__)
 
 _MLP_WIDTH = 1000
 
@@ -141,10 +144,41 @@ def choose_device(name: str, threads: int | None = None) -> torch.device:
     if threads is not None:
         torch.set_num_threads(threads)
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, _, index = name.partition(":")
-    if kind == "cuda":
-        if int(index or 0) >= torch.cuda.device_count():
-            raise InputError(f"--device {name}: PyTorch finds {torch.cuda.device_count()} GPUs here. Use --device cpu.")
+        name = _best_device()
+    elif name.startswith("cuda"):
+        _require_gpu(name)
+    device = torch.device(name)
+    if device.type == "cuda":
         torch.backends.cudnn.deterministic = True
-    return torch.device(name)
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)  # Else whatever names no GPU would take memory on the first.
+    return device
+
+
+def _best_device() -> str:
+    if not torch.cuda.device_count():
+        return "cpu"
+    if (fault := gpu_fault("cuda")) is not None:
+        log.warning("The GPU fails a test operation (%s). Using the CPU.", fault)
+        return "cpu"
+    return "cuda"
+
+
+def _require_gpu(name: str) -> None:
+    if int(name.partition(":")[2] or 0) >= torch.cuda.device_count():
+        raise InputError(f"--device {name}: PyTorch finds {torch.cuda.device_count()} GPUs here. Use --device cpu.")
+    if (fault := gpu_fault(name)) is not None:
+        raise InputError(
+            f"--device {name}: the GPU fails a test operation ({fault}). "
+            "Check its free memory, and that the driver and this build of PyTorch support it, or use --device cpu."
+        )
+
+
+def gpu_fault(name: str) -> str | None:
+    """Why a convolution fails there, if it does. PyTorch also lists GPUs that are full, or too old for its build."""
+    try:
+        image = torch.ones(1, 1, 2, 2, device=name)
+        nn.functional.conv2d(image, image).item()
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        return str(error).strip().partition("\n")[0]
+    return None
