@@ -30,6 +30,8 @@ class Command(click.Command):
     """A command that turns the failures fedrs can explain into one line and an exit status."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        if sys.platform == "win32":  # It cannot sync a folder, which every write of state does.
+            _fail("fedrs needs Linux, macOS or WSL, and this is native Windows. Install it inside WSL.", 1)
         # gRPC's core logs every failed handshake, which on a bad link buries our own account of it.
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
         logs.to_stderr(as_json=ctx.params.pop("log_format", None) == "json")
