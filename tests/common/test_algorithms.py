@@ -1,7 +1,7 @@
 """Each algorithm on a model of one weight, against numbers worked out by hand."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pytest
@@ -163,11 +163,15 @@ class Featured:
         yield self.rows, self.labels
 
 
-def solved(rows, labels, parts, rounds=(None,), **settings):
+def fed3r(rows, labels, parts, **settings):
     classes = labels.max() + 1
     sites = [Featured(rows[part], labels[part], classes) for part in parts]
     head = Tensors({"head.weight": np.zeros((classes, rows.shape[1])), "head.bias": np.zeros(classes)})
-    fed = Federation("fed3r", sites, head, **settings)
+    return Federation("fed3r", sites, head, **settings)
+
+
+def solved(rows, labels, parts, rounds=(None,), **settings):
+    fed = fed3r(rows, labels, parts, **settings)
     for cohort in rounds:
         fed.round(cohort)
     return fed.state.weights["head.weight"], fed.state.weights["head.bias"]
@@ -195,6 +199,73 @@ def test_fed3r_tunes_itself_and_ignores_partition_and_order():
     assert accuracy(tuned) > accuracy(solved(rows, labels, [np.arange(100)], ridge=1e-4)) + 0.2
     by_class = solved(rows, labels, [np.arange(label, 100, 4) for label in range(4)], rounds=[[3, 0], [2], [1]])
     np.testing.assert_allclose(by_class[0], tuned[0], rtol=1e-4, atol=1e-6)
+
+
+def with_open_water(seed=0):
+    """Correlated features of ten classes, of which the last holds near copies of one scene."""
+    rng, labels = np.random.default_rng(seed), np.arange(2000) % 10
+    spread = np.where(labels == 9, 0.01, 1.0)[:, None]
+    factors = rng.normal(size=(10, 15))[labels] + spread * rng.normal(size=(2000, 15))
+    return factors @ rng.normal(size=(15, 100)) + 2 * spread * rng.normal(size=(2000, 100)), labels
+
+
+@pytest.mark.parametrize(("images", "copies", "loss"), [(60, 1, 0.03), (80, 1, 0.02), (100, 1, 0.02), (100, 2, 0.08)])
+def test_fed3r_tunes_itself_well_on_near_and_exact_copies(images, copies, loss):
+    # Plain generalised cross-validation loses from 30 to 55 points here.
+    def accuracy(seed, **settings):
+        rows, labels = with_open_water(seed)
+        weight, bias = solved(rows, labels, [np.arange(images)] * copies, **settings)
+        return np.mean((rows[images:] @ weight.T + bias).argmax(axis=1) == labels[images:])
+
+    best = max(np.mean([accuracy(seed, ridge=ridge) for seed in range(3)]) for ridge in (0.01, 0.1, 1.0, 10.0))
+    assert np.mean([accuracy(seed) for seed in range(3)]) > best - loss
+
+
+def test_fed3r_takes_a_weak_ridge_when_images_are_many():
+    # Only the small difference between the two features tells the class, and a ridge of 1 would smother it.
+    rng, labels = np.random.default_rng(0), np.arange(2000) % 2
+    rows = rng.normal(size=(2000, 1)) + np.outer(labels, [0.1, 0])
+    weight, bias = solved(rows, labels, [np.arange(2000)])
+    assert ((rows @ weight.T + bias).argmax(axis=1) == labels).all()
+
+
+def test_fed3r_keeps_a_weak_ridge_that_is_far_from_interpolating():
+    rng, labels = np.random.default_rng(0), np.arange(500) % 2
+    rows = rng.normal(size=(500, 1)) + 0.3 * rng.normal(size=(500, 50)) + np.outer(labels, rng.normal(size=50)) / 3
+    fed = fed3r(rows, labels, [np.arange(500)])
+    fed.round()
+    assert fed.algorithm.describe(fed.state)["ridge"] < 0.5 * 50 / 500
+
+
+@pytest.mark.parametrize("labels", [[1], [0, 1], [1, 1, 1]])
+def test_fed3r_fits_the_fewest_images(labels):
+    rows, labels = np.random.default_rng(0).normal(size=(len(labels), 300)), np.array(labels)
+    weight, bias = solved(rows, labels, [np.arange(len(labels))])
+    assert ((rows @ weight.T + bias).argmax(axis=1) == labels).all()
+
+
+@pytest.mark.parametrize("settings", [{}, {"ridge": 2.0}])
+def test_fed3r_describes_the_ridge_that_gives_its_head(settings):
+    rows, labels = with_open_water()
+    parts = [np.arange(60), np.arange(60, 100)]
+    fed = fed3r(rows, labels, parts, **settings)
+    assert fed.algorithm.describe(fed.state) == {}
+    fed.round([0])
+    fed.round([1])
+    figures = fed.algorithm.describe(fed.state)
+    assert repr(figures["train_images"]) == "100"
+    weight, _ = solved(rows, labels, parts, rounds=[[0], [1]], ridge=figures["ridge"])
+    np.testing.assert_array_equal(weight, fed.state.weights["head.weight"])
+
+
+@pytest.mark.parametrize(("settings", "ridge"), [({}, 0.0001), ({"ridge": 2.0}, 2.0)])
+def test_fed3r_describes_and_continues_a_state_of_release_1(settings, ridge):
+    fed = fed3r(*with_open_water(), [np.arange(80), np.arange(80, 100)], **settings)
+    fed.round([0])
+    fed.state = replace(fed.state, private={"sums": fed.state.private["sums"]})
+    assert fed.algorithm.describe(fed.state) == {"ridge": pytest.approx(ridge), "train_images": 80}
+    fed.round([1])
+    assert fed.algorithm.describe(fed.state)["train_images"] == 100
 
 
 def distance_from_the_optimum(name, commit_on_sending=False, **settings):

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import PositiveFloat
 
+from fedrs_common.algorithms import ridge as ridges
 from fedrs_common.algorithms.base import Algorithm, Memory, Site, State, Summand
-from fedrs_common.tensors import Array, Tensors
+from fedrs_common.tensors import Tensors
 
 if TYPE_CHECKING:
     from fedrs_common.config import Config
-
-_RIDGES = np.logspace(-4, 2, 49)
 
 
 class Fed3R(Algorithm):
@@ -42,31 +41,28 @@ class Fed3R(Algorithm):
     def update(self, state: State, total: Summand) -> State:
         sums = Tensors({name: np.asarray(value) for name, value in total.statistics.items()})
         sums = sums + state.private.get("sums", 0.0)
-        weight, bias = self._solve(sums["gram"], sums["cross"], sums["classes"])
-        head = Tensors({"head.weight": weight.astype(np.float32), "head.bias": bias.astype(np.float32)})
-        return replace(state, weights=head, private={"sums": sums})
-
-    def _solve(self, upper: Array, cross: Array, classes: Array) -> tuple[Array, Array]:
-        n, width = classes.sum(), len(cross)
-        mean, prior = cross.sum(axis=1) / n, classes / n
-        covariance = np.zeros((width, width))
-        covariance[np.triu_indices(width)] = upper / n
-        covariance += np.triu(covariance, 1).T - np.outer(mean, mean)
-        variance = covariance.diagonal()
-        # A feature that hardly varies gets no weight, so that its rounding error is not magnified.
-        varies = variance > 1e-6 * variance.mean() + 1e-10 * mean**2
-        scale = varies / np.sqrt(np.where(varies, variance, 1.0))
-
-        spectrum, basis = np.linalg.eigh(covariance * np.outer(scale, scale))
-        projected = basis.T @ ((cross / n - np.outer(mean, prior)) * scale[:, None])
-        ridges = _RIDGES if self.ridge is None else np.array([self.ridge])
-        inverse = 1 / (spectrum.clip(0) + ridges[:, None])
-        explained = (inverse + ridges[:, None] * inverse**2) @ (projected**2).sum(axis=1)
-        freedom = 1 + inverse @ spectrum.clip(0)
-        error = (1 - prior @ prior - explained).clip(1e-12) / (1 - freedom / n).clip(1e-6) ** 2
-        best = error.argmin()
-
-        weight = (basis @ (projected * inverse[best][:, None])).T * scale
+        regression = ridges.standardise(sums["gram"], sums["cross"], sums["classes"])
+        ridge = self.ridge or ridges.choose(regression)
+        weight, bias = ridges.solve(regression, ridge)
         # Regression scores lie near 0 and 1. Scaled by their expected error, their softmax is a usable confidence.
-        sharpness = 4 / max(np.sqrt(error[best]) * error[best], 0.04)
-        return weight * sharpness, (prior - weight @ mean) * sharpness
+        error = ridges.expected_error(regression, ridge)
+        sharpness = 4 / max(np.sqrt(error) * error, 0.04)
+        head = Tensors({"head.weight": weight, "head.bias": bias}) * sharpness
+        private = {"sums": sums, "solved": Tensors(ridge=np.array(ridge))}
+        return replace(state, weights=head.map(lambda array: array.astype(np.float32)), private=private)
+
+    def describe(self, state: State) -> dict[str, float]:
+        if "sums" not in state.private:
+            return {}
+        sums = state.private["sums"]
+        if "solved" in state.private:
+            ridge = state.private["solved"]["ridge"].item()
+        else:
+            ridge = self.ridge or _ridge_of_release_1(sums)
+        return {"ridge": ridge, "train_images": round(sums["classes"].sum().item())}
+
+
+def _ridge_of_release_1(sums: Tensors) -> float:
+    """Release 1 did not store the ridge that its head was solved with. It took the best of all the candidates."""
+    regression = ridges.standardise(sums["gram"], sums["cross"], sums["classes"])
+    return ridges.best_of(regression, ridges.CANDIDATES)
