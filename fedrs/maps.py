@@ -1,6 +1,7 @@
 """`fedrs predict` on a large raster: a georeferenced class map, made a few windows at a time."""
 
 import json
+import math
 import warnings
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from fedrs_common.imagery.reader import resized
 from fedrs_common.tensors import Array
 
 FORMAT = 1
+MAX_PIXELS = 40_000_000_000
+MAX_WINDOWS = 100_000_000
 _GDAL_CACHE_BYTES = 256 * 1024 * 1024
 _PREVIEW_SIDE = 900
 
@@ -41,13 +44,15 @@ def write_map(model: Classifier, source: Path, out: Path, window: int) -> Path:
         decoding.opened(source) as raster,
         storage.replacing(out) as draft,
     ):
+        _require_mappable(raster, source, window)
         with rasterio.open(draft, "w", **_profile(raster, dtype, nodata)) as result:
             result.write_colormap(1, dict(enumerate(colours)))
             result.descriptions = ("class", "confidence, percent")
             names = {f"CLASS_{index}": name for index, name in enumerate(model.classes)}
             result.update_tags(FEDRS_FORMAT=FORMAT, CLASSES=json.dumps(model.classes), WINDOW=window, **names)
-            for block in tracked(_blocks(raster.height, raster.width, window), "Mapping"):
-                result.write(_classified(model, raster, block, window, nodata).astype(dtype), window=block)
+            for top in tracked(range(0, raster.height, window), "Mapping"):
+                for block in _blocks(raster, top, window):
+                    result.write(_classified(model, raster, block, window, nodata).astype(dtype), window=block)
         with rasterio.open(draft) as result:
             shrink = _PREVIEW_SIDE / max(result.shape)
             shape = tuple(max(1, round(side * shrink)) for side in result.shape)
@@ -55,6 +60,20 @@ def write_map(model: Classifier, source: Path, out: Path, window: int) -> Path:
     with storage.replacing(preview) as draft:
         legend.picture(small, model.classes, nodata).save(draft, "PNG")
     return preview
+
+
+def _require_mappable(raster: Any, source: Path, window: int) -> None:
+    size = f"{source}, at {raster.width} by {raster.height},"
+    if raster.width * raster.height > MAX_PIXELS:
+        raise InputError(f"{size} is past a map's limit of {MAX_PIXELS:,} pixels. Cut it into parts, and map each.")
+    if math.ceil(raster.width / window) * math.ceil(raster.height / window) > MAX_WINDOWS:
+        raise InputError(f"{size} is past a map's limit of {MAX_WINDOWS:,} windows. Give a larger --window.")
+    if min(window, raster.width) * min(window, raster.height) * decoding.pixel_bytes(raster) > decoding.MAX_BLOCK_BYTES:
+        raise InputError(
+            f"{source} has {raster.count} bands, with which a window is past the limit of 1 GiB. "
+            "Give a smaller --window, or save only the bands that the model takes."
+        )
+    decoding.require_small_blocks(raster)
 
 
 def _is_map(path: Path) -> bool:
@@ -73,14 +92,11 @@ def _profile(raster: Any, dtype: str, nodata: int) -> dict[str, Any]:
     return {**place, **storage_options, **size, "rpcs": raster.rpcs, "photometric": "palette"}
 
 
-def _blocks(height: int, width: int, window: int) -> list[Window]:
+def _blocks(raster: Any, top: int, window: int) -> list[Window]:
     """Runs of windows along a row: a batch of them, or fewer if they are large."""
-    run = window * max(1, min(BATCH, 4_000_000 // window**2))
-    return [
-        Window(left, top, min(run, width - left), min(window, height - top))
-        for top in range(0, height, window)
-        for left in range(0, width, run)
-    ]
+    pixels = min(4_000_000, decoding.MAX_BLOCK_BYTES // decoding.pixel_bytes(raster))
+    run, height = window * max(1, min(BATCH, pixels // window**2)), min(window, raster.height - top)
+    return [Window(left, top, min(run, raster.width - left), height) for left in range(0, raster.width, run)]
 
 
 def _classified(model: Classifier, raster: Any, block: Window, window: int, nodata: int) -> Array:

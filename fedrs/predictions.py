@@ -22,7 +22,7 @@ _HEADER = "path,class,confidence"
 def write_table(model: Classifier, source: Path, out: Path) -> int:
     """Return how many images were classified."""
     files = list(filter(folders.is_image, folders.files_under(source))) if source.is_dir() else [source]
-    if out.exists() and out.stat().st_size and not out.read_bytes().startswith(_HEADER.encode()):
+    if out.exists() and out.stat().st_size and not _is_table(out):
         raise InputError(
             f"{out} exists and is not a table of predictions, so it is left as it is. Choose another --out."
         )
@@ -44,6 +44,11 @@ def write_table(model: Classifier, source: Path, out: Path) -> int:
     with storage.replacing(out) as draft, draft.open("w", encoding="utf-8", errors="replace", newline="") as table:
         csv.writer(table).writerows([_HEADER.split(","), *rows])
     return len(rows)
+
+
+def _is_table(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_HEADER)) == _HEADER.encode()
 
 
 def as_text(cell: str) -> str:

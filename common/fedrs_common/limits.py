@@ -1,9 +1,13 @@
-"""Limits on settings that come from the arithmetic, and not from what is sensible."""
+"""Limits on what users give that come from the arithmetic or from memory, and not from what is sensible."""
 
+from pathlib import Path
 from typing import Any
 
 from pydantic import AfterValidator
 
+from fedrs_common.errors import InputError
+
+MIB = 1024 * 1024
 LARGEST_FLOAT32 = 3.4e38
 MOST_DIGITS = 4300
 """Python refuses to print a longer integer."""
@@ -30,3 +34,11 @@ def refuse_endless_integers(value: Any, key: str = "") -> None:
             refuse_endless_integers(inner, key)
     elif isinstance(value, int) and abs(value) >= _ENDLESS:
         raise ValueError(f"{key} has more than {MOST_DIGITS} digits. Lower it")
+
+
+def read_at_most(path: Path, limit: int, kind: str, cure: str) -> bytes:
+    with path.open("rb") as file:
+        content = file.read(limit + 1)
+    if len(content) > limit:
+        raise InputError(f"{path} is past {kind}'s limit of {limit // MIB} MiB. {cure}")
+    return content

@@ -11,13 +11,15 @@ from typing import Any, TypeAlias
 import tomli_w
 from pydantic import ValidationError
 
-from fedrs_common import storage
+from fedrs_common import limits, storage
 from fedrs_common.complaints import explain
 from fedrs_common.config.schema import FORMAT, SAMPLE, Config
 from fedrs_common.errors import InputError, suggestion
 from fedrs_common.models.registry import is_hub_name
 
 Layer: TypeAlias = dict[str, Any]
+
+MAX_TOML_BYTES = limits.MIB
 
 _PRESET_FILES = resources.files(__package__) / "presets"
 PRESETS = sorted(file.name.removesuffix(".toml") for file in _PRESET_FILES.iterdir())
@@ -69,15 +71,19 @@ def read(file: Path) -> Layer:
 
 def read_toml(file: Path) -> Layer:
     try:
-        content = file.read_bytes()
+        content = limits.read_at_most(file, MAX_TOML_BYTES, "a TOML file", "Check that it is the file you meant.")
         wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         return tomllib.loads(content.decode("utf-16" if wide else "utf-8-sig"))
     except FileNotFoundError:
         raise InputError(f"There is no config file {file}. Check the path, or make one with `fedrs init`.") from None
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:  # TOMLDecodeError, or a number of thousands of digits.
         raise InputError(f"{file} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise InputError(
+            f"{file} nests its values too deeply to be read. Check that it is the file you meant."
+        ) from None
 
 
 def from_mapping(settings: Mapping[str, Any], folder: Path | None = None) -> Layer:

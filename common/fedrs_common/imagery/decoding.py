@@ -16,7 +16,10 @@ from fedrs_common.tensors import Array
 SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".jp2", ".j2k"})
 MAX_PIXELS = 40_000_000
 MAX_VALUES = 4 * MAX_PIXELS
+MAX_BLOCK_BYTES = 2**30
+"""Of what is decoded in one piece: a tile or strip of a file, or some windows of a map."""
 
+_SMALL_TIFF_BYTES = 2**20
 _PICTURES = ["JPEG", "PNG", "WEBP", "BMP", "TIFF"]
 # Named by the file's first bytes. Left to itself, GDAL would also open formats that point at other files or hosts.
 _DRIVERS = {b"II": "GTiff", b"MM": "GTiff", b"\x89P": "PNG", b"\x00\x00": "JP2OpenJPEG", b"\xffO": "JP2OpenJPEG"}
@@ -55,6 +58,7 @@ def decode(path: Path) -> Raster:
         return picture
     with opened(path) as dataset:
         _require_small(path, dataset.width, dataset.height, dataset.count)
+        require_small_blocks(dataset)
         return window_of(dataset)
 
 
@@ -75,6 +79,8 @@ def _picture(path: Path) -> Raster | None:
         is_tiff = _DRIVERS.get(head[:2]) == "GTiff"
         if _DRIVERS.get(head[:2]) == "JP2OpenJPEG" or (head.startswith(b"\x89PNG") and head[24:25] == b"\x10"):
             return None
+        if is_tiff and path.stat().st_size > _SMALL_TIFF_BYTES:
+            _require_small_tiff(path)
         try:
             with warnings.catch_warnings(action="ignore"):
                 image = Image.open(path, formats=_PICTURES)
@@ -98,6 +104,16 @@ def _picture(path: Path) -> Raster | None:
     if image.mode in ("1", "L", "LA"):
         return Raster(values[:1], None if valid is None else valid[:1], ("gray",))
     return Raster(values[:3], valid, _RGB)
+
+
+def _require_small_tiff(path: Path) -> None:
+    """Pillow lists every tile of a file before it tells its size, and a vast raster has millions."""
+    try:
+        with opened(path) as dataset:
+            size = dataset.width, dataset.height, dataset.count
+    except UnreadableImageError:
+        return  # Pillow may still read it.
+    _require_small(path, *size)
 
 
 def _is_plain_tiff(image: Any) -> bool:
@@ -124,6 +140,20 @@ def opened(path: Path) -> Iterator[Any]:
         raise UnreadableImageError(path, getattr(error, "strerror", None) or error) from error
     with dataset:
         yield dataset
+
+
+def pixel_bytes(dataset: Any) -> int:
+    """Of all the bands of one pixel. NumPy has no complex integers, which GDAL stores in four bytes."""
+    return sum(4 if name == "complex_int16" else np.dtype(name).itemsize for name in dataset.dtypes)
+
+
+def require_small_blocks(dataset: Any) -> None:
+    rows, columns = dataset.block_shapes[0]
+    if rows * columns * pixel_bytes(dataset) > MAX_BLOCK_BYTES:
+        raise UnreadableImageError(
+            Path(dataset.name),
+            f"its blocks of {columns} by {rows} pixels are past the limit of 1 GiB each. Save it with smaller tiles",
+        )
 
 
 def window_of(dataset: Any, window: Any = None) -> Raster:

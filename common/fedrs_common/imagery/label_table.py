@@ -8,12 +8,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from fedrs_common import limits
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.folders import is_image
 from fedrs_common.imagery.items import SIDES, Item, Listing, nfc
 from fedrs_common.names import class_key
 
 SUFFIXES = (".csv", ".tsv")
+MAX_BYTES = 128 * limits.MIB
+MAX_LINES = 2_000_000
+
+_TOO_LARGE = "Keep only its columns of path and label, list fewer images, or put them in class folders."
 _PATH_NAMES = ("path", "filepath", "imagepath", "file", "filename", "image", "imagename")
 _LABEL_NAMES = ("classname", "labelname", "label", "class", "category")
 _ROWS_ABOVE_HEADER = 20
@@ -64,7 +69,9 @@ def _locate(folder: Path, written: str) -> Path:
 
 
 def _text(table: Path) -> str:
-    content = table.read_bytes()
+    content = limits.read_at_most(table, MAX_BYTES, "a table", _TOO_LARGE)
+    if max(content.count(b"\n"), content.count(b"\r")) > MAX_LINES:
+        raise InputError(f"{table} is past a table's limit of {MAX_LINES:,} lines. {_TOO_LARGE}")
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return content.decode("utf-16", errors="replace")
     try:
