@@ -131,7 +131,7 @@ def init(folder: Path, preset: str | None, file: Path | None, data: str | None, 
     """Make FOLDER a federation: its config, its authority and a kit for each party."""
     from fedrs_common import federation
     from fedrs_common.config import SAMPLE
-    from fedrs_common.imagery.partition import deal
+    from fedrs_common.imagery.partition import checked
 
     bare = (
         data is None
@@ -140,7 +140,7 @@ def init(folder: Path, preset: str | None, file: Path | None, data: str | None, 
     )
     config = _configure(preset, file, SAMPLE if bare else data, assignments)
     if config.data.path and (data is not None or config.data.path == SAMPLE or Path(config.data.path).exists()):
-        deal(config)
+        checked(config)
     federation.create(folder, config)
     _warn_of_model(config)
     for path in (config.data.path, config.data.test_path):

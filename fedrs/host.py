@@ -4,7 +4,8 @@ import os
 
 from fedrs_common.config import Config
 from fedrs_common.imagery import catalogue, partition
-from fedrs_common.imagery.partition import Share
+from fedrs_common.imagery.partition import Report, Share
+from fedrs_common.releases import RELEASE
 
 
 def cores() -> int:
@@ -19,9 +20,9 @@ def default_threads(config: Config) -> int:
     return max(1, cores() // config.stations.cohort)
 
 
-def check_images(config: Config) -> list[Share]:
+def check_images(config: Config, began: int = RELEASE, report: Report = lambda activity: None) -> list[Share]:
     """Find what is wrong with the folders before anything is written, and return the stations' shares."""
     if config.data.test_path:
         for _, path in catalogue.test_sets(config):
             catalogue.test_images(config, path)
-    return partition.deal(config)
+    return partition.deal(config, began, report)

@@ -1,9 +1,9 @@
 """`fedrs inspect`: what an archive holds, before anything trains."""
 
-import hashlib
+import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,11 @@ import numpy as np
 import tomli_w
 
 from fedrs.progress import tracked
-from fedrs_common.imagery import catalogue, decoding
+from fedrs_common.imagery import catalogue, decoding, holdout
 from fedrs_common.imagery.decoding import Raster, UnreadableImageError
+from fedrs_common.imagery.items import Item
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 _VALUES_SAMPLED = 256
@@ -23,7 +26,7 @@ def inspect(source: Path) -> dict[str, Any]:
     found = catalogue.listing(source)
     names, skipped = catalogue.class_names(found.items, {}), list(found.skipped)
     tallies: dict[str, Counter[str]] = {key: Counter() for key in ("classes", "sizes", "bands", "types", "split")}
-    twins, deep_values = defaultdict[bytes, list[str]](list), []
+    twins, deep_values = defaultdict[bytes, list[Item]](list), []
     for item in tracked(found.items, "Reading"):
         path = item.path or source
         try:
@@ -37,19 +40,28 @@ def inspect(source: Path) -> dict[str, Any]:
         facts = (names[item.class_name], f"{width}x{height}", str(bands), raster.values.dtype.name, item.side)
         for tally, fact in zip(tallies.values(), facts, strict=True):
             tally.update([fact] if fact else [])
-        twins[hashlib.sha256(repr(facts[1:4]).encode() + raster.values.tobytes()).digest()].append(str(path))
+        twins[holdout.digest(raster.values)].append(item)
         if raster.values.dtype != np.uint8:
             deep_values.append(_sample(raster))
+    _warn_of_leaks(twins.values())
     report: dict[str, Any] = {key: dict(tally.most_common()) for key, tally in tallies.items()}
     report["classes"] = dict(sorted(report["classes"].items()))
     return {
         "format": FORMAT,
         "images": tallies["classes"].total(),
         **report,
-        "duplicates": [paths for paths in twins.values() if len(paths) > 1],
+        "duplicates": [[str(item.path) for item in group] for group in twins.values() if len(group) > 1],
         "skipped": [{"path": str(path), "reason": reason} for path, reason in skipped],
         "suggested_config": tomli_w.dumps({"data": _suggestion(source, report, deep_values)}),
     }
+
+
+def _warn_of_leaks(twins: Iterable[list[Item]]) -> None:
+    for group in twins:
+        sides = {item.side for item in group}
+        if "train" in sides and len(sides) > 1:
+            paths = " = ".join(str(item.path) for item in group)
+            log.warning("One image is on both sides of the ready-made split, which flatters the scores: %s", paths)
 
 
 def _sample(raster: Raster) -> Any:

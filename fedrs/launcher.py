@@ -20,10 +20,10 @@ _POLL_S = 0.25
 
 
 def run(config: Config, out: Path, *, device: str, threads: int | None, display: Display) -> dict[str, Any]:
-    check_images(config)
+    folder = RunFolder(out)
+    check_images(config, folder.began, display.activity)
     preload = _check_model(config)
     devices = gpus.devices(device, config.stations.count)
-    folder = RunFolder(out)
     with folder.claimed(config):
         pass  # Only to check the folder. The coordinator takes the lock for itself.
     with storage.locked(folder.state / "launcher-lock", f"`fedrs run` is already running in {out}."):

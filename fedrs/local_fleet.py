@@ -1,5 +1,6 @@
 """Simulated stations: the real stations' work, done in turn in this process."""
 
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -9,6 +10,7 @@ from threading import Event
 import torch
 
 from fedrs.host import cores
+from fedrs.receipts import Receipt
 from fedrs_client import sources
 from fedrs_client.parts import seeded_model
 from fedrs_client.state_folder import StateFolder
@@ -23,7 +25,7 @@ from fedrs_common.imagery.patches import Masking, View
 from fedrs_common.kits import Party, Policy, Role
 from fedrs_common.tensors import Tensors
 from fedrs_common.wire import chunks, versions
-from fedrs_common.wire.ledger import Direction, Kind
+from fedrs_common.wire.ledger import Direction, Entry, Kind
 from fedrs_common.wire.spool import SecretSpool, Spool
 from fedrs_proto.v1.coordinator_pb2 import Task, Witness
 from fedrs_proto.v1.tensors_pb2 import Chunk
@@ -46,27 +48,32 @@ def prepare_workers(
     """Give each station its examples, several at once. They share one network, so a station costs no model."""
     plan, encode, masking = stage.plan, stage.encoder(), Masking.of(stage.config)
     workshop, accounts, abandoned = Workshop.of(plan, device, stage.frozen), folder.accounts(), Event()
-    receipts: dict[int, tuple[int, int]] = {}
+    booked_by_release_1 = {entry.station for entry in accounts.own.entries() if entry.kind == Kind.PATCHES}
+    traffic: list[Entry] = []
 
-    def received(station: int) -> Iterator[View]:
+    def received(station: int, receipt: Receipt | None, places: Sequence[int]) -> Iterator[View]:
         sent = raw = 0
-        for scene in masking.scenes(shares[station], plan.config.classes):
+        for scene in masking.scenes(shares[station], plan.config.classes, places):
             if abandoned.is_set():
                 raise FedrsError("abandoned")
             sent, raw = sent + scene.ByteSize(), raw + patches.raw_size(scene)
             yield masking.unpack(scene)
-        receipts[station] = sent, raw
+        if receipt is not None and len(places) == len(shares[station]):
+            receipt.record(sent, raw)
 
     def prepare(station: int) -> Worker:
-        source = replace(sources.local(shares[station], plan.config), views=partial(received, station))
-        state = StateFolder(folder.station_state(station), station)
+        source, state = sources.local(shares[station], plan.config), StateFolder(folder.station_state(station), station)
         with state.claimed():
+            receipt = Receipt(state.path / "received.json", plan.run_id, source.fingerprint)
+            lacks_receipt = state.cache(plan, source).exists() and not receipt.has_share
+            is_booked = lacks_receipt and station in booked_by_release_1
+            source = replace(source, views=partial(received, station, None if is_booked else receipt))
+            if lacks_receipt and not is_booked:
+                deque(source.views(range(source.images)), maxlen=0)  # Only to count the bytes.
             holdings = state.holdings(
                 plan, source, encode, lambda done: report(f"station {station}: scene {done} of {source.images}")
             )
-        if station in receipts:  # Saved with each finished share, so a run that is killed and resumed counts the same.
-            accounts.own.add(station, Direction.DOWN, Kind.PATCHES, *receipts[station])
-            accounts.save()
+        traffic.extend(Entry(station, Direction.DOWN, Kind.PATCHES, *sizes) for sizes in receipt.sizes)
         kit = authority.issue(Party(Role.STATION, station), state.path, "")
         kit = replace(kit, policy=Policy(min_cohort=plan.config.privacy.min_cohort))
         return Worker(workshop, station, holdings, state.memory(plan), state.masker(plan, kit))
@@ -74,9 +81,13 @@ def prepare_workers(
     # Only a backbone's work runs free of the interpreter's lock, and so gains from more threads.
     with ThreadPoolExecutor(max(1, cores() // torch.get_num_threads()) if encode else 1) as pool:
         try:
-            return list(pool.map(prepare, range(len(shares))))
+            workers = list(pool.map(prepare, range(len(shares))))
         finally:
             abandoned.set()
+    # A report replaces the last of its name, so a run that is killed and resumed counts each receipt once.
+    accounts.report("simulator", sorted(traffic))
+    accounts.save()
+    return workers
 
 
 class LocalFleet:

@@ -34,8 +34,12 @@ def run(
     features_in: Path | None = None,
 ) -> Record:
     """Run or resume the run in `out`, and return its summary."""
-    shares, folder = check_images(config), RunFolder(out)
+    folder = RunFolder(out)
+    began = folder.began
+    shares = check_images(config, began, on_activity)
     with folder.claimed(config) as claimed, _threads(threads or default_threads(config)):
+        if claimed.began != began:  # It replaces a run that never finished a round.
+            shares = check_images(config, claimed.began, on_activity)
         chosen = choose_device(device)
         stage, checkpoint = stages.prepare(claimed, folder, chosen, features_in)
         if config.training.algorithm == "centralized":

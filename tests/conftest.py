@@ -31,7 +31,7 @@ def federation(tmp_path, processes, scenes):
 
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
-    return images.write_folder(tmp_path_factory.mktemp("scenes"), per_class=20)
+    return images.write_even_folder(tmp_path_factory.mktemp("scenes"), per_class=20)
 
 
 @pytest.fixture(scope="session")

@@ -2,49 +2,66 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import grpc
 
-from fedrs_client import transfers
+from fedrs_client import split_watch, transfers
 from fedrs_client.link import Check, Link
+from fedrs_client.scene_store import SceneStore
 from fedrs_common import storage
 from fedrs_common.config import Config, parse
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import catalogue, partition, shares
+from fedrs_common.imagery.items import Item
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import Masking, View
 from fedrs_common.plan import Plan
-from fedrs_common.wire.spool import Spool
+from fedrs_common.releases import STABLE_SPLIT
+from fedrs_common.training.examples import Views
 from fedrs_proto.v1 import data_pb2 as pb
 from fedrs_proto.v1.data_pb2_grpc import DataServerStub
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 _GLANCE_S = 10.0
+_GAPS_AT_A_TIME = 10_000
 
 
 @dataclass(frozen=True)
 class Source:
     fingerprint: str
     images: int
-    views: Callable[[], Iterable[View]]
+    """Those that cannot be read included."""
+    views: Views
+    folder: Path | None = None
+    """The station's own, whose split nobody else has seen."""
 
 
-def local(share: Share, config: Config) -> Source:
+@dataclass(frozen=True)
+class _Receipt:
+    run_id: str
+    fingerprint: str
+    scenes: int
+    """How many arrived."""
+    images: int = 0
+    """How many the share has. Format 1 does not say."""
+
+
+def local(share: Share, config: Config, folder: Path | None = None) -> Source:
     return Source(
         shares.fingerprint(share, config),
-        len(share.train) + len(share.held_out),
-        lambda: Masking.of(config).views(share, config.classes),
+        len(share),
+        lambda places: Masking.of(config).views(share, config.classes, places),
+        folder,
     )
 
 
-def own_folder(folder: Path, config: Config, own_aliases: Any) -> Source:
+def own_folder(folder: Path, config: Config, own_aliases: Any, began: int) -> Source:
     """`own_aliases` is data.aliases from the station's own config file, and adds to the federation's."""
     if own_aliases:
         settings = config.model_dump(exclude_none=True)
@@ -53,36 +70,121 @@ def own_folder(folder: Path, config: Config, own_aliases: Any) -> Source:
         )
         config = parse(settings)
     items = catalogue.matched(catalogue.scan(folder, config.data.class_keys), config, folder)
-    return local(partition.split(items, config.seed, config.held_out_fraction, config.data.limit_per_class), config)
+    share, undecided = partition.split_unread(items, config, began)
+    # A folder has a ready-made split for all of its images, or for none.
+    return _split_as_read(undecided, config, folder) if undecided else local(share, config, folder)
+
+
+def _split_as_read(items: Sequence[Item], config: Config, folder: Path) -> Source:
+    """The fingerprint leaves the sides out, so that a station finds its cache without decoding an image."""
+    masking = Masking.of(config)
+
+    def views(places: Sequence[int]) -> Iterator[View]:
+        for place in places:
+            for view in masking.views(partition.split_by_values([items[place]], config), config.classes):
+                yield view._replace(place=place)
+
+    fingerprint = storage.fingerprint("by values", shares.fingerprint(Share(list(items)), config))
+    return Source(fingerprint, len(items), views, folder)
 
 
 def dealt(plan: Plan, link: Link, folder: Path, check: Check, report: Callable[[str], None]) -> Source:
-    """Download the share, unless the station has it. A restart then works even if the data server is away."""
-    receipt = folder / "share.json"
-    held = storage.read_json(receipt, FORMAT) if receipt.exists() else {}
-    whole = held.get("run_id") == plan.run_id and len(_spool(folder, held["fingerprint"])) == held["scenes"]
-    if whole:
-        with suppress(grpc.RpcError):
-            share = DataServerStub(link.channel).DescribeShare(
-                pb.ShareRequest(), wait_for_ready=True, timeout=_GLANCE_S
-            )
-            whole = share.fingerprint == held["fingerprint"]
-    if not whole:
-        fingerprint = link.persist(lambda: _download(plan, link, folder, check, report), check)
-        held = {"run_id": plan.run_id, "fingerprint": fingerprint, "scenes": len(_spool(folder, fingerprint))}
-        storage.write_json(receipt, FORMAT, held)
-    spool = _spool(folder, held["fingerprint"])
-    return Source(held["fingerprint"], len(spool), lambda: map(Masking.of(plan.config).unpack, spool.read()))
+    """Download what the station lacks of its share. A restart works even if the data server is away."""
+    masking, file = Masking.of(plan.config), folder / "share.json"
+    receipt, store = _receipt(file), None
+    if receipt is not None and receipt.run_id == plan.run_id:
+        store = SceneStore(folder, receipt.fingerprint, masking)
+        if len(store) < receipt.scenes:
+            log.warning("The scenes in %s are damaged, so %d are downloaded again", folder, receipt.scenes - len(store))
+            store = None
+        elif share := link.persist(lambda: _glance(link), check):
+            if share.fingerprint != receipt.fingerprint:
+                split_watch.warn_of_change(plan)
+            if share.fingerprint != receipt.fingerprint or len(store) < share.scenes:
+                store = None
+    if receipt is None or store is None:
+        share, store = link.persist(lambda: _download(plan, link, folder, check, report), check)
+        receipt = _Receipt(plan.run_id, share.fingerprint, len(store), share.scenes)
+        storage.write_json(file, FORMAT, asdict(receipt))
+    images = max(receipt.images, max(store.indices, default=-1) + 1)
+    if len(store) < images:
+        log.warning(
+            "The data server could not read %d images. Its log names them. They are asked for again at each start.",
+            images - len(store),
+        )
+    return Source(receipt.fingerprint, images, lambda places: map(masking.unpack, store.read(places)))
 
 
-def _spool(folder: Path, fingerprint: str) -> Spool[pb.Scene]:
-    return Spool(folder / f"{fingerprint}.scenes", pb.Scene)
+def _receipt(file: Path) -> _Receipt | None:
+    if not file.exists():
+        return None
+    try:
+        receipt = storage.read_json(file, FORMAT).parsed(_Receipt)
+    except InputError:
+        receipt = None
+    if receipt is None or not receipt.fingerprint.isalnum():
+        log.warning("%s is damaged, so the data server is asked for the share again", file)
+        return None
+    return receipt
 
 
-def _download(plan: Plan, link: Link, folder: Path, check: Check, report: Callable[[str], None]) -> str:
+def _glance(link: Link) -> pb.Share | None:
+    """None if the data server is away. One that is still dealing is waited for."""
+    try:
+        return DataServerStub(link.channel).DescribeShare(pb.ShareRequest(), wait_for_ready=True, timeout=_GLANCE_S)
+    except grpc.RpcError as error:
+        if error.code() == grpc.StatusCode.ABORTED:
+            raise
+        return None
+
+
+def _download(
+    plan: Plan, link: Link, folder: Path, check: Check, report: Callable[[str], None]
+) -> tuple[pb.Share, SceneStore]:
     stub = DataServerStub(link.channel)
     share = stub.DescribeShare(pb.ShareRequest(), timeout=transfers.CALL_TIMEOUT_S)
-    theirs, ours = json.loads(share.settings), shares.deal_settings(plan.config)
+    _require_agreement(json.loads(share.settings), plan)
+    if not share.fingerprint.isalnum():
+        raise InputError("The data server names its share with something other than letters and digits.")
+    store = SceneStore(folder, share.fingerprint, Masking.of(plan.config))
+    store.delete_others()
+
+    def until(last: int, scenes: Iterable[pb.Scene]) -> Iterator[pb.Scene]:
+        """A data server of release 1 ignores `only`, and would go on to the end of the share."""
+        for scene in scenes:
+            check()
+            if scene.index > last:
+                return
+            report(f"receiving scenes: {len(store) / share.scenes:.0%}")
+            yield scene
+
+    def fetch(first: int, last: int, only: Sequence[int] = ()) -> None:
+        stream = stub.StreamScenes(pb.ScenesRequest(fingerprint=share.fingerprint, start=first, only=only))
+        try:
+            store.extend(until(last, stream))
+        finally:
+            stream.cancel()
+
+    reached = max(store.indices, default=-1) + 1
+    gaps = [index for index in range(reached) if index not in store.indices]
+    for start in range(0, len(gaps), _GAPS_AT_A_TIME):
+        some = gaps[start : start + _GAPS_AT_A_TIME]
+        fetch(some[0], some[-1], some)
+    if reached < share.scenes:
+        fetch(reached, share.scenes - 1)
+    store.sync()
+    return share, store
+
+
+def _require_agreement(theirs: dict[str, Any], plan: Plan) -> None:
+    ours = shares.deal_settings(plan.config, plan.began)
+    if "began" not in theirs:
+        del ours["began"]
+        if plan.began >= STABLE_SPLIT and plan.config.held_out_fraction:
+            log.warning(
+                "The data server is of release 1, where any change to the images draws the test set anew. "
+                "Keep the images and the data server as they are during this run, and upgrade it before the next."
+            )
     if differing := [
         f"{key} is {theirs.get(key)!r}, not {ours[key]!r}" for key in ours if theirs.get(key) != ours[key]
     ]:
@@ -90,20 +192,3 @@ def _download(plan: Plan, link: Link, folder: Path, check: Check, report: Callab
             f"The data server's settings differ from the coordinator's: {'; '.join(differing)}. "
             "Start both from the same config."
         )
-    if not share.fingerprint.isalnum():
-        raise InputError("The data server names its share with something other than letters and digits.")
-    spool = _spool(folder, share.fingerprint)
-    for outdated in set(folder.glob("*.scenes")) - {spool.path}:
-        outdated.unlink()
-
-    def each() -> None:
-        check()
-        report(f"receiving scenes: {len(spool) / share.scenes:.0%}")
-
-    last = spool.last()
-    request = pb.ScenesRequest(fingerprint=share.fingerprint, start=0 if last is None else last.index + 1)
-    if request.start < share.scenes:
-        transfers.receive(stub.StreamScenes(request), spool, each)
-    if len(spool) < share.scenes:
-        log.warning("The data server could not read %d images. Its log names them.", share.scenes - len(spool))
-    return share.fingerprint

@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fedrs_client import split_watch
 from fedrs_client.masker import Masker
 from fedrs_client.memory import MemoryStore
 from fedrs_common import storage
 from fedrs_common.errors import InputError
+from fedrs_common.imagery import partition
 from fedrs_common.kits import Kit
 from fedrs_common.plan import Plan
 from fedrs_common.training import examples
@@ -61,12 +63,23 @@ class StateFolder:
         if step > self.privacy_step(plan):
             storage.write_json(self._step_file(plan), FORMAT, {"step": step})
 
+    def cache(self, plan: Plan, source: "Source") -> Path:
+        return self.path / "examples" / examples.cache_key(source.fingerprint, plan)
+
     def holdings(
         self, plan: Plan, source: "Source", encode: Encode | None, progress: Callable[[int], None]
     ) -> Holdings:
         """Decode the images, and run the frozen backbone over them, unless that has been done before."""
-        folder = self.path / "examples" / examples.cache_key(source.fingerprint, plan)
-        holdings = examples.load(folder) or examples.build(folder, source.views(), encode, progress)
+        folder = self.cache(plan, source)
+        split_watch.watch(self.path / "caches-used", folder, plan)
+        holdings = examples.obtain(folder, source.images, source.views, encode, progress)
         if not len(holdings.train):
-            raise InputError(f"Station {self.station} has no readable training image. The log names each that failed.")
+            raise InputError(
+                f"Station {self.station} has no readable training image, and {len(holdings.held_out)} held out. "
+                "Mend each image that the log names, add images, or lower data.test_fraction."
+            )
+        if source.folder is not None:
+            classes = plan.config.classes
+            trained, scored = ({classes[n] for n in side.labels} for side in (holdings.train, holdings.held_out))
+            partition.warn_of_thin_split(source.folder, trained, scored, plan.config)
         return holdings

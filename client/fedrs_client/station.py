@@ -161,7 +161,7 @@ class _Run:
     def _source(self, check: Check) -> sources.Source:
         options, config = self._options, self._plan.config
         if options.data is not None:
-            return sources.own_folder(options.data, config, options.aliases)
+            return sources.own_folder(options.data, config, options.aliases, self._plan.began)
         if config.data.path is None:
             raise InputError("This federation has no data server. Give the station its own images with --data FOLDER.")
         address = options.data_server or config.network.data_server

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 
 import grpc
@@ -21,11 +22,13 @@ _Call = grpc.aio.StreamStreamCall[pb.TrafficReport, pb.RunNews]
 
 
 class Reporter:
-    def __init__(self, ledger: Ledger, address: str, kit: Kit) -> None:
+    def __init__(self, ledger: Ledger, address: str, kit: Kit, on_run: Callable[[int], None]) -> None:
+        """`on_run` is told of each new run, by the release that it began under, before any station is admitted."""
         self.revoked: set[int] = set()
         self._ledger = ledger
         self._address = address
         self._kit = kit
+        self._on_run = on_run
         self._run_id = self._instance = ""
         self._of_earlier_runs: list[Entry] = []
         self._reported: list[Entry] = []
@@ -59,6 +62,7 @@ class Reporter:
                 if news.run_id not in ("", self._run_id):
                     self._run_id, self._instance = news.run_id, secrets.token_hex(8)
                     self._of_earlier_runs = self._reported
+                    self._on_run(news.began or 1)
                 self.revoked.clear()
                 self.revoked.update(news.revoked)
                 self._connected.set()

@@ -11,6 +11,7 @@ from fedrs_common.program import RUN_OVER
 from fedrs_common.wire.gate import Gate
 from fedrs_common.wire.ledger import Ledger
 from fedrs_common.wire.serving import on_shutdown_signal, serving
+from fedrs_data_server.dealer import Dealer
 from fedrs_data_server.reporter import Reporter
 from fedrs_data_server.service import RULES, ShareService
 from fedrs_proto.v1.data_pb2_grpc import add_DataServerServicer_to_server
@@ -19,10 +20,10 @@ log = logging.getLogger(__name__)
 
 
 async def serve(config: Config, kit: Kit, address: str, coordinator: str, *, stay: bool) -> None:
-    dealt = partition.deal(config)
-    ledger = Ledger()
-    reporter = Reporter(ledger, coordinator, kit)
-    service = ShareService(config, dealt, reporter.admits)
+    items = partition.checked(config)
+    ledger, dealer = Ledger(), Dealer(config, items)
+    reporter = Reporter(ledger, coordinator, kit, dealer.begin_run)
+    service = ShareService(config, dealer, reporter.admits)
     async with serving(
         address,
         kit,
@@ -30,12 +31,15 @@ async def serve(config: Config, kit: Kit, address: str, coordinator: str, *, sta
         ["fedrs.v1.DataServer"],
         lambda server: add_DataServerServicer_to_server(service, server),
     ):
-        images = sum(len(share.train) + len(share.held_out) for share in dealt)
-        log.info("Serving %d images to %d stations on %s", images, len(dealt), address)
+        log.info("Serving %s to %d stations on %s", config.data.path, config.stations.count, address)
         following = asyncio.create_task(_follow_runs(reporter, config.network.heartbeat_s, stay))
+        dealing = asyncio.create_task(dealer.work())
         on_shutdown_signal(following.cancel)
+        ended, others = await asyncio.wait([following, dealing], return_when=asyncio.FIRST_COMPLETED)
+        for task in others:
+            task.cancel()
         with suppress(asyncio.CancelledError):
-            await following
+            await asyncio.gather(*ended)
 
 
 async def _follow_runs(reporter: Reporter, pause_s: float, stay: bool) -> None:

@@ -3,7 +3,8 @@
 import asyncio
 import json
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
 from itertools import islice
 
 import grpc
@@ -11,10 +12,10 @@ import grpc
 from fedrs_common.config import Config
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import patches, shares
-from fedrs_common.imagery.partition import Share
 from fedrs_common.kits import Role
 from fedrs_common.wire.gate import Cargo, Context, Rule, calling_station
 from fedrs_common.wire.ledger import Direction, Kind
+from fedrs_data_server.dealer import Deal, Dealer
 from fedrs_proto.v1 import data_pb2 as pb
 from fedrs_proto.v1 import data_pb2_grpc
 
@@ -25,42 +26,50 @@ RULES = {
     "StreamScenes": Rule(Role.STATION, Cargo(Direction.DOWN, Kind.PATCHES, patches.raw_size)),
 }
 _SCENES_AT_A_TIME = 16
+_WAIT_FOR_DEAL_S = 60.0
 
 
 class ShareService(data_pb2_grpc.DataServerServicer):
-    def __init__(self, config: Config, dealt: Sequence[Share], admits: Callable[[int], Awaitable[bool]]) -> None:
+    def __init__(self, config: Config, dealer: Dealer, admits: Callable[[int], Awaitable[bool]]) -> None:
         self._admits = admits
         self._config = config
-        self._dealt = dealt
-        self._fingerprints = [shares.fingerprint(share, config) for share in dealt]
+        self._dealer = dealer
 
     async def _station(self, context: Context) -> int:
         station = calling_station(context)
         if not await self._admits(station):
             await context.abort(grpc.StatusCode.UNAVAILABLE, "it has to ask the coordinator who is revoked")
-        if station >= len(self._dealt):
+        if station >= self._config.stations.count:
             await context.abort(
                 grpc.StatusCode.PERMISSION_DENIED,
-                f"the images are dealt to stations 0 to {len(self._dealt) - 1}. "
+                f"the images are dealt to stations 0 to {self._config.stations.count - 1}. "
                 f"Give station {station} its own with --data.",
             )
         return station
 
+    async def _deal(self, context: Context) -> Deal:
+        """The answer comes well before the call's deadline, so that a station can tell a busy server from none."""
+        deal = await self._dealer.deal(min(_WAIT_FOR_DEAL_S, (context.time_remaining() or math.inf) / 2))
+        if deal is None:
+            await context.abort(grpc.StatusCode.ABORTED, "it is still dealing the images")
+        return deal
+
     async def DescribeShare(self, request: pb.ShareRequest, context: Context) -> pb.Share:
-        station = await self._station(context)
-        share = self._dealt[station]
+        station, deal = await self._station(context), await self._deal(context)
         return pb.Share(
-            fingerprint=self._fingerprints[station],
-            scenes=len(share.train) + len(share.held_out),
-            settings=json.dumps(shares.deal_settings(self._config)),
+            fingerprint=deal.fingerprints[station],
+            scenes=len(deal.shares[station]),
+            settings=json.dumps(shares.deal_settings(self._config, deal.began)),
         )
 
     async def StreamScenes(self, request: pb.ScenesRequest, context: Context) -> AsyncIterator[pb.Scene]:
-        station = await self._station(context)
-        if request.fingerprint != self._fingerprints[station]:
+        station, deal = await self._station(context), await self._deal(context)
+        if request.fingerprint != deal.fingerprints[station]:
             await context.abort(grpc.StatusCode.ABORTED, "the share has changed")
-        log.info("Sending station %d its share, from scene %d", station, request.start)
-        scenes = patches.Masking.of(self._config).scenes(self._dealt[station], self._config.classes, request.start)
+        share, only = deal.shares[station], set(request.only)
+        places = [place for place in range(request.start, len(share)) if not only or place in only]
+        log.info("Sending %d scenes to station %d, from scene %d", len(places), station, request.start)
+        scenes = patches.Masking.of(self._config).scenes(share, self._config.classes, places)
         try:
             while batch := await asyncio.to_thread(lambda: list(islice(scenes, _SCENES_AT_A_TIME))):
                 for scene in batch:

@@ -114,8 +114,10 @@ def _single(folder: Path, scheme: str, stations: int, settings: "Settings") -> t
     config = with_classes(parse({"seed": settings.seed, "data": data, "stations": dealing}))
     shares, name = deal(config), folder.resolve().stem
     test = Holding(name, [item for share in shares for item in share.held_out])
+    # Chance may leave a small archive with no test set, or a class with no training image. The log has said so.
+    trained = sorted({item.class_name for share in shares for item in share.train})
     ready = {
-        "data": {"path": "stations", "test_path": "test", "classes": config.classes},
+        "data": {"path": "stations", **({"test_path": "test"} if test.items else {}), "classes": trained},
         "stations": {"count": stations, "partition": "folders"},
     }
     dataset = Dataset({"stations": [Holding(name, share.train) for share in shares]}, {"test": [test]})

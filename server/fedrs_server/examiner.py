@@ -2,6 +2,7 @@
 
 import shutil
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -35,8 +36,8 @@ class Examiner:
             for source, items in sorted(by_source.items()):
                 share, group = Share(held_out=items), cache / f"{name}-{source}"
                 folder = group / examples.cache_key(shares.fingerprint(share, config), plan)
-                views = Masking.of(config).views(share, config.classes)
-                self._groups[name, source] = (examples.load(folder) or examples.build(folder, views, encode)).held_out
+                views = partial(Masking.of(config).views, share, config.classes)
+                self._groups[name, source] = examples.obtain(folder, len(share), views, encode).held_out
                 used.add(group)
         for unused in set(cache.iterdir()) - used:
             shutil.rmtree(unused)

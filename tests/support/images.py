@@ -1,6 +1,10 @@
+import itertools
+import os
+from contextlib import contextmanager
+
 from PIL import Image
 
-from fedrs_common.imagery import samples
+from fedrs_common.imagery import holdout, samples
 
 CLASSES = ["Desert", "Forest", "Sea"]
 
@@ -10,6 +14,21 @@ def write_folder(root, per_class, classes=CLASSES, first=0, size=32):
         (root / name).mkdir(parents=True, exist_ok=True)
         for number in range(first, first + per_class):
             Image.fromarray(samples.scene(name, number, size)).save(root / name / f"{number}.png")
+    return root
+
+
+def is_held_out(pixels, seed=0, fraction=0.2):
+    return holdout.draw(holdout.digest(pixels.transpose(2, 0, 1)), seed) < fraction
+
+
+def write_even_folder(root, per_class, classes=CLASSES, size=32):
+    """With scenes chosen so that the default seed and fraction hold out exactly every fifth file, from 4.png on."""
+    for name in classes:
+        (root / name).mkdir(parents=True, exist_ok=True)
+        scenes = (samples.scene(name, number, size) for number in itertools.count())
+        for number in range(per_class):
+            pixels = next(scene for scene in scenes if is_held_out(scene) == (number % 5 == 4))
+            Image.fromarray(pixels).save(root / name / f"{number}.png")
     return root
 
 
@@ -33,3 +52,17 @@ def write_raster(path, values, colours=None, palette=None, **profile):
             file.write_colormap(1, palette)
         file.write(values)
     return path
+
+
+@contextmanager
+def unreadable(path):
+    """For a while, with no change to its size or time. Permissions would not stop root."""
+    content, status = path.read_bytes(), path.stat()
+
+    def write(data):
+        path.write_bytes(data)
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    write(bytes(len(content)))
+    yield
+    write(content)

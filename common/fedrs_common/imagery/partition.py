@@ -1,8 +1,9 @@
 """Splitting images into training and test sets, and dealing both to stations."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,10 +11,16 @@ from fedrs_common import seeds
 from fedrs_common.config import Config
 from fedrs_common.config.schema import Stations
 from fedrs_common.errors import InputError, suggestion
-from fedrs_common.imagery import catalogue, schemes
+from fedrs_common.imagery import catalogue, holdout, schemes
+from fedrs_common.imagery.decoding import UnreadableImageError
 from fedrs_common.imagery.items import Item
+from fedrs_common.releases import RELEASE, STABLE_SPLIT
 
 log = logging.getLogger(__name__)
+
+Report: TypeAlias = Callable[[str], None]
+"""Is told what is being done, and may raise to abandon it."""
+_REPORT_EVERY = 16
 
 
 @dataclass
@@ -21,11 +28,18 @@ class Share:
     train: list[Item] = field(default_factory=list)
     held_out: list[Item] = field(default_factory=list)
 
+    def __len__(self) -> int:
+        return len(self.train) + len(self.held_out)
+
+
+def _silently(activity: str) -> None:
+    pass
+
 
 def split(items: Sequence[Item], seed: int, fraction: float, limit_per_class: int | None = None) -> Share:
-    """Hold out a fraction of each class, or the test side of a ready-made split.
+    """Hold out a fraction of each class by count, or the test side of a ready-made split.
 
-    Only the seed and the class's own files decide which.
+    This is release 1's rule. One image more or less draws its whole class anew, so it suits only a fixed set.
     """
     whole, side = Share(), catalogue.held_out_side(items)
     if side == "test" and any(item.side == "val" for item in items):
@@ -41,8 +55,53 @@ def split(items: Sequence[Item], seed: int, fraction: float, limit_per_class: in
     return whole
 
 
-def deal(config: Config) -> list[Share]:
-    """Return each station's share of `data.path`. Every image is in exactly one."""
+def split_unread(items: Sequence[Item], config: Config, began: int) -> tuple[Share, list[Item]]:
+    """Split what can be split without decoding. Return that, and the images that are left for `split_by_values`."""
+    fraction, limit = config.held_out_fraction, config.data.limit_per_class
+    whole = split(items, config.seed, fraction, limit)
+    is_generated = any(item.path is None for item in items)
+    if began < STABLE_SPLIT or not fraction or is_generated:
+        return whole, []
+    undecided = list[Item]()
+    for _, members in sorted(_by_class([item for item in items if item.side is None]).items()):
+        # Unlike a permutation, this order does not change with the class's size, and so neither does a limit's choice.
+        undecided += sorted(members, key=lambda item: seeds.derive(config.seed, "order", item.name))[:limit]
+    ready_made = Share([item for item in whole.train if item.side], [item for item in whole.held_out if item.side])
+    return ready_made, undecided
+
+
+def split_by_values(items: Sequence[Item], config: Config, report: Report = _silently) -> Share:
+    """An image that cannot be read has no side, and is named and left out."""
+    whole = Share()
+    for done, item in enumerate(items):
+        if done % _REPORT_EVERY == 0:
+            report(f"splitting images: {done} of {len(items)}")
+        assert item.path is not None
+        try:
+            is_held_out = holdout.is_held_out(item.path, config.seed, config.held_out_fraction)
+        except UnreadableImageError as error:
+            log.warning("Skipping an image: %s", error)
+        else:
+            (whole.held_out if is_held_out else whole.train).append(item)
+    return whole
+
+
+def warn_of_thin_split(source: object, trained: Collection[str], scored: Collection[str], config: Config) -> None:
+    """`trained` and `scored` are the classes on each side. Chance can leave a small archive's sides without some."""
+    if untrained := sorted(set(scored) - set(trained)):
+        log.warning(
+            "Every image of %s in %s is held out, so none is trained on. Add images, or lower data.test_fraction.",
+            ", ".join(map(repr, untrained)),
+            source,
+        )
+    if config.held_out_fraction and not scored:
+        log.warning(
+            "No image of %s is held out, so none is scored on. Add images, or raise data.test_fraction.", source
+        )
+
+
+def listed(config: Config) -> list[Item]:
+    """The images at `data.path` that are of the federation's classes."""
     found = catalogue.dealt_images(config)
     items = catalogue.matched(found, config, config.data.path, others_allowed=True)
     present = {item.class_name for item in items if item.side in (None, "train")}
@@ -52,9 +111,35 @@ def deal(config: Config) -> list[Share]:
                 f"data.classes lists {name!r}, and {config.data.path} has no training images of it."
                 f"{suggestion(name, {item.class_name for item in found})}"
             )
-    whole = split(items, config.seed, config.held_out_fraction, config.data.limit_per_class)
-    if config.held_out_fraction and not whole.held_out:
-        raise InputError("With one image in each class, none is left to score on. Use more images.")
+    return items
+
+
+def checked(config: Config) -> list[Item]:
+    """List the images, and find what would keep any release from dealing them, without decoding one."""
+    items = listed(config)
+    whole, undecided = split_unread(items, config, RELEASE)
+    _shared_out(Share(whole.train + undecided), config)
+    return items
+
+
+def deal(config: Config, began: int = RELEASE, report: Report = _silently) -> list[Share]:
+    """Return each station's share of `data.path`, in a run that began under that release."""
+    return deal_items(listed(config), config, began, report)
+
+
+def deal_items(items: Sequence[Item], config: Config, began: int, report: Report) -> list[Share]:
+    unread, undecided = split_unread(items, config, began)
+    read = split_by_values(undecided, config, report)
+    whole = Share(unread.train + read.train, unread.held_out + read.held_out)
+    if not whole.train:
+        cause = "is held out. Add images, or lower data.test_fraction" if whole.held_out else "is unreadable"
+        raise InputError(f"There is nothing to train on, as every image of {config.data.path} {cause}.")
+    warn_of_thin_split(config.data.path, _by_class(whole.train), _by_class(whole.held_out), config)
+    return _shared_out(whole, config)
+
+
+def _shared_out(whole: Share, config: Config) -> list[Share]:
+    """Every image goes into exactly one share."""
     if config.stations.partition == "folders":
         shares = _by_owner(whole, config.stations.count)
     else:
@@ -86,11 +171,14 @@ def by_scheme(whole: Share, stations: Stations, rng: np.random.Generator) -> lis
     train, held_out = _by_class(whole.train), _by_class(whole.held_out)
     sizes = np.array([len(members) for members in train.values()])
     counts = schemes.counts(stations, sizes, rng)
-    # A station is scored on the classes that it trains on, in the same proportions.
-    held_counts = schemes.apportion(counts, np.array([len(held_out.get(name, [])) for name in train]))
+    # A station is scored on the classes that it trains on, in the same proportions, and on all the others alike.
+    names = [*train, *(name for name in held_out if name not in train)]
+    counts = np.pad(counts, [(0, 0), (0, len(names) - len(train))])
+    weights = np.where(counts.any(axis=0), counts, 1)
+    held_counts = schemes.apportion(weights, np.array([len(held_out.get(name, [])) for name in names]))
     shares = [Share() for _ in counts]
-    for column, name in enumerate(train):
-        training, holding = iter(train[name]), iter(held_out.get(name, []))
+    for column, name in enumerate(names):
+        training, holding = iter(train.get(name, [])), iter(held_out.get(name, []))
         for station, share in enumerate(shares):
             share.train += [next(training) for _ in range(counts[station, column])]
             share.held_out += [next(holding) for _ in range(held_counts[station, column])]

@@ -31,6 +31,8 @@ class View(NamedTuple):
     positions: Array | None
     label: int
     held_out: bool
+    place: int = 0
+    """Its index in its share."""
 
 
 @dataclass(frozen=True)
@@ -90,20 +92,20 @@ class Masking:
                 pixels = _from_jpeg(scene.image, height, width)
         except (OSError, ValueError, SyntaxError) as error:
             raise PayloadError(f"scene {scene.index} cannot be used: {error}") from error
-        return View(pixels, positions if visible else None, scene.label, scene.held_out)
+        return View(pixels, positions if visible else None, scene.label, scene.held_out, scene.index)
 
-    def scenes(self, share: Share, classes: Sequence[str], start: int = 0) -> Iterator[Scene]:
-        """Pack a share, from an index on."""
-        for index, view in _whole_views(share, classes, self.reader, start):
+    def scenes(self, share: Share, classes: Sequence[str], places: Sequence[int] | None = None) -> Iterator[Scene]:
+        """Pack a share, or the images at some places in it."""
+        for view in _whole_views(share, classes, self.reader, places):
             scene = self.pack(view.pixels)
-            scene.index, scene.label, scene.held_out = index, view.label, view.held_out
+            scene.index, scene.label, scene.held_out = view.place, view.label, view.held_out
             yield scene
 
-    def views(self, share: Share, classes: Sequence[str]) -> Iterator[View]:
+    def views(self, share: Share, classes: Sequence[str], places: Sequence[int] | None = None) -> Iterator[View]:
         """See local images exactly as if the data server had sent them."""
         if self.ratio == 0 and self.jpeg_quality is None:
-            return (view for _, view in _whole_views(share, classes, self.reader, 0))
-        return map(self.unpack, self.scenes(share, classes))
+            return _whole_views(share, classes, self.reader, places)
+        return map(self.unpack, self.scenes(share, classes, places))
 
 
 def _from_jpeg(data: bytes, height: int, width: int) -> Array:
@@ -113,10 +115,12 @@ def _from_jpeg(data: bytes, height: int, width: int) -> Array:
         return np.asarray(image.convert("RGB"))
 
 
-def _whole_views(share: Share, classes: Sequence[str], reader: Reader, start: int) -> Iterator[tuple[int, View]]:
-    for index, item in enumerate([*share.train, *share.held_out][start:], start):
+def _whole_views(share: Share, classes: Sequence[str], reader: Reader, places: Sequence[int] | None) -> Iterator[View]:
+    items = [*share.train, *share.held_out]
+    for place in range(len(items)) if places is None else places:
+        item = items[place]
         try:
-            yield (index, View(item.read(reader), None, classes.index(item.class_name), index >= len(share.train)))
+            yield View(item.read(reader), None, classes.index(item.class_name), place >= len(share.train), place)
         except UnreadableImageError as error:
             log.warning("Skipping an image: %s", error)
 

@@ -21,9 +21,9 @@ def settings(config: Config) -> dict[str, Any]:
     }
 
 
-def deal_settings(config: Config) -> dict[str, Any]:
+def deal_settings(config: Config, began: int) -> dict[str, Any]:
     """The settings on which the data server and the coordinator must agree."""
-    return {**settings(config), "count": config.stations.count}
+    return {**settings(config), "count": config.stations.count, "began": began}
 
 
 def fingerprint(share: Share, config: Config) -> str:

@@ -1,0 +1,101 @@
+"""A share between a real data server and a real station, when images or stored scenes fail."""
+
+import os
+import re
+import shutil
+
+import pytest
+
+from fedrs_common.imagery import partition
+from fedrs_common.imagery.patches import Masking
+from tests.data_server.test_service import fetch
+from tests.support.images import unreadable
+from tests.support.processes import wait_until
+
+
+@pytest.fixture
+def archive(scenes, tmp_path):
+    return shutil.copytree(scenes, tmp_path / "archive")
+
+
+def started(fed):
+    """Start station 0, stop it once it is ready, and return its log and its cached rows."""
+    station = fed.station(0)
+    station.says("Ready on")
+    station.kill()
+    (cache,) = (fed.home / "stations" / "0" / "examples").iterdir()
+    return station.output, (cache / "train").read_bytes() + (cache / "held-out").read_bytes()
+
+
+def rows_of(share, config):
+    return b"".join(view.pixels.tobytes() for view in Masking.of(config).views(share, config.classes))
+
+
+def sent(server):
+    return [int(count) for count in re.findall(r"Sending (\d+) scenes", server.output)]
+
+
+QUICK = "network.heartbeat_s=0.3"
+
+
+def test_only_the_gaps_are_asked_for_again_at_every_start_until_they_are_filled(federation, archive):
+    fed = federation(QUICK, data=archive)
+    share = partition.deal(fed.config)[0]
+    fed.coordinator()
+    server = fed.data_server()
+    server.says("Dealt")
+    with unreadable(share.train[2].path), unreadable(share.train[7].path), unreadable(share.held_out[-1].path):
+        for _ in range(2):
+            assert "could not read 3 images" in started(fed)[0]
+    output, rows = started(fed)
+    assert "could not read" not in output
+    assert rows == rows_of(share, fed.config)
+    assert sent(server) == [len(share), 2, 1, 2, 1]
+
+
+def test_damaged_scenes_and_a_damaged_receipt_are_mended(federation):
+    fed = federation(QUICK)
+    fed.coordinator()
+    server, state = fed.data_server(), fed.home / "stations" / "0"
+    sound = started(fed)[1]
+    (spool,) = state.glob("share/*.scenes2")
+
+    def mended(phrase):
+        shutil.rmtree(state / "examples")
+        output, rows = started(fed)
+        return phrase in output and rows == sound
+
+    with spool.open("r+b") as file:
+        os.pwrite(file.fileno(), bytes(20), 100)
+    assert mended("1 are downloaded again")
+    (state / "share" / "share.json").write_bytes(bytes(100))
+    assert mended("share.json is damaged")
+    spool.write_bytes(bytes(spool.stat().st_size))
+    assert mended("20 are downloaded again")
+    assert sent(server) == [20, 1, 20]
+
+
+def test_a_data_server_that_stays_deals_each_run_by_its_own_release(federation):
+    fed = federation()
+    with fed.run.claimed(fed.config) as run:
+        (fed.run.state / "run.json").write_text(f'{{"format": 1, "run_id": "{run.id}"}}')
+    server, masking = fed.data_server("--stay"), Masking.of(fed.config)
+    expected = [list(masking.scenes(partition.deal(fed.config, began)[0], fed.config.classes)) for began in (1, 2)]
+    assert expected[0] != expected[1]
+    for number, folder in enumerate(("run", "next")):
+        coordinator = fed.coordinator("--run", folder)
+        wait_until(lambda number=number: server.output.count("Dealt") > number)
+        assert fetch(fed, 0)[1] == expected[number]
+        coordinator.kill()
+
+
+def test_bad_folders_are_reported_with_no_coordinator_there(federation, tmp_path):
+    fed = federation("stations.partition=ds3")
+    fed.data_server().rejects("Partition 'ds3'")
+    fed.data_server("--data", tmp_path / "missing").rejects("No such folder")
+
+
+def test_a_data_server_that_cannot_deal_a_run_ends_with_the_cause(federation):
+    fed = federation("data.test_fraction=0.9999")
+    fed.coordinator()
+    fed.data_server().rejects("nothing to train on")
