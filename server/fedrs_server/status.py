@@ -29,7 +29,7 @@ class Observer:
             run_id=engine.stage.plan.run_id,
             activity="; ".join(filter(None, [engine.activity, board.waiting])),
             rounds_done=tally.round,
-            rounds=engine.stage.config.training.rounds,
+            rounds=min(engine.stage.config.training.rounds, 2**32 - 1),
             accuracy=tally.score.accuracy if tally.score else None,
             outcome=board.ending.result() if board.ending.done() else "",
             dashboard=self.dashboard,

@@ -131,7 +131,7 @@ def _assignment(text: str) -> Layer:
     value: Any
     try:
         value = tomllib.loads(f"value = {written}")["value"]
-    except tomllib.TOMLDecodeError:
+    except ValueError:
         value = written or None
     if tuple(key.split(".")) in _PATH_KEYS and written and not isinstance(value, str):
         value = written  # A folder may be called 2750.

@@ -104,9 +104,11 @@ def verified(advert: pb.Advert, station: int, authority_pem: bytes, context: byt
     try:
         certificate = x509.load_der_x509_certificate(advert.certificate)
         certificate.verify_directly_issued_by(x509.load_pem_x509_certificate(authority_pem))
-        signer, current = certificate.public_key(), datetime.now(UTC) <= certificate.not_valid_after_utc
-        if party_of(certificate) != Party(Role.STATION, station) or not current:
+        signer = certificate.public_key()
+        if party_of(certificate) != Party(Role.STATION, station):
             raise ValueError
+        if datetime.now(UTC) > certificate.not_valid_after_utc:
+            raise ProtocolError(f"the kit of station {station} has expired. Renew it with `fedrs kit renew`")
         if not isinstance(signer, ec.EllipticCurvePublicKey):
             raise TypeError
         signer.verify(advert.signature, b"fedrs advert" + context + advert.keys, _ECDSA)

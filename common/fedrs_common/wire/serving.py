@@ -1,9 +1,11 @@
 """A gRPC server as both programs run it: mutual TLS, the gate, health checks and reflection."""
 
 import asyncio
+import logging
 import signal
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -13,6 +15,8 @@ from fedrs_common.errors import InputError
 from fedrs_common.kits import Kit
 from fedrs_common.wire import channels
 from fedrs_common.wire.gate import Gate
+
+log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
@@ -32,6 +36,8 @@ async def serving(
         raise InputError(f"Cannot listen on {address}. Is the port in use? Choose another with --listen.") from error
     others = asyncio.all_tasks()
     await server.start()
+    valid_s = (kit.certificate.not_valid_after_utc - datetime.now(UTC)).total_seconds()
+    asyncio.get_running_loop().call_later(valid_s + 1, lambda: log.error("%s", kit.expiry_message()))
     try:
         yield
     finally:
