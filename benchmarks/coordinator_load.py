@@ -17,10 +17,11 @@ import numpy as np
 import torch
 
 from benchmarks.memory import peak_megabytes, resident_megabytes
-from fedrs_client.worker import Workshop
-from fedrs_common import kits
-from fedrs_common.plan import Plan
-from fedrs_common.wire import channels, chunks
+from fedrs_client.work.worker import WorkerSetup
+from fedrs_common.credentials import kits
+from fedrs_common.protocol.plan import Plan
+from fedrs_common.rpc import channels
+from fedrs_common.wire import chunks
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
 from tests.support import images
@@ -61,7 +62,7 @@ async def light_station(folder, shared):
 
 
 def fixed_answer(plan):
-    layout = Workshop.of(plan, torch.device("cpu")).coders.layouts.answers[pb.PHASE_TRAIN]
+    layout = WorkerSetup.of(plan, torch.device("cpu")).encodings.layouts.answers[pb.PHASE_TRAIN]
     arrays = {
         name: np.full(spec.shape, 1 if spec.dtype.kind == "i" else 1e-6, spec.dtype) for name, spec in layout.items()
     }

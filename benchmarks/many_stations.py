@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from fedrs_server.run_folder import RunFolder
+from fedrs_server.store.run_folder import RunFolder
 
 ROUNDS, KILLED = 20, 27
 

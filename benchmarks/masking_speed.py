@@ -10,17 +10,18 @@ import time
 import numpy as np
 
 from fedrs_common.config import assemble
-from fedrs_common.config.resolve import resolved
-from fedrs_common.models import network, origin
+from fedrs_common.dataset.resolve import resolved
+from fedrs_common.models import network
 from fedrs_common.privacy import masks
 from fedrs_common.privacy.ring import Ring
 from fedrs_common.tensors import layout_of, prefixed
+from fedrs_common.training import initial_model
 
 COHORT, REPEATS = 10, 5
 
 
 def main():
-    model = origin.build(resolved(assemble(data="sample", assignments=["model.name=resnet18"]))).network
+    model = initial_model.build(resolved(assemble(data="sample", assignments=["model.name=resnet18"]))).network
     rng, private = np.random.default_rng(0), os.urandom(32)
     update = prefixed("change/delta", network.split_state(model)[0]).map(
         lambda w: rng.normal(size=w.shape).astype("f4")

@@ -21,8 +21,9 @@ import psutil
 from benchmarks.memory import peak_megabytes
 from fedrs import Algorithm, Summand
 from fedrs_common import addresses
-from fedrs_common.kits import Role
-from fedrs_common.models import network, origin
+from fedrs_common.credentials.kits import Role
+from fedrs_common.models import network
+from fedrs_common.training import initial_model
 from tests.support import images
 from tests.support.processes import Federation, Processes, wait_until
 
@@ -88,7 +89,7 @@ def compare(flower_python, model, folder):
     settings += ["training.algorithm=echo", "training.rounds=100000", "training.evaluate_every=100000"]
     with Processes(folder / "logs") as processes:
         fed = Federation(folder / "federation", processes, scenes, [*settings, "compression.codec=none"])
-        shapes = [array.shape for array in network.split_state(origin.build(fed.config).network)[0].values()]
+        shapes = [array.shape for array in network.split_state(initial_model.build(fed.config).network)[0].values()]
         weights, kit = sum(map(math.prod, shapes)), fed.kit(Role.COORDINATOR).folder
         print(f"\n| {weights / 1e6:.2f}M weights | CPU-seconds a round | Seconds a round | Server's peak, MB |")
         running = [fed.start("fedrs-server", "start", PYTHONPATH=str(folder))]

@@ -17,13 +17,13 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, transforms
 
 from fedrs_common.config import assemble
-from fedrs_common.config.resolve import resolved
-from fedrs_common.imagery import catalogue
+from fedrs_common.dataset.resolve import resolved
+from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.partition import Share
-from fedrs_common.imagery.patches import Masking
-from fedrs_common.models import network, origin
+from fedrs_common.imagery.patches import SceneCodec
+from fedrs_common.models import network
 from fedrs_common.models.blueprint import IMAGENET_MEAN, IMAGENET_STD
-from fedrs_common.training import examples
+from fedrs_common.training import examples, initial_model
 from fedrs_common.training.learner import Learner
 
 EVERY_NTH_IMAGE, EPOCHS, REPEATS = 27, 3, 5
@@ -51,11 +51,11 @@ def plain(folder):
 def station(folder):
     """Decoding is left out, as a station does it once in a run and not once in a round."""
     config = resolved(assemble(data=folder, assignments=[f"training.epochs={EPOCHS}"]))
-    share, start = Share(catalogue.scan(Path(folder))[::EVERY_NTH_IMAGE]), origin.build(config)
+    share, start = Share(catalogue.scan(Path(folder))[::EVERY_NTH_IMAGE]), initial_model.build(config)
     learner = Learner(start.network, start.blueprint, config.training, network.choose_device("cpu", threads=1))
     with tempfile.TemporaryDirectory() as scratch:
         train = examples.build(
-            Path(scratch, "cache", "key"), Masking.of(config).views(share, config.classes), None
+            Path(scratch, "cache", "key"), SceneCodec.of(config).views(share, config.classes), None
         ).train
         began = time.perf_counter()
         learner.train(train, *network.split_state(start.network), seed=0)

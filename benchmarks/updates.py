@@ -13,7 +13,8 @@ from pathlib import Path
 from statistics import mean
 
 import fedrs
-from fedrs_common.imagery import catalogue, partition
+from fedrs_common.imagery import partition
+from fedrs_common.imagery.labels import catalogue
 
 ROUNDS, SCORED = 60, 10
 QUANTIZED = {"compression": {"codec": "quantized"}}

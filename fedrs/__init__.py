@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fedrs.api import Result, simulate
-    from fedrs.classifier import load_model
+    from fedrs.predict.classifier import load_model
     from fedrs_common.algorithms.base import Algorithm, Memory, Site, State, Summand
     from fedrs_common.errors import FedrsError, InputError
     from fedrs_common.models.blueprint import Blueprint
@@ -35,7 +35,7 @@ _MODULES = (
     "fedrs_common.errors",
     "fedrs_common.algorithms.base",
     "fedrs_common.models.blueprint",
-    "fedrs.classifier",
+    "fedrs.predict.classifier",
     "fedrs.api",
 )
 

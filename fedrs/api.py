@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedrs import simulator
+from fedrs.simulation import simulator
 from fedrs_common.config import assemble, layers
-from fedrs_common.config.resolve import resolved
-from fedrs_server.run_folder import RunFolder
+from fedrs_common.dataset.resolve import resolved
+from fedrs_server.store.run_folder import RunFolder
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fedrs import image_commands
-from fedrs.bench.command import bench
-from fedrs.datasets.commands import feature_shift, partition
-from fedrs.kit_commands import kit
-from fedrs_common import logs, program
+from fedrs.commands import images
+from fedrs.commands.bench import bench
+from fedrs.commands.datasets import feature_shift, partition
+from fedrs.commands.kits import kit
 from fedrs_common.errors import FedrsError
-from fedrs_common.program import PATH, Callback
+from fedrs_common.process import logs, program
+from fedrs_common.process.program import PATH, Callback
 
 if TYPE_CHECKING:
     from fedrs_common.config import Config
@@ -44,9 +44,9 @@ def main() -> None:
 
 
 for _command in (
-    image_commands.inspect,
-    image_commands.predict,
-    image_commands.export,
+    images.inspect,
+    images.predict,
+    images.export,
     partition,
     feature_shift,
     bench,
@@ -70,7 +70,7 @@ def demo(
     threads: int | None,
 ) -> None:
     """Run a small, complete federation as real processes."""
-    from fedrs.demo import configure, unused_folder
+    from fedrs.launch.demo import configure, unused_folder
 
     _download_if_named(data)
     _launch(configure(preset, file, data, assignments), out or unused_folder(), device, threads)
@@ -111,8 +111,8 @@ def simulate(
     """Run the same federation, to the same result, in one process."""
     config = _configure(preset, file, data, assignments, simulated=True)
 
-    from fedrs import simulator
-    from fedrs.display import Display
+    from fedrs.output.display import Display
+    from fedrs.simulation import simulator
 
     logs.to_stderr(logging.WARNING)
     display = Display(config)
@@ -129,8 +129,8 @@ def simulate(
 @_config_options
 def init(folder: Path, preset: str | None, file: Path | None, data: str | None, assignments: Sequence[str]) -> None:
     """Make FOLDER a federation: its config, its authority and a kit for each party."""
-    from fedrs_common import federation
     from fedrs_common.config import SAMPLE
+    from fedrs_common.credentials import federation
     from fedrs_common.imagery.partition import checked
 
     bare = (
@@ -160,14 +160,14 @@ def init(folder: Path, preset: str | None, file: Path | None, data: str | None, 
 @click.option("--out", type=PATH, default="comparison.html", show_default=True)
 def report(runs: Sequence[Path], out: Path) -> None:
     """Compare runs, by round and by byte, in one self-contained page."""
-    from fedrs.comparison import write
+    from fedrs.output.comparison import write
 
     write(runs, out)
     click.echo(f"Wrote {out}")
 
 
 def _download_if_named(data: str | None) -> None:
-    from fedrs import eurosat
+    from fedrs.datasets import eurosat
 
     if data == eurosat.NAME and not Path(data).exists():
         click.echo(f"There is no folder {data} here, so downloading EuroSAT (95 MB) from {eurosat.URL}")
@@ -178,7 +178,7 @@ def _configure(
     preset: str | None, file: Path | None, data: str | None, assignments: Sequence[str], *, simulated: bool = False
 ) -> "Config":
     from fedrs_common.config import assemble
-    from fedrs_common.config.resolve import deployable, resolved
+    from fedrs_common.dataset.resolve import deployable, resolved
 
     config = assemble(preset=preset, file=file, data=data, assignments=assignments)
     _download_if_named(data)
@@ -192,8 +192,8 @@ def _warn_of_model(config: "Config") -> None:
 
 
 def _launch(config: "Config", out: Path, device: str, threads: int | None) -> None:
-    from fedrs import launcher
-    from fedrs.display import Display
+    from fedrs.launch import launcher
+    from fedrs.output.display import Display
 
     display = Display(config)
     display.introduce("as processes, over gRPC with mutual TLS")

@@ -3,7 +3,8 @@
 import os
 
 from fedrs_common.config import Config
-from fedrs_common.imagery import catalogue, partition
+from fedrs_common.imagery import partition
+from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.partition import Report, Share
 from fedrs_common.releases import RELEASE
 

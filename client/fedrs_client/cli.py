@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from fedrs_common import program
-from fedrs_common.program import PATH, address_option, option
+from fedrs_common.process import program
+from fedrs_common.process.program import PATH, address_option, option
 
 _STARTER_WAIT_S = 5.0
 
@@ -57,10 +57,10 @@ def main(
     stay: bool,
 ) -> None:
     """A station of a federation. Run it in the folder that `fedrs init` made, or anywhere with its kit."""
-    from fedrs_client.allowance import Allowance
-    from fedrs_client.state_folder import StateFolder
-    from fedrs_common import federation, kits
-    from fedrs_common.imagery import catalogue
+    from fedrs_client.connection.byte_limits import ByteLimits
+    from fedrs_client.store.state_folder import StateFolder
+    from fedrs_common.credentials import federation, kits
+    from fedrs_common.imagery.labels import catalogue
 
     if station is None and (kit is None or (station := kits.load(kit).party.station) is None):
         raise click.UsageError("Give --id, or a station's --kit.")
@@ -92,7 +92,7 @@ def main(
                 weights=weights,
                 weights_hint=home.text("model", "weights"),
                 device=choose_device(device, threads),
-                allowance=Allowance(folder.path / "spent.json", max_rate=max_rate, budget=byte_budget),
+                allowance=ByteLimits(folder.path / "spent.json", max_rate=max_rate, budget=byte_budget),
                 stay=stay,
             )
         )

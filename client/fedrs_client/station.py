@@ -11,21 +11,22 @@ from pathlib import Path
 
 import torch
 
-from fedrs_client import backbone, sources, transfers
-from fedrs_client.allowance import Allowance, BudgetSpentError
-from fedrs_client.attendance import Attendance
-from fedrs_client.inbox import Inbox, RunOverError, TaskOverError
-from fedrs_client.link import Check, Link
-from fedrs_client.parts import Parts
-from fedrs_client.state_folder import StateFolder
-from fedrs_client.worker import DeclinedError, Worker, Workshop
+from fedrs_client.connection import transfers
+from fedrs_client.connection.byte_limits import BudgetSpentError, ByteLimits
+from fedrs_client.connection.heartbeat import Heartbeat
+from fedrs_client.connection.inbox import Inbox, RunOverError, TaskOverError
+from fedrs_client.connection.link import Check, Link
+from fedrs_client.store import backbone, images
+from fedrs_client.store.model_cache import Parts
+from fedrs_client.store.state_folder import StateFolder
+from fedrs_client.work.worker import DeclinedError, Worker, WorkerSetup
 from fedrs_common import releases, storage
 from fedrs_common.config import Config
+from fedrs_common.credentials.kits import Kit, Policy, Role
 from fedrs_common.errors import FedrsError, InputError
-from fedrs_common.kits import Kit, Policy, Role
 from fedrs_common.models import network
-from fedrs_common.plan import Plan
-from fedrs_common.program import RUN_OVER
+from fedrs_common.process.program import RUN_OVER
+from fedrs_common.protocol.plan import Plan
 from fedrs_common.training import features
 from fedrs_common.wire import chunks
 from fedrs_common.wire.spool import Spool
@@ -48,7 +49,7 @@ class Options:
     weights: str | None
     weights_hint: str | None
     device: torch.device
-    allowance: Allowance
+    allowance: ByteLimits
     stay: bool
 
 
@@ -56,7 +57,7 @@ def serve(options: Options) -> None:
     inbox = Inbox()
     dial = partial(Link, options.coordinator, options.kit, Role.COORDINATOR, options.allowance, inbox.fail)
     # Heartbeats have a connection of their own. On a slow link they would queue for minutes behind a transfer.
-    with dial() as control, dial() as bulk, Attendance(control, inbox, options.name) as attendance:
+    with dial() as control, dial() as bulk, Heartbeat(control, inbox, options.name) as attendance:
         joined = None
         try:
             while True:
@@ -90,7 +91,7 @@ def _agreed(plan: Plan, joined: Plan | None, *, stay: bool) -> Plan:
 class _Run:
     """A station's part in one run."""
 
-    def __init__(self, options: Options, link: Link, inbox: Inbox, attendance: Attendance, plan_text: str) -> None:
+    def __init__(self, options: Options, link: Link, inbox: Inbox, attendance: Heartbeat, plan_text: str) -> None:
         self._options = options
         self._link = link
         self._stub = CoordinatorStub(link.channel)
@@ -137,11 +138,11 @@ class _Run:
 
         holdings = state.holdings(plan, source, encode, progress)
         worker = Worker(
-            Workshop.of(plan, options.device, frozen),
+            WorkerSetup.of(plan, options.device, frozen),
             state.station,
             holdings,
             state.memory(plan),
-            state.masker(plan, options.kit),
+            state.secure_sum(plan, options.kit),
         )
         readiness = pb.Readiness(run_id=plan.run_id, backbone_sha256=plan.backbone_sha256, dealt=options.data is None)
         counts = len(holdings.train), len(holdings.held_out)
@@ -155,18 +156,18 @@ class _Run:
         return worker
 
     def _witness(self, worker: Worker) -> pb.Witness:
-        confirmed = worker.masker.confirmed_round if worker.masker else 0
+        confirmed = worker.secure_sum.confirmed_round if worker.secure_sum else 0
         return pb.Witness(confirmed_round=confirmed, privacy_step=self._options.state.privacy_step(self._plan))
 
-    def _source(self, check: Check) -> sources.Source:
+    def _source(self, check: Check) -> images.Source:
         options, config = self._options, self._plan.config
         if options.data is not None:
-            return sources.own_folder(options.data, config, options.aliases, self._plan.began)
+            return images.own_folder(options.data, config, options.aliases, self._plan.began)
         if config.data.path is None:
             raise InputError("This federation has no data server. Give the station its own images with --data FOLDER.")
         address = options.data_server or config.network.data_server
         with Link(address, options.kit, Role.DATA_SERVER, options.allowance, self._inbox.fail) as link:
-            return sources.dealt(self._plan, link, options.state.share, check, self._attendance.report)
+            return images.dealt(self._plan, link, options.state.share, check, self._attendance.report)
 
     def _perform(self, worker: Worker, task: pb.Task, check: Check) -> None:
         began = time.monotonic()
@@ -174,7 +175,7 @@ class _Run:
             self._options.state.note_privacy_step(self._plan, task.privacy_step)
         try:
             answer = self._answer(worker, task, check)
-            if task.privacy_step or worker.masker:
+            if task.privacy_step or worker.secure_sum:
                 self._attendance.bear_witness(self._witness(worker))
             transfers.upload(self._link, task, *answer, check)
         except DeclinedError as declined:

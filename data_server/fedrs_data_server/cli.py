@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fedrs_common import addresses, program
+from fedrs_common import addresses
 from fedrs_common.errors import InputError
-from fedrs_common.program import PATH, address_option, option
+from fedrs_common.process import program
+from fedrs_common.process.program import PATH, address_option, option
 
 if TYPE_CHECKING:
     from fedrs_common.config import Config
@@ -42,7 +43,7 @@ def start(
     stay: bool,
 ) -> None:
     """Deal the images at data.path, and send each station the visible patches of its share."""
-    from fedrs_common import kits
+    from fedrs_common.credentials import kits
     from fedrs_data_server.server import serve
 
     config = _config(config_file, data)
@@ -59,8 +60,8 @@ def start(
 @_kit_option
 def health(config_file: Path | None, listen: str | None, kit: Path | None) -> None:
     """Exit with status 0 if the data server on this machine is serving. Give it the options of `start`."""
-    from fedrs_common.kits import Role
-    from fedrs_common.wire.health import check
+    from fedrs_common.credentials.kits import Role
+    from fedrs_common.rpc.health import check
 
     check(Role.DATA_SERVER, config_file, listen, kit)
 
@@ -86,8 +87,8 @@ def preview(config_file: Path | None, data: Path | None, station: int, count: in
 
 
 def _config(config_file: Path | None, data: Path | None) -> "Config":
-    from fedrs_common import federation
     from fedrs_common.config import assemble
-    from fedrs_common.config.resolve import resolved
+    from fedrs_common.credentials import federation
+    from fedrs_common.dataset.resolve import resolved
 
     return resolved(assemble(file=config_file or Path(federation.CONFIG_FILE), data=str(data) if data else None))

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from fedrs_common.config import Config
 from fedrs_common.imagery import partition, shares
-from fedrs_common.imagery.items import Item
+from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.partition import Share
-from fedrs_common.wire.serving import within
+from fedrs_common.rpc.serving import within
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from fedrs_common import storage
 from fedrs_common.config import Config
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import patches
-from fedrs_common.imagery.items import Item
+from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.partition import Share
-from fedrs_common.imagery.patches import Masking
-from fedrs_common.logs import printable
+from fedrs_common.imagery.patches import SceneCodec
+from fedrs_common.process.logs import printable
 from fedrs_common.tensors import Array
 
 _SIDE, _GAP, _CAPTION, _ACROSS = 224, 8, 30, 2
@@ -21,7 +21,7 @@ _SIDE, _GAP, _CAPTION, _ACROSS = 224, 8, 30, 2
 
 def draw(config: Config, items: Sequence[Item], count: int, out: Path) -> None:
     """The right half of each pair is decoded from the very message that the station gets."""
-    masking, chosen = Masking.of(config), list(items[:: max(1, len(items) // count)][:count])
+    masking, chosen = SceneCodec.of(config), list(items[:: max(1, len(items) // count)][:count])
     scenes = list(masking.scenes(Share(chosen), config.classes))
     if not scenes:
         raise InputError("None of those images can be read. The log names each and says why.")

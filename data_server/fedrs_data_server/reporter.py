@@ -7,11 +7,11 @@ from contextlib import suppress
 
 import grpc
 
+from fedrs_common.credentials.kits import Kit, Role
 from fedrs_common.errors import InputError
-from fedrs_common.kits import Kit, Role
-from fedrs_common.wire import channels, proxies
+from fedrs_common.rpc import channels, proxies
+from fedrs_common.rpc.serving import within
 from fedrs_common.wire.ledger import Entry, Ledger, growth
-from fedrs_common.wire.serving import within
 from fedrs_proto.v1 import control_pb2 as pb
 from fedrs_proto.v1.control_pb2_grpc import ControlStub
 

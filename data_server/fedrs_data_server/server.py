@@ -5,12 +5,12 @@ import logging
 from contextlib import suppress
 
 from fedrs_common.config import Config
+from fedrs_common.credentials.kits import Kit
 from fedrs_common.imagery import partition
-from fedrs_common.kits import Kit
-from fedrs_common.program import RUN_OVER
-from fedrs_common.wire.gate import Gate
+from fedrs_common.process.program import RUN_OVER
+from fedrs_common.rpc.gate import Gate
+from fedrs_common.rpc.serving import on_shutdown_signal, serving
 from fedrs_common.wire.ledger import Ledger
-from fedrs_common.wire.serving import on_shutdown_signal, serving
 from fedrs_data_server.dealer import Dealer
 from fedrs_data_server.reporter import Reporter
 from fedrs_data_server.service import RULES, ShareService

@@ -10,10 +10,10 @@ from itertools import islice
 import grpc
 
 from fedrs_common.config import Config
+from fedrs_common.credentials.kits import Role
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import patches, shares
-from fedrs_common.kits import Role
-from fedrs_common.wire.gate import Cargo, Context, Rule, calling_station
+from fedrs_common.rpc.gate import Cargo, Context, Rule, calling_station
 from fedrs_common.wire.ledger import Direction, Kind
 from fedrs_data_server.dealer import Deal, Dealer
 from fedrs_proto.v1 import data_pb2 as pb
@@ -69,7 +69,7 @@ class ShareService(data_pb2_grpc.DataServerServicer):
         share, only = deal.shares[station], set(request.only)
         places = [place for place in range(request.start, len(share)) if not only or place in only]
         log.info("Sending %d scenes to station %d, from scene %d", len(places), station, request.start)
-        scenes = patches.Masking.of(self._config).scenes(share, self._config.classes, places)
+        scenes = patches.SceneCodec.of(self._config).scenes(share, self._config.classes, places)
         try:
             while batch := await asyncio.to_thread(lambda: list(islice(scenes, _SCENES_AT_A_TIME))):
                 for scene in batch:

@@ -7,18 +7,20 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from fedrs import host, simulator
+from fedrs import host
+from fedrs.simulation import simulator
 from fedrs_common import storage
 from fedrs_common.config import Config
-from fedrs_common.config.resolve import resolved
+from fedrs_common.dataset.resolve import resolved
 from fedrs_common.errors import FedrsError
-from fedrs_common.imagery import catalogue
+from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.partition import Share
-from fedrs_common.imagery.patches import Masking
-from fedrs_common.models import origin, registry, weights
-from fedrs_server.failures import DivergedError
-from fedrs_server.results import SUMMARY_FORMAT
-from fedrs_server.run_folder import RunFolder
+from fedrs_common.imagery.patches import SceneCodec
+from fedrs_common.models import registry, weights
+from fedrs_common.training import initial_model
+from fedrs_server.reports.summary import SUMMARY_FORMAT
+from fedrs_server.rounds.failures import DivergedError
+from fedrs_server.store.run_folder import RunFolder
 
 FORMAT = 1
 _RESULT = "cell.json"
@@ -45,7 +47,7 @@ def check(config: Config, checked: set[str]) -> None:
         host.check_images(resolved(config))
     if config.model.model_dump_json() not in checked:
         registry.backbone_factory(config.model.name)
-        if source := origin.weights_source(config):
+        if source := initial_model.weights_source(config):
             weights.locate(source)
     checked |= {dealing, config.model.model_dump_json()}
 
@@ -89,7 +91,7 @@ def _scene_bytes(config: Config, summary: Result) -> dict[str, float]:
     if config.model.name != "mae" or not summary["images"]:
         return {}
     masking, items = (
-        Masking.of(config),
+        SceneCodec.of(config),
         catalogue.matched(catalogue.dealt_images(config), config, "", others_allowed=True),
     )
     reader, images = masking.reader, summary["images"]

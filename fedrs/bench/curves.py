@@ -8,8 +8,8 @@ from typing import Any
 
 from matplotlib.ticker import MaxNLocator
 
-from fedrs import plotting
 from fedrs.bench.tables import Row
+from fedrs.output import plotting
 
 _COLUMNS = 3
 _MOST_PANELS = 60

@@ -13,8 +13,8 @@ from typing import Any
 
 from fedrs.bench import cells
 from fedrs.bench.cells import Job, Result
-from fedrs_common import heap, logs
 from fedrs_common.errors import InputError
+from fedrs_common.process import heap, logs
 
 log = logging.getLogger(__name__)
 

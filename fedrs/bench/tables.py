@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from fedrs.bench.cells import Result
 from fedrs.bench.study import Study
-from fedrs.predictions import as_text
+from fedrs.predict.predictions import as_text
 from fedrs_common import storage
-from fedrs_common.logs import printable
+from fedrs_common.process.logs import printable
 
 
 class _Measure(NamedTuple):

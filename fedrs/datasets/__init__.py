@@ -1,1 +1,1 @@
-"""`fedrs partition` and `fedrs feature-shift`: making station folders, and looking at them."""
+"""Fetching, inspecting and partitioning folders of images."""

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fedrs.progress import tracked
+from fedrs.output.progress import tracked
 from fedrs_common import seeds
-from fedrs_common.benchmark import layout
-from fedrs_common.benchmark.sources import Source
 from fedrs_common.config.schema import Stations
+from fedrs_common.dataset import layout
+from fedrs_common.dataset.sources import Source
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import decoding, partition
-from fedrs_common.imagery.items import Item
+from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.partition import Share
 
 log = logging.getLogger(__name__)

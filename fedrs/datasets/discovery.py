@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fedrs_common.benchmark import sources
-from fedrs_common.benchmark.sources import SOURCES, Source
+from fedrs_common.dataset import sources
+from fedrs_common.dataset.sources import SOURCES, Source
 from fedrs_common.errors import InputError, suggestion
-from fedrs_common.imagery import catalogue, folders
-from fedrs_common.imagery.items import Item
+from fedrs_common.imagery.labels import catalogue, folders
+from fedrs_common.imagery.labels.items import Item
 from fedrs_common.names import class_key
 
 _NAMES = [source.name for source in SOURCES]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from fedrs import plotting
+from fedrs.output import plotting
 
 
 def stations(splits: Mapping[str, Sequence[Mapping[str, Any]]], classes: Sequence[str], path: Path) -> None:

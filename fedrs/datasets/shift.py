@@ -10,20 +10,19 @@ import torch
 from sklearn.manifold import TSNE
 from sklearn.metrics import silhouette_score
 
-from fedrs import plotting
-from fedrs.predictions import as_text
-from fedrs.progress import tracked
+from fedrs.output import plotting
+from fedrs.output.progress import tracked
+from fedrs.predict.predictions import as_text
 from fedrs_common import seeds, storage
-from fedrs_common.benchmark import sources
 from fedrs_common.config import Config
+from fedrs_common.dataset import sources
 from fedrs_common.errors import InputError
-from fedrs_common.imagery import catalogue
-from fedrs_common.imagery.items import Item
+from fedrs_common.imagery.labels import catalogue
+from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.partition import Share
-from fedrs_common.imagery.patches import Masking
-from fedrs_common.models import origin
+from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.tensors import Array
-from fedrs_common.training import examples, features
+from fedrs_common.training import examples, features, initial_model
 
 _FEWEST = 2
 _COLUMNS = 4
@@ -46,12 +45,12 @@ def measure(config: Config, per_source: int, scratch: Path, device: torch.device
         item = items[index]
         if len(group := groups[item.class_name][sources.of_image(Path(item.name).name)]) < per_source:
             group.append(item)
-    start, shifts = origin.build(config), []
+    start, shifts = initial_model.build(config), []
     encode = features.encoder(start.frozen or start.network.backbone, start.blueprint, device)
     for name in tracked([name for name in config.classes if len(groups[name]) > 1], "Encoding"):
         rows: dict[str, Array] = {}
         for source, group in sorted(groups[name].items()):
-            views = Masking.of(config).views(Share(group), config.classes)
+            views = SceneCodec.of(config).views(Share(group), config.classes)
             if len(encoded := examples.build(scratch / "examples", views, encode).train) >= _FEWEST:
                 rows[source] = encoded.inputs().copy()
         if len(rows) > 1:

@@ -9,7 +9,7 @@ from typing import Any
 
 from fedrs.datasets import pictures
 from fedrs.datasets.dealing import Dataset, Holding
-from fedrs.progress import tracked
+from fedrs.output.progress import tracked
 from fedrs_common import storage
 
 FORMAT = 1

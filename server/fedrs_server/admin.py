@@ -10,10 +10,10 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
+from fedrs_common.credentials.kits import Kit, Role
 from fedrs_common.errors import FedrsError, InputError
-from fedrs_common.kits import Kit, Role
-from fedrs_common.logs import printable
-from fedrs_common.wire import channels, proxies
+from fedrs_common.process.logs import printable
+from fedrs_common.rpc import channels, proxies
 from fedrs_proto.v1 import control_pb2 as pb
 from fedrs_proto.v1.control_pb2_grpc import ControlStub
 

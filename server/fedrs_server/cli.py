@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fedrs_common import addresses, logs, program
+from fedrs_common import addresses
 from fedrs_common.errors import FedrsError, InputError
-from fedrs_common.program import PATH, address_option, option
+from fedrs_common.process import logs, program
+from fedrs_common.process.program import PATH, address_option, option
 
 if TYPE_CHECKING:
-    from fedrs_common.kits import Kit
+    from fedrs_common.credentials.kits import Kit
 
 _coordinator_option = address_option("--coordinator", "[default: network.coordinator, or the kit's]")
 _listen_option = address_option("--listen", "[default: loopback, on the port of network.coordinator]")
@@ -54,12 +55,12 @@ def start(
 ) -> None:
     """Start or resume the run. In a folder with no federation, make a starter one first."""
     from fedrs_common import config as configs
-    from fedrs_common import federation, kits
-    from fedrs_common.config.resolve import deployable
+    from fedrs_common.credentials import federation, kits
+    from fedrs_common.dataset.resolve import deployable
     from fedrs_server import starter
-    from fedrs_server.pages.dashboard import Dashboard
-    from fedrs_server.revocations import Revocations
-    from fedrs_server.run_folder import RunFolder
+    from fedrs_server.reports.dashboard import Dashboard
+    from fedrs_server.store.revocations import Revocations
+    from fedrs_server.store.run_folder import RunFolder
 
     if config_file is None:
         config_file = Path(federation.CONFIG_FILE)
@@ -84,11 +85,12 @@ def start(
         starter.data_server_child(config, config_file, address),
     ):
         from fedrs_common.models.network import choose_device
-        from fedrs_server import coordinator, engines, stage
+        from fedrs_server import coordinator
+        from fedrs_server.rounds import assembly, setup
 
         logs.also_to(folder.logs / "coordinator.log")
-        rounds = engines.create(
-            *stage.prepare(run, folder, choose_device(device, threads)), folder, own_kit.authority_pem
+        rounds = assembly.create(
+            *setup.prepare(run, folder, choose_device(device, threads)), folder, own_kit.authority_pem
         )
         asyncio.run(coordinator.coordinate(rounds, folder, own_kit, address, revocations, site, stay=stay))
 
@@ -154,14 +156,14 @@ def revoke(station: int, config_file: Path | None, coordinator: str | None, kit:
 @_own_kit_option
 def health(config_file: Path | None, listen: str | None, kit: Path | None) -> None:
     """Exit with status 0 if the coordinator on this machine is serving. Give it the options of `start`."""
-    from fedrs_common.kits import Role
-    from fedrs_common.wire.health import check
+    from fedrs_common.credentials.kits import Role
+    from fedrs_common.rpc.health import check
 
     check(Role.COORDINATOR, config_file, listen, kit)
 
 
 def _admin_link(config_file: Path | None, coordinator: str | None, kit: Path | None) -> tuple[str, "Kit"]:
-    from fedrs_common import federation, kits
+    from fedrs_common.credentials import federation, kits
 
     home = federation.Home.at(config_file)
     admin_kit = kits.find(kits.Party(kits.Role.ADMIN), kit, home.folder)

@@ -6,20 +6,20 @@ from contextlib import nullcontext
 
 import grpc
 
-from fedrs_common.kits import Kit
-from fedrs_common.logs import by_reason
-from fedrs_common.wire.gate import Gate
-from fedrs_common.wire.serving import on_shutdown_signal, serving
+from fedrs_common.credentials.kits import Kit
+from fedrs_common.process.logs import by_reason
+from fedrs_common.rpc.gate import Gate
+from fedrs_common.rpc.serving import on_shutdown_signal, serving
 from fedrs_proto.v1 import control_pb2_grpc, coordinator_pb2_grpc
-from fedrs_server import control_service, station_service
-from fedrs_server.engine import Engine
-from fedrs_server.failures import RunFailedError
 from fedrs_server.fleet import StoppedError
-from fedrs_server.pages.dashboard import Dashboard
-from fedrs_server.revocations import Revocations
-from fedrs_server.run_folder import RunFolder
-from fedrs_server.status import Observer
-from fedrs_server.switchboard import Switchboard
+from fedrs_server.reports.dashboard import Dashboard
+from fedrs_server.rounds.engine import Engine
+from fedrs_server.rounds.failures import RunFailedError
+from fedrs_server.service import control_service, station_service
+from fedrs_server.service.grpc_fleet import Switchboard
+from fedrs_server.service.status import Observer
+from fedrs_server.store.revocations import Revocations
+from fedrs_server.store.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fedrs_common import addresses, federation, logs
+from fedrs_common import addresses
 from fedrs_common.config import SAMPLE, Config, parse
-from fedrs_common.config.resolve import resolved
 from fedrs_common.config.schema import Network
-from fedrs_common.program import PARENT_VARIABLE
+from fedrs_common.credentials import federation
+from fedrs_common.dataset.resolve import resolved
+from fedrs_common.process import logs
+from fedrs_common.process.program import PARENT_VARIABLE
 
 log = logging.getLogger(__name__)
 

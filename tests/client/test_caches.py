@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedrs import simulator
-from fedrs_client import sources
-from fedrs_client.scene_store import SceneStore
-from fedrs_client.state_folder import StateFolder
+from fedrs.simulation import simulator
+from fedrs_client.store import images
+from fedrs_client.store.scene_store import SceneStore
+from fedrs_client.store.state_folder import StateFolder
 from fedrs_common.imagery import decoding, holdout
-from fedrs_common.imagery.patches import Masking
-from fedrs_common.plan import Plan
+from fedrs_common.imagery.patches import SceneCodec
+from fedrs_common.protocol.plan import Plan
 from fedrs_common.releases import RELEASE
 from fedrs_common.training import examples, feature_store
-from fedrs_server.accounts import Accounts
+from fedrs_server.store.traffic import Traffic
 from tests.support.images import unreadable
 from tests.support.processes import small_config
 
@@ -39,7 +39,7 @@ def start(archive, tmp_path, caplog):
     def started(state="state", began=RELEASE, run_id="ab"):
         caplog.clear()
         plan = PLAN.model_copy(update={"config": config, "began": began, "run_id": run_id})
-        source, folder = sources.own_folder(archive, config, None, began), StateFolder(tmp_path / state, 0)
+        source, folder = images.own_folder(archive, config, None, began), StateFolder(tmp_path / state, 0)
         with folder.claimed():
             return contents(folder.holdings(plan, source, None, lambda done: None))
 
@@ -131,7 +131,7 @@ def old_station(tmp_path):
 @pytest.mark.parametrize("damage", [None, zero, cut])
 def test_what_release_1_cached_is_used_if_sound_and_else_built_again(old_station, caplog, damage):
     (cache,) = old_station.glob("examples/*")
-    masking, rows = Masking.of(PLAN.config), (cache / "train").read_bytes()
+    masking, rows = SceneCodec.of(PLAN.config), (cache / "train").read_bytes()
     store, asked = SceneStore(old_station / "share", cache.name, masking), []
     if damage:
         damage(cache / "train")
@@ -207,8 +207,8 @@ def test_a_simulation_that_is_killed_while_it_prepares_counts_the_same_bytes(sce
 
 
 def test_the_ledger_is_saved_as_often_for_many_stations_as_for_few(scenes, tmp_path, monkeypatch):
-    saves, save = [], Accounts.save
-    monkeypatch.setattr(Accounts, "save", lambda accounts: saves.append(count) or save(accounts))
+    saves, save = [], Traffic.save
+    monkeypatch.setattr(Traffic, "save", lambda accounts: saves.append(count) or save(accounts))
     for count in (2, 24):
         config = small_config(scenes, f"stations.count={count}", "stations.per_round=2", "training.rounds=1")
         simulator.run(config, tmp_path / str(count))

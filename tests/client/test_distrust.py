@@ -5,12 +5,12 @@ import pytest
 import torch
 from safetensors.numpy import save_file
 
-from fedrs_client import backbone
+from fedrs_client.store import backbone
 from fedrs_common.algorithms.base import Summand
 from fedrs_common.errors import FedrsError
 from fedrs_common.models import network, weights
 from fedrs_common.models.blueprint import Blueprint
-from fedrs_common.plan import Plan
+from fedrs_common.protocol.plan import Plan
 from fedrs_common.tensors import Tensors, sha256
 from tests.common.test_algorithms import Quadratic
 from tests.support.processes import small_config

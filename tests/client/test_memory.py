@@ -1,6 +1,6 @@
 import numpy as np
 
-from fedrs_client.memory import MemoryStore
+from fedrs_client.work.memory import MemoryStore
 from fedrs_common.tensors import Tensors
 
 

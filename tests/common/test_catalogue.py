@@ -5,9 +5,10 @@ import unicodedata
 
 import pytest
 
-from fedrs import simulator
+from fedrs.simulation import simulator
 from fedrs_common.errors import InputError
-from fedrs_common.imagery import catalogue, partition
+from fedrs_common.imagery import partition
+from fedrs_common.imagery.labels import catalogue
 from tests.support import images
 from tests.support.processes import small_config
 

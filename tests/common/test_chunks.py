@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from fedrs_common.rpc import channels
 from fedrs_common.tensors import layout_of, sha256
-from fedrs_common.wire import channels, chunks
+from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import PayloadError
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.tensors_pb2 import PACKING_ZSTD, Chunk

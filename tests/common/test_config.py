@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from fedrs_common import config as configs
 from fedrs_common.config import PRESETS, Config, assemble
-from fedrs_common.config.resolve import resolved
+from fedrs_common.dataset.resolve import resolved
 from fedrs_common.errors import InputError
 
 

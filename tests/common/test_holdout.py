@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fedrs import inspection, simulator
-from fedrs_client import sources
+from fedrs.datasets import inspection
+from fedrs.simulation import simulator
+from fedrs_client.store.images import own_folder
 from fedrs_common.errors import InputError
-from fedrs_common.imagery import catalogue, decoding, holdout, partition
+from fedrs_common.imagery import decoding, holdout, partition
+from fedrs_common.imagery.labels import catalogue
 from fedrs_common.releases import RELEASE
 from tests.support import images
 from tests.support.processes import small_config
@@ -156,7 +158,7 @@ def test_generated_scenes_are_dealt_as_release_1_dealt_them():
 def test_a_stations_own_folder_is_split_as_a_dealt_one(archive, began):
     config = small_config(archive, "stations.count=1", "data.limit_per_class=15")
     (share,) = partition.deal(config, began)
-    own, dealt = sources.own_folder(archive, config, None, began), sources.local(share, config)
+    own, dealt = own_folder(archive, config, None, began), images.local(share, config)
     assert (own.fingerprint == dealt.fingerprint) == (began == 1)
     for held_out in (False, True):
         first, second = ([v.pixels for v in s.views(range(45)) if v.held_out == held_out] for s in (own, dealt))

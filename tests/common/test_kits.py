@@ -4,10 +4,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fedrs_common import authority, kits, logs
-from fedrs_common.authority import Authority
+from fedrs_common.credentials import authority, kits
+from fedrs_common.credentials.authority import Authority
+from fedrs_common.credentials.kits import Party, Role
 from fedrs_common.errors import FedrsError, InputError
-from fedrs_common.kits import Party, Role
+from fedrs_common.process import logs
 
 STATION = Party(Role.STATION, 0)
 

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from fedrs import simulator
+from fedrs.simulation import simulator
 from fedrs_common.errors import InputError
-from fedrs_server.failures import DivergedError
+from fedrs_server.rounds.failures import DivergedError
 from tests.support.processes import small_config
 
 TINY = ("data.image_size=16", "data.limit_per_class=5", "training.rounds=1")

@@ -4,16 +4,15 @@ import torch
 from transformers import ViTMAEModel
 
 from fedrs_common.imagery import samples
-from fedrs_common.imagery.patches import Masking
-from fedrs_common.models import origin
-from fedrs_common.training import features
+from fedrs_common.imagery.patches import SceneCodec
+from fedrs_common.training import features, initial_model
 from tests.support.processes import small_config
 
 
 def ours_and_theirs(source, size, ratio):
     settings = [f"model.weights={source}", f"data.image_size={size}", f"patches.mask_ratio={ratio}"]
     config = small_config("sample", "model.name=mae", "model.features=cls+mean", "patches.codec=lossless", *settings)
-    start, masking = origin.build(config), Masking.of(config)
+    start, masking = initial_model.build(config), SceneCodec.of(config)
     scenes = np.stack([samples.scene(name, 0, size) for name in ("River", "Residential")])
     views = [masking.unpack(masking.pack(scene)) for scene in scenes]
     positions = np.stack([view.positions for view in views]) if ratio else None

@@ -7,13 +7,14 @@ from torch import nn
 from transformers import ViTModel
 
 from fedrs_common.errors import InputError
-from fedrs_common.models import network, origin
+from fedrs_common.models import network
 from fedrs_common.tensors import sha256
+from fedrs_common.training import initial_model
 from tests.support.processes import small_config
 
 
 def build(name, *assignments):
-    return origin.build(small_config("sample", f"model.name={name}", *assignments))
+    return initial_model.build(small_config("sample", f"model.name={name}", *assignments))
 
 
 @pytest.mark.parametrize(

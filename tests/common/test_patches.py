@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fedrs_common.imagery import catalogue, patches, samples
+from fedrs_common.imagery import patches, samples
+from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.partition import Share
-from fedrs_common.imagery.patches import Masking
+from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.imagery.reader import Reader
 from fedrs_common.wire.chunks import PayloadError
 from tests.support import images
@@ -13,7 +14,7 @@ SCENE = samples.scene("Residential", 0, 224)
 
 
 def masking(ratio=0.8, quality=None, seed=0):
-    return Masking(seed, Reader(224), ratio, quality)
+    return SceneCodec(seed, Reader(224), ratio, quality)
 
 
 def test_lossless_patches_are_the_pixels_at_their_positions():

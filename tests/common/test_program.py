@@ -3,7 +3,7 @@ import sys
 import click
 import pytest
 
-from fedrs_common import program
+from fedrs_common.process import program
 
 
 def test_on_native_windows_a_command_refuses_before_it_does_anything(monkeypatch, capsys):

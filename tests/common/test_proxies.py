@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from fedrs_common.wire import proxies
+from fedrs_common.rpc import proxies
 
 PROXY = "http://proxy.test:3128"
 

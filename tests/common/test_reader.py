@@ -7,7 +7,7 @@ from PIL import Image
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import decoding, samples
 from fedrs_common.imagery.decoding import UnreadableImageError
-from fedrs_common.imagery.patches import Masking
+from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.imagery.reader import Reader
 from tests.support.images import write_raster
 
@@ -138,5 +138,5 @@ def test_deep_bands_are_resized_like_shallow_ones_and_cross_the_wire_whole(tmp_p
     deep = Reader(32, 6, scale=(0, 10200))
     pixels = deep.read(write_raster(tmp_path / "a.tif", np.concatenate([BANDS, BANDS]) * np.uint16(40)))
     assert np.abs(pixels[..., 3:] / 257 - Image.fromarray(RGB).resize((32, 32))).max() < 1.5
-    masking = Masking(0, deep, 0.0, None)
+    masking = SceneCodec(0, deep, 0.0, None)
     assert np.array_equal(masking.unpack(masking.pack(pixels)).pixels, pixels)

@@ -8,10 +8,12 @@ import pytest
 import rasterio
 
 import fedrs
-from fedrs import inspection, maps, predictions
+from fedrs.datasets import inspection
+from fedrs.predict import maps, predictions
 from fedrs_common.config import layers
 from fedrs_common.errors import InputError
-from fedrs_common.imagery import catalogue, label_table, partition
+from fedrs_common.imagery import partition
+from fedrs_common.imagery.labels import catalogue, label_table
 from tests.support import images
 from tests.support.processes import small_config
 

@@ -1,10 +1,10 @@
 import grpc
 import pytest
 
+from fedrs_common.credentials.kits import Role
 from fedrs_common.imagery import partition
-from fedrs_common.imagery.patches import Masking
-from fedrs_common.kits import Role
-from fedrs_common.wire import channels
+from fedrs_common.imagery.patches import SceneCodec
+from fedrs_common.rpc import channels
 from fedrs_proto.v1 import data_pb2 as pb
 from fedrs_proto.v1.data_pb2_grpc import DataServerStub
 
@@ -24,7 +24,7 @@ def test_a_station_gets_the_visible_patches_of_its_own_share_and_the_same_ones_e
     server = fed.data_server()
     fed.coordinator().says("Coordinating")
     first, scenes = fetch(fed, 0)
-    assert scenes == list(Masking.of(fed.config).scenes(partition.deal(fed.config)[0], fed.config.classes))
+    assert scenes == list(SceneCodec.of(fed.config).scenes(partition.deal(fed.config)[0], fed.config.classes))
     assert {len(scene.positions) for scene in scenes} == {4}
     assert not {scene.image for scene in scenes} & {scene.image for scene in fetch(fed, 1)[1]}
     with pytest.raises(grpc.RpcError, match="the share has changed"):

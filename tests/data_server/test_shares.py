@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from fedrs_common.imagery import partition
-from fedrs_common.imagery.patches import Masking
+from fedrs_common.imagery.patches import SceneCodec
 from tests.data_server.test_service import fetch
 from tests.support.images import unreadable
 from tests.support.processes import wait_until
@@ -28,7 +28,7 @@ def started(fed):
 
 
 def rows_of(share, config):
-    return b"".join(view.pixels.tobytes() for view in Masking.of(config).views(share, config.classes))
+    return b"".join(view.pixels.tobytes() for view in SceneCodec.of(config).views(share, config.classes))
 
 
 def sent(server):
@@ -79,7 +79,7 @@ def test_a_data_server_that_stays_deals_each_run_by_its_own_release(federation):
     fed = federation()
     with fed.run.claimed(fed.config) as run:
         (fed.run.state / "run.json").write_text(f'{{"format": 1, "run_id": "{run.id}"}}')
-    server, masking = fed.data_server("--stay"), Masking.of(fed.config)
+    server, masking = fed.data_server("--stay"), SceneCodec.of(fed.config)
     expected = [list(masking.scenes(partition.deal(fed.config, began)[0], fed.config.classes)) for began in (1, 2)]
     assert expected[0] != expected[1]
     for number, folder in enumerate(("run", "next")):

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 import pytest
 import yaml
 
-from fedrs import manifests
+from fedrs.launch import manifests
 from fedrs_common import addresses
-from fedrs_common.authority import Authority
-from fedrs_common.kits import Party, Role
+from fedrs_common.credentials.authority import Authority
+from fedrs_common.credentials.kits import Party, Role
 from tests.support.containers import Container, Host
 from tests.support.processes import wait_until
 from tests.support.tools import ROOT, output, tool

@@ -5,9 +5,9 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from fedrs_common.authority import Authority
-from fedrs_common.kits import Party, Role
-from fedrs_common.wire import channels
+from fedrs_common.credentials.authority import Authority
+from fedrs_common.credentials.kits import Party, Role
+from fedrs_common.rpc import channels
 from fedrs_proto.v1.control_pb2 import StopRequest
 from fedrs_proto.v1.control_pb2_grpc import ControlStub
 from fedrs_proto.v1.coordinator_pb2 import Offer

@@ -6,10 +6,10 @@ import stat
 import grpc
 import pytest
 
-from fedrs_common import kits
-from fedrs_common.authority import hosts_of
-from fedrs_common.kits import Role
-from fedrs_common.wire import channels
+from fedrs_common.credentials import kits
+from fedrs_common.credentials.authority import hosts_of
+from fedrs_common.credentials.kits import Role
+from fedrs_common.rpc import channels
 from fedrs_proto.v1 import control_pb2, data_pb2
 from fedrs_proto.v1.control_pb2_grpc import ControlStub
 from fedrs_proto.v1.coordinator_pb2 import Offer

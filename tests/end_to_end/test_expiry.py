@@ -8,16 +8,16 @@ from datetime import timedelta
 import grpc
 import pytest
 
-from fedrs_client.allowance import Allowance
-from fedrs_client.attendance import Attendance
-from fedrs_client.inbox import Inbox
-from fedrs_client.link import Link
-from fedrs_common.authority import Authority
+from fedrs_client.connection.byte_limits import ByteLimits
+from fedrs_client.connection.heartbeat import Heartbeat
+from fedrs_client.connection.inbox import Inbox
+from fedrs_client.connection.link import Link
+from fedrs_common.credentials.authority import Authority
+from fedrs_common.credentials.federation import AUTHORITY_FOLDER
+from fedrs_common.credentials.kits import Role
 from fedrs_common.errors import InputError
-from fedrs_common.federation import AUTHORITY_FOLDER
-from fedrs_common.kits import Role
-from fedrs_common.plan import Plan
-from fedrs_common.wire import channels
+from fedrs_common.protocol.plan import Plan
+from fedrs_common.rpc import channels
 from fedrs_common.wire.ledger import Ledger
 from fedrs_data_server.reporter import Reporter
 from fedrs_proto.v1.control_pb2 import StatusRequest
@@ -35,8 +35,8 @@ def expired(fed, party):
 
 @contextmanager
 def attending(fed, kit):
-    inbox, allowance = Inbox(), Allowance(fed.home / "spent.json", max_rate=None, budget=None)
-    with Link(fed.address, kit, Role.COORDINATOR, allowance, inbox.fail) as link, Attendance(link, inbox, "") as stream:
+    inbox, allowance = Inbox(), ByteLimits(fed.home / "spent.json", max_rate=None, budget=None)
+    with Link(fed.address, kit, Role.COORDINATOR, allowance, inbox.fail) as link, Heartbeat(link, inbox, "") as stream:
         yield link, inbox, stream
 
 

@@ -6,7 +6,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 import fedrs
-from fedrs import simulator
+from fedrs.simulation import simulator
 
 FROZEN = 3 * 32 * 32 * 400 + 400
 

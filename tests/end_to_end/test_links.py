@@ -8,14 +8,14 @@ import numpy as np
 import psutil
 import pytest
 
-from fedrs import simulator
-from fedrs_client import allowance
+from fedrs.simulation import simulator
+from fedrs_client.connection import byte_limits
 from fedrs_common import tensor_file
+from fedrs_common.rpc import channels
 from fedrs_common.tensors import norm
-from fedrs_common.wire import channels
 from fedrs_common.wire.chunks import CHUNK_BYTES
 from fedrs_proto.v1 import coordinator_pb2 as pb
-from fedrs_server.run_folder import RunFolder
+from fedrs_server.store.run_folder import RunFolder
 from tests.support import chaos
 from tests.support.processes import small_config, wait_until
 from tests.support.proxy import Proxy
@@ -106,11 +106,11 @@ def test_the_rate_is_paced_by_the_bytes_spent(tmp_path, monkeypatch):
     clock = [1000.0]
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
     monkeypatch.setattr(time, "sleep", lambda seconds: clock.__setitem__(0, clock[0] + seconds))
-    limits = allowance.Allowance(tmp_path / "spent.json", max_rate=2000, budget=50_000)
+    limits = byte_limits.ByteLimits(tmp_path / "spent.json", max_rate=2000, budget=50_000)
     for _ in range(500):
         limits.spend(100)
     assert clock[0] == pytest.approx(1025, abs=0.02)
-    with pytest.raises(allowance.BudgetSpentError):
+    with pytest.raises(byte_limits.BudgetSpentError):
         limits.spend(1)
 
 

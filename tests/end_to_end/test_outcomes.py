@@ -6,10 +6,10 @@ import signal
 import numpy as np
 import pytest
 
-from fedrs import simulator
-from fedrs_client.memory import MemoryStore
+from fedrs.simulation import simulator
+from fedrs_client.work.memory import MemoryStore
 from fedrs_common.tensors import norm
-from fedrs_server.run_folder import RunFolder
+from fedrs_server.store.run_folder import RunFolder
 from tests.support import images
 from tests.support.processes import small_config
 from tests.support.puppet import Puppet

@@ -3,11 +3,11 @@ import signal
 import numpy as np
 import pytest
 
-from fedrs import simulator
+from fedrs.simulation import simulator
 from fedrs_common import algorithms, tensor_file
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.tensors_pb2 import Chunk
-from fedrs_server.run_folder import RunFolder
+from fedrs_server.store.run_folder import RunFolder
 from tests.support.processes import small_config, wait_until
 
 MASKS, QUANTIZED = "privacy.secure_aggregation=true", "compression.codec=quantized"

@@ -6,9 +6,9 @@ import sys
 import pytest
 import torch
 
-from fedrs import gpus
 from fedrs.bench.cells import Job
 from fedrs.bench.runners import ray_options
+from fedrs.launch import gpus
 from fedrs_common.errors import InputError
 from fedrs_common.models.network import choose_device
 

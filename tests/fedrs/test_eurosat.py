@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from fedrs import eurosat
+from fedrs.datasets import eurosat
 from fedrs_common.errors import FedrsError
 
 

@@ -10,11 +10,13 @@ import torch
 from PIL import Image
 
 import fedrs
-from fedrs import export, inspection, maps, predictions, simulator
+from fedrs.datasets import inspection
+from fedrs.predict import export, maps, predictions
+from fedrs.simulation import simulator
 from fedrs_common import config as configs
-from fedrs_common.config.resolve import resolved
+from fedrs_common.dataset.resolve import resolved
 from fedrs_common.imagery import partition, samples
-from fedrs_common.models import origin
+from fedrs_common.training import initial_model
 from tests.support import images
 from tests.support.images import write_raster
 from tests.support.processes import small_config
@@ -123,7 +125,7 @@ def test_a_misfit_on_the_data_server_reaches_the_user(processes, tmp_path):
 def test_a_pretrained_first_layer_is_adapted_to_other_bands(tiny_mae):
     def features(bands):
         settings = ("model.name=mae", f"model.weights={tiny_mae}", "data.image_size=64", f"data.band_count={bands}")
-        return origin.build(small_config(None, "data.classes=['a', 'b']", *settings)).frozen(
+        return initial_model.build(small_config(None, "data.classes=['a', 'b']", *settings)).frozen(
             grey.expand(1, bands, 64, 64)
         )
 

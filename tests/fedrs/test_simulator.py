@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import fedrs
-from fedrs import simulator
+from fedrs.simulation import simulator
 from fedrs_common import algorithms, tensor_file
-from fedrs_server.run_folder import RunFolder
+from fedrs_server.store.run_folder import RunFolder
 from tests.support import images
 from tests.support.processes import small_config
 
@@ -94,7 +94,7 @@ def test_fed3r_folds_in_a_station_that_joins_later(federation):
 
 def test_the_baselines_bracket_stations_that_each_hold_one_class(tmp_path):
     for name in images.CLASSES:
-        images.write_folder(tmp_path / "sites" / name, 20, [name])
+        images.write_even_folder(tmp_path / "sites" / name, 20, [name])
     settings = ("stations.partition=folders", "training.optimizer=adam", "training.lr=0.002", "training.epochs=8")
     local, pooled = (
         simulate(tmp_path / name, tmp_path / "sites", *settings, f"training.algorithm={name}")

@@ -2,7 +2,7 @@
 
 import shutil
 
-from fedrs import simulator
+from fedrs.simulation import simulator
 from fedrs_common import config as configs
 from fedrs_common.imagery import partition
 from tests.data_server.test_shares import QUICK, rows_of, started

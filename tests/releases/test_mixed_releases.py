@@ -2,7 +2,7 @@
 
 import pytest
 
-from fedrs import simulator
+from fedrs.simulation import simulator
 
 MASKS = "privacy.secure_aggregation=true"
 

@@ -10,11 +10,12 @@ import pytest
 import torch
 
 import fedrs
-from fedrs_common import addresses, kits, tensor_file
+from fedrs_common import addresses, tensor_file
 from fedrs_common import config as configs
-from fedrs_common.authority import Authority
-from fedrs_common.kits import Party, Role
-from fedrs_common.plan import Plan
+from fedrs_common.credentials import kits
+from fedrs_common.credentials.authority import Authority
+from fedrs_common.credentials.kits import Party, Role
+from fedrs_common.protocol.plan import Plan
 from fedrs_common.tensors import norm, sha256
 from tests.releases.write_fixtures import SCENE_TIME
 

@@ -4,12 +4,12 @@ import math
 import numpy as np
 import pytest
 
-from fedrs import simulator
+from fedrs.simulation import simulator
 from fedrs_common import tensor_file
 from fedrs_common.errors import FedrsError, InputError
-from fedrs_server.budget import Budget, epsilon_after
-from fedrs_server.checkpoints import Tally
-from fedrs_server.run_folder import RunFolder
+from fedrs_server.rounds.accountant import Budget, epsilon_after
+from fedrs_server.store.checkpoints import Tally
+from fedrs_server.store.run_folder import RunFolder
 from tests.support.processes import small_config
 
 

@@ -6,11 +6,12 @@ import shutil
 import pytest
 
 import fedrs
-from fedrs import comparison, simulator
+from fedrs.output import comparison
+from fedrs.simulation import simulator
 from fedrs_common import storage, tensor_file
 from fedrs_common.errors import DamagedFileError, InputError
-from fedrs_server import checkpoints
-from fedrs_server.run_folder import RunFolder
+from fedrs_server.store import checkpoints
+from fedrs_server.store.run_folder import RunFolder
 from tests.releases.test_stored_files import FIXTURES
 from tests.support.processes import small_config
 

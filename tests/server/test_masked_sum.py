@@ -10,24 +10,24 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedrs_client.masker import Masker
-from fedrs_common import exchange
-from fedrs_common.authority import Authority
-from fedrs_common.coders import Coders
-from fedrs_common.kits import Party, Role
+from fedrs_client.work.secure_sum import SecureSum
+from fedrs_common.credentials.authority import Authority
+from fedrs_common.credentials.kits import Party, Role
 from fedrs_common.models.blueprint import Blueprint
-from fedrs_common.plan import Plan
 from fedrs_common.privacy import masks, shamir
 from fedrs_common.privacy.graph import threshold
 from fedrs_common.privacy.masks import ProtocolError
+from fedrs_common.protocol import layouts
+from fedrs_common.protocol.encodings import Encodings
+from fedrs_common.protocol.plan import Plan
 from fedrs_common.tensors import Tensors, layout_of
 from fedrs_common.wire import chunks
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1 import secure_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Part, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
+from fedrs_server.aggregation.secure import SecureSummation
 from fedrs_server.fleet import Absence, Answers, Dropped
-from fedrs_server.masked_sum import MaskedSummation
 from tests.support.processes import small_config
 
 STEPS = ["terms", "adverts", "envelopes", "survivors", "confirmations"]
@@ -49,28 +49,30 @@ class Cohort:
         self.folder, self.size, self.lost, self.tamper = folder, size, lost or {}, tamper
         self.policy = {"min_cohort": 3, "once": False, **policy}
         self.kits = [AUTHORITY.issue(Party(Role.STATION, station), folder, "") for station in range(size)]
-        self.coders = Coders(CONFIG, CONFIG.make_algorithm(), exchange.Layouts({}, {PHASE_TRAIN: layout_of(update(0))}))
+        self.encodings = Encodings(
+            CONFIG, CONFIG.make_algorithm(), layouts.Layouts({}, {PHASE_TRAIN: layout_of(update(0))})
+        )
         self.parts = dict.fromkeys(range(size), MODEL)
         self.plain, self.tasks, self.sent, self.revoked = {}, {}, {}, set()
 
     def sum(self, round=1):
         shelf = SimpleNamespace(as_received=MODEL.get)
         task = Task(key="train", phase=PHASE_TRAIN, round=round, parts=[Part(name="model", version="1")])
-        summation = MaskedSummation(self.coders, shelf, "ab", AUTHORITY.pem, self.folder / "seals")
+        summation = SecureSummation(self.encodings, shelf, "ab", AUTHORITY.pem, self.folder / "seals")
         return summation.sum(self, task, dict.fromkeys(range(self.size), task), [1.0])
 
     def perform(self, station, task):
-        """Each step gets a new Masker, as if the station had restarted."""
-        masker = Masker(self.kits[station], station, "ab", self.folder / str(station), **self.policy)
+        """Each step gets a new SecureSum, as if the station had restarted."""
+        secure_sum = SecureSum(self.kits[station], station, "ab", self.folder / str(station), **self.policy)
         if not task.secure.HasField("envelopes"):
-            return masker.respond(task, self.parts[station])
+            return secure_sum.respond(task, self.parts[station])
 
         def produce(terms):
-            self.ring = self.coders.ring(terms)
+            self.ring = self.encodings.ring(terms)
             self.plain[station] = self.ring.shrink(update(station), np.random.default_rng(station))
             return self.plain[station].map(np.copy)
 
-        return masker.mask(task, self.parts[station], produce)
+        return secure_sum.mask(task, self.parts[station], produce)
 
     def ask(self, tasks, size_limit, enough):
         answers = Answers()
@@ -132,7 +134,7 @@ def test_a_station_releases_one_kind_of_share_for_each_peer(tmp_path):
     cohort = Cohort(tmp_path, 4, lost={3: "envelopes"})
     cohort.sum()
     for owner in range(4):
-        kept = Masker(None, owner, "ab", tmp_path / str(owner), **cohort.policy)._load(cohort.tasks[owner, "terms"])
+        kept = SecureSum(None, owner, "ab", tmp_path / str(owner), **cohort.policy)._load(cohort.tasks[owner, "terms"])
         shares = {holder: cohort.sent[holder, "confirmations"].by_station[owner] for holder in range(3)}
         assert shamir.combine(shares) == (kept.own.masking if owner == 3 else kept.own.seed)
 
@@ -244,7 +246,7 @@ def test_a_copied_key_would_cancel_no_mask_even_if_it_were_taken(tmp_path, monke
     cohort = KeyCopier(tmp_path, lambda key: key)
     cohort.sum()
     # The coordinator is given the seed of every survivor's own mask.
-    seed = Masker(None, 1, "ab", tmp_path / "1", **cohort.policy)._load(cohort.tasks[1, "terms"]).own.seed
+    seed = SecureSum(None, 1, "ab", tmp_path / "1", **cohort.policy)._load(cohort.tasks[1, "terms"]).own.seed
     upload = cohort.sent[1, "envelopes"]
     masks.apply(upload, [(seed, -1)])
     uncovered = np.mean(upload[CHANGE] == cohort.plain[1][CHANGE])

@@ -6,9 +6,9 @@ import pytest
 from fedrs_common.algorithms.base import State
 from fedrs_common.errors import InputError
 from fedrs_common.tensors import Tensors
-from fedrs_server import checkpoints
-from fedrs_server.checkpoints import Checkpoint, Tally
-from fedrs_server.run_folder import RunFolder
+from fedrs_server.store import checkpoints
+from fedrs_server.store.checkpoints import Checkpoint, Tally
+from fedrs_server.store.run_folder import RunFolder
 from tests.support.processes import small_config
 
 RECORD = {"seconds": 1, "dropped": {}} | {key: [] for key in ("cohort", "aggregated", "attempts")}

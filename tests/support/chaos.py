@@ -13,15 +13,15 @@ from pathlib import Path
 
 import torch
 
-from fedrs.local_fleet import LocalFleet, prepare_workers
-from fedrs_common.authority import Authority
+from fedrs.simulation.local_fleet import LocalFleet, prepare_workers
+from fedrs_common.credentials.authority import Authority
 from fedrs_common.imagery import partition
 from fedrs_common.tensors import Tensors
-from fedrs_server import stage as stages
-from fedrs_server.cohorts import Draw
-from fedrs_server.engine import Engine
-from fedrs_server.run_folder import RunFolder
-from fedrs_server.summation import Sum
+from fedrs_server.aggregation.plain import Sum
+from fedrs_server.rounds import setup as stages
+from fedrs_server.rounds.engine import Engine
+from fedrs_server.rounds.schedules.sampled import Draw
+from fedrs_server.store.run_folder import RunFolder
 from tests.support import images
 from tests.support.processes import Federation, Processes
 from tests.support.proxy import Proxy

@@ -7,13 +7,14 @@ import os
 import sys
 import time
 
-from fedrs_common import addresses, kits
-from fedrs_common import federation as federations
+from fedrs_common import addresses
 from fedrs_common.config import assemble
-from fedrs_common.config.resolve import resolved
-from fedrs_common.kits import Party, Role
-from fedrs_common.program import PARENT_VARIABLE
-from fedrs_server.run_folder import RunFolder
+from fedrs_common.credentials import federation as federations
+from fedrs_common.credentials import kits
+from fedrs_common.credentials.kits import Party, Role
+from fedrs_common.dataset.resolve import resolved
+from fedrs_common.process.program import PARENT_VARIABLE
+from fedrs_server.store.run_folder import RunFolder
 
 PATIENCE_S = 180
 SMALL = (
@@ -27,7 +28,7 @@ SMALL = (
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["torch._dynamo", "timm", "opacus", "fedrs_client.worker", "fedrs_server.engine", __name__]
+    ["torch._dynamo", "timm", "opacus", "fedrs_client.work.worker", "fedrs_server.rounds.engine", __name__]
 )
 
 

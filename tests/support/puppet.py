@@ -6,12 +6,13 @@ import secrets
 import numpy as np
 import torch
 
-from fedrs_client.worker import Workshop
-from fedrs_common.kits import Role
-from fedrs_common.plan import Plan
+from fedrs_client.work.worker import WorkerSetup
+from fedrs_common.credentials.kits import Role
+from fedrs_common.protocol.plan import Plan
 from fedrs_common.releases import RELEASE
+from fedrs_common.rpc import channels
 from fedrs_common.tensors import sha256
-from fedrs_common.wire import channels, chunks
+from fedrs_common.wire import chunks
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
 from tests.support.processes import PATIENCE_S
@@ -25,7 +26,7 @@ class Puppet:
         self._outbox.put(pb.Presence(hello=pb.Hello(instance=secrets.token_hex(4), release=RELEASE)))
         self._instructions = self.stub.Attend(self._presence(), wait_for_ready=True, timeout=PATIENCE_S)
         self.plan = Plan.from_json(next(self._instructions).welcome.plan)
-        self.layouts = Workshop.of(self.plan, torch.device("cpu")).coders.layouts
+        self.layouts = WorkerSetup.of(self.plan, torch.device("cpu")).encodings.layouts
 
     def __enter__(self):
         return self

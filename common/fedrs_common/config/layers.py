@@ -42,7 +42,7 @@ def assemble(
     merged: Layer = {}
     for layer in layers:
         merged = _merge(merged, layer)
-    from fedrs_common.benchmark import layout  # It reads folders with code that itself needs this package.
+    from fedrs_common.dataset import layout  # It reads folders with code that itself needs this package.
 
     return parse(layout.spelled_out(merged))
 

@@ -11,9 +11,10 @@ from fedrs_common import seeds
 from fedrs_common.config import Config
 from fedrs_common.config.schema import Stations
 from fedrs_common.errors import InputError, suggestion
-from fedrs_common.imagery import catalogue, holdout, schemes
+from fedrs_common.imagery import holdout, schemes
 from fedrs_common.imagery.decoding import UnreadableImageError
-from fedrs_common.imagery.items import Item
+from fedrs_common.imagery.labels import catalogue
+from fedrs_common.imagery.labels.items import Item
 from fedrs_common.releases import RELEASE, STABLE_SPLIT
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""Masking an image, and packing what is left visible into a Scene message."""
+"""SceneCodec an image, and packing what is left visible into a Scene message."""
 
 import hashlib
 import io
@@ -36,7 +36,7 @@ class View(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Masking:
+class SceneCodec:
     """Everything that decides what is sent of an image."""
 
     seed: int

@@ -7,12 +7,12 @@ from typing import Any
 from fedrs_common import storage
 from fedrs_common.config import Config
 from fedrs_common.imagery.partition import Share
-from fedrs_common.imagery.patches import Masking
+from fedrs_common.imagery.patches import SceneCodec
 
 
 def settings(config: Config) -> dict[str, Any]:
     return {
-        **json.loads(json.dumps(asdict(Masking.of(config)))),  # With lists for tuples, as it arrives over the wire.
+        **json.loads(json.dumps(asdict(SceneCodec.of(config)))),  # With lists for tuples, as it arrives over the wire.
         "classes": config.classes,
         "test_fraction": config.held_out_fraction,
         "limit_per_class": config.data.limit_per_class,

@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 from google.protobuf.message import DecodeError
 
+from fedrs_common.credentials.kits import Kit, Party, Role, party_of
 from fedrs_common.errors import FedrsError
-from fedrs_common.kits import Kit, Party, Role, party_of
 from fedrs_common.tensors import Arrays, sha256
 from fedrs_proto.v1 import secure_pb2 as pb
 

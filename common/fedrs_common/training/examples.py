@@ -12,10 +12,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from zlib_ng import zlib_ng
 
-from fedrs_common import heap, storage
+from fedrs_common import storage
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.patches import View
-from fedrs_common.plan import Plan
+from fedrs_common.process import heap
+from fedrs_common.protocol.plan import Plan
 from fedrs_common.tensors import Array
 
 log = logging.getLogger(__name__)

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedrs_common import heap
 from fedrs_common.algorithms.base import ExtraLoss
 from fedrs_common.config.schema import Training
 from fedrs_common.models import network as networks
 from fedrs_common.models.blueprint import Blueprint
+from fedrs_common.process import heap
 from fedrs_common.tensors import Array, Arrays, Tensors
 from fedrs_common.training.examples import Examples
 

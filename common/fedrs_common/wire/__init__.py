@@ -1,1 +1,1 @@
-"""How things travel: tensor chunks, spools, gRPC settings, access control and the ledger."""
+"""Tensors as bytes: codecs, chunks, spools and the ledger."""

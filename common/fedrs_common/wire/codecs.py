@@ -19,7 +19,7 @@ _FULL_STEP_SIZE = 65_536
 _GENTLE = 1 / 8
 
 
-class Coder(Protocol):
+class Encoding(Protocol):
     """How a station's answer is encoded: by a codec, or by the ring of a masked sum."""
 
     @property

@@ -2,7 +2,7 @@ import os
 import signal
 
 from fedrs_client import cli
-from fedrs_client.worker import Worker
+from fedrs_client.work.worker import Worker
 
 
 def main(arguments, program):

@@ -1,0 +1,1 @@
+"""A station's links to the two servers."""

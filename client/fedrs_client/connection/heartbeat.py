@@ -1,0 +1,141 @@
+"""The stream that a station keeps open to its coordinator. It has a thread, so training cannot silence it."""
+
+import logging
+import queue
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+
+import grpc
+
+from fedrs_client.connection.inbox import Inbox
+from fedrs_client.connection.link import Link
+from fedrs_common.config.schema import Network
+from fedrs_common.errors import FedrsError, InputError
+from fedrs_common.protocol.plan import Plan
+from fedrs_common.releases import RELEASE
+from fedrs_common.rpc import channels
+from fedrs_proto.v1 import coordinator_pb2 as pb
+from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
+
+log = logging.getLogger(__name__)
+
+_ACTIVITY_EVERY_S = 1.0
+_Outbox = queue.SimpleQueue[pb.Presence | None]
+
+
+class Heartbeat:
+    def __init__(self, link: Link, inbox: Inbox, name: str) -> None:
+        self._link = link
+        self._inbox = inbox
+        hello = pb.Hello(instance=secrets.token_hex(8), name=name.encode(errors="replace").decode(), release=RELEASE)
+        self._hello = pb.Presence(hello=hello)
+        self._heartbeat_s = Network().heartbeat_s
+        self._outbox = _Outbox()
+        self._lock = threading.Lock()
+        self._readiness: pb.Readiness | None = None
+        self._activity_at = 0.0
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._keep_attending, name="attendance", daemon=True)
+
+    def __enter__(self) -> "Heartbeat":
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        self._outbox.put(None)
+        self._thread.join(timeout=1.0)
+
+    def declare(self, readiness: pb.Readiness | None) -> None:
+        with self._lock:
+            self._readiness = readiness
+            self._outbox.put(pb.Presence(readiness=readiness))
+
+    def bear_witness(self, witness: pb.Witness) -> None:
+        """For the next stream, which may be to a coordinator that has been restored from a copy."""
+        with self._lock:
+            if self._readiness is not None:
+                self._readiness.witness.CopyFrom(witness)
+
+    def report(self, activity: str) -> None:
+        if time.monotonic() - self._activity_at >= _ACTIVITY_EVERY_S:
+            self._activity_at = time.monotonic()
+            self._outbox.put(pb.Presence(activity=activity))
+
+    def _keep_attending(self) -> None:
+        delays, turned_away_at, said = channels.backoff(), None, ""
+        while not self._closed.is_set():
+            try:
+                for instruction in self._instructions():
+                    # A connection outlives its kit, but no masked sum takes keys that an expired kit has signed.
+                    if instruction.task.secure.HasField("terms"):
+                        self._link.kit.require_unexpired()
+                    self._deliver(instruction)
+                    delays, turned_away_at, said = channels.backoff(), None, ""
+            except grpc.RpcError as error:
+                if refusal := self._link.refusal(error):
+                    return self._inbox.fail(refusal)
+                if error.code() == grpc.StatusCode.ALREADY_EXISTS:
+                    # The other process may be this station's own last life, whose silence is not yet noticed.
+                    turned_away_at = turned_away_at or time.monotonic()
+                    if time.monotonic() - turned_away_at > _patience(error):
+                        return self._inbox.fail(InputError(f"Refused: {error.details()} Stop it, or use another id."))
+                elif not self._closed.is_set():
+                    silence = f"No coordinator answers at {self._link.route}. Trying until one does."
+                    obstacle = self._link.obstacle(error)
+                    trouble = f"{obstacle} Trying until it answers." if obstacle else silence
+                    if trouble != said and (obstacle or self._inbox.ending is None):
+                        log.warning("%s", trouble)
+                        said = trouble
+            except FedrsError as error:
+                return self._inbox.fail(error)
+            except ValueError:
+                if not self._closed.is_set():  # Closing the channel under a call that is starting raises this.
+                    raise
+            self._closed.wait(next(delays))
+        return None
+
+    def _instructions(self) -> Iterator[pb.Instruction]:
+        with self._lock:
+            outbox = self._outbox = _Outbox()
+            outbox.put(self._hello)
+            if self._readiness is not None:
+                outbox.put(pb.Presence(readiness=self._readiness))
+        try:
+            yield from CoordinatorStub(self._link.channel).Attend(self._presence(outbox))
+        finally:
+            outbox.put(None)
+
+    def _presence(self, outbox: _Outbox) -> Iterator[pb.Presence]:
+        while True:
+            try:
+                message = outbox.get(timeout=self._heartbeat_s)
+            except queue.Empty:
+                message = pb.Presence()
+            if message is None:
+                return
+            yield message
+
+    def _deliver(self, instruction: pb.Instruction) -> None:
+        match instruction.WhichOneof("kind"):
+            case "welcome":
+                log.info("Connected to the coordinator at %s", self._link.address)
+                self._heartbeat_s = Plan.from_json(instruction.welcome.plan).config.network.heartbeat_s
+                self._outbox.put(pb.Presence())  # Wakes the sender, which is waiting out the old interval.
+                self._inbox.welcome(instruction.welcome.plan)
+            case "task":
+                self._inbox.assign(instruction.task)
+            case "cancel":
+                self._inbox.cancel(instruction.cancel)
+            case "notice":
+                log.warning("%s", instruction.notice)
+            case "finish":
+                self._outbox.put(pb.Presence(dismissed=True))
+                self._inbox.finish(instruction.finish)
+
+
+def _patience(error: grpc.RpcError) -> float:
+    """How long the coordinator takes to notice that a station has gone silent, and a little more."""
+    return 1.5 * next((float(item.value) for item in error.trailing_metadata() if item.key == "patience-s"), 15.0)

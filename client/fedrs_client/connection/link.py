@@ -1,0 +1,81 @@
+"""A station's channel to one server, and the retrying that makes up for a bad link."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+import grpc
+
+from fedrs_client.connection.byte_limits import ByteLimits
+from fedrs_client.connection.inbox import TaskOverError
+from fedrs_client.connection.relay import Relay
+from fedrs_common.credentials.kits import Kit, Role
+from fedrs_common.errors import FedrsError, InputError
+from fedrs_common.rpc import channels, proxies
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+Check = Callable[..., None]
+"""Raises if the work should be abandoned. Given `pause`, it first waits up to that many seconds."""
+
+_NOT_WANTED = (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.INVALID_ARGUMENT)
+
+
+class Link:
+    def __init__(
+        self, address: str, kit: Kit, server: Role, allowance: ByteLimits, on_spent: Callable[[Exception], None]
+    ) -> None:
+        self.address = address
+        self._meter = None if allowance.unlimited else Relay(address, allowance, on_spent)
+        if self._meter:
+            self.channel = channels.dial_this_machine(self._meter.target, kit, server)
+        else:
+            self.channel = channels.dial(address, kit, server)
+        self.route = proxies.route(address)
+        self.kit = kit
+        self._server = server
+
+    def __enter__(self) -> "Link":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.channel.close()
+        if self._meter:
+            self._meter.close()
+
+    def obstacle(self, error: grpc.RpcError) -> str | None:
+        """Why the server cannot be reached, if that is known and the station should wait for it to be cured."""
+        return channels.server_out_of_date(error, self.address)
+
+    def refusal(self, error: grpc.RpcError) -> FedrsError | None:
+        if self.obstacle(error) and not self.kit.expiry_message():
+            return None
+        if message := channels.identity_refusal(error, self.address, self.kit):
+            return InputError(message)
+        if error.code() == grpc.StatusCode.DATA_LOSS:
+            return InputError(f"On the {self._server}: {error.details()}")
+        if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+            return InputError(f"The server at {self.address} is not a {self._server} of this release of fedrs.")
+        if error.code() == grpc.StatusCode.UNKNOWN and (error.details() or "").startswith("Unexpected <class"):
+            return FedrsError(f"The {self._server} at {self.address} failed: {error.details()}. See its log.")
+        return None
+
+    def persist(self, attempt: Callable[[], Result], check: Check) -> Result:
+        """Repeat `attempt`, which must go on from where it was cut, until it succeeds or is not wanted."""
+        delays, said = channels.backoff(), ""
+        while True:
+            try:
+                return attempt()
+            except grpc.RpcError as error:
+                if refusal := self.refusal(error):
+                    raise refusal from None
+                if error.code() in _NOT_WANTED:
+                    raise TaskOverError(error.details()) from None
+                silence = f"The {self._server} at {self.route} does not answer. Trying until it does."
+                obstacle = self.obstacle(error)
+                trouble = f"{obstacle} Trying until it answers." if obstacle else silence
+                if trouble != said:
+                    log.log(logging.WARNING if obstacle else logging.INFO, "%s", trouble)
+                    said = trouble
+            check(pause=next(delays))

@@ -1,0 +1,1 @@
+"""What a station keeps on disk, and fetches when it lacks it."""

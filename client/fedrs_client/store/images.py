@@ -1,0 +1,196 @@
+"""Where a station's images come from: its own folder, or its share of the data server's."""
+
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from fedrs_client.connection import transfers
+from fedrs_client.connection.link import Check, Link
+from fedrs_client.store import split_watch
+from fedrs_client.store.scene_store import SceneStore
+from fedrs_common import storage
+from fedrs_common.config import Config, parse
+from fedrs_common.errors import InputError
+from fedrs_common.imagery import partition, shares
+from fedrs_common.imagery.labels import catalogue
+from fedrs_common.imagery.labels.items import Item
+from fedrs_common.imagery.partition import Share
+from fedrs_common.imagery.patches import SceneCodec, View
+from fedrs_common.protocol.plan import Plan
+from fedrs_common.releases import STABLE_SPLIT
+from fedrs_common.training.examples import Views
+from fedrs_proto.v1 import data_pb2 as pb
+from fedrs_proto.v1.data_pb2_grpc import DataServerStub
+
+log = logging.getLogger(__name__)
+
+FORMAT = 2
+_GLANCE_S = 10.0
+_GAPS_AT_A_TIME = 10_000
+
+
+@dataclass(frozen=True)
+class Source:
+    fingerprint: str
+    images: int
+    """Those that cannot be read included."""
+    views: Views
+    folder: Path | None = None
+    """The station's own, whose split nobody else has seen."""
+
+
+@dataclass(frozen=True)
+class _Receipt:
+    run_id: str
+    fingerprint: str
+    scenes: int
+    """How many arrived."""
+    images: int = 0
+    """How many the share has. Format 1 does not say."""
+
+
+def local(share: Share, config: Config, folder: Path | None = None) -> Source:
+    return Source(
+        shares.fingerprint(share, config),
+        len(share),
+        lambda places: SceneCodec.of(config).views(share, config.classes, places),
+        folder,
+    )
+
+
+def own_folder(folder: Path, config: Config, own_aliases: Any, began: int) -> Source:
+    """`own_aliases` is data.aliases from the station's own config file, and adds to the federation's."""
+    if own_aliases:
+        settings = config.model_dump(exclude_none=True)
+        settings["data"]["aliases"] = (
+            config.data.aliases | own_aliases if isinstance(own_aliases, dict) else own_aliases
+        )
+        config = parse(settings)
+    items = catalogue.matched(catalogue.scan(folder, config.data.class_keys), config, folder)
+    share, undecided = partition.split_unread(items, config, began)
+    # A folder has a ready-made split for all of its images, or for none.
+    return _split_as_read(undecided, config, folder) if undecided else local(share, config, folder)
+
+
+def _split_as_read(items: Sequence[Item], config: Config, folder: Path) -> Source:
+    """The fingerprint leaves the sides out, so that a station finds its cache without decoding an image."""
+    masking = SceneCodec.of(config)
+
+    def views(places: Sequence[int]) -> Iterator[View]:
+        for place in places:
+            for view in masking.views(partition.split_by_values([items[place]], config), config.classes):
+                yield view._replace(place=place)
+
+    fingerprint = storage.fingerprint("by values", shares.fingerprint(Share(list(items)), config))
+    return Source(fingerprint, len(items), views, folder)
+
+
+def dealt(plan: Plan, link: Link, folder: Path, check: Check, report: Callable[[str], None]) -> Source:
+    """Download what the station lacks of its share. A restart works even if the data server is away."""
+    masking, file = SceneCodec.of(plan.config), folder / "share.json"
+    receipt, store = _receipt(file), None
+    if receipt is not None and receipt.run_id == plan.run_id:
+        store = SceneStore(folder, receipt.fingerprint, masking)
+        if len(store) < receipt.scenes:
+            log.warning("The scenes in %s are damaged, so %d are downloaded again", folder, receipt.scenes - len(store))
+            store = None
+        elif share := link.persist(lambda: _glance(link), check):
+            if share.fingerprint != receipt.fingerprint:
+                split_watch.warn_of_change(plan)
+            if share.fingerprint != receipt.fingerprint or len(store) < share.scenes:
+                store = None
+    if receipt is None or store is None:
+        share, store = link.persist(lambda: _download(plan, link, folder, check, report), check)
+        receipt = _Receipt(plan.run_id, share.fingerprint, len(store), share.scenes)
+        storage.write_json(file, FORMAT, asdict(receipt))
+    images = max(receipt.images, max(store.indices, default=-1) + 1)
+    if len(store) < images:
+        log.warning(
+            "The data server could not read %d images. Its log names them. They are asked for again at each start.",
+            images - len(store),
+        )
+    return Source(receipt.fingerprint, images, lambda places: map(masking.unpack, store.read(places)))
+
+
+def _receipt(file: Path) -> _Receipt | None:
+    if not file.exists():
+        return None
+    try:
+        receipt = storage.read_json(file, FORMAT).parsed(_Receipt)
+    except InputError:
+        receipt = None
+    if receipt is None or not receipt.fingerprint.isalnum():
+        log.warning("%s is damaged, so the data server is asked for the share again", file)
+        return None
+    return receipt
+
+
+def _glance(link: Link) -> pb.Share | None:
+    """None if the data server is away. One that is still dealing is waited for."""
+    try:
+        return DataServerStub(link.channel).DescribeShare(pb.ShareRequest(), wait_for_ready=True, timeout=_GLANCE_S)
+    except grpc.RpcError as error:
+        if error.code() == grpc.StatusCode.ABORTED:
+            raise
+        return None
+
+
+def _download(
+    plan: Plan, link: Link, folder: Path, check: Check, report: Callable[[str], None]
+) -> tuple[pb.Share, SceneStore]:
+    stub = DataServerStub(link.channel)
+    share = stub.DescribeShare(pb.ShareRequest(), timeout=transfers.CALL_TIMEOUT_S)
+    _require_agreement(json.loads(share.settings), plan)
+    if not share.fingerprint.isalnum():
+        raise InputError("The data server names its share with something other than letters and digits.")
+    store = SceneStore(folder, share.fingerprint, SceneCodec.of(plan.config))
+    store.delete_others()
+
+    def until(last: int, scenes: Iterable[pb.Scene]) -> Iterator[pb.Scene]:
+        """A data server of release 1 ignores `only`, and would go on to the end of the share."""
+        for scene in scenes:
+            check()
+            if scene.index > last:
+                return
+            report(f"receiving scenes: {len(store) / share.scenes:.0%}")
+            yield scene
+
+    def fetch(first: int, last: int, only: Sequence[int] = ()) -> None:
+        stream = stub.StreamScenes(pb.ScenesRequest(fingerprint=share.fingerprint, start=first, only=only))
+        try:
+            store.extend(until(last, stream))
+        finally:
+            stream.cancel()
+
+    reached = max(store.indices, default=-1) + 1
+    gaps = [index for index in range(reached) if index not in store.indices]
+    for start in range(0, len(gaps), _GAPS_AT_A_TIME):
+        some = gaps[start : start + _GAPS_AT_A_TIME]
+        fetch(some[0], some[-1], some)
+    if reached < share.scenes:
+        fetch(reached, share.scenes - 1)
+    store.sync()
+    return share, store
+
+
+def _require_agreement(theirs: dict[str, Any], plan: Plan) -> None:
+    ours = shares.deal_settings(plan.config, plan.began)
+    if "began" not in theirs:
+        del ours["began"]
+        if plan.began >= STABLE_SPLIT and plan.config.held_out_fraction:
+            log.warning(
+                "The data server is of release 1, where any change to the images draws the test set anew. "
+                "Keep the images and the data server as they are during this run, and upgrade it before the next."
+            )
+    if differing := [
+        f"{key} is {theirs.get(key)!r}, not {ours[key]!r}" for key in ours if theirs.get(key) != ours[key]
+    ]:
+        raise InputError(
+            f"The data server's settings differ from the coordinator's: {'; '.join(differing)}. "
+            "Start both from the same config."
+        )

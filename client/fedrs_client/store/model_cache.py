@@ -1,0 +1,87 @@
+"""The version of each part that a station holds, so that it downloads only the difference to the next."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from fedrs_client.connection import transfers
+from fedrs_client.connection.link import Check, Link
+from fedrs_client.work.worker import WorkerSetup, initial_network
+from fedrs_common.errors import FedrsError
+from fedrs_common.models import network
+from fedrs_common.protocol import layouts
+from fedrs_common.protocol.layouts import MODEL
+from fedrs_common.tensors import Tensors
+from fedrs_common.wire import chunks, versions
+from fedrs_common.wire.chunks import PayloadError
+from fedrs_common.wire.spool import Spool
+from fedrs_proto.v1 import coordinator_pb2 as pb
+from fedrs_proto.v1.tensors_pb2 import Chunk
+
+log = logging.getLogger(__name__)
+
+
+def seeded_model(workshop: WorkerSetup) -> Tensors:
+    """A version that costs no download. If the coordinator never had it, the whole model is sent."""
+    initial = layouts.model_part(*network.split_state(initial_network(workshop.plan), workshop.frozen))
+    return workshop.encodings.part(MODEL).shrink(initial, np.random.default_rng(0))
+
+
+class Parts:
+    def __init__(self, workshop: WorkerSetup, link: Link, folder: Path) -> None:
+        self._workshop = workshop
+        self._link = link
+        self._folder = folder
+
+    def has(self, part: pb.Part) -> bool:
+        return self._file(part).exists()
+
+    def _file(self, part: pb.Part) -> Path:
+        if part.name not in self._workshop.encodings.layouts.parts or not part.version.isalnum():
+            raise FedrsError("The coordinator names a part that this run does not have.")
+        return self._folder / f"{part.name}.{part.version}.held"
+
+    def fetch(self, part: pb.Part, check: Check) -> Tensors:
+        try:
+            wire = self._rebuild(part, check, use_held=self._workshop.encodings.compress)
+        except PayloadError as error:
+            log.warning("Downloading the whole %s again: %s", part.name, error)
+            self._drop(f"{part.name}.*")
+            wire = self._rebuild(part, check, use_held=False)
+        return self._workshop.encodings.part(part.name).expand(wire)
+
+    def _held(self, name: str) -> Tensors | None:
+        for file in self._folder.glob(f"{name}.*.held"):
+            return chunks.decode(Spool(file, Chunk).read(), self._workshop.encodings.part(name).layout)
+        return seeded_model(self._workshop) if name == MODEL else None
+
+    def _rebuild(self, part: pb.Part, check: Check, *, use_held: bool) -> Tensors:
+        layout = self._workshop.encodings.part(part.name).layout
+        if self.has(part):
+            return chunks.decode(Spool(self._file(part), Chunk).read(), layout)
+        held = self._held(part.name) if use_held else None
+        held_version = versions.name_of(held) if held else ""
+        if held and held_version == part.version:
+            return held
+        spool = Spool(self._folder / f"{part.name}.{held_version}-{part.version}.partial", Chunk)
+        self._drop(f"{part.name}.*.partial", but=spool.path)
+
+        request = pb.PartRequest(part=part, held=held_version)
+        transfers.download(self._link, "FetchPart", request, spool, chunks.size_limit(layout), check)
+        if held and next(spool.read()).difference:
+            wire = versions.advanced(held, chunks.decode(spool.read(), versions.difference_layout(layout)))
+            spool.delete()
+            spool = Spool(self._folder / f"{part.name}.rebuilt.partial", Chunk)
+            spool.extend(chunks.stream(wire, compress=False))
+        else:
+            wire = chunks.decode(spool.read(), layout)
+        if versions.name_of(wire) != part.version:
+            raise PayloadError("it does not match its version's checksum")
+        spool.path.replace(self._file(part))
+        self._drop(f"{part.name}.*", but=self._file(part))
+        return wire
+
+    def _drop(self, pattern: str, but: Path | None = None) -> None:
+        for file in set(self._folder.glob(pattern)) - {but}:
+            file.unlink()

@@ -1,0 +1,85 @@
+"""A station's own folder, and what is kept where in it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fedrs_client.store import split_watch
+from fedrs_client.work.memory import MemoryStore
+from fedrs_client.work.secure_sum import SecureSum
+from fedrs_common import storage
+from fedrs_common.credentials.kits import Kit
+from fedrs_common.errors import InputError
+from fedrs_common.imagery import partition
+from fedrs_common.protocol.plan import Plan
+from fedrs_common.training import examples
+from fedrs_common.training.examples import Encode, Holdings
+
+if TYPE_CHECKING:
+    from fedrs_client.store.images import Source
+
+FORMAT = 1
+
+
+class StateFolder:
+    def __init__(self, path: Path, station: int) -> None:
+        self.path = path
+        self.station = station
+        self.share = path / "share"
+        self.backbones = path / "backbones"
+        self.transfers = path / "transfers"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        marker, lock = self.path / "station.json", self.path / "lock"
+        ours = ("lock", "lost+found")
+        if not marker.exists() and self.path.exists() and any(p.name not in ours for p in self.path.iterdir()):
+            raise InputError(f"{self.path} is neither empty nor a station's state. Choose another with --state.")
+        with storage.locked(lock, f"Another process is running as a station in {self.path}. Stop it first."):
+            if not marker.exists():
+                storage.write_json(marker, FORMAT, {"station": self.station})
+            if (owner := storage.read_json(marker, FORMAT)["station"]) != self.station:
+                raise InputError(f"{self.path} holds the state of station {owner}. Choose another with --state.")
+            yield
+
+    def memory(self, plan: Plan) -> MemoryStore:
+        return MemoryStore(self.path / "runs" / plan.run_id)
+
+    def secure_sum(self, plan: Plan, kit: Kit) -> SecureSum | None:
+        if not plan.config.privacy.secure_aggregation:
+            return None
+        once, folder = plan.config.make_algorithm().closed_form, self.path / "runs" / plan.run_id / "sums"
+        return SecureSum(kit, self.station, plan.commitment, folder, min_cohort=kit.policy.min_cohort, once=once)
+
+    def _step_file(self, plan: Plan) -> Path:
+        return self.path / "runs" / plan.run_id / "privacy-step.json"
+
+    def privacy_step(self, plan: Plan) -> int:
+        file = self._step_file(plan)
+        return int(storage.read_json(file, FORMAT)["step"]) if file.exists() else 0
+
+    def note_privacy_step(self, plan: Plan, step: int) -> None:
+        if step > self.privacy_step(plan):
+            storage.write_json(self._step_file(plan), FORMAT, {"step": step})
+
+    def cache(self, plan: Plan, source: "Source") -> Path:
+        return self.path / "examples" / examples.cache_key(source.fingerprint, plan)
+
+    def holdings(
+        self, plan: Plan, source: "Source", encode: Encode | None, progress: Callable[[int], None]
+    ) -> Holdings:
+        """Decode the images, and run the frozen backbone over them, unless that has been done before."""
+        folder = self.cache(plan, source)
+        split_watch.watch(self.path / "caches-used", folder, plan)
+        holdings = examples.obtain(folder, source.images, source.views, encode, progress)
+        if not len(holdings.train):
+            raise InputError(
+                f"Station {self.station} has no readable training image, and {len(holdings.held_out)} held out. "
+                "Mend each image that the log names, add images, or lower data.test_fraction."
+            )
+        if source.folder is not None:
+            classes = plan.config.classes
+            trained, scored = ({classes[n] for n in side.labels} for side in (holdings.train, holdings.held_out))
+            partition.warn_of_thin_split(source.folder, trained, scored, plan.config)
+        return holdings

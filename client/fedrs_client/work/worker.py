@@ -1,0 +1,187 @@
+"""A station's answer to a task. The real station and the simulator both get it here."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from fedrs_client.work import clipping
+from fedrs_client.work.memory import MemoryStore
+from fedrs_client.work.secure_sum import SecureSum
+from fedrs_common import releases, seeds
+from fedrs_common.algorithms import Algorithm
+from fedrs_common.algorithms.base import Memory, Summand
+from fedrs_common.models import network
+from fedrs_common.privacy.graph import fewest_honest
+from fedrs_common.privacy.masks import ProtocolError
+from fedrs_common.protocol import layouts
+from fedrs_common.protocol.encodings import Encodings
+from fedrs_common.protocol.layouts import MODEL, SURVEY
+from fedrs_common.protocol.plan import Plan
+from fedrs_common.tensors import Arrays, Tensors
+from fedrs_common.training.examples import Holdings
+from fedrs_common.training.learner import Learner
+from fedrs_common.training.site import LocalSite
+from fedrs_common.wire import chunks
+from fedrs_common.wire.chunks import OutOfRangeError, require_finite
+from fedrs_common.wire.codecs import CHANGES, Encoding, TopK
+from fedrs_proto.v1 import coordinator_pb2 as pb
+from fedrs_proto.v1.secure_pb2 import Terms
+from fedrs_proto.v1.tensors_pb2 import Chunk
+
+log = logging.getLogger(__name__)
+
+_RESIDUAL = "topk-residual"
+
+
+class DeclinedError(Exception):
+    """The station will not answer this task."""
+
+    def __init__(self, reason: pb.Refusal.Reason.ValueType, detail: str = "") -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class WorkerSetup:
+    """What does not depend on the station, so that simulated ones can share it."""
+
+    plan: Plan
+    algorithm: Algorithm
+    learner: Learner
+    encodings: Encodings
+    frozen: frozenset[str]
+    """The names of the backbone's tensors that do not travel in rounds."""
+
+    @staticmethod
+    def of(plan: Plan, device: torch.device, frozen: Arrays | None = None) -> "WorkerSetup":
+        model, algorithm, names = initial_network(plan), plan.config.make_algorithm(), frozenset(frozen or ())
+        if frozen and not plan.blueprint.frozen:
+            network.load(model.backbone, frozen)
+        expected = layouts.Layouts.of(plan, algorithm, *network.split_state(model, names))
+        learner = Learner(model, plan.blueprint, plan.config.training, device)
+        return WorkerSetup(plan, algorithm, learner, Encodings(plan.config, algorithm, expected), names)
+
+
+def initial_network(plan: Plan) -> network.Network:
+    """The network that the seed gives. Unless the run is pretrained, it is the one that the coordinator began with."""
+    blueprint, seed = plan.blueprint, plan.config.seed
+    return network.new_network(
+        blueprint, plan.width, None if blueprint.frozen else network.new_backbone(blueprint, seed), seed
+    )
+
+
+@dataclass(frozen=True)
+class Worker:
+    workshop: WorkerSetup
+    station: int
+    holdings: Holdings
+    memory: MemoryStore
+    secure_sum: SecureSum | None
+    """With one, nothing leaves unmasked."""
+
+    def answer(self, task: pb.Task, parts: Mapping[str, Arrays], pulse: Callable[[], None]) -> Iterable[Chunk]:
+        """`pulse` is called often, and raises to abandon the work."""
+        if task.withhold:
+            raise DeclinedError(pb.Refusal.REASON_WITHHELD)
+        encodings, job = self.workshop.encodings, _Job(self, task, parts, pulse)
+
+        def for_ring(terms: Terms) -> Tensors:
+            return job.encoded(encodings.ring(terms), fewest_honest(len(terms.cohort)))
+
+        try:
+            if self.secure_sum is None:
+                return chunks.stream(job.encoded(encodings.answer(task.phase), 1), compress=encodings.compress)
+            if task.secure.HasField("envelopes"):
+                return chunks.stream(
+                    self.secure_sum.mask(task, parts, for_ring), compress=False
+                )  # Masks do not deflate.
+            return chunks.encode_message(self.secure_sum.respond(task, parts))
+        except OutOfRangeError as error:
+            if self.secure_sum is None:
+                raise DeclinedError(pb.Refusal.REASON_DIVERGED, str(error)) from error
+            # Which tensor it was, and how, would describe this station's data outside the masks.
+            log.warning("This station cannot answer %s: %s", task.key, error)
+            raise DeclinedError(pb.Refusal.REASON_DIVERGED, "its answer does not fit a masked sum") from error
+        except ProtocolError as error:
+            raise DeclinedError(pb.Refusal.REASON_INVALID, str(error)) from error
+
+
+class _Job:
+    """The work behind one answer of tensors."""
+
+    def __init__(self, worker: Worker, task: pb.Task, parts: Mapping[str, Arrays], pulse: Callable[[], None]) -> None:
+        self._worker = worker
+        self._task = task
+        self._parts = parts
+        self._pulse = pulse
+        self._config = worker.workshop.plan.config
+        self._algorithm = worker.workshop.algorithm
+        self._rng = seeds.generator(self._config.seed, "rounding", task.round, worker.station)
+
+    def encoded(self, coder: Encoding, honest: int) -> Tensors:
+        with np.errstate(all="ignore"):
+            if self._task.phase == pb.PHASE_TRAIN:
+                return self._update(coder, honest)
+            if self._config.private:
+                raise ProtocolError("under differential privacy a station releases nothing but its clipped update")
+            answer = self._survey() if self._task.phase == pb.PHASE_SURVEY else self._scores()
+            return coder.shrink(require_finite(answer), self._rng)
+
+    def _site(self, buffers: Tensors) -> LocalSite:
+        return LocalSite(
+            self._worker.workshop.learner,
+            self._worker.holdings.train,
+            classes=len(self._config.classes),
+            seed=seeds.derive(self._config.seed, "training", self._task.round, self._worker.station),
+            buffers=buffers,
+            surveyed=Summand.from_arrays(self._parts.get(SURVEY, {})),
+            pulse=self._pulse,
+        )
+
+    def _survey(self) -> Tensors:
+        return (self._algorithm.survey(self._site(Tensors())) or Summand()).to_arrays()
+
+    def _scores(self) -> Tensors:
+        state, buffers = layouts.received_state({MODEL: self._parts[MODEL]}, 0)
+        holdings, learner = self._worker.holdings, self._worker.workshop.learner
+        confusion, loss = learner.score(holdings.held_out, {**state.weights, **buffers}, self._pulse)
+        return layouts.scores(confusion, loss, len(holdings.train), brief=layouts.scores_briefly(self._config))
+
+    def _memory(self) -> Memory:
+        last_counted, algorithm = self._task.last_counted, self._algorithm
+        memory = self._worker.memory.load(last_counted)
+        if memory is not None or not (algorithm.remembers or self._config.compression.codec == "topk"):
+            return memory or {}
+        log.warning("This station's state of round %d is missing or damaged", last_counted)
+        if algorithm.remembers and algorithm.station_means:
+            if self._worker.workshop.plan.release >= releases.STATE_REPAIR:
+                raise DeclinedError(pb.Refusal.REASON_STATE_LOST, f"it has lost its state of round {last_counted}")
+            log.error("The coordinator cannot make up for that, so the run stays biased. Upgrade it, or begin anew.")
+        return {}
+
+    def _update(self, coder: Encoding, honest: int) -> Tensors:
+        task, store = self._task, self._worker.memory
+        state, buffers = layouts.received_state(self._parts, self._config.stations.count)
+        site, memory = self._site(buffers), dict(self._memory())
+        residual = memory.pop(_RESIDUAL, Tensors())
+        summand = self._algorithm.contribute(state, memory, site)
+        if self._config.private:
+            return clipping.encode(summand.to_arrays(), coder, self._rng, self._config.privacy, honest)
+
+        trained = 0 if site.loss is None else site.size
+        bounded = None if self._config.training.max_update_norm is None else site.bounded
+        update = require_finite(layouts.update(summand, site.buffers, (site.loss or 0.0) * trained, trained, bounded))
+        update.update(residual + update)
+        wire = coder.shrink(update, self._rng)
+        if self._algorithm.remembers or isinstance(coder, TopK):
+            sent = coder.expand(wire)
+            memory = dict(self._algorithm.remember(state, memory, Summand.from_arrays(sent)))
+            if isinstance(coder, TopK):
+                corrected = tuple(f"{CHANGES}{name}/" for name in self._algorithm.self_correcting)
+                owed = [name for name in update if name.startswith(CHANGES) and not name.startswith(corrected)]
+                memory[_RESIDUAL] = Tensors({name: update[name] - sent[name] for name in owed})
+            store.save_pending(task.round, task.last_counted, memory)
+        return wire

@@ -1,0 +1,1 @@
+"""The authority, the kits that it signs, and the folder that holds them."""

@@ -1,0 +1,87 @@
+"""Filling in the defaults that depend on the data or on other keys."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedrs_common.algorithms import BASELINES
+from fedrs_common.config.layers import parse
+from fedrs_common.config.schema import SAMPLE, Config
+from fedrs_common.errors import InputError
+from fedrs_common.imagery import decoding
+from fedrs_common.imagery.decoding import Raster, UnreadableImageError
+from fedrs_common.imagery.labels import catalogue, folders
+from fedrs_common.imagery.labels.items import Item
+from fedrs_common.imagery.reader import Reader
+
+_IMAGES_LOOKED_AT = 64
+
+
+def resolved(config: Config) -> Config:
+    """Spell out what a stored run must keep: classes, image size, bands, scaling and the algorithm's settings."""
+    data, settings = config.data, config.model_dump(exclude_none=True)
+    settings["data"]["image_size"] = config.image_size
+    settings["algorithm"] = config.make_algorithm().model_dump(exclude_none=True)
+    if data.classes is None or (data.band_count is None and data.path and Path(data.path).exists()):
+        items = catalogue.dealt_images(config)
+        settings["data"] |= {"classes": data.classes or _classes(config, items), **_looked_at(config, items)}
+    elif data.band_count is None and data.test_path and Path(data.test_path).exists():
+        settings["data"] |= _looked_at(config, catalogue.scan(catalogue.test_sets(config)[0][1], data.class_keys))
+    return parse(settings)
+
+
+def with_classes(config: Config) -> Config:
+    """Fill in the classes alone, which needs no image to be read."""
+    return config.changed("data", classes=_classes(config, catalogue.dealt_images(config)))
+
+
+def _classes(config: Config, items: Sequence[Item]) -> list[str]:
+    classes = sorted(set(catalogue.class_names(items, config.data.aliases).values()))
+    if len(classes) < 2:
+        raise InputError(f"{config.data.path} holds only the class {classes[0]!r}. {folders.EXPECTED}")
+    return classes
+
+
+def _looked_at(config: Config, items: Sequence[Item]) -> dict[str, Any]:
+    """Learn from a few images how many bands there are and, if they are not pictures, how to normalise them."""
+    data, rasters = config.data, list(_decoded(items[:: max(1, len(items) // _IMAGES_LOOKED_AT)]))
+    found: dict[str, Any] = {"band_count": data.channels}
+    if rasters and not data.bands and not data.band_count:
+        counts = [
+            3 if raster.values.dtype == np.uint8 and len(raster.values) == 1 else len(raster.values)
+            for _, raster in rasters
+        ]
+        found["band_count"] = max(counts, key=counts.count)
+    reader = Reader.of(config.changed("data", **found))
+    pixels = [image[valid][::16] for image, valid in (reader.convert(raster, path) for path, raster in rasters)]
+    # Pretrained weights bring their own scaling, and under feddp none may come from the stations' images.
+    own_scaling = config.model.pretrained or config.model.weights or config.model.name == "mae" or config.private
+    if any(map(len, pixels)) and data.mean is None and not own_scaling and (data.scale or reader.band_count != 3):
+        fractions = np.concatenate(pixels) / np.iinfo(reader.dtype).max
+        found["mean"] = fractions.mean(axis=0).round(4).tolist()
+        found["std"] = fractions.std(axis=0).clip(1e-3).round(4).tolist()
+    return found
+
+
+def _decoded(items: Sequence[Item]) -> Iterator[tuple[Path, Raster]]:
+    for item in items:
+        if item.path is not None:
+            with suppress(UnreadableImageError):  # It is named when its turn comes.
+                raster = decoding.decode(item.path)
+                step = max(1, max(raster.values.shape[1:]) // 128)
+                valid = None if raster.valid is None else raster.valid[:, ::step, ::step].copy()
+                yield item.path, raster._replace(values=raster.values[:, ::step, ::step].copy(), valid=valid)
+
+
+def deployable(config: Config) -> Config:
+    """Resolve a config that real processes are to run."""
+    if config.training.algorithm in BASELINES:
+        raise InputError(f"{config.training.algorithm} is a baseline, not a federation. Run it with `fedrs simulate`.")
+    return resolved(config)
+
+
+def is_synthetic(config: Config) -> bool:
+    return config.data.path == SAMPLE

@@ -1,0 +1,1 @@
+"""Which labelled images an archive holds. Nothing is decoded to find out."""

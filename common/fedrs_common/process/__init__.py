@@ -1,0 +1,1 @@
+"""Being a well-behaved program: options, exit statuses, logs and memory."""

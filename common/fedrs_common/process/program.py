@@ -1,0 +1,113 @@
+"""What the four commands share: exit statuses, environment variables and signals."""
+
+import errno
+import io
+import logging
+import os
+import re
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from fedrs_common import addresses
+from fedrs_common.errors import FedrsError
+from fedrs_common.process import heap, logs
+
+Callback = TypeVar("Callback", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path)
+RUN_OVER = "The run is over"
+"""How the last log line of a station or a data server begins when it was sent home."""
+PARENT_VARIABLE = "FEDRS_PARENT_PID"
+
+
+class Command(click.Command):
+    """A command that turns the failures fedrs can explain into one line and an exit status."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if sys.platform == "win32":  # It cannot sync a folder, which every write of state does.
+            _fail("fedrs needs Linux, macOS or WSL, and this is native Windows. Install it inside WSL.", 1)
+        # gRPC's core logs every failed handshake, which on a bad link buries our own account of it.
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+        logs.to_stderr(as_json=ctx.params.pop("log_format", None) == "json")
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A class or a path may have letters that the locale lacks.
+            sys.stdout.reconfigure(errors="backslashreplace")
+        heap.reuse_message_buffers()
+        if parent := os.environ.pop(PARENT_VARIABLE, None):
+            threading.Thread(target=_end_with, args=(int(parent),), daemon=True).start()
+        try:
+            return super().invoke(ctx)
+        except FedrsError as error:
+            _fail(str(error), error.exit_status)
+        except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
+            _fail(f"Cannot use {error.filename}: {error.strerror}. Choose another path.", 2)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            _fail(f"{error}. Make room on the disk, and run the same command to resume." if full else str(error), 1)
+
+
+class Group(click.Group):
+    command_class = Command
+
+
+def _fail(message: str, status: int) -> None:
+    if logs.are_json():
+        logging.getLogger(__name__).error("%s", message)
+    else:
+        click.echo(f"Error: {logs.printable(message)}", err=True)
+    sys.exit(status)
+
+
+def _end_with(parent: int) -> None:
+    """Stop this process once the one that launched it is gone, however that died."""
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(10)
+    os._exit(1)
+
+
+def interrupt_on_sigterm() -> None:
+    """Make SIGTERM unwind the main thread as Ctrl-C does."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def option(flag: str, *names: str, **settings: Any) -> Callable[[Callback], Callback]:
+    """Declare `--some-flag`, which can also be given as FEDRS_SOME_FLAG."""
+    variable = "FEDRS_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, *names, envvar=variable, show_envvar=True, **settings)
+
+
+def address_option(flag: str, help: str, *, or_word: str | None = None) -> Callable[[Callback], Callback]:
+    def checked(_context: click.Context, _parameter: click.Parameter, value: str | None) -> str | None:
+        if value is not None and value != or_word:
+            try:
+                addresses.split(value)
+            except ValueError as error:
+                raise click.BadParameter(str(error)) from None
+        return value
+
+    return option(flag, metavar="HOST:PORT", callback=checked, help=help)
+
+
+def _device(_context: click.Context, _parameter: click.Parameter, name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise click.BadParameter(f"{name!r} is not a device. Use auto, cpu, cuda or cuda:N.")
+    return name
+
+
+config_option = option("--config", "config_file", type=PATH, help="[default: federation.toml]")
+stay_option = option("--stay", is_flag=True, help="Keep running after the run ends.")
+log_format_option = option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
+threads_option = option("--threads", type=click.IntRange(min=1), help="CPU threads for PyTorch.")
+device_option = option(
+    "--device", default="auto", callback=_device, show_default=True, help="auto, cpu, cuda or cuda:N."
+)

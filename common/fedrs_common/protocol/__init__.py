@@ -1,0 +1,1 @@
+"""What both sides of a run work out from its plan, so that nothing is negotiated."""

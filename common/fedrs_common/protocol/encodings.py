@@ -1,0 +1,55 @@
+"""Which encoding each transfer of a run has. Both sides work it out from the plan, so none is negotiated."""
+
+import math
+from dataclasses import dataclass
+
+from fedrs_common.algorithms import Algorithm
+from fedrs_common.config import Config
+from fedrs_common.config.schema import Compression
+from fedrs_common.privacy.ring import Ring
+from fedrs_common.protocol.layouts import Layouts
+from fedrs_common.wire import codecs
+from fedrs_common.wire.codecs import Codec
+from fedrs_proto.v1.coordinator_pb2 import Phase
+from fedrs_proto.v1.secure_pb2 import Terms
+
+# The room that a ring leaves for noise added at stations, in its standard deviations.
+_NOISE_ROOM = 8
+
+
+@dataclass(frozen=True)
+class Encodings:
+    config: Config
+    algorithm: Algorithm
+    layouts: Layouts
+
+    @property
+    def compress(self) -> bool:
+        return self.config.compression.codec != "none"
+
+    @property
+    def _gentle(self) -> bool:
+        """Coarse rounding compounds in a station's memory, and eats into a clipped update's norm."""
+        return self.config.private or self.algorithm.remembers
+
+    def part(self, name: str) -> Codec:
+        # A solved head undoes large feature means with large weights, and does not survive rounding.
+        exact = self.algorithm.closed_form and self.compress
+        return codecs.for_parts(self.layouts.parts[name], Compression() if exact else self.config.compression)
+
+    def answer(self, phase: Phase.ValueType) -> Codec:
+        return codecs.for_answers(self.layouts.answers[phase], self.config.compression, gentle=self._gentle)
+
+    def ring(self, terms: Terms) -> Ring:
+        layout, privacy = self.layouts.answers[Phase.ValueType(terms.phase)], self.config.privacy
+        codec, scales = self.config.compression.codec, list(terms.scales)
+        if self.config.private:
+            # Not the coordinator's scales: it could choose a grid so coarse that the noise rounds to nothing.
+            scale = privacy.clip_norm / math.sqrt(sum(spec.size for spec in layout.values()))
+            if privacy.noise_at == "stations":
+                codec, scale = (
+                    "lossless",
+                    privacy.clip_norm * (1 + _NOISE_ROOM * (privacy.noise_multiplier or 0)) / 4096,
+                )
+            scales = [scale] * len(layout)
+        return Ring(layout, len(terms.cohort), codec, scales, gentle=self._gentle, discreet=self.config.private)

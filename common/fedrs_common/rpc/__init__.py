@@ -1,0 +1,1 @@
+"""gRPC as all three programs use it: channels, servers and who may call what."""

@@ -1,0 +1,79 @@
+"""The model that a run starts from."""
+
+import logging
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from pydantic import ValidationError
+from torch import nn
+
+from fedrs_common.config import Config
+from fedrs_common.errors import InputError
+from fedrs_common.models import network, registry, weights
+from fedrs_common.models.blueprint import IMAGENET_MEAN, IMAGENET_STD, Blueprint, Encoder
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class InitialModel:
+    blueprint: Blueprint
+    width: int
+    """Of the backbone's features."""
+    network: network.Network
+    frozen: nn.Module | None
+    """The backbone, if it is no part of `network`."""
+
+
+def weights_source(config: Config) -> str | None:
+    model = config.model
+    if model.weights is not None or not (model.pretrained or model.name == "mae"):
+        return model.weights
+    if published := registry.published_weights(model.name):
+        return published
+    from fedrs_common.models import zoo  # timm takes seconds to import, and the CNN does without it.
+
+    return zoo.published_weights(model.name)
+
+
+def build(config: Config) -> InitialModel:
+    if config.model.warning:
+        log.warning("%s", config.model.warning)
+    source = weights_source(config)
+    pretrained = weights.locate(source) if source else None
+    blueprint = _blueprint(config, pretrained.settings if pretrained else {})
+    backbone = network.new_backbone(blueprint, config.seed)
+    if pretrained:
+        network.load(backbone, pretrained.fitted(network.layout(backbone)), share=blueprint.frozen)
+    width = network.feature_width(backbone, blueprint)
+    trained = network.new_network(blueprint, width, None if blueprint.frozen else backbone, config.seed)
+    return InitialModel(blueprint, width, trained, backbone if blueprint.frozen else None)
+
+
+def _blueprint(config: Config, published: dict[str, Any]) -> Blueprint:
+    model = config.model
+    # Weights only work on inputs scaled as in their training. timm and transformers each say how.
+    timm_settings = published.get("pretrained_cfg", {})
+    scaling: dict[str, Any] = {}
+    for key, usual in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
+        values = getattr(config.data, key) or published.get(f"image_{key}") or timm_settings.get(key) or usual
+        scaling[key] = values if len(values) == config.data.channels else [fmean(values)] * config.data.channels
+    try:
+        return Blueprint(
+            name=model.name,
+            classes=tuple(config.classes),
+            image_size=config.image_size,
+            frozen=model.head_only,
+            head=config.head,
+            features=model.features,
+            norm=model.norm,
+            encoder=Encoder(**published) if registry.takes_patches(model.name) and "hidden_size" in published else None,
+            pixel_max=255 if config.data.scale is None else 65535,
+            **scaling,
+        )
+    except ValidationError as error:
+        finding = error.errors()[0]
+        raise InputError(
+            f"The config.json of the weights does not fit {model.name}: {finding['loc'][0]}: {finding['msg']}."
+        ) from None

@@ -1,0 +1,48 @@
+"""model.safetensors: a whole model, with what is needed to feed it."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from fedrs_common import tensor_file
+from fedrs_common.errors import InputError
+from fedrs_common.imagery.patches import SceneCodec
+from fedrs_common.imagery.reader import Reader
+from fedrs_common.models.blueprint import Blueprint
+from fedrs_common.tensors import Arrays, Tensors
+
+FORMAT = 1
+
+
+def write(path: Path, blueprint: Blueprint, masking: SceneCodec, tensors: Arrays) -> str:
+    """Write the model, and return the hash of its tensors."""
+    patches = {
+        "mask_ratio": masking.ratio,
+        "jpeg_quality": masking.jpeg_quality,
+        # A head trained on masked features needs masked features to predict, so one mask is fixed for that.
+        "positions": masking.positions(b"prediction").tolist() if masking.ratio > 0 else None,
+    }
+    header = {"blueprint": blueprint.model_dump(mode="json"), "reader": asdict(masking.reader), "patches": patches}
+    return tensor_file.write(path, FORMAT, tensors, header)
+
+
+class _Patches(BaseModel):
+    mask_ratio: float
+    jpeg_quality: int | None
+    positions: list[int] | None
+
+
+class _Header(BaseModel):
+    blueprint: Blueprint
+    reader: Reader
+    patches: _Patches
+
+
+def read(path: Path) -> tuple[Blueprint, SceneCodec, list[int] | None, Tensors]:
+    tensors, stored = tensor_file.read(path, FORMAT)
+    if "blueprint" not in stored:
+        raise InputError(f"{path} is not a model. Name a run folder, or its model.safetensors.")
+    header = stored.parsed(_Header)
+    masking = SceneCodec(0, header.reader, header.patches.mask_ratio, header.patches.jpeg_quality)
+    return header.blueprint, masking, header.patches.positions, tensors

@@ -1,0 +1,1 @@
+"""A federation as real processes on this machine, or as Kubernetes objects."""

@@ -1,0 +1,78 @@
+"""A saved model as a PyTorch module that needs no config."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedrs_common.config.schema import PATCH
+from fedrs_common.errors import InputError
+from fedrs_common.imagery import patches
+from fedrs_common.imagery.patches import SceneCodec
+from fedrs_common.models import network
+from fedrs_common.models.blueprint import Blueprint
+from fedrs_common.tensors import Array, Arrays, layout_of
+from fedrs_common.training import model_file
+
+
+class Classifier(nn.Module):
+    """From images of shape (batch, bands, size, size), with values from 0 to 1, to a logit for each class.
+
+    Normalisation is inside, and so is the one fixed mask of a model that was trained on masked patches.
+    """
+
+    mean: Tensor
+    std: Tensor
+    positions: Tensor | None
+
+    def __init__(self, blueprint: Blueprint, masking: SceneCodec, positions: list[int] | None, tensors: Arrays) -> None:
+        super().__init__()
+        self.classes = list(blueprint.classes)
+        self.image_size = blueprint.image_size
+        self.bands = blueprint.bands
+        self.masking = masking
+        backbone = network.new_backbone(blueprint)
+        self.network = network.new_network(blueprint, network.feature_width(backbone, blueprint), backbone)
+        if layout_of(tensors) != network.layout(self.network):
+            raise InputError(f"This model's tensors are not those of its {blueprint.name}. Restore it from a copy.")
+        network.load(self.network, tensors)
+        self.register_buffer("mean", torch.tensor(blueprint.mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(blueprint.std).view(-1, 1, 1))
+        self.register_buffer("positions", None if positions is None else torch.tensor(positions))
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = (images - self.mean) / self.std
+        if self.positions is None:
+            return self.network.classify(self.network.embed(images))
+        side = self.image_size // PATCH
+        grid = images.reshape(-1, self.bands, side, PATCH, side, PATCH).transpose(3, 4)
+        visible = grid.reshape(-1, self.bands, side * side, PATCH, PATCH).index_select(2, self.positions)
+        scores: Tensor = self.network.head(self.network.backbone(visible.flatten(2, 3), self.positions))
+        return scores
+
+    def read(self, path: str | os.PathLike[str]) -> Tensor:
+        """Read one image file as the stations read theirs. Stack several to make a batch."""
+        return self.prepare(self.masking.reader.read(Path(path)))
+
+    def prepare(self, pixels: Array) -> Tensor:
+        """A model that learnt from JPEG patches is given JPEG patches."""
+        if self.masking.jpeg_quality is not None:
+            positions = None if self.positions is None else self.positions.cpu().numpy()
+            pixels = patches.pasted(self.masking.unpack(self.masking.pack(pixels, positions)), self.image_size)
+        return torch.from_numpy(pixels.astype(np.float32) / np.iinfo(pixels.dtype).max).permute(2, 0, 1)
+
+    @torch.inference_mode()
+    def classify(self, images: list[Tensor]) -> tuple[Array, Array]:
+        """Return each image's class index, and the probability of that class."""
+        confidence, index = self(torch.stack(images).to(self.mean.device)).softmax(dim=1).max(dim=1)
+        return index.cpu().numpy(), confidence.cpu().numpy()
+
+
+def load_model(path: str | os.PathLike[str]) -> Classifier:
+    """Load a model.safetensors, or the one in a run folder, ready to predict."""
+    file = Path(path, "model.safetensors") if Path(path).is_dir() else Path(path)
+    if not file.is_file():
+        raise InputError(f"There is no model at {file}. Name a run folder, or its model.safetensors.")
+    return Classifier(*model_file.read(file)).eval()

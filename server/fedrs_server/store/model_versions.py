@@ -1,0 +1,89 @@
+"""What stations can download: the current version of each part, whole or as a difference from an earlier one."""
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fedrs_common.protocol.encodings import Encodings
+from fedrs_common.tensors import Arrays, Tensors
+from fedrs_common.wire import chunks, codecs, versions
+from fedrs_common.wire.chunks import PayloadError
+from fedrs_common.wire.spool import Spool
+from fedrs_proto.v1.coordinator_pb2 import Part
+from fedrs_proto.v1.tensors_pb2 import Chunk
+
+_HISTORY_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class _Edition:
+    version: str
+    wire: Tensors
+    whole: list[Chunk]
+    size: int
+    since: Callable[[str], list[Chunk]]
+
+
+class ModelVersions:
+    """Earlier versions are on disk, so memory does not grow with the rounds."""
+
+    def __init__(self, encodings: Encodings, folder: Path) -> None:
+        self._coders = encodings
+        self._folder = folder
+        self._history = encodings.config.compression.history if encodings.compress else 0
+        self._editions: dict[str, _Edition] = {}
+        self._encoding = threading.Lock()
+
+    def publish(
+        self, name: str, arrays: Arrays, steps_before: Sequence[float] = (), *, first: bool = False
+    ) -> list[float]:
+        """Return the steps of its grid, for the next version. The `first` is kept for ever: new stations hold it."""
+        wire = self._coders.part(name).shrink(arrays, np.random.default_rng(0), steps_before)
+        self._editions.pop(name, None)  # Frees the last version before the next is encoded.
+        version, whole = versions.name_of(wire), chunks.encode(wire, compress=self._coders.compress)
+        since = functools.lru_cache(maxsize=2)(functools.partial(self._difference, name, wire, whole))
+        self._editions[name] = _Edition(version, wire, whole, chunks.sent_size(whole), since)
+        if self._history and wire:
+            self._archive(name, version, whole, first=first)
+        return codecs.steps_of(wire)
+
+    def _archive(self, name: str, version: str, whole: list[Chunk], *, first: bool) -> None:
+        earlier = sorted(self._folder.glob(f"{name}.later*"), reverse=True)
+        serial = int(earlier[0].suffixes[0].removeprefix(".later")) + 1 if earlier else 0
+        spool = Spool(self._folder / f"{name}.{'first' if first else f'later{serial:010}'}.{version}", Chunk)
+        spool.delete()
+        spool.extend(whole)
+        for file in earlier[max(1, min(self._history, _HISTORY_BYTES // spool.size)) :]:
+            file.unlink()
+
+    def part(self, name: str) -> Part:
+        return Part(name=name, version=self._editions[name].version, bytes=self._editions[name].size)
+
+    def as_received(self, name: str) -> Tensors:
+        return self._coders.part(name).expand(self._editions[name].wire)
+
+    def fetch(self, part: Part, held: str = "") -> list[Chunk] | None:
+        """Return None if that version has been replaced. It may take a while, and any thread may call it."""
+        edition = self._editions.get(part.name)
+        if edition is None or edition.version != part.version:
+            return None
+        if not self._history or not held.isalnum():
+            return edition.whole
+        with self._encoding:
+            return edition.since(held)
+
+    def _difference(self, name: str, wire: Tensors, whole: list[Chunk], held: str) -> list[Chunk]:
+        for file in self._folder.glob(f"{name}.*.{held[:64]}"):
+            try:
+                old = chunks.decode(Spool(file, Chunk).read(), self._coders.part(name).layout)
+            except (PayloadError, OSError):
+                continue  # A crash tore it, or it has just been pruned.
+            change = chunks.encode(versions.difference(wire, old), compress=True)
+            for chunk in change:
+                chunk.difference = True
+            return min(whole, change, key=chunks.sent_size)
+        return whole

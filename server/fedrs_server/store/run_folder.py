@@ -1,0 +1,206 @@
+"""A run's folder: who may use it, and how a round is committed to it."""
+
+import json
+import secrets
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from fedrs_common import config as configs
+from fedrs_common import storage
+from fedrs_common.config import Config, changes
+from fedrs_common.errors import InputError
+from fedrs_common.releases import RELEASE
+from fedrs_common.wire import ledger
+from fedrs_server.rounds.schedules.sampled import Draw
+from fedrs_server.store import checkpoints
+from fedrs_server.store.checkpoints import Appendices, Checkpoint
+from fedrs_server.store.traffic import Traffic
+
+FORMAT = 2
+"""Of run.json, and so of the folder's layout and of ledger.csv, which has no room for one."""
+DRAW_FORMAT = 1
+ROUND_FORMAT = 1
+
+_ROUNDS, _LEDGER = "rounds.jsonl", "ledger.csv"
+_LEDGER_HEADER = "round,station,direction,kind,sent,raw\n"
+
+
+@dataclass(frozen=True)
+class _Marker:
+    run_id: str
+    began: int = 1
+    """Format 1 does not say."""
+
+
+class _Attendance(BaseModel):
+    cohort: list[int]
+    dropped: dict[int, str]
+
+
+class _Record(_Attendance):
+    """What the readers of rounds.jsonl rely on."""
+
+    round: int
+    accuracy: float | None
+    test_loss: float | None
+    loss: float | None
+    seconds: float
+    aggregated: list[int]
+    attempts: list[_Attendance]
+    bytes: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    began: int
+    """The release under which it began."""
+    config: Config
+    """With that release's defaults."""
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.state = path / "state"
+        self.logs = path / "logs"
+        self.spool = self.state / "spool"
+        self.versions = self.state / "versions"
+        self.seals = self.state / "seals"
+        self.privacy = self.state / "privacy.json"
+        self.model = path / "model.safetensors"
+        self.summary = path / "summary.json"
+        self.report = path / "report.html"
+        self.rounds = path / _ROUNDS
+        self.config = path / "config.toml"
+        self._draw = self.state / "draw.json"
+        self._marker = self.state / "run.json"
+        self._traffic = self.state / "traffic.json"
+        self._flushed: Callable[[], object] = lambda: None
+
+    @contextmanager
+    def claimed(self, config: Config) -> Iterator[Run]:
+        """Lock the folder for the run of `config`, new or resumed."""
+        if self.path.exists() and not self._marker.exists() and not self._is_unused():
+            raise InputError(f"{self.path} is neither empty nor a run folder. Choose another folder.")
+        with storage.locked(self.state / "lock", f"A coordinator is running in {self.path}. Stop it, or wait."):
+            if not self._holds(config):
+                for file in (self._draw, self._traffic, self.privacy):
+                    file.unlink(missing_ok=True)
+                for folder in (self.versions, self.seals, self.spool):
+                    shutil.rmtree(folder, ignore_errors=True)
+                storage.write_json(self._marker, FORMAT, asdict(_Marker(secrets.token_hex(8), RELEASE)))
+            marker = self._marked()
+            run = Run(marker.run_id, marker.began, config.as_of(marker.began))
+            storage.write_text(self.config, configs.to_toml(run.config))
+            yield run
+
+    def _marked(self) -> _Marker:
+        return storage.read_json(self._marker, FORMAT).parsed(_Marker)
+
+    @property
+    def began(self) -> int:
+        """The release under which the folder's run began, or will begin."""
+        return self._marked().began if self._marker.exists() else RELEASE
+
+    def _is_unused(self) -> bool:
+        ours = {self.state, self.state / "lock"}
+        return self.path.is_dir() and all(path in ours or path.name == "lost+found" for path in self.path.rglob("*"))
+
+    def _holds(self, config: Config) -> bool:
+        """Whether this run has been here before. A different one is replaced only if it never finished a round."""
+        committed = bool(checkpoints.files(self.state)) or self.model.exists()
+        if not committed and not self.config.exists():
+            return False
+        changed = changes.differences(configs.load(self.config), config.as_of(self._marked().began))
+        if changed and committed:
+            raise InputError(
+                f"{self.path} holds a different run: {'; '.join(changed)}. "
+                "Choose another folder, or restore those settings to resume it."
+            )
+        if self.model.exists() and not checkpoints.files(self.state):
+            raise InputError(f"{self.path} holds a model but no checkpoint to resume from. Choose another folder.")
+        return not changed
+
+    def accounts(self, *, pooled: bool = False) -> Traffic:
+        return Traffic(self._traffic, pooled=pooled)
+
+    def station_state(self, station: int) -> Path:
+        """Where `fedrs run` and `fedrs simulate` keep a station's own state."""
+        return self.state / "stations" / str(station)
+
+    def save_draw(self, draw: Draw) -> None:
+        storage.write_json(self._draw, DRAW_FORMAT, asdict(draw))
+
+    def saved_draw(self) -> Draw | None:
+        return storage.read_json(self._draw, DRAW_FORMAT).parsed(Draw) if self._draw.exists() else None
+
+    def dismiss_stations(self) -> None:
+        """Note that the stations were sent home, so that a restart does not expect them back by themselves."""
+        if draw := self.saved_draw():
+            self.save_draw(replace(draw, live=[]))
+
+    def restore(self) -> Checkpoint | None:
+        """Load the last committed round, and bring the logs into line with it."""
+        found = checkpoints.latest(self.state)
+        if found is None:
+            return None
+        self._append(found[1])
+        self.records()  # Damage is reported now, and not when the run ends.
+        return found[0]
+
+    def commit(self, checkpoint: Checkpoint, accounts: Traffic, record: Mapping[str, Any] | None) -> Checkpoint:
+        """Commit a round, or with no record only the traffic since the last one.
+
+        The checkpoint's rename is the commit. It carries the logs' new lines, so `restore` can write them again.
+        """
+        entries = accounts.entries()
+        accounts.save_reports()
+        fresh = ledger.growth(checkpoint.tally.booked, entries)
+        lines = {_ROUNDS: "", _LEDGER: "" if self._length(_LEDGER) else _LEDGER_HEADER}
+        lines[_LEDGER] += "".join(
+            ",".join(map(str, (checkpoint.tally.round, ledger.label(entry.station), *entry[1:]))) + "\n"
+            for entry in fresh
+        )
+        if record is not None:
+            lines[_ROUNDS] = json.dumps({**record, "bytes": ledger.totals(fresh), "format": ROUND_FORMAT}) + "\n"
+        appendices = {name: (self._length(name), text) for name, text in lines.items()}
+        checkpoint = replace(checkpoint, tally=checkpoint.tally.model_copy(update={"booked": entries}))
+        self._flushed()  # The checkpoint that could write the last lines again is about to be replaced.
+        checkpoints.save(self.state, checkpoint, appendices)
+        self._append(appendices)
+        shutil.rmtree(self.spool, ignore_errors=True)
+        return checkpoint
+
+    def commit_unscored(self, checkpoint: Checkpoint) -> None:
+        """Commit a round whose record is still open. Its lines and its traffic follow with `commit`."""
+        self._flushed()
+        checkpoints.save(self.state, checkpoint, {name: (self._length(name), "") for name in (_ROUNDS, _LEDGER)})
+
+    def _length(self, name: str) -> int:
+        return (self.path / name).stat().st_size if (self.path / name).exists() else 0
+
+    def _append(self, appendices: Appendices) -> None:
+        """The lines reach the disk while the next round trains."""
+        for name, (length, text) in appendices.items():
+            storage.write_at(self.path / name, min(length, self._length(name)), text.encode())
+        flusher = ThreadPoolExecutor(1)
+        self._flushed = flusher.submit(lambda: storage.sync(*(self.path / name for name in appendices))).result
+        flusher.shutdown(wait=False)
+
+    def records(self) -> list[dict[str, Any]]:
+        """The whole lines of rounds.jsonl, which may be growing."""
+        lines = self.rounds.read_bytes().split(b"\n")[:-1] if self.rounds.exists() else []
+        return [self._record(number, line) for number, line in enumerate(lines, 1)]
+
+    def _record(self, number: int, line: bytes) -> dict[str, Any]:
+        record = storage.parse_json(line, ROUND_FORMAT, f"Line {number} of {self.rounds}")
+        record.parsed(_Record)
+        return {**record, "format": record.format}
