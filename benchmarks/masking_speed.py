@@ -9,8 +9,7 @@ import time
 
 import numpy as np
 
-from fedrs_common.config import assemble
-from fedrs_common.dataset.resolve import resolved
+from fedrs_common.dataset.resolve import assemble, resolved
 from fedrs_common.models import network
 from fedrs_common.privacy import masks
 from fedrs_common.privacy.ring import Ring

@@ -16,8 +16,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, transforms
 
-from fedrs_common.config import assemble
-from fedrs_common.dataset.resolve import resolved
+from fedrs_common.dataset.resolve import assemble, resolved
 from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from fedrs.simulation import simulator
-from fedrs_common.config import assemble, layers
-from fedrs_common.dataset.resolve import resolved
+from fedrs_common.config import layers
+from fedrs_common.dataset.resolve import assemble, resolved
 from fedrs_server.store.run_folder import RunFolder
 
 

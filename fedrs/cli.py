@@ -177,8 +177,7 @@ def _download_if_named(data: str | None) -> None:
 def _configure(
     preset: str | None, file: Path | None, data: str | None, assignments: Sequence[str], *, simulated: bool = False
 ) -> "Config":
-    from fedrs_common.config import assemble
-    from fedrs_common.dataset.resolve import deployable, resolved
+    from fedrs_common.dataset.resolve import assemble, deployable, resolved
 
     config = assemble(preset=preset, file=file, data=data, assignments=assignments)
     _download_if_named(data)

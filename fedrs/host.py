@@ -3,8 +3,8 @@
 import os
 
 from fedrs_common.config import Config
+from fedrs_common.dataset import test_sets
 from fedrs_common.imagery import partition
-from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.partition import Report, Share
 from fedrs_common.releases import RELEASE
 
@@ -24,6 +24,6 @@ def default_threads(config: Config) -> int:
 def check_images(config: Config, began: int = RELEASE, report: Report = lambda activity: None) -> list[Share]:
     """Find what is wrong with the folders before anything is written, and return the stations' shares."""
     if config.data.test_path:
-        for _, path in catalogue.test_sets(config):
-            catalogue.test_images(config, path)
+        for _, path in test_sets.located(config):
+            test_sets.images(config, path)
     return partition.deal(config, began, report)

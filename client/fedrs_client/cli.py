@@ -92,7 +92,7 @@ def main(
                 weights=weights,
                 weights_hint=home.text("model", "weights"),
                 device=choose_device(device, threads),
-                allowance=ByteLimits(folder.path / "spent.json", max_rate=max_rate, budget=byte_budget),
+                limits=ByteLimits(folder.path / "spent.json", max_rate=max_rate, budget=byte_budget),
                 stay=stay,
             )
         )

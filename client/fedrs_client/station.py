@@ -17,7 +17,7 @@ from fedrs_client.connection.heartbeat import Heartbeat
 from fedrs_client.connection.inbox import Inbox, RunOverError, TaskOverError
 from fedrs_client.connection.link import Check, Link
 from fedrs_client.store import backbone, images
-from fedrs_client.store.model_cache import Parts
+from fedrs_client.store.model_cache import ModelCache
 from fedrs_client.store.state_folder import StateFolder
 from fedrs_client.work.worker import DeclinedError, Worker, WorkerSetup
 from fedrs_common import releases, storage
@@ -49,23 +49,23 @@ class Options:
     weights: str | None
     weights_hint: str | None
     device: torch.device
-    allowance: ByteLimits
+    limits: ByteLimits
     stay: bool
 
 
 def serve(options: Options) -> None:
     inbox = Inbox()
-    dial = partial(Link, options.coordinator, options.kit, Role.COORDINATOR, options.allowance, inbox.fail)
+    dial = partial(Link, options.coordinator, options.kit, Role.COORDINATOR, options.limits, inbox.fail)
     # Heartbeats have a connection of their own. On a slow link they would queue for minutes behind a transfer.
-    with dial() as control, dial() as bulk, Heartbeat(control, inbox, options.name) as attendance:
+    with dial() as control, dial() as bulk, Heartbeat(control, inbox, options.name) as heartbeat:
         joined = None
         try:
             while True:
                 plan_text = inbox.next_plan(even_if_over=not options.stay)
                 joined = _agreed(Plan.from_json(plan_text), joined, stay=options.stay)
                 with suppress(RunOverError):
-                    _Run(options, bulk, inbox, attendance, plan_text).take_part()
-                attendance.declare(None)
+                    _Run(options, bulk, inbox, heartbeat, plan_text).take_part()
+                heartbeat.declare(None)
                 if inbox.ending is not None:
                     log.info("%s: %s", RUN_OVER, inbox.ending)
                     if not options.stay:
@@ -73,7 +73,7 @@ def serve(options: Options) -> None:
         except BudgetSpentError as spent:
             log.warning("%s It is leaving.", spent)
         finally:
-            options.allowance.settle()
+            options.limits.settle()
 
 
 def _agreed(plan: Plan, joined: Plan | None, *, stay: bool) -> Plan:
@@ -91,21 +91,20 @@ def _agreed(plan: Plan, joined: Plan | None, *, stay: bool) -> Plan:
 class _Run:
     """A station's part in one run."""
 
-    def __init__(self, options: Options, link: Link, inbox: Inbox, attendance: Heartbeat, plan_text: str) -> None:
+    def __init__(self, options: Options, link: Link, inbox: Inbox, heartbeat: Heartbeat, plan_text: str) -> None:
         self._options = options
         self._link = link
         self._stub = CoordinatorStub(link.channel)
         self._inbox = inbox
-        self._attendance = attendance
+        self._heartbeat = heartbeat
         self._plan_text = plan_text
         self._plan = Plan.from_json(plan_text)
-        # Under differential privacy it is a secret which rounds a station was drawn for.
-        self._note = log.debug if self._plan.config.private else log.info
+        self._note = log.info if self._plan.config.disclosure.cohorts else log.debug
         self._uploaded: dict[int, int] = {}
         """The largest answer so far in each phase, which is the guess at the next one's size."""
 
     def take_part(self) -> None:
-        self._options.allowance.join(self._plan.run_id)
+        self._options.limits.join(self._plan.run_id)
         worker = self._prepare(partial(self._inbox.check, self._plan_text))
         while True:
             task = self._inbox.next_task(self._plan_text)
@@ -118,7 +117,7 @@ class _Run:
         options, plan, state = self._options, self._plan, self._options.state
         _require_policy(options.kit.policy, plan.config)
         if plan.config.privacy.secure_aggregation and plan.release < releases.BOUND_MASKS:
-            self._attendance.report("left: upgrade fedrs on the coordinator, whose masks lack a security fix")
+            self._heartbeat.report("left: upgrade fedrs on the coordinator, whose masks lack a security fix")
             raise InputError("The coordinator's secure aggregation lacks a security fix. Upgrade fedrs there.")
         for other_run in set(state.transfers.glob("*/")) - {state.transfers / plan.run_id}:
             shutil.rmtree(other_run)
@@ -129,12 +128,12 @@ class _Run:
             frozen = network.frozen_part(held, plan.blueprint)
             encode = features.encoder(held, plan.blueprint, options.device) if plan.blueprint.frozen else None
 
-        hides_counts = plan.config.privacy.secure_aggregation or plan.config.private
+        hides_counts = not plan.config.disclosure.counts
 
         def progress(done: int) -> None:
             check()
             share = "" if hides_counts else f": {done / source.images:.0%}"  # Its steps would give the count away.
-            self._attendance.report(f"{'encoding' if encode else 'decoding'} scenes{share}")
+            self._heartbeat.report(f"{'encoding' if encode else 'decoding'} scenes{share}")
 
         holdings = state.holdings(plan, source, encode, progress)
         worker = Worker(
@@ -150,8 +149,8 @@ class _Run:
             readiness.witness.CopyFrom(self._witness(worker))
         else:
             readiness.train_images, readiness.test_images = counts
-            readiness.class_counts.extend(holdings.train.class_counts(len(plan.config.classes)))
-        self._attendance.declare(readiness)
+            readiness.class_counts.extend(plan.blueprint.task.class_counts(holdings.train.labels))
+        self._heartbeat.declare(readiness)
         log.info("Ready on %s, with %d images to train on and %d held out", options.device, *counts)
         return worker
 
@@ -166,8 +165,8 @@ class _Run:
         if config.data.path is None:
             raise InputError("This federation has no data server. Give the station its own images with --data FOLDER.")
         address = options.data_server or config.network.data_server
-        with Link(address, options.kit, Role.DATA_SERVER, options.allowance, self._inbox.fail) as link:
-            return images.dealt(self._plan, link, options.state.share, check, self._attendance.report)
+        with Link(address, options.kit, Role.DATA_SERVER, options.limits, self._inbox.fail) as link:
+            return images.dealt(self._plan, link, options.state.share, check, self._heartbeat.report)
 
     def _perform(self, worker: Worker, task: pb.Task, check: Check) -> None:
         began = time.monotonic()
@@ -176,12 +175,12 @@ class _Run:
         try:
             answer = self._answer(worker, task, check)
             if task.privacy_step or worker.secure_sum:
-                self._attendance.bear_witness(self._witness(worker))
+                self._heartbeat.bear_witness(self._witness(worker))
             transfers.upload(self._link, task, *answer, check)
         except DeclinedError as declined:
             self._note("Declining %s: %s", task.key, str(declined) or "told to withhold it")
             if declined.reason == pb.Refusal.REASON_BUDGET:
-                self._attendance.declare(None)
+                self._heartbeat.declare(None)
             refusal = pb.Refusal(task=task.key, reason=declined.reason, detail=str(declined))
             self._link.persist(lambda: self._stub.Decline(refusal, timeout=transfers.CALL_TIMEOUT_S), check)
         else:
@@ -198,7 +197,7 @@ class _Run:
         for outdated in folder.glob(f"answer-{task.phase}.*"):
             outdated.unlink()
 
-        held = Parts(worker.workshop, self._link, folder / self._plan.run_id)
+        held = ModelCache(worker.setup, self._link, folder / self._plan.run_id)
         if downloads := sum(part.bytes for part in task.parts if not held.has(part)):
             self._afford(downloads + self._uploaded.get(task.phase, downloads if task.phase == pb.PHASE_TRAIN else 0))
         encoded = worker.answer(task, {part.name: held.fetch(part, check) for part in task.parts}, check)
@@ -213,7 +212,7 @@ class _Run:
         return answer, True
 
     def _afford(self, size: int) -> None:
-        if not self._options.allowance.affords(size):
+        if not self._options.limits.affords(size):
             raise DeclinedError(pb.Refusal.REASON_BUDGET, "it would pass its byte budget, and sits out this run")
 
 

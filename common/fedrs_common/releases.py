@@ -16,3 +16,6 @@ FROZEN_APART = 2
 
 STATE_REPAIR = 2
 """From this release on, a coordinator mends an algorithm's state when a station has lost its own."""
+
+PRIVACY_STAGE = 2
+"""From this release on, algorithms other than feddp can be under differential privacy."""

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -83,6 +83,21 @@ def flatten(groups: Mapping[str, Arrays]) -> Tensors:
 def unflatten(arrays: Arrays) -> dict[str, Tensors]:
     groups = dict.fromkeys(name.partition("/")[0] for name in arrays)
     return {group: under(group, arrays) for group in groups}
+
+
+def zeros(layout: Layout) -> Tensors:
+    return Tensors({name: np.zeros(*spec) for name, spec in layout.items()})
+
+
+def summed(terms: Iterable[Arrays]) -> Tensors:
+    """Add them up in place, holding one at a time. With no terms, the sum is empty."""
+    total = Tensors()
+    for term in terms:
+        total = total or zeros(layout_of(term))
+        with np.errstate(over="ignore", invalid="ignore"):  # Whoever uses the sum checks that it is finite.
+            for name, array in term.items():
+                total[name] += array
+    return total
 
 
 def first_not_finite(arrays: Arrays) -> str | None:

@@ -87,8 +87,7 @@ def preview(config_file: Path | None, data: Path | None, station: int, count: in
 
 
 def _config(config_file: Path | None, data: Path | None) -> "Config":
-    from fedrs_common.config import assemble
     from fedrs_common.credentials import federation
-    from fedrs_common.dataset.resolve import resolved
+    from fedrs_common.dataset.resolve import assemble, resolved
 
     return resolved(assemble(file=config_file or Path(federation.CONFIG_FILE), data=str(data) if data else None))

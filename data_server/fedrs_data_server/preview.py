@@ -21,8 +21,8 @@ _SIDE, _GAP, _CAPTION, _ACROSS = 224, 8, 30, 2
 
 def draw(config: Config, items: Sequence[Item], count: int, out: Path) -> None:
     """The right half of each pair is decoded from the very message that the station gets."""
-    masking, chosen = SceneCodec.of(config), list(items[:: max(1, len(items) // count)][:count])
-    scenes = list(masking.scenes(Share(chosen), config.classes))
+    scene_codec, chosen = SceneCodec.of(config), list(items[:: max(1, len(items) // count)][:count])
+    scenes = list(scene_codec.scenes(Share(chosen), config.classes))
     if not scenes:
         raise InputError("None of those images can be read. The log names each and says why.")
     width, height = 2 * _SIDE + 4 * _GAP, _SIDE + _CAPTION + _GAP
@@ -30,10 +30,13 @@ def draw(config: Config, items: Sequence[Item], count: int, out: Path) -> None:
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
     for place, scene in enumerate(scenes):
         item, left, top = chosen[scene.index], place % _ACROSS * width + _GAP, place // _ACROSS * height + _GAP
-        whole = item.read(masking.reader)
+        whole = item.read(scene_codec.reader)
         halves = [
             (whole, f"{printable(item.class_name)[:18]}, {whole.nbytes / 1000:.0f} kB raw"),
-            (patches.pasted(masking.unpack(scene), masking.size), f"as received, {scene.ByteSize() / 1000:.1f} kB"),
+            (
+                patches.pasted(scene_codec.unpack(scene), scene_codec.size),
+                f"as received, {scene.ByteSize() / 1000:.1f} kB",
+            ),
         ]
         for offset, (pixels, caption) in zip((0, _SIDE + _GAP), halves, strict=True):
             sheet.paste(_picture(pixels, whole), (left + offset, top))

@@ -18,7 +18,7 @@ from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.models import registry, weights
 from fedrs_common.training import initial_model
-from fedrs_server.reports.summary import SUMMARY_FORMAT
+from fedrs_server.reports.summary import FORMAT as SUMMARY_FORMAT
 from fedrs_server.rounds.failures import DivergedError
 from fedrs_server.store.run_folder import RunFolder
 
@@ -88,19 +88,19 @@ def _run(job: Job) -> Result:
 
 def _scene_bytes(config: Config, summary: Result) -> dict[str, float]:
     """What a scene cost as it was sent, as raw pixels, and, for a sample of them, as one whole JPEG."""
-    if config.model.name != "mae" or not summary["images"]:
+    if not config.model.traits.takes_positions or not summary["images"]:
         return {}
-    masking, items = (
+    scene_codec, items = (
         SceneCodec.of(config),
         catalogue.matched(catalogue.dealt_images(config), config, "", others_allowed=True),
     )
-    reader, images = masking.reader, summary["images"]
+    reader, images = scene_codec.reader, summary["images"]
     sizes = {
         "sent": summary["bytes"]["patches"] / images,
         "raw": reader.size**2 * reader.band_count * reader.dtype.itemsize,
     }
     if config.data.is_rgb:
         sample = Share(items[:: max(1, len(items) // _SCENES_WEIGHED)])
-        whole = replace(masking, ratio=0.0, jpeg_quality=config.patches.quality)
+        whole = replace(scene_codec, ratio=0.0, jpeg_quality=config.patches.quality)
         sizes["jpeg"] = fmean(scene.ByteSize() for scene in whole.scenes(sample, config.classes))
     return sizes

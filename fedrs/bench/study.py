@@ -11,9 +11,10 @@ from pydantic import Field, ValidationError
 
 from fedrs_common import storage
 from fedrs_common.complaints import explain
-from fedrs_common.config import Config, assemble, layers
+from fedrs_common.config import Config, layers
 from fedrs_common.config.layers import Layer
-from fedrs_common.config.schema import Section, Text
+from fedrs_common.config.sections import Section, Text
+from fedrs_common.dataset.resolve import assemble
 from fedrs_common.errors import InputError, suggestion
 
 FORMAT = 1

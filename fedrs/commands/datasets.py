@@ -136,9 +136,8 @@ def feature_shift(
     dataset: Path, out: Path | None, per_source: int, assignments: Sequence[str], device: str, threads: int | None
 ) -> None:
     """Show how far apart the sources of a FedRS dataset lie within each class, to a pretrained ResNet-18."""
-    from fedrs_common.config import assemble
     from fedrs_common.dataset import layout
-    from fedrs_common.dataset.resolve import resolved
+    from fedrs_common.dataset.resolve import assemble, resolved
 
     if not layout.is_dataset(dataset):
         raise InputError(f"{dataset} is not a FedRS dataset. Build one with `fedrs partition`.")

@@ -69,9 +69,9 @@ def predict(
     model = load_model(model_path).to(choose_device(device, threads))
     if bands and len(bands) != model.bands:
         raise InputError(f"--bands names {len(bands)} bands, and the model takes {model.bands}.")
-    reader = model.masking.reader
-    model.masking = replace(
-        model.masking, reader=replace(reader, bands=bands or reader.bands, scale=scale or reader.scale)
+    reader = model.scene_codec.reader
+    model.scene_codec = replace(
+        model.scene_codec, reader=replace(reader, bands=bands or reader.bands, scale=scale or reader.scale)
     )
     if out.suffix.lower() == ".csv":
         click.echo(f"Classified {predictions.write_table(model, source, out)} images: {out}")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fedrs.output.progress import tracked
 from fedrs_common import seeds
-from fedrs_common.config.schema import Stations
+from fedrs_common.config.sections import Stations
 from fedrs_common.dataset import layout
 from fedrs_common.dataset.sources import Source
 from fedrs_common.errors import InputError

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from fedrs_common.config import SAMPLE, Config, assemble, preset_layer
+from fedrs_common.config import SAMPLE, Config, preset_layer
 from fedrs_common.config.layers import Layer
-from fedrs_common.dataset.resolve import deployable
+from fedrs_common.dataset.resolve import assemble, deployable
 
 _PRESET = "one-shot"
 _SMALL: Layer = {

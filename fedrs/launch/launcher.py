@@ -14,7 +14,7 @@ from fedrs_common import addresses, storage
 from fedrs_common.config import Config
 from fedrs_common.credentials import federation, kits
 from fedrs_common.errors import FedrsError, InputError
-from fedrs_server.reports.summary import SUMMARY_FORMAT
+from fedrs_server.reports.summary import FORMAT as SUMMARY_FORMAT
 from fedrs_server.store.run_folder import RunFolder
 
 _POLL_S = 0.25
@@ -54,7 +54,7 @@ def _check_model(config: Config) -> list[str]:
     if source := initial_model.weights_source(config):
         weights.locate(source)
     # Making the first optimiser imports torch._dynamo, which takes seconds.
-    return ["torch._dynamo", "fedrs_client.work.worker", "fedrs_server.rounds.engine"]
+    return ["torch._dynamo", "fedrs_client.work.worker", "fedrs_server.rounds.setup"]
 
 
 def _federate(config: Config, home: Path) -> Path:
@@ -76,7 +76,7 @@ def _watch(config: Config, home: Path, folder: RunFolder, started: Sequence[Chil
 
     coordinator, data_server, *stations = started
     kit = kits.find(kits.Party(kits.Role.ADMIN), None, home)
-    needs_everyone = config.make_algorithm().closed_form and config.training.rounds > 1
+    needs_everyone = config.make_algorithm().counted_once and config.training.rounds > 1
     shown, lost, began = len(folder.records()), set(), False
     with admin.control(kit.coordinator, kit) as control:
         while True:
@@ -100,7 +100,7 @@ def _watch(config: Config, home: Path, folder: RunFolder, started: Sequence[Chil
             except grpc.RpcError:
                 pass  # It is still starting, or has just ended.
             else:
-                began = began or status.activity.startswith("round")
+                began = began or status.begun
                 display.status(status)
             time.sleep(_POLL_S)
     if coordinator.process.exitcode:

@@ -8,7 +8,7 @@ from fedrs_common import config as configs
 from fedrs_common import storage
 from fedrs_common.errors import InputError
 from fedrs_server.reports import render
-from fedrs_server.reports.summary import SUMMARY_FORMAT
+from fedrs_server.reports.summary import FORMAT as SUMMARY_FORMAT
 from fedrs_server.reports.view import RunView
 from fedrs_server.store.run_folder import RunFolder
 

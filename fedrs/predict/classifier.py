@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedrs_common.config.schema import PATCH
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import patches
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.models import network
 from fedrs_common.models.blueprint import Blueprint
+from fedrs_common.models.registry import PATCH
 from fedrs_common.tensors import Array, Arrays, layout_of
 from fedrs_common.training import model_file
 
@@ -27,12 +27,15 @@ class Classifier(nn.Module):
     std: Tensor
     positions: Tensor | None
 
-    def __init__(self, blueprint: Blueprint, masking: SceneCodec, positions: list[int] | None, tensors: Arrays) -> None:
+    def __init__(
+        self, blueprint: Blueprint, scene_codec: SceneCodec, positions: list[int] | None, tensors: Arrays
+    ) -> None:
         super().__init__()
         self.classes = list(blueprint.classes)
+        self.task = blueprint.task
         self.image_size = blueprint.image_size
         self.bands = blueprint.bands
-        self.masking = masking
+        self.scene_codec = scene_codec
         backbone = network.new_backbone(blueprint)
         self.network = network.new_network(blueprint, network.feature_width(backbone, blueprint), backbone)
         if layout_of(tensors) != network.layout(self.network):
@@ -54,19 +57,19 @@ class Classifier(nn.Module):
 
     def read(self, path: str | os.PathLike[str]) -> Tensor:
         """Read one image file as the stations read theirs. Stack several to make a batch."""
-        return self.prepare(self.masking.reader.read(Path(path)))
+        return self.prepare(self.scene_codec.reader.read(Path(path)))
 
     def prepare(self, pixels: Array) -> Tensor:
         """A model that learnt from JPEG patches is given JPEG patches."""
-        if self.masking.jpeg_quality is not None:
+        if self.scene_codec.jpeg_quality is not None:
             positions = None if self.positions is None else self.positions.cpu().numpy()
-            pixels = patches.pasted(self.masking.unpack(self.masking.pack(pixels, positions)), self.image_size)
+            pixels = patches.pasted(self.scene_codec.unpack(self.scene_codec.pack(pixels, positions)), self.image_size)
         return torch.from_numpy(pixels.astype(np.float32) / np.iinfo(pixels.dtype).max).permute(2, 0, 1)
 
     @torch.inference_mode()
     def classify(self, images: list[Tensor]) -> tuple[Array, Array]:
         """Return each image's class index, and the probability of that class."""
-        confidence, index = self(torch.stack(images).to(self.mean.device)).softmax(dim=1).max(dim=1)
+        index, confidence = self.task.decide(self(torch.stack(images).to(self.mean.device)))
         return index.cpu().numpy(), confidence.cpu().numpy()
 
 

@@ -40,7 +40,7 @@ def write_onnx(model: Classifier, out: Path) -> None:
         raise FedrsError(f"PyTorch cannot export this model: {str(error.__cause__ or error)[:300]}") from error
     if program is None:
         raise FedrsError("PyTorch's exporter gave no model.")
-    described = {"format": FORMAT, "classes": model.classes, **asdict(model.masking.reader)}
+    described = {"format": FORMAT, "classes": model.classes, **asdict(model.scene_codec.reader)}
     program.model.metadata_props["fedrs"] = json.dumps(described)
     with storage.replacing(out) as draft:
         draft.write_bytes(program.model_proto.SerializeToString())

@@ -104,7 +104,7 @@ def _classified(model: Classifier, raster: Any, block: Window, window: int, noda
     right, bottom = block.col_off + block.width, block.row_off + block.height
     left, top = max(0, min(block.col_off, right - window)), max(0, bottom - window)
     seen = decoding.window_of(raster, Window(left, top, right - left, bottom - top))
-    pixels, valid = model.masking.reader.convert(seen, raster.name)
+    pixels, valid = model.scene_codec.reader.convert(seen, raster.name)
     valid = valid[-block.height :, -block.width :]
     starts = [start for start in range(0, block.width, window) if valid[:, start : start + window].any()]
     result = np.full((2, block.height, block.width), nodata)

@@ -1,24 +1,20 @@
 """What a federation is compared with: each station on its own, and all the images in one place."""
 
-import functools
-import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
 from fedrs_client.work.worker import Worker
 from fedrs_common import seeds
-from fedrs_common.algorithms.base import State, Summand
 from fedrs_common.imagery.partition import Share
 from fedrs_common.protocol import layouts
-from fedrs_common.tensors import Tensors, first_not_finite
-from fedrs_server.aggregation.plain import Sum
+from fedrs_common.tensors import Tensors, first_not_finite, summed
 from fedrs_server.fleet import Fleet
-from fedrs_server.rounds.engine import Engine, score_of
+from fedrs_server.rounds.evaluation import score_of
 from fedrs_server.rounds.failures import DivergedError, RunFailedError
-from fedrs_server.rounds.schedules.sampled import Draw
-from fedrs_server.rounds.setup import Setup
-from fedrs_server.store.checkpoints import Checkpoint, Score
-from fedrs_server.store.run_folder import RunFolder
+from fedrs_server.rounds.schedules import Gathered, Means, Schedule
+from fedrs_server.rounds.test_sets import TestSets
+from fedrs_server.store.checkpoints import Checkpoint
+from fedrs_server.store.progress import Progress, Score
 
 
 def pooled(shares: Sequence[Share]) -> Share:
@@ -27,51 +23,59 @@ def pooled(shares: Sequence[Share]) -> Share:
     return Share(*(sorted(side, key=lambda item: item.name) for side in sides))
 
 
-class Alone(Engine):
-    """Every station trains its own model in every round, and nothing is exchanged.
+class Alone(Schedule):
+    """The schedule, the step and the evaluator of stations that each train their own model, and exchange nothing.
 
     Each model is scored on the whole test set, so the accuracy is their mean. The run's model is station 0's.
     """
 
-    def __init__(self, stage: Setup, checkpoint: Checkpoint, folder: RunFolder, workers: Sequence[Worker]) -> None:
-        super().__init__(stage, checkpoint, folder, authority_pem=b"")
+    def __init__(self, means: Means, workers: Sequence[Worker], test_sets: TestSets | None) -> None:
+        super().__init__(means)
         self._workers = workers
+        self._test_sets = test_sets
 
-    def _model(self, worker: Worker, number: int) -> tuple[Tensors, Tensors]:
+    def _own(self, worker: Worker, checkpoint: Checkpoint) -> Checkpoint:
+        """The checkpoint with the station's own model of that round."""
+        number = checkpoint.progress.round
         if number == 0:
-            return self.checkpoint.state.weights, self.checkpoint.buffers
+            return checkpoint
         memory = worker.memory.load(number)
         if memory is None:
             raise RunFailedError(f"Station {worker.station}'s model of round {number} is lost. Use a new run folder.")
-        weights = Tensors({name: memory["weights"][name] for name in self.checkpoint.state.weights})
-        return weights, memory.get("buffers", Tensors())
+        weights = Tensors({name: memory["weights"][name] for name in checkpoint.state.weights})
+        state = replace(checkpoint.state, weights=weights)
+        return replace(checkpoint, state=state, buffers=memory.get("buffers", Tensors()))
 
-    def gather(self, fleet: Fleet, number: int) -> tuple[Draw, Sum]:
-        loss_sum, images = 0.0, 0
+    def gather(self, fleet: Fleet, checkpoint: Checkpoint) -> Gathered:
+        number, loss_sum, images = checkpoint.progress.round + 1, 0.0, 0
         for worker in self._workers:
-            examples, seed = worker.holdings.train, seeds.derive(self._config.seed, "training", number, worker.station)
-            trained = worker.workshop.learner.train(examples, *self._model(worker, number - 1), seed=seed)
+            own, examples = self._own(worker, checkpoint), worker.holdings.train
+            seed = seeds.derive(self._config.seed, "training", number, worker.station)
+            trained = worker.setup.learner.train(examples, own.state.weights, own.buffers, seed=seed)
             if name := first_not_finite(trained.weights):
                 raise DivergedError(number, f"tensor {name!r} of station {worker.station} became NaN or infinite")
             worker.memory.save_pending(number, number - 1, {"weights": trained.weights, "buffers": trained.buffers})
             loss_sum, images = loss_sum + trained.loss * len(examples), images + len(examples)
         everyone = fleet.live(0)
-        return Draw(number, 1, everyone, everyone, []), Sum(
-            layouts.update(Summand(), {}, loss_sum, images), everyone, {}
-        )
+        facts = {"loss": loss_sum / images, "cohort": everyone, "dropped": {}, "aggregated": everyone, "attempts": []}
+        return Gathered(counted=everyone, facts=facts)
 
-    def step(self, number: int, updates: Sum) -> tuple[State, Tensors]:
-        weights, buffers = self._model(self._workers[0], number)
-        return replace(self.checkpoint.state, weights=weights), buffers
+    def left_out(self, fleet: Fleet, progress: Progress) -> dict[int, str]:
+        return {}
 
-    def evaluate(self, fleet: Fleet, number: int, model: Tensors, *, insist: bool) -> tuple[Score | None, list[int]]:
-        scores, examiner = list[Tensors](), self.stage.examiner
-        for worker in self._workers:
-            weights, buffers = self._model(worker, number)
-            own, learner = {**weights, **buffers}, worker.workshop.learner
-            if examiner is not None:
-                scores.append(examiner.score(own))
-            else:
-                scores += [layouts.scores(*learner.score(w.holdings.held_out, own)) for w in self._workers]
-            scores = [functools.reduce(operator.add, scores)]
-        return score_of(number, scores[0]), fleet.live(0)
+    def take(self, checkpoint: Checkpoint, gathered: Gathered) -> Checkpoint:
+        return self._own(self._workers[0], checkpoint)
+
+    def mend(self, checkpoint: Checkpoint, lost_state: list[int]) -> Checkpoint:
+        return checkpoint
+
+    def score(self, fleet: Fleet, checkpoint: Checkpoint, *, insist: bool) -> Score | None:
+        total = summed(self._scores(worker, self._own(worker, checkpoint).model) for worker in self._workers)
+        task = self._workers[0].setup.plan.blueprint.task
+        return score_of(task, checkpoint.progress.round, total, fleet.live(0))
+
+    def _scores(self, worker: Worker, model: Tensors) -> Tensors:
+        if self._test_sets is not None:
+            return self._test_sets.score(model)
+        learner = worker.setup.learner
+        return summed(layouts.scores(*learner.score(other.holdings.held_out, model)) for other in self._workers)

@@ -54,9 +54,8 @@ def start(
     stay: bool,
 ) -> None:
     """Start or resume the run. In a folder with no federation, make a starter one first."""
-    from fedrs_common import config as configs
     from fedrs_common.credentials import federation, kits
-    from fedrs_common.dataset.resolve import deployable
+    from fedrs_common.dataset.resolve import assemble, deployable
     from fedrs_server import starter
     from fedrs_server.reports.dashboard import Dashboard
     from fedrs_server.store.revocations import Revocations
@@ -66,11 +65,11 @@ def start(
         config_file = Path(federation.CONFIG_FILE)
         if not config_file.exists() and kit is None and not Path(kits.KITS_FOLDER).exists():
             starter.create(Path(), listen)
-    config = configs.load(config_file)
+    config = assemble(file=config_file)
     if test_path is not None:
         if config.data.test_path is None:
             raise InputError(f"--test-path moves data.test_path, which {config_file} does not set. Set it there too.")
-        config = configs.assemble(file=config_file, assignments=[f"data.test_path={test_path.resolve()}"])
+        config = assemble(file=config_file, assignments=[f"data.test_path={test_path.resolve()}"])
     config = deployable(config)
     own_kit = kits.find(kits.Party(kits.Role.COORDINATOR), kit, config_file.parent)
     address = addresses.listening(listen, config.network.coordinator)
@@ -86,13 +85,15 @@ def start(
     ):
         from fedrs_common.models.network import choose_device
         from fedrs_server import coordinator
-        from fedrs_server.rounds import assembly, setup
+        from fedrs_server.rounds import assembly
+        from fedrs_server.rounds.setup import prepare
 
         logs.also_to(folder.logs / "coordinator.log")
-        rounds = assembly.create(
-            *setup.prepare(run, folder, choose_device(device, threads)), folder, own_kit.authority_pem
-        )
-        asyncio.run(coordinator.coordinate(rounds, folder, own_kit, address, revocations, site, stay=stay))
+        setup, checkpoint = prepare(run, folder, choose_device(device, threads))
+        parts = assembly.parts_of(setup, assembly.means_of(setup, own_kit.authority_pem))
+        engine = assembly.engine_of(setup, checkpoint, parts)
+        del checkpoint  # The engine lets go of each round's model, and so must this.
+        asyncio.run(coordinator.coordinate(setup, engine, own_kit, address, revocations, site, stay=stay))
 
 
 @main.command()

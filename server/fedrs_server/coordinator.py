@@ -11,58 +11,69 @@ from fedrs_common.process.logs import by_reason
 from fedrs_common.rpc.gate import Gate
 from fedrs_common.rpc.serving import on_shutdown_signal, serving
 from fedrs_proto.v1 import control_pb2_grpc, coordinator_pb2_grpc
-from fedrs_server.fleet import StoppedError
+from fedrs_server.fleet import Fleet, StoppedError
+from fedrs_server.reports import summary
 from fedrs_server.reports.dashboard import Dashboard
+from fedrs_server.reports.view import RunView
 from fedrs_server.rounds.engine import Engine
 from fedrs_server.rounds.failures import RunFailedError
+from fedrs_server.rounds.setup import Setup
 from fedrs_server.service import control_service, station_service
-from fedrs_server.service.grpc_fleet import Switchboard
+from fedrs_server.service.grpc_fleet import GrpcFleet
+from fedrs_server.service.stations import Stations
 from fedrs_server.service.status import Observer
+from fedrs_server.service.uploads import Uploads
+from fedrs_server.store.progress import Outcome, Record
 from fedrs_server.store.revocations import Revocations
-from fedrs_server.store.run_folder import RunFolder
+from fedrs_server.store.traffic import Traffic
 
 log = logging.getLogger(__name__)
 
 _SERVICES = ("fedrs.v1.Coordinator", "fedrs.v1.Control")
 _SAVE_TRAFFIC_EVERY_S = 5.0
-# After a signal the stations are told nothing, so that they wait for the coordinator to be started again.
-_INTERRUPTED = "interrupted"
 
 
 async def coordinate(
+    setup: Setup,
     engine: Engine,
-    folder: RunFolder,
     kit: Kit,
     address: str,
     revocations: Revocations,
-    site: Dashboard | None,
+    dashboard: Dashboard | None,
     *,
     stay: bool,
 ) -> None:
-    engine.revoked = revocations.stations
-    board, leave = Switchboard(engine.stage.config, revocations.stations), asyncio.Event()
-    observer = Observer(engine, board, kit, site.url if site else "")
-    stations = station_service.StationService(engine, board, folder.spool)
-    control = control_service.ControlService(observer, revocations, leave)
+    config, plan, leave = setup.config, setup.plan, asyncio.Event()
+    stations = Stations(config, revocations.stations)
+    fleet = GrpcFleet(stations, config.stations.grace_s)
+    observer = Observer(plan, lambda: engine.progress, stations, setup.traffic, kit, dashboard.url if dashboard else "")
+    uploads = Uploads(setup.folder.spool, config.disclosure)
+    for_stations = station_service.StationService(plan, stations, setup.versions, setup.frozen, uploads)
+    for_admin = control_service.ControlService(observer, revocations, lambda: engine.outcome(fleet) is not None, leave)
 
     def register(server: grpc.aio.Server) -> None:
-        coordinator_pb2_grpc.add_CoordinatorServicer_to_server(stations, server)
-        control_pb2_grpc.add_ControlServicer_to_server(control, server)
+        coordinator_pb2_grpc.add_CoordinatorServicer_to_server(for_stations, server)
+        control_pb2_grpc.add_ControlServicer_to_server(for_admin, server)
 
     def interrupt() -> None:
-        board.stop(_INTERRUPTED)
+        stations.stop(Outcome.INTERRUPTED)
         leave.set()
 
+    async def view() -> RunView:
+        status, progress, entries = observer.status(), engine.progress, setup.traffic.entries()
+        records = await asyncio.to_thread(setup.folder.records)
+        return RunView(config, summary.so_far(setup, progress, entries), records, entries, status)
+
     on_shutdown_signal(interrupt)
-    gate = Gate(station_service.RULES | control_service.RULES, engine.accounts.own, revocations.stations)
+    gate = Gate(station_service.RULES | control_service.RULES, setup.traffic.own, revocations.stations)
     async with (
         serving(address, kit, gate, _SERVICES, register),
-        site.showing(observer, folder) if site else nullcontext(),
+        dashboard.showing(view, config.network.coordinator) if dashboard else nullcontext(),
     ):
-        log.info("Coordinating run %s on %s", engine.stage.plan.run_id, address)
-        saver = asyncio.create_task(_keep_saving_traffic(engine))
+        log.info("Coordinating run %s on %s", plan.run_id, address)
+        saver = asyncio.create_task(_keep_saving(setup.traffic))
         try:
-            failure = await _run(engine, board, folder)
+            failure = await _run(setup, engine, fleet, stations)
         finally:
             saver.cancel()
         if stay:  # Even after a failure, which a supervisor's restart would only repeat.
@@ -73,31 +84,34 @@ async def coordinate(
         raise failure
 
 
-async def _run(engine: Engine, board: Switchboard, folder: RunFolder) -> RunFailedError | None:
+async def _run(setup: Setup, engine: Engine, fleet: Fleet, stations: Stations) -> RunFailedError | None:
+    def announce(record: Record) -> None:
+        log.info("%s", summary.describe_round(record, setup.config.training.rounds))
+
     failure = None
     try:
-        await asyncio.to_thread(engine.run, board)
-        outcome = engine.outcome
+        outcome = await asyncio.to_thread(engine.run, fleet, announce)
     except StoppedError as stop:
-        outcome = str(stop)
+        outcome = stop.outcome
     except RunFailedError as error:
         outcome, failure = error.outcome, error
-    if outcome != _INTERRUPTED:
-        await board.dismiss(outcome)
-        folder.dismiss_stations()
-    if summary := await asyncio.to_thread(engine.conclude, outcome):
-        if summary["left_out"]:
-            log.warning("Not in the model: %s", by_reason(summary["left_out"]))
-        log.info("The run is over after round %d: %s. The model is %s", summary["rounds"], outcome, folder.model)
+    # After a signal the stations are told nothing, so that they wait for the coordinator to be started again.
+    if outcome is not Outcome.INTERRUPTED:
+        await stations.dismiss(outcome)
+        setup.folder.dismiss_stations()
+    if written := await asyncio.to_thread(summary.conclude, setup, engine, fleet, outcome):
+        if written["left_out"]:
+            log.warning("Not in the model: %s", by_reason(written["left_out"]))
+        log.info("The run is over after round %d: %s. The model is %s", written["rounds"], outcome, setup.folder.model)
     elif failure is None:
         log.warning("The run was %s before its first round, so there is no model", outcome)
     return failure
 
 
-async def _keep_saving_traffic(engine: Engine) -> None:
+async def _keep_saving(traffic: Traffic) -> None:
     while True:
         await asyncio.sleep(_SAVE_TRAFFIC_EVERY_S)
         try:
-            await asyncio.to_thread(engine.accounts.save)
+            await asyncio.to_thread(traffic.save)
         except OSError as error:
             log.warning("Cannot save the ledger: %s", error)

@@ -1,15 +1,17 @@
-"""The stations as the round engine sees them. The gRPC service and the simulator each provide a fleet."""
+"""The stations as the rounds see them. The gRPC service and the simulator each provide a fleet."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import NamedTuple, Protocol
 
 from fedrs_common.errors import FedrsError
+from fedrs_common.process.logs import ids
 from fedrs_common.wire.chunks import OutOfRangeError
 from fedrs_common.wire.spool import Spool
-from fedrs_proto.v1.coordinator_pb2 import Refusal, Task, Witness
+from fedrs_proto.v1.coordinator_pb2 import PHASE_EVALUATE, Refusal, Task, Witness
 from fedrs_proto.v1.tensors_pb2 import Chunk
+from fedrs_server.store.progress import Outcome, Profile
 
 
 class Dropped(StrEnum):
@@ -23,14 +25,16 @@ class Dropped(StrEnum):
 
 
 class Absence(NamedTuple):
+    """Why a station that was asked has no answer in the sum."""
+
     reason: Dropped
     detail: str = ""
     cause: Refusal.Reason.ValueType = Refusal.REASON_UNSPECIFIED
 
     @staticmethod
-    def declined(reason: Refusal.Reason.ValueType, detail: str) -> "Absence":
+    def declined(cause: Refusal.Reason.ValueType, detail: str) -> "Absence":
         reasons = {Refusal.REASON_WITHHELD: Dropped.WITHHELD, Refusal.REASON_BUDGET: Dropped.BUDGET}
-        return Absence(reasons.get(reason, Dropped.REFUSED), detail, reason)
+        return Absence(reasons.get(cause, Dropped.REFUSED), detail, cause)
 
     @staticmethod
     def refused(error: FedrsError) -> "Absence":
@@ -38,25 +42,29 @@ class Absence(NamedTuple):
         return Absence(Dropped.REFUSED, str(error), cause)
 
 
+class Reach(Enum):
+    ONLINE = auto()
+    SILENT = auto()
+    GONE = auto()
+    """Silent for longer than a task waits for it."""
+
+
 @dataclass
 class Answers:
-    """Each station that was asked is in exactly one of the two."""
+    """What has come of the open tasks. Each of their stations is in exactly one of the three."""
 
     arrived: dict[int, Spool[Chunk]] = field(default_factory=dict)
+    """In the order of arrival."""
     absent: dict[int, Absence] = field(default_factory=dict)
-
-
-class Profile(NamedTuple):
-    """The counts are empty where privacy hides them."""
-
-    name: str = ""
-    train_images: int = 0
-    test_images: int = 0
-    class_counts: tuple[int, ...] = ()
+    awaited: dict[int, Reach] = field(default_factory=dict)
 
 
 class StoppedError(Exception):
-    """Raised by a fleet, to end the run at its last committed round."""
+    """Raised by any wait of a fleet, to end the run at its last committed round."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome)
+        self.outcome = outcome
 
 
 def anyone(station: int) -> bool:
@@ -68,10 +76,17 @@ def never() -> bool:
 
 
 class Fleet(Protocol):
-    """Every method may block."""
+    """A station has one open task at most. The conditions that are passed in may be called from any thread."""
+
+    @property
+    def members(self) -> Collection[int]:
+        """The stations that may yet take part, as far as is known."""
 
     @property
     def revoked(self) -> Collection[int]: ...
+
+    def now(self) -> float:
+        """In seconds, on the fleet's own clock."""
 
     def assemble(self, needed: int, returning: Collection[int]) -> None:
         """Wait to begin: for `returning` to come back within their grace, or with none, for `needed` stations."""
@@ -81,13 +96,44 @@ class Fleet(Protocol):
     ) -> list[int]:
         """Return the stations that can take a task, in order, once there are enough or `give_up` says so."""
 
-    def ask(self, tasks: Mapping[int, Task], size_limit: int, enough: int | None = None) -> Answers:
-        """Hand out tasks, and wait until each is answered or given up on, or until `enough` are answered."""
+    def post(self, tasks: Mapping[int, Task], size_limit: int) -> None:
+        """Open tasks, and return at once. An answer of more than `size_limit` bytes is refused."""
+
+    def collect(self, until: Callable[[Answers], bool]) -> Answers:
+        """Wait until the answers are as `until` wants them. The tasks stay open."""
+
+    def cancel(self, stations: Collection[int]) -> None:
+        """Close their tasks. Those that are still at work are told to stop."""
 
     def tell(self, station: int, notice: str) -> None: ...
+
+    def profiles(self) -> Mapping[int, Profile]:
+        """What each station has said of itself."""
 
     def witnesses(self) -> Mapping[int, Witness]:
         """How far each station knew the run to have come when it connected."""
 
-    def profiles(self) -> Mapping[int, Profile]:
-        """What each station has said of itself."""
+
+def ask(fleet: Fleet, tasks: Mapping[int, Task], size_limit: int, enough: int | None = None) -> Answers:
+    """Give a cohort its tasks, and wait for the first `enough` answers, or until no more will come."""
+
+    def over(answers: Answers) -> bool:
+        full = enough is not None and len(answers.arrived) >= enough
+        return full or all(reach is Reach.GONE for reach in answers.awaited.values())
+
+    fleet.post(tasks, size_limit)
+    answers = fleet.collect(over)
+    fleet.cancel(tasks)
+    in_order = list(answers.arrived.items())
+    first = dict(in_order[:enough])
+    absent = answers.absent | {station: Absence(Dropped.SURPLUS) for station, _ in in_order[len(first) :]}
+    for station, reach in answers.awaited.items():
+        absent[station] = Absence(Dropped.SURPLUS if reach is Reach.ONLINE else Dropped.OFFLINE)
+    return Answers(first, absent)
+
+
+def activity(task: Task, cohort: Collection[int] | None) -> str:
+    """What a fleet is doing, for people to read. The cohort is None where it is a secret."""
+    if task.phase == PHASE_EVALUATE:
+        return f"round {task.round}: evaluating"
+    return f"round {task.round}: training" + ("" if cohort is None else f" on stations {ids(cohort)}")

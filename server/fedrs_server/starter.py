@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fedrs_common import addresses
 from fedrs_common.config import SAMPLE, Config, parse
-from fedrs_common.config.schema import Network
+from fedrs_common.config.sections import Network
 from fedrs_common.credentials import federation
 from fedrs_common.dataset.resolve import resolved
 from fedrs_common.process import logs

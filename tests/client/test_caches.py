@@ -131,14 +131,14 @@ def old_station(tmp_path):
 @pytest.mark.parametrize("damage", [None, zero, cut])
 def test_what_release_1_cached_is_used_if_sound_and_else_built_again(old_station, caplog, damage):
     (cache,) = old_station.glob("examples/*")
-    masking, rows = SceneCodec.of(PLAN.config), (cache / "train").read_bytes()
-    store, asked = SceneStore(old_station / "share", cache.name, masking), []
+    scene_codec, rows = SceneCodec.of(PLAN.config), (cache / "train").read_bytes()
+    store, asked = SceneStore(old_station / "share", cache.name, scene_codec), []
     if damage:
         damage(cache / "train")
 
     def views(places):
         asked.append(places)
-        return map(masking.unpack, store.read(places))
+        return map(scene_codec.unpack, store.read(places))
 
     for _ in range(2):
         assert examples.obtain(cache, len(store), views, None).train.file.read_bytes() == rows

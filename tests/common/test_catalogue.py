@@ -6,6 +6,7 @@ import unicodedata
 import pytest
 
 from fedrs.simulation import simulator
+from fedrs_common.dataset import test_sets
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import partition
 from fedrs_common.imagery.labels import catalogue
@@ -84,7 +85,7 @@ def test_a_ready_split_is_kept(tmp_path, other):
     shares = partition.deal(config)
     assert [item.path.parts[-3] for share in shares for item in share.train] == ["train"] * 12
     assert [item.path.parts[-3] for share in shares for item in share.held_out] == [other] * 9
-    assert len(catalogue.test_images(config, tmp_path)) == 9
+    assert len(test_sets.images(config, tmp_path)) == 9
 
 
 def lines(separator, rows=ROWS, header=("path", "label")):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedrs_common.config.schema import Compression
+from fedrs_common.config.sections import Compression
 from fedrs_common.tensors import Tensors, layout_of, sha256
 from fedrs_common.wire import chunks, codecs, versions
 from fedrs_common.wire.chunks import PayloadError

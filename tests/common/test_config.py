@@ -5,8 +5,8 @@ import pytest
 from pydantic import BaseModel
 
 from fedrs_common import config as configs
-from fedrs_common.config import PRESETS, Config, assemble
-from fedrs_common.dataset.resolve import resolved
+from fedrs_common.config import PRESETS, Config
+from fedrs_common.dataset.resolve import assemble, resolved
 from fedrs_common.errors import InputError
 
 

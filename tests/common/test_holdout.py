@@ -9,7 +9,7 @@ from PIL import Image
 
 from fedrs.datasets import inspection
 from fedrs.simulation import simulator
-from fedrs_client.store.images import own_folder
+from fedrs_client.store.images import local, own_folder
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import decoding, holdout, partition
 from fedrs_common.imagery.labels import catalogue
@@ -158,7 +158,7 @@ def test_generated_scenes_are_dealt_as_release_1_dealt_them():
 def test_a_stations_own_folder_is_split_as_a_dealt_one(archive, began):
     config = small_config(archive, "stations.count=1", "data.limit_per_class=15")
     (share,) = partition.deal(config, began)
-    own, dealt = own_folder(archive, config, None, began), images.local(share, config)
+    own, dealt = own_folder(archive, config, None, began), local(share, config)
     assert (own.fingerprint == dealt.fingerprint) == (began == 1)
     for held_out in (False, True):
         first, second = ([v.pixels for v in s.views(range(45)) if v.held_out == held_out] for s in (own, dealt))

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch import nn
 
-from fedrs_common.config.schema import Training
+from fedrs_common.config.sections import Training
 from fedrs_common.imagery.patches import View
 from fedrs_common.models import network
 from fedrs_common.models.blueprint import Blueprint

@@ -12,9 +12,9 @@ from tests.support.processes import small_config
 def ours_and_theirs(source, size, ratio):
     settings = [f"model.weights={source}", f"data.image_size={size}", f"patches.mask_ratio={ratio}"]
     config = small_config("sample", "model.name=mae", "model.features=cls+mean", "patches.codec=lossless", *settings)
-    start, masking = initial_model.build(config), SceneCodec.of(config)
+    start, scene_codec = initial_model.build(config), SceneCodec.of(config)
     scenes = np.stack([samples.scene(name, 0, size) for name in ("River", "Residential")])
-    views = [masking.unpack(masking.pack(scene)) for scene in scenes]
+    views = [scene_codec.unpack(scene_codec.pack(scene)) for scene in scenes]
     positions = np.stack([view.positions for view in views]) if ratio else None
     encode = features.encoder(start.frozen, start.blueprint, torch.device("cpu"))
     ours = encode(np.stack([view.pixels for view in views]), positions)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedrs_common.config.schema import Stations
+from fedrs_common.config.sections import Stations
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import partition, schemes
 from tests.support import images

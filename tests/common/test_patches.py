@@ -13,12 +13,12 @@ from tests.support import images
 SCENE = samples.scene("Residential", 0, 224)
 
 
-def masking(ratio=0.8, quality=None, seed=0):
+def scene_codec(ratio=0.8, quality=None, seed=0):
     return SceneCodec(seed, Reader(224), ratio, quality)
 
 
 def test_lossless_patches_are_the_pixels_at_their_positions():
-    view = masking().unpack(masking().pack(SCENE))
+    view = scene_codec().unpack(scene_codec().pack(SCENE))
     assert len(view.positions) == 39
     for slot, position in enumerate(view.positions):
         row, column = (16 * n for n in divmod(position, 14))
@@ -27,36 +27,36 @@ def test_lossless_patches_are_the_pixels_at_their_positions():
 
 @pytest.mark.parametrize("quality", [None, 85])
 def test_masked_pixels_have_no_effect_on_what_is_sent(quality):
-    sent = masking(quality=quality).pack(SCENE)
+    sent = scene_codec(quality=quality).pack(SCENE)
     visible = np.isin(np.arange(196), sent.positions).reshape(14, 14).repeat(16, 0).repeat(16, 1)
     other = np.where(visible[..., None], SCENE, 255 - SCENE)
-    assert masking(quality=quality).pack(other, np.array(sent.positions)) == sent
+    assert scene_codec(quality=quality).pack(other, np.array(sent.positions)) == sent
 
 
 def test_a_mask_is_fixed_by_seed_and_content_and_nests_across_ratios():
-    mask = set(masking().pack(SCENE).positions)
-    assert mask == set(masking().pack(SCENE.copy()).positions)
-    assert mask < set(masking(0.6).pack(SCENE).positions)
-    assert mask != set(masking(seed=1).pack(SCENE).positions)
-    assert mask != set(masking().pack(samples.scene("Residential", 1, 224)).positions)
+    mask = set(scene_codec().pack(SCENE).positions)
+    assert mask == set(scene_codec().pack(SCENE.copy()).positions)
+    assert mask < set(scene_codec(0.6).pack(SCENE).positions)
+    assert mask != set(scene_codec(seed=1).pack(SCENE).positions)
+    assert mask != set(scene_codec().pack(samples.scene("Residential", 1, 224)).positions)
 
 
 def test_ratio_zero_sends_the_whole_image():
-    view = masking(0).unpack(masking(0).pack(SCENE))
+    view = scene_codec(0).unpack(scene_codec(0).pack(SCENE))
     assert view.positions is None
     assert np.array_equal(view.pixels, SCENE)
 
 
 def test_a_scene_of_another_shape_is_refused():
     with pytest.raises(PayloadError, match="size and the mask"):
-        masking(0.8).unpack(masking(0.6).pack(SCENE))
+        scene_codec(0.8).unpack(scene_codec(0.6).pack(SCENE))
 
 
 def test_unreadable_images_are_skipped_and_named_and_litter_is_ignored(tmp_path, caplog):
     images.write_folder(tmp_path, 2, ["Sea"])
     (tmp_path / "Sea" / "broken.JPG").write_bytes(b"not an image")
     (tmp_path / "Sea" / "._0.png").write_bytes(b"a resource fork")
-    scenes = list(masking().scenes(Share(catalogue.scan(tmp_path)), ["Forest", "Sea"]))
+    scenes = list(scene_codec().scenes(Share(catalogue.scan(tmp_path)), ["Forest", "Sea"]))
     assert [(scene.index, scene.label) for scene in scenes] == [(0, 1), (1, 1)]
     assert "broken.JPG" in caplog.text
     assert "._0.png" not in caplog.text
@@ -65,7 +65,7 @@ def test_unreadable_images_are_skipped_and_named_and_litter_is_ignored(tmp_path,
 def test_real_scenes_of_any_size_cost_about_three_kilobytes(real_data):
     items = catalogue.scan(real_data("ucm"))[::7]
     assert any(Image.open(item.path).size != (256, 256) for item in items)
-    scenes = list(masking(quality=85).scenes(Share(items), sorted({item.class_name for item in items})))
+    scenes = list(scene_codec(quality=85).scenes(Share(items), sorted({item.class_name for item in items})))
     assert len(scenes) == 300
     assert np.mean([scene.ByteSize() for scene in scenes]) < 3200
     assert patches.raw_size(scenes[0]) == 39 * 16 * 16 * 3

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedrs_client.work import clipping
-from fedrs_common.config.schema import Compression, Privacy
+from fedrs_common.config.sections import Compression, Privacy
 from fedrs_common.errors import InputError
 from fedrs_common.privacy import masks, noise, shamir
 from fedrs_common.privacy.graph import Graph, threshold

@@ -138,5 +138,5 @@ def test_deep_bands_are_resized_like_shallow_ones_and_cross_the_wire_whole(tmp_p
     deep = Reader(32, 6, scale=(0, 10200))
     pixels = deep.read(write_raster(tmp_path / "a.tif", np.concatenate([BANDS, BANDS]) * np.uint16(40)))
     assert np.abs(pixels[..., 3:] / 257 - Image.fromarray(RGB).resize((32, 32))).max() < 1.5
-    masking = SceneCodec(0, deep, 0.0, None)
-    assert np.array_equal(masking.unpack(masking.pack(pixels)).pixels, pixels)
+    scene_codec = SceneCodec(0, deep, 0.0, None)
+    assert np.array_equal(scene_codec.unpack(scene_codec.pack(pixels)).pixels, pixels)

@@ -79,8 +79,8 @@ def test_a_data_server_that_stays_deals_each_run_by_its_own_release(federation):
     fed = federation()
     with fed.run.claimed(fed.config) as run:
         (fed.run.state / "run.json").write_text(f'{{"format": 1, "run_id": "{run.id}"}}')
-    server, masking = fed.data_server("--stay"), SceneCodec.of(fed.config)
-    expected = [list(masking.scenes(partition.deal(fed.config, began)[0], fed.config.classes)) for began in (1, 2)]
+    server, scene_codec = fed.data_server("--stay"), SceneCodec.of(fed.config)
+    expected = [list(scene_codec.scenes(partition.deal(fed.config, began)[0], fed.config.classes)) for began in (1, 2)]
     assert expected[0] != expected[1]
     for number, folder in enumerate(("run", "next")):
         coordinator = fed.coordinator("--run", folder)

@@ -12,8 +12,8 @@ from PIL import Image
 
 import fedrs
 from fedrs.cli import main
-from fedrs_common.config import assemble
 from fedrs_common.dataset import sources
+from fedrs_common.dataset.resolve import assemble
 from fedrs_common.imagery import partition
 from tests.support.processes import small_config
 

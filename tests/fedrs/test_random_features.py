@@ -1,6 +1,6 @@
 import pytest
 
-from fedrs_common.config.schema import Model
+from fedrs_common.config.sections import Model
 
 WARNING = "the head learns from random features"
 FROZEN = ("model.frozen=true", "stations.count=2", "training.rounds=1", "data.image_size=16", "data.limit_per_class=5")

@@ -76,7 +76,7 @@ def test_no_flipped_bit_in_a_header_changes_what_is_read(run):
 def test_a_checkpoint_with_a_damaged_header_is_passed_over_even_if_it_has_no_hash(run, tmp_path, change):
     for folder in (run, shutil.copytree(FIXTURES / "halfway" / "run", tmp_path / "release-1")):
         replace(checkpoints.files(folder / "state")[0], *change)
-        assert RunFolder(folder).restore().tally.round == 2
+        assert RunFolder(folder).restore().progress.round == 2
 
 
 @pytest.mark.parametrize("change", [(rb"\"reader", rb"\"readex"), (rb"\"image_size\": 16", rb"\"image_size\": 36")])

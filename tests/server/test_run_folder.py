@@ -7,7 +7,9 @@ from fedrs_common.algorithms.base import State
 from fedrs_common.errors import InputError
 from fedrs_common.tensors import Tensors
 from fedrs_server.store import checkpoints
-from fedrs_server.store.checkpoints import Checkpoint, Tally
+from fedrs_server.store.checkpoints import Checkpoint
+from fedrs_server.store.journal import Journal
+from fedrs_server.store.progress import Progress
 from fedrs_server.store.run_folder import RunFolder
 from tests.support.processes import small_config
 
@@ -20,25 +22,25 @@ def folder(tmp_path):
     """A run with three committed rounds, in each of which station 0 sent 100 bytes."""
     folder, booked = RunFolder(tmp_path / "run"), []
     with folder.claimed(small_config("sample")):
-        accounts = folder.accounts()
+        traffic = folder.traffic()
         for number in (1, 2, 3):
-            accounts.own.add(0, "up", "update", 100, 400)
+            traffic.own.add(0, "up", "update", 100, 400)
             state = State(Tensors(w=np.full(500, number, np.float32)), 3, private={"v": Tensors(w=np.ones(2))})
-            checkpoint = Checkpoint(state, Tensors(steps=np.asarray(7)), Tally(round=number, booked=booked))
-            booked = folder.commit(checkpoint, accounts, {"round": number, **RECORD}).tally.booked
+            checkpoint = Checkpoint(state, Tensors(steps=np.asarray(7)), Progress(round=number, booked=booked))
+            booked = Journal(folder, traffic, None).commit(checkpoint, {"round": number, **RECORD}).progress.booked
     return folder
 
 
 def test_traffic_that_only_a_checkpoint_holds_is_counted_once(folder):
-    booked, accounts = folder.restore().tally.booked, folder.accounts()
+    booked, traffic = folder.restore().progress.booked, folder.traffic()
     for _ in range(2):
-        accounts.catch_up(booked)
-    assert accounts.entries() == booked == [(0, "up", "update", 300, 1200)]
+        traffic.catch_up(booked)
+    assert traffic.entries() == booked == [(0, "up", "update", 300, 1200)]
 
 
 def test_a_checkpoint_restores_everything_and_old_ones_are_pruned(folder):
     restored = folder.restore()
-    assert (restored.tally.round, restored.state.weights["w"][0], restored.state.stations) == (3, 3, 3)
+    assert (restored.progress.round, restored.state.weights["w"][0], restored.state.stations) == (3, 3, 3)
     assert restored.state.private["v"]["w"].tolist() == [1, 1]
     assert restored.buffers["steps"].shape == ()
     assert len(checkpoints.files(folder.state)) == 2

@@ -8,19 +8,23 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import torch
 
-from fedrs.simulation.local_fleet import LocalFleet, prepare_workers
+from fedrs.simulation.local_fleet import LocalFleet
+from fedrs.simulation.local_stations import LocalStations
+from fedrs.simulation.workers import prepare_workers
 from fedrs_common.credentials.authority import Authority
 from fedrs_common.imagery import partition
-from fedrs_common.tensors import Tensors
-from fedrs_server.aggregation.plain import Sum
-from fedrs_server.rounds import setup as stages
-from fedrs_server.rounds.engine import Engine
-from fedrs_server.rounds.schedules.sampled import Draw
+from fedrs_server.aggregation.summation import Sum
+from fedrs_server.reports import summary
+from fedrs_server.rounds import assembly
+from fedrs_server.rounds.schedules import Gathered, Schedule
+from fedrs_server.rounds.setup import prepare
+from fedrs_server.store.progress import Draw
 from fedrs_server.store.run_folder import RunFolder
 from tests.support import images
 from tests.support.processes import Federation, Processes
@@ -110,25 +114,30 @@ class Chaos:
         return records
 
 
-class Replay(Engine):
+class Replay(Schedule):
     """Counts once, with no faults, exactly the updates that the records say were counted."""
 
-    def gather(self, fleet, number):
-        record = self.records[number - 1]
-        draw = Draw(number, 1, [], record["cohort"], sorted(set(record["cohort"]) - set(record["aggregated"])))
-        return draw, self.train(fleet, draw) if record["aggregated"] else Sum(Tensors(), [], {})
+    def __init__(self, means, records):
+        super().__init__(means)
+        self.records = records
+
+    def gather(self, fleet, checkpoint):
+        record = self.records[checkpoint.progress.round]
+        draw = Draw(record["round"], 1, [], record["cohort"], sorted(set(record["cohort"]) - set(record["aggregated"])))
+        return Gathered.of(draw, self._requests.updates(fleet, checkpoint, draw) if record["aggregated"] else Sum())
 
 
 def replayed_weights(config, records, out):
     config, folder = config.changed("training", rounds=len(records), evaluate_every=ENDLESS), RunFolder(out)
     authority, cpu = Authority.create(), torch.device("cpu")
     with folder.claimed(config) as run:
-        stage, checkpoint = stages.prepare(run, folder, cpu)
-        workers = prepare_workers(stage, folder, partition.deal(config), authority, cpu, lambda text: None)
-        engine = Replay(stage, checkpoint, folder, authority.pem)
-        engine.records = records
-        engine.run(LocalFleet(engine, workers, folder, lambda text: None))
-        return engine.conclude("finished")["weights_sha256"]
+        setup, checkpoint = prepare(run, folder, cpu)
+        workers = prepare_workers(setup, partition.deal(config), authority, cpu, lambda text: None)
+        means = assembly.means_of(setup, authority.pem)
+        parts = replace(assembly.parts_of(setup, means), schedule=Replay(means, records))
+        engine = assembly.engine_of(setup, checkpoint, parts)
+        fleet = LocalFleet(LocalStations(setup, workers), config, lambda text: None)
+        return summary.conclude(setup, engine, fleet, engine.run(fleet))["weights_sha256"]
 
 
 def run(folder, scenes, seed, faults, masked):

@@ -8,11 +8,10 @@ import sys
 import time
 
 from fedrs_common import addresses
-from fedrs_common.config import assemble
 from fedrs_common.credentials import federation as federations
 from fedrs_common.credentials import kits
 from fedrs_common.credentials.kits import Party, Role
-from fedrs_common.dataset.resolve import resolved
+from fedrs_common.dataset.resolve import assemble, resolved
 from fedrs_common.process.program import PARENT_VARIABLE
 from fedrs_server.store.run_folder import RunFolder
 
@@ -28,7 +27,7 @@ SMALL = (
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["torch._dynamo", "timm", "opacus", "fedrs_client.work.worker", "fedrs_server.rounds.engine", __name__]
+    ["torch._dynamo", "timm", "opacus", "fedrs_client.work.worker", "fedrs_server.rounds.setup", __name__]
 )
 
 

@@ -11,7 +11,7 @@ import grpc
 
 from fedrs_client.connection.inbox import Inbox
 from fedrs_client.connection.link import Link
-from fedrs_common.config.schema import Network
+from fedrs_common.config.sections import Network
 from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.releases import RELEASE
@@ -37,7 +37,7 @@ class Heartbeat:
         self._readiness: pb.Readiness | None = None
         self._activity_at = 0.0
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._keep_attending, name="attendance", daemon=True)
+        self._thread = threading.Thread(target=self._keep_attending, name="heartbeat", daemon=True)
 
     def __enter__(self) -> "Heartbeat":
         self._thread.start()

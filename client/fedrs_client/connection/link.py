@@ -24,12 +24,12 @@ _NOT_WANTED = (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.INVALID_ARGU
 
 class Link:
     def __init__(
-        self, address: str, kit: Kit, server: Role, allowance: ByteLimits, on_spent: Callable[[Exception], None]
+        self, address: str, kit: Kit, server: Role, limits: ByteLimits, on_spent: Callable[[Exception], None]
     ) -> None:
         self.address = address
-        self._meter = None if allowance.unlimited else Relay(address, allowance, on_spent)
-        if self._meter:
-            self.channel = channels.dial_this_machine(self._meter.target, kit, server)
+        self._relay = None if limits.unlimited else Relay(address, limits, on_spent)
+        if self._relay:
+            self.channel = channels.dial_this_machine(self._relay.target, kit, server)
         else:
             self.channel = channels.dial(address, kit, server)
         self.route = proxies.route(address)
@@ -41,8 +41,8 @@ class Link:
 
     def __exit__(self, *_: object) -> None:
         self.channel.close()
-        if self._meter:
-            self._meter.close()
+        if self._relay:
+            self._relay.close()
 
     def obstacle(self, error: grpc.RpcError) -> str | None:
         """Why the server cannot be reached, if that is known and the station should wait for it to be cured."""

@@ -21,13 +21,13 @@ _CONNECT_TIMEOUT_S = 20.0
 
 
 class Relay:
-    def __init__(self, address: str, allowance: ByteLimits, on_spent: Callable[[Exception], None]) -> None:
+    def __init__(self, address: str, limits: ByteLimits, on_spent: Callable[[Exception], None]) -> None:
         self._address = address
         self._proxy = proxies.find(address)
-        self._allowance = allowance
+        self._limits = limits
         self._on_spent = on_spent
         # A twentieth of a second's worth, so that heartbeats get their turn beside a transfer.
-        self._piece = max(64, min(_LARGEST_PIECE, (allowance.max_rate or 1 << 30) // 20))
+        self._piece = max(64, min(_LARGEST_PIECE, (limits.max_rate or 1 << 30) // 20))
         self._folder = tempfile.TemporaryDirectory(prefix="fedrs-")
         path = Path(self._folder.name, "link")
         self._listener = socket.create_server(str(path), family=socket.AF_UNIX)
@@ -59,15 +59,15 @@ class Relay:
             return near.close()
         far.settimeout(None)
         far.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if self._allowance.max_rate:  # Else the kernel would take in megabytes at full speed, and hold them for us.
-            far.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, min(max(self._allowance.max_rate, 4096), 1 << 30))
+        if self._limits.max_rate:  # Else the kernel would take in megabytes at full speed, and hold them for us.
+            far.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, min(max(self._limits.max_rate, 4096), 1 << 30))
         threading.Thread(target=self._pump, args=(far, near), daemon=True).start()
         return self._pump(near, far)
 
     def _pump(self, source: socket.socket, sink: socket.socket) -> None:
         try:
             while data := source.recv(self._piece):
-                self._allowance.spend(len(data))
+                self._limits.spend(len(data))
                 sink.sendall(data)
         except BudgetSpentError as error:
             self._on_spent(error)

@@ -79,11 +79,11 @@ def own_folder(folder: Path, config: Config, own_aliases: Any, began: int) -> So
 
 def _split_as_read(items: Sequence[Item], config: Config, folder: Path) -> Source:
     """The fingerprint leaves the sides out, so that a station finds its cache without decoding an image."""
-    masking = SceneCodec.of(config)
+    scene_codec = SceneCodec.of(config)
 
     def views(places: Sequence[int]) -> Iterator[View]:
         for place in places:
-            for view in masking.views(partition.split_by_values([items[place]], config), config.classes):
+            for view in scene_codec.views(partition.split_by_values([items[place]], config), config.classes):
                 yield view._replace(place=place)
 
     fingerprint = storage.fingerprint("by values", shares.fingerprint(Share(list(items)), config))
@@ -92,10 +92,10 @@ def _split_as_read(items: Sequence[Item], config: Config, folder: Path) -> Sourc
 
 def dealt(plan: Plan, link: Link, folder: Path, check: Check, report: Callable[[str], None]) -> Source:
     """Download what the station lacks of its share. A restart works even if the data server is away."""
-    masking, file = SceneCodec.of(plan.config), folder / "share.json"
+    scene_codec, file = SceneCodec.of(plan.config), folder / "share.json"
     receipt, store = _receipt(file), None
     if receipt is not None and receipt.run_id == plan.run_id:
-        store = SceneStore(folder, receipt.fingerprint, masking)
+        store = SceneStore(folder, receipt.fingerprint, scene_codec)
         if len(store) < receipt.scenes:
             log.warning("The scenes in %s are damaged, so %d are downloaded again", folder, receipt.scenes - len(store))
             store = None
@@ -114,7 +114,7 @@ def dealt(plan: Plan, link: Link, folder: Path, check: Check, report: Callable[[
             "The data server could not read %d images. Its log names them. They are asked for again at each start.",
             images - len(store),
         )
-    return Source(receipt.fingerprint, images, lambda places: map(masking.unpack, store.read(places)))
+    return Source(receipt.fingerprint, images, lambda places: map(scene_codec.unpack, store.read(places)))
 
 
 def _receipt(file: Path) -> _Receipt | None:

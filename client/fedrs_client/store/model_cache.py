@@ -22,15 +22,15 @@ from fedrs_proto.v1.tensors_pb2 import Chunk
 log = logging.getLogger(__name__)
 
 
-def seeded_model(workshop: WorkerSetup) -> Tensors:
+def seeded_model(setup: WorkerSetup) -> Tensors:
     """A version that costs no download. If the coordinator never had it, the whole model is sent."""
-    initial = layouts.model_part(*network.split_state(initial_network(workshop.plan), workshop.frozen))
-    return workshop.encodings.part(MODEL).shrink(initial, np.random.default_rng(0))
+    initial = layouts.model_part(*network.split_state(initial_network(setup.plan), setup.frozen))
+    return setup.encodings.part(MODEL).shrink(initial, np.random.default_rng(0))
 
 
-class Parts:
-    def __init__(self, workshop: WorkerSetup, link: Link, folder: Path) -> None:
-        self._workshop = workshop
+class ModelCache:
+    def __init__(self, setup: WorkerSetup, link: Link, folder: Path) -> None:
+        self._setup = setup
         self._link = link
         self._folder = folder
 
@@ -38,26 +38,26 @@ class Parts:
         return self._file(part).exists()
 
     def _file(self, part: pb.Part) -> Path:
-        if part.name not in self._workshop.encodings.layouts.parts or not part.version.isalnum():
+        if part.name not in self._setup.encodings.layouts.parts or not part.version.isalnum():
             raise FedrsError("The coordinator names a part that this run does not have.")
         return self._folder / f"{part.name}.{part.version}.held"
 
     def fetch(self, part: pb.Part, check: Check) -> Tensors:
         try:
-            wire = self._rebuild(part, check, use_held=self._workshop.encodings.compress)
+            wire = self._rebuild(part, check, use_held=self._setup.encodings.compress)
         except PayloadError as error:
             log.warning("Downloading the whole %s again: %s", part.name, error)
             self._drop(f"{part.name}.*")
             wire = self._rebuild(part, check, use_held=False)
-        return self._workshop.encodings.part(part.name).expand(wire)
+        return self._setup.encodings.part(part.name).expand(wire)
 
     def _held(self, name: str) -> Tensors | None:
         for file in self._folder.glob(f"{name}.*.held"):
-            return chunks.decode(Spool(file, Chunk).read(), self._workshop.encodings.part(name).layout)
-        return seeded_model(self._workshop) if name == MODEL else None
+            return chunks.decode(Spool(file, Chunk).read(), self._setup.encodings.part(name).layout)
+        return seeded_model(self._setup) if name == MODEL else None
 
     def _rebuild(self, part: pb.Part, check: Check, *, use_held: bool) -> Tensors:
-        layout = self._workshop.encodings.part(part.name).layout
+        layout = self._setup.encodings.part(part.name).layout
         if self.has(part):
             return chunks.decode(Spool(self._file(part), Chunk).read(), layout)
         held = self._held(part.name) if use_held else None

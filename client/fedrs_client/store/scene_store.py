@@ -25,14 +25,14 @@ _NUMBER = struct.Struct("<I")
 
 
 class SceneStore:
-    def __init__(self, folder: Path, fingerprint: str, masking: SceneCodec) -> None:
+    def __init__(self, folder: Path, fingerprint: str, scene_codec: SceneCodec) -> None:
         self._spool = Spool(folder / (fingerprint + _FORMAT_2), Scene)
         self.indices: set[int] = set()
         if not all(map(self._admit, self._spool.serialised())):
             log.warning("%s is damaged, so only its sound scenes are kept", self._spool.path)
             self._rewrite()
         if (old := folder / (fingerprint + _FORMAT_1)).exists():
-            self.extend(_usable(Spool(old, Scene), masking))
+            self.extend(_usable(Spool(old, Scene), scene_codec))
             self.sync()
             old.unlink()
 
@@ -90,10 +90,10 @@ def _index(record: bytes) -> int:
     return int(_NUMBER.unpack_from(record, _NUMBER.size)[0])
 
 
-def _usable(old: Spool[Scene], masking: SceneCodec) -> Iterator[Scene]:
+def _usable(old: Spool[Scene], scene_codec: SceneCodec) -> Iterator[Scene]:
     """With no checksum to go by, a scene is taken if it unpacks."""
     for record in old.serialised():
         with suppress(DecodeError, PayloadError):
             scene = Scene.FromString(record)
-            masking.unpack(scene)
+            scene_codec.unpack(scene)
             yield scene

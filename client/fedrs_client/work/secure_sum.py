@@ -16,6 +16,7 @@ from fedrs_common.credentials.kits import Kit
 from fedrs_common.privacy import masks, shamir
 from fedrs_common.privacy.graph import Graph
 from fedrs_common.privacy.masks import ProtocolError
+from fedrs_common.protocol import adverts
 from fedrs_common.tensors import Arrays, Tensors
 from fedrs_proto.v1 import secure_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2 import PHASE_SURVEY, PHASE_TRAIN, Task
@@ -66,14 +67,14 @@ class SecureSum:
             own = pb.PrivateKeys(**{key: secrets.token_bytes(32) for key in ("sealing", "masking", "signing", "seed")})
             kept = pb.Secrets(terms=step.terms, parts_hash=parts_hash, own=own)
             self._save(task, kept)
-        return masks.advertise(self._kit, _public(kept.own, self._min_cohort), step.sum + kept.parts_hash)
+        return adverts.advertise(self._kit, _public(kept.own, self._min_cohort), step.sum + kept.parts_hash)
 
     def _share(self, task: Task) -> pb.Envelopes:
         kept, graph = self._resume(task)
         context, near = task.secure.sum + kept.parts_hash, graph.neighbourhood(self._station)
-        adverts = task.secure.adverts.by_station
-        _require(set(adverts) <= near, "it was sent the keys of a station that is not its neighbour")
-        peers = {peer: masks.verified(adverts[peer], peer, self._kit.authority_pem, context) for peer in adverts}
+        shown = task.secure.adverts.by_station
+        _require(set(shown) <= near, "it was sent the keys of a station that is not its neighbour")
+        peers = {peer: adverts.verified(shown[peer], peer, self._kit.authority_pem, context) for peer in shown}
         peers[self._station] = _public(kept.own, self._min_cohort)
         _require(len(peers) >= graph.threshold, "too few of its neighbours sent keys")
         masks.require_distinct(kept.own.masking, peers)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -75,7 +75,7 @@ def initial_network(plan: Plan) -> network.Network:
 
 @dataclass(frozen=True)
 class Worker:
-    workshop: WorkerSetup
+    setup: WorkerSetup
     station: int
     holdings: Holdings
     memory: MemoryStore
@@ -86,7 +86,7 @@ class Worker:
         """`pulse` is called often, and raises to abandon the work."""
         if task.withhold:
             raise DeclinedError(pb.Refusal.REASON_WITHHELD)
-        encodings, job = self.workshop.encodings, _Job(self, task, parts, pulse)
+        encodings, job = self.setup.encodings, _Job(self, task, parts, pulse)
 
         def for_ring(terms: Terms) -> Tensors:
             return job.encoded(encodings.ring(terms), fewest_honest(len(terms.cohort)))
@@ -117,24 +117,26 @@ class _Job:
         self._task = task
         self._parts = parts
         self._pulse = pulse
-        self._config = worker.workshop.plan.config
-        self._algorithm = worker.workshop.algorithm
+        self._config = worker.setup.plan.config
+        self._algorithm = worker.setup.algorithm
         self._rng = seeds.generator(self._config.seed, "rounding", task.round, worker.station)
 
-    def encoded(self, coder: Encoding, honest: int) -> Tensors:
+    def encoded(self, encoding: Encoding, honest: int) -> Tensors:
+        """`honest` is the fewest stations that the answer is sure to be summed with, itself included."""
         with np.errstate(all="ignore"):
+            if not self._config.disclosure.metrics:
+                return self._private_update(encoding, honest)
             if self._task.phase == pb.PHASE_TRAIN:
-                return self._update(coder, honest)
-            if self._config.private:
-                raise ProtocolError("under differential privacy a station releases nothing but its clipped update")
+                return self._update(encoding)
             answer = self._survey() if self._task.phase == pb.PHASE_SURVEY else self._scores()
-            return coder.shrink(require_finite(answer), self._rng)
+            return encoding.shrink(require_finite(answer), self._rng)
 
     def _site(self, buffers: Tensors) -> LocalSite:
+        examples = self._worker.holdings.train
         return LocalSite(
-            self._worker.workshop.learner,
-            self._worker.holdings.train,
-            classes=len(self._config.classes),
+            self._worker.setup.learner,
+            examples,
+            size=len(examples),
             seed=seeds.derive(self._config.seed, "training", self._task.round, self._worker.station),
             buffers=buffers,
             surveyed=Summand.from_arrays(self._parts.get(SURVEY, {})),
@@ -146,9 +148,17 @@ class _Job:
 
     def _scores(self) -> Tensors:
         state, buffers = layouts.received_state({MODEL: self._parts[MODEL]}, 0)
-        holdings, learner = self._worker.holdings, self._worker.workshop.learner
-        confusion, loss = learner.score(holdings.held_out, {**state.weights, **buffers}, self._pulse)
-        return layouts.scores(confusion, loss, len(holdings.train), brief=layouts.scores_briefly(self._config))
+        holdings, setup = self._worker.holdings, self._worker.setup
+        counts, loss = setup.learner.score(holdings.held_out, {**state.weights, **buffers}, self._pulse)
+        return layouts.scores(layouts.sendable_counts(setup.plan, counts), loss, len(holdings.train))
+
+    def _private_update(self, encoding: Encoding, honest: int) -> Tensors:
+        """The station's half of differential privacy. It counts for one, whatever its images."""
+        if self._task.phase != pb.PHASE_TRAIN:
+            raise ProtocolError("under differential privacy a station releases nothing but its clipped update")
+        state, buffers = layouts.received_state(self._parts, self._config.stations.count)
+        summand = self._algorithm.contribute(state, {}, replace(self._site(buffers), size=1))
+        return clipping.encode(layouts.changes_alone(summand), encoding, self._rng, self._config.privacy, honest)
 
     def _memory(self) -> Memory:
         last_counted, algorithm = self._task.last_counted, self._algorithm
@@ -157,29 +167,26 @@ class _Job:
             return memory or {}
         log.warning("This station's state of round %d is missing or damaged", last_counted)
         if algorithm.remembers and algorithm.station_means:
-            if self._worker.workshop.plan.release >= releases.STATE_REPAIR:
+            if self._worker.setup.plan.release >= releases.STATE_REPAIR:
                 raise DeclinedError(pb.Refusal.REASON_STATE_LOST, f"it has lost its state of round {last_counted}")
             log.error("The coordinator cannot make up for that, so the run stays biased. Upgrade it, or begin anew.")
         return {}
 
-    def _update(self, coder: Encoding, honest: int) -> Tensors:
+    def _update(self, encoding: Encoding) -> Tensors:
         task, store = self._task, self._worker.memory
         state, buffers = layouts.received_state(self._parts, self._config.stations.count)
         site, memory = self._site(buffers), dict(self._memory())
         residual = memory.pop(_RESIDUAL, Tensors())
         summand = self._algorithm.contribute(state, memory, site)
-        if self._config.private:
-            return clipping.encode(summand.to_arrays(), coder, self._rng, self._config.privacy, honest)
-
         trained = 0 if site.loss is None else site.size
         bounded = None if self._config.training.max_update_norm is None else site.bounded
         update = require_finite(layouts.update(summand, site.buffers, (site.loss or 0.0) * trained, trained, bounded))
         update.update(residual + update)
-        wire = coder.shrink(update, self._rng)
-        if self._algorithm.remembers or isinstance(coder, TopK):
-            sent = coder.expand(wire)
+        wire = encoding.shrink(update, self._rng)
+        if self._algorithm.remembers or isinstance(encoding, TopK):
+            sent = encoding.expand(wire)
             memory = dict(self._algorithm.remember(state, memory, Summand.from_arrays(sent)))
-            if isinstance(coder, TopK):
+            if isinstance(encoding, TopK):
                 corrected = tuple(f"{CHANGES}{name}/" for name in self._algorithm.self_correcting)
                 owed = [name for name in update if name.startswith(CHANGES) and not name.startswith(corrected)]
                 memory[_RESIDUAL] = Tensors({name: update[name] - sent[name] for name in owed})

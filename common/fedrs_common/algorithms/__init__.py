@@ -10,13 +10,15 @@ from fedrs_common.complaints import explain
 from fedrs_common.errors import InputError
 from fedrs_common.plugins import Registry
 
-__all__ = ["BASELINES", "BUILT_IN", "Algorithm", "create"]
+__all__ = ["ALWAYS_PRIVATE", "BASELINES", "BUILT_IN", "Algorithm", "create"]
 
 _CLASSES = (
     *("FedAvg", "FedAvgM", "FedProx", "Scaffold", "FedNova", "FedDyn"),
     *("FedDC", "Moon", "FedDisco", "FedAdam", "FedDP", "Fed3R"),
 )
 BUILT_IN = {name.lower(): f"{__name__}.{name.lower()}:{name}" for name in _CLASSES}
+ALWAYS_PRIVATE = "feddp"
+"""The others are under differential privacy only if a key of [privacy] asks for it."""
 BASELINES = ("centralized", "local")
 """Not federated: the simulator runs them by itself. They take FedAvg's settings, which are none."""
 _REGISTRY = Registry("algorithm", {**BUILT_IN, **dict.fromkeys(BASELINES, BUILT_IN["fedavg"])})

@@ -13,8 +13,6 @@ from fedrs_common.tensors import Array, Arrays, Tensors, flatten, under, unflatt
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from fedrs_common.config import Config
-
 Memory: TypeAlias = Mapping[str, Tensors]
 """What a station keeps from one round to the next. It is empty at first."""
 
@@ -97,6 +95,21 @@ class Site(Protocol):
         """Yield a frozen backbone's features and their labels, in batches."""
 
 
+class ModelSettings(Protocol):
+    @property
+    def head_only(self) -> bool: ...
+
+
+class Settings(Protocol):
+    """The run's whole config, of which the built-in algorithms need this much."""
+
+    @property
+    def model(self) -> ModelSettings: ...
+
+    @property
+    def head(self) -> str: ...
+
+
 class Algorithm(BaseModel, ABC):
     """A method's settings and its steps. Fields are the keys of [algorithm]; no state lives on `self`."""
 
@@ -118,10 +131,26 @@ class Algorithm(BaseModel, ABC):
     """Its default for `training.max_grad_norm`."""
 
     @property
+    def solves_head(self) -> bool:
+        """Whether the head is solved for and not trained, and so must be linear and travel exactly."""
+        return self.closed_form
+
+    @property
+    def counted_once(self) -> bool:
+        """Whether a station's update is the same in every round, and so may enter only one sum."""
+        return self.closed_form
+
+    @property
+    def only_averages(self) -> bool:
+        """Whether a station's update follows from the round's model alone, as differential privacy needs."""
+        surveys = type(self).survey is not Algorithm.survey
+        return not (self.remembers or surveys or self.closed_form or self.counts_steps)
+
+    @property
     def remembers(self) -> bool:
         return type(self).remember is not Algorithm.remember
 
-    def check(self, config: "Config") -> None:
+    def check(self, config: Settings) -> None:
         """Raise ValueError if the method cannot work with the rest of the config."""
 
     def under_masks(self) -> "Algorithm":

@@ -1,17 +1,13 @@
 """Fed3R. Fanì et al., "Accelerating Heterogeneous Federated Learning with Closed-form Classifiers", 2024."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import PositiveFloat
 
 from fedrs_common.algorithms import ridge as ridges
-from fedrs_common.algorithms.base import Algorithm, Memory, Site, State, Summand
+from fedrs_common.algorithms.base import Algorithm, Memory, Settings, Site, State, Summand
 from fedrs_common.tensors import Tensors
-
-if TYPE_CHECKING:
-    from fedrs_common.config import Config
 
 
 class Fed3R(Algorithm):
@@ -22,7 +18,7 @@ class Fed3R(Algorithm):
     ridge: PositiveFloat | None = None
     """The penalty for each image, on standardised features. Left out, generalised cross-validation picks it."""
 
-    def check(self, config: "Config") -> None:
+    def check(self, config: Settings) -> None:
         if not config.model.head_only or config.head != "linear":
             raise ValueError(
                 "fed3r solves for a linear head on a frozen backbone. Set model.frozen = true, with no mlp"

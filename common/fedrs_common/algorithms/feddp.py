@@ -4,7 +4,7 @@ from fedrs_common.algorithms.base import Algorithm, Memory, Site, State, Summand
 
 
 class FedDP(Algorithm):
-    """Divide the sum by the expected size of a cohort, since the true size is a secret.
+    """FedAvg, always under differential privacy. The true size of a cohort is a secret, so it divides by the expected.
 
     Clipping, noise and accounting are a stage of their own, which the keys of [privacy] set.
     """

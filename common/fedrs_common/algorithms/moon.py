@@ -4,13 +4,11 @@ from typing import TYPE_CHECKING
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from fedrs_common.algorithms.base import Fit, Memory, Site, State, Summand
+from fedrs_common.algorithms.base import Fit, Memory, Settings, Site, State, Summand
 from fedrs_common.algorithms.fedavg import FedAvg, mean_change
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-    from fedrs_common.config import Config
 
 
 class Moon(FedAvg):
@@ -19,7 +17,7 @@ class Moon(FedAvg):
     mu: NonNegativeFloat = 0.1
     temperature: PositiveFloat = 0.5
 
-    def check(self, config: "Config") -> None:
+    def check(self, config: Settings) -> None:
         if config.model.head_only and config.head == "linear":
             raise ValueError("moon shapes features, which a linear head on a frozen backbone cannot. Use fedavg")
 

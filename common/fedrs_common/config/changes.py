@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from pydantic.fields import FieldInfo
 
 from fedrs_common.config.marks import MayChange, Since
-from fedrs_common.config.schema import SAMPLE, Config, Section
+from fedrs_common.config.schema import Config
+from fedrs_common.config.sections import SAMPLE, Section
 from fedrs_common.models.registry import is_hub_name
 
 

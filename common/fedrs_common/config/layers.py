@@ -13,7 +13,8 @@ from pydantic import ValidationError
 
 from fedrs_common import limits, storage
 from fedrs_common.complaints import explain
-from fedrs_common.config.schema import FORMAT, SAMPLE, Config
+from fedrs_common.config.schema import FORMAT, Config
+from fedrs_common.config.sections import SAMPLE
 from fedrs_common.errors import InputError, suggestion
 from fedrs_common.models.registry import is_hub_name
 
@@ -26,14 +27,14 @@ PRESETS = sorted(file.name.removesuffix(".toml") for file in _PRESET_FILES.iterd
 _PATH_KEYS = (("data", "path"), ("data", "test_path"), ("model", "weights"))
 
 
-def assemble(
+def combined(
     *,
     base: Iterable[Layer] = (),
     preset: str | None = None,
     file: Path | None = None,
     data: str | None = None,
     assignments: Iterable[str] = (),
-) -> Config:
+) -> Layer:
     """Combine the options that `fedrs run`, `simulate`, `demo` and `init` share, in this order."""
     layers = [*base, preset_layer(preset) if preset else {}, read(file) if file else {}]
     if data is not None:
@@ -42,13 +43,12 @@ def assemble(
     merged: Layer = {}
     for layer in layers:
         merged = _merge(merged, layer)
-    from fedrs_common.dataset import layout  # It reads folders with code that itself needs this package.
-
-    return parse(layout.spelled_out(merged))
+    return merged
 
 
 def load(file: Path) -> Config:
-    return assemble(file=file)
+    """Read a config as it stands. No folder of images is looked at."""
+    return parse(read(file))
 
 
 def parse(settings: Mapping[str, Any]) -> Config:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, get_args
 
-from fedrs_common.config.schema import Split
+from fedrs_common.config.sections import Split
 from fedrs_common.dataset import parquet
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.labels import folders

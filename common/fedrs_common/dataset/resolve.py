@@ -1,6 +1,6 @@
 """Filling in the defaults that depend on the data or on other keys."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from fedrs_common.algorithms import BASELINES
-from fedrs_common.config.layers import parse
-from fedrs_common.config.schema import SAMPLE, Config
+from fedrs_common.config.layers import Layer, combined, parse
+from fedrs_common.config.schema import Config
+from fedrs_common.config.sections import SAMPLE
+from fedrs_common.dataset import layout, test_sets
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import decoding
 from fedrs_common.imagery.decoding import Raster, UnreadableImageError
@@ -18,6 +20,19 @@ from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.reader import Reader
 
 _IMAGES_LOOKED_AT = 64
+
+
+def assemble(
+    *,
+    base: Iterable[Layer] = (),
+    preset: str | None = None,
+    file: Path | None = None,
+    data: str | None = None,
+    assignments: Iterable[str] = (),
+) -> Config:
+    """Combine a command's options. If `data.path` is a FedRS dataset, it decides the stations and the test sets."""
+    layers = combined(base=base, preset=preset, file=file, data=data, assignments=assignments)
+    return parse(layout.spelled_out(layers))
 
 
 def resolved(config: Config) -> Config:
@@ -29,7 +44,7 @@ def resolved(config: Config) -> Config:
         items = catalogue.dealt_images(config)
         settings["data"] |= {"classes": data.classes or _classes(config, items), **_looked_at(config, items)}
     elif data.band_count is None and data.test_path and Path(data.test_path).exists():
-        settings["data"] |= _looked_at(config, catalogue.scan(catalogue.test_sets(config)[0][1], data.class_keys))
+        settings["data"] |= _looked_at(config, catalogue.scan(test_sets.located(config)[0][1], data.class_keys))
     return parse(settings)
 
 
@@ -57,8 +72,8 @@ def _looked_at(config: Config, items: Sequence[Item]) -> dict[str, Any]:
         found["band_count"] = max(counts, key=counts.count)
     reader = Reader.of(config.changed("data", **found))
     pixels = [image[valid][::16] for image, valid in (reader.convert(raster, path) for path, raster in rasters)]
-    # Pretrained weights bring their own scaling, and under feddp none may come from the stations' images.
-    own_scaling = config.model.pretrained or config.model.weights or config.model.name == "mae" or config.private
+    # Pretrained weights bring their own scaling, and under privacy none may come from the stations' images.
+    own_scaling = config.model.starts_from_weights or not config.disclosure.metrics
     if any(map(len, pixels)) and data.mean is None and not own_scaling and (data.scale or reader.band_count != 3):
         fractions = np.concatenate(pixels) / np.iinfo(reader.dtype).max
         found["mean"] = fractions.mean(axis=0).round(4).tolist()

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedrs_common import seeds
 from fedrs_common.config import Config
-from fedrs_common.config.schema import Stations
+from fedrs_common.config.sections import Stations
 from fedrs_common.errors import InputError, suggestion
 from fedrs_common.imagery import holdout, schemes
 from fedrs_common.imagery.decoding import UnreadableImageError

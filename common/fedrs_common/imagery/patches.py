@@ -11,11 +11,12 @@ import numpy as np
 from PIL import Image
 
 from fedrs_common.config import Config
-from fedrs_common.config.schema import PATCH, visible_patches
+from fedrs_common.config.schema import visible_patches
 from fedrs_common.imagery import lossless
 from fedrs_common.imagery.decoding import UnreadableImageError
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.reader import Reader
+from fedrs_common.models.registry import PATCH
 from fedrs_common.tensors import Array
 from fedrs_common.wire.chunks import PayloadError
 from fedrs_proto.v1.data_pb2 import Scene

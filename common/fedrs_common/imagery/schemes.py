@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedrs_common.config.schema import Stations
+from fedrs_common.config.sections import Stations
 from fedrs_common.errors import InputError
 from fedrs_common.tensors import Array
 

@@ -4,6 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from fedrs_common import tasks
+from fedrs_common.tasks import LearningTask
+
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -39,6 +42,10 @@ class Blueprint(BaseModel):
     features: Literal["cls", "cls+mean"] = "cls"
     norm: Literal["batch", "group"] = "batch"
     encoder: Encoder | None = None
+
+    @property
+    def task(self) -> LearningTask:
+        return tasks.create(self.classes)
 
     @property
     def bands(self) -> int:

@@ -7,8 +7,8 @@ from timm.layers import resample_abs_pos_embed
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from fedrs_common.config.schema import PATCH
 from fedrs_common.models.blueprint import Blueprint, Encoder
+from fedrs_common.models.registry import PATCH
 
 
 class MaskedEncoder(VisionTransformer):

@@ -15,8 +15,6 @@ from fedrs_common.tensors import Arrays, Spec, Tensors
 
 log = logging.getLogger(__name__)
 
-_MLP_WIDTH = 1000
-
 
 class Network(nn.Module):
     """The part of a model that rounds train. If the backbone is frozen, it is left out and features come in."""
@@ -69,12 +67,8 @@ def feature_width(backbone: nn.Module, blueprint: Blueprint) -> int:
 
 
 def new_network(blueprint: Blueprint, width: int, backbone: nn.Module | None, seed: int = 0) -> Network:
-    classes = len(blueprint.classes)
     with seeded(seeds.derive(seed, "head")):
-        head: nn.Module = nn.Linear(width, classes)
-        if blueprint.head == "mlp":
-            hidden = [nn.Linear(width, _MLP_WIDTH), nn.ReLU(), nn.Linear(_MLP_WIDTH, _MLP_WIDTH), nn.ReLU()]
-            head = nn.Sequential(*hidden, nn.Linear(_MLP_WIDTH, classes))
+        head = blueprint.task.head(width, blueprint.head)
     return Network(nn.Identity() if backbone is None else backbone, head)
 
 

@@ -1,68 +1,74 @@
 """What is known of a model from its name alone, without importing PyTorch."""
 
 import re
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fedrs_common.plugins import Registry
 
+PATCH = 16
 TIMM_PREFIX = "timm:"
-RESNETS = ("resnet18", "resnet50")
-_TIMM_NAMES = {
-    "resnet18": "resnet18",
-    "resnet50": "resnet50",
-    "vit-tiny": "vit_tiny_patch16_224",
-    "vit-base": "vit_base_patch16_224",
-    "efficientnet-b1": "efficientnet_b1",
-    "efficientnet-b3": "efficientnet_b3",
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a model can do. Code asks these, and never a model's name."""
+
+    module: str | None = None
+    """Of this package, with its `backbone` function. None for a plug-in."""
+    timm_name: str | None = None
+    weights: str | None = None
+    """Its published ones, on the hub."""
+    image_size: int = 64
+    patch: int | None = None
+    """The side of its patches, if it is a transformer."""
+    takes_positions: bool = False
+    """Whether it can do without some patches, and so offers the mean of the rest."""
+    always_frozen: bool = False
+    """It then always starts from published weights, too."""
+    offers_group_norm: bool = False
+
+
+_RESNET = Traits("zoo", offers_group_norm=True)
+_VIT = Traits("zoo", image_size=224, patch=PATCH)
+_FROM_TIMM = Traits("zoo", image_size=224)
+BUILT_IN = {
+    "cnn": Traits("cnn"),
+    "resnet18": replace(_RESNET, timm_name="resnet18", weights="timm/resnet18.a1_in1k"),
+    "resnet50": replace(_RESNET, timm_name="resnet50", weights="timm/resnet50.a1_in1k"),
+    "vit-tiny": replace(
+        _VIT, timm_name="vit_tiny_patch16_224", weights="timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
+    ),
+    "vit-base": replace(_VIT, timm_name="vit_base_patch16_224", weights="google/vit-base-patch16-224"),
+    "efficientnet-b1": replace(_FROM_TIMM, timm_name="efficientnet_b1", weights="timm/efficientnet_b1.ft_in1k"),
+    "efficientnet-b3": replace(_FROM_TIMM, timm_name="efficientnet_b3", weights="timm/efficientnet_b3.ra2_in1k"),
+    "mae": replace(_VIT, module="mae", weights="facebook/vit-mae-base", takes_positions=True, always_frozen=True),
 }
-_PUBLISHED_WEIGHTS = {
-    "mae": "facebook/vit-mae-base",
-    "resnet18": "timm/resnet18.a1_in1k",
-    "resnet50": "timm/resnet50.a1_in1k",
-    "vit-tiny": "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k",
-    "vit-base": "google/vit-base-patch16-224",
-    "efficientnet-b1": "timm/efficientnet_b1.ft_in1k",
-    "efficientnet-b3": "timm/efficientnet_b3.ra2_in1k",
-}
-_FROM_TIMM = f"{__package__}.zoo:backbone"
 _REGISTRY = Registry(
     "model",
-    {
-        "cnn": f"{__package__}.cnn:backbone",
-        **dict.fromkeys(_TIMM_NAMES, _FROM_TIMM),
-        "mae": f"{__package__}.mae:backbone",
-    },
+    {name: f"{__package__}.{traits.module}:backbone" for name, traits in BUILT_IN.items()},
     also=f", and {TIMM_PREFIX}NAME",
 )
 
 
-def timm_name(name: str) -> str | None:
-    return name.removeprefix(TIMM_PREFIX) if name.startswith(TIMM_PREFIX) else _TIMM_NAMES.get(name)
+def traits(name: str) -> Traits:
+    if name.startswith(TIMM_PREFIX):
+        return replace(_FROM_TIMM, timm_name=name.removeprefix(TIMM_PREFIX))
+    return BUILT_IN.get(name, Traits())
+
+
+def named_with(trait: str) -> str:
+    """The built-in models that have it, for a message."""
+    return " and ".join(name for name, own in BUILT_IN.items() if getattr(own, trait))
 
 
 def require_known(name: str) -> None:
-    if timm_name(name) is None:
+    if traits(name).module is None:
         _REGISTRY.find(name)
 
 
 def backbone_factory(name: str) -> Any:
     return _REGISTRY.load("resnet18" if name.startswith(TIMM_PREFIX) else name)
-
-
-def takes_patches(name: str) -> bool:
-    return name in ("mae", "vit-tiny", "vit-base")
-
-
-def usual_image_size(name: str) -> int:
-    return 224 if takes_patches(name) or (timm_name(name) and name not in RESNETS) else 64
-
-
-def has_published_weights(name: str) -> bool:
-    return name in _PUBLISHED_WEIGHTS or name.startswith(TIMM_PREFIX)
-
-
-def published_weights(name: str) -> str | None:
-    return _PUBLISHED_WEIGHTS.get(name)
 
 
 def is_hub_name(text: str) -> bool:

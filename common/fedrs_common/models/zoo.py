@@ -16,7 +16,7 @@ _GROUPS = 2
 
 def architecture(model_name: str) -> str:
     """Return timm's name for a model. It never names a hub repository, which timm would fetch a config from."""
-    name = registry.timm_name(model_name) or ""
+    name = registry.traits(model_name).timm_name or ""
     if ":" in name or not timm.is_model(name):
         hint = suggestion(name, timm.list_models())
         raise InputError(f"timm has no model {name!r}.{hint} `timm.list_models()` gives their names.")
@@ -38,7 +38,7 @@ def backbone(blueprint: Blueprint) -> nn.Module:
     options: dict[str, Any] = {}
     if blueprint.norm == "group":
         options["norm_layer"] = lambda channels, **placement: nn.GroupNorm(_GROUPS, channels, **placement)
-    if registry.takes_patches(blueprint.name):
+    if registry.traits(blueprint.name).patch:
         options["dynamic_img_size"] = True
     if blueprint.encoder is not None:
         options["norm_layer"] = partial(nn.LayerNorm, eps=blueprint.encoder.layer_norm_eps)

@@ -1,28 +1,20 @@
-"""The cryptography of a masked sum: key agreement, mask streams and signed adverts."""
+"""The cryptography of a masked sum: key agreement and mask streams."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
 
 import numpy as np
-from cryptography import x509
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
-from google.protobuf.message import DecodeError
 
-from fedrs_common.credentials.kits import Kit, Party, Role, party_of
 from fedrs_common.errors import FedrsError
 from fedrs_common.tensors import Arrays, sha256
 from fedrs_proto.v1 import secure_pb2 as pb
 
 _BLOCK_BYTES = 1 << 17  # A block of values and one of mask fit in the cache together.
-_KEY_BYTES = 32
-_ECDSA = ec.ECDSA(hashes.SHA256())
+KEY_BYTES = 32
 
 
 class ProtocolError(FedrsError):
@@ -46,7 +38,7 @@ def _shared_secret(private: bytes, public: bytes) -> bytes:
 
 
 def agree(private: bytes, public: bytes, purpose: bytes) -> bytes:
-    return HKDF(hashes.SHA256(), _KEY_BYTES, salt=None, info=purpose).derive(_shared_secret(private, public))
+    return HKDF(hashes.SHA256(), KEY_BYTES, salt=None, info=purpose).derive(_shared_secret(private, public))
 
 
 def pairwise(
@@ -86,46 +78,6 @@ def apply(tensors: Arrays, streams: Iterable[tuple[bytes, int]]) -> None:
             for cipher, sign in ciphers:
                 cipher.update_into(zeros[: block.nbytes], stream.data)
                 (np.add if sign > 0 else np.subtract)(block, mask, out=block)
-
-
-def advertise(kit: Kit, keys: pb.Keys, context: bytes) -> pb.Advert:
-    signer, serialised = load_pem_private_key(kit.key_pem, password=None), keys.SerializeToString()
-    if not isinstance(signer, ec.EllipticCurvePrivateKey):
-        raise ProtocolError("this kit's key cannot sign")
-    return pb.Advert(
-        certificate=x509.load_pem_x509_certificate(kit.certificate_pem).public_bytes(Encoding.DER),
-        keys=serialised,
-        signature=signer.sign(b"fedrs advert" + context + serialised, _ECDSA),
-    )
-
-
-def verified(advert: pb.Advert, station: int, authority_pem: bytes, context: bytes) -> pb.Keys:
-    """Return the advert's keys, if that station of this federation signed them for this sum and these parts."""
-    try:
-        certificate = x509.load_der_x509_certificate(advert.certificate)
-        certificate.verify_directly_issued_by(x509.load_pem_x509_certificate(authority_pem))
-        signer = certificate.public_key()
-        if party_of(certificate) != Party(Role.STATION, station):
-            raise ValueError
-        if datetime.now(UTC) > certificate.not_valid_after_utc:
-            raise ProtocolError(f"the kit of station {station} has expired. Renew it with `fedrs kit renew`")
-        if not isinstance(signer, ec.EllipticCurvePublicKey):
-            raise TypeError
-        signer.verify(advert.signature, b"fedrs advert" + context + advert.keys, _ECDSA)
-        keys = pb.Keys.FromString(advert.keys)
-        for public in (keys.sealing, keys.masking):
-            agree(bytes(_KEY_BYTES), public, b"")  # Raises for a malformed key, or one of low order.
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        InvalidSignature,
-        UnsupportedAlgorithm,
-        x509.InvalidVersion,
-        DecodeError,
-    ):
-        raise ProtocolError(f"the keys of station {station} are not signed by it for this sum and model") from None
-    return keys
 
 
 def survivor_statement(sum: bytes, survivors: Iterable[int]) -> bytes:

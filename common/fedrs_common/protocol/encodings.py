@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fedrs_common.algorithms import Algorithm
 from fedrs_common.config import Config
-from fedrs_common.config.schema import Compression
+from fedrs_common.config.sections import Compression
 from fedrs_common.privacy.ring import Ring
 from fedrs_common.protocol.layouts import Layouts
 from fedrs_common.wire import codecs
@@ -34,7 +34,7 @@ class Encodings:
 
     def part(self, name: str) -> Codec:
         # A solved head undoes large feature means with large weights, and does not survive rounding.
-        exact = self.algorithm.closed_form and self.compress
+        exact = self.algorithm.solves_head and self.compress
         return codecs.for_parts(self.layouts.parts[name], Compression() if exact else self.config.compression)
 
     def answer(self, phase: Phase.ValueType) -> Codec:
@@ -52,4 +52,6 @@ class Encodings:
                     privacy.clip_norm * (1 + _NOISE_ROOM * (privacy.noise_multiplier or 0)) / 4096,
                 )
             scales = [scale] * len(layout)
-        return Ring(layout, len(terms.cohort), codec, scales, gentle=self._gentle, discreet=self.config.private)
+        return Ring(
+            layout, len(terms.cohort), codec, scales, gentle=self._gentle, discreet=not self.config.disclosure.metrics
+        )

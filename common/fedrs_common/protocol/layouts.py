@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from fedrs_common.algorithms.base import Algorithm, Fit, State, Summand
-from fedrs_common.config import Config
+from fedrs_common.errors import InputError
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.tensors import Array, Arrays, Layout, Tensors, flatten, layout_of, prefixed, under, unflatten
 from fedrs_proto.v1 import coordinator_pb2 as pb
 
 MODEL, SHARED, SURVEY = "model", "shared", "survey"
 BOUNDED = "metric/bounded"
-_MOST_MASKED_CLASSES = 100
 
 
 def model_part(weights: Arrays, buffers: Arrays) -> Tensors:
@@ -36,61 +35,71 @@ def update(summand: Summand, buffers: Arrays, loss_sum: float, images: int, boun
     return Tensors({**summand.to_arrays(), **prefixed("buffer", floating), **prefixed("metric", metrics)})
 
 
-def scores_briefly(config: Config) -> bool:
-    """A confusion matrix is mostly zeros, which pack to nothing unless they are masked."""
-    return config.privacy.secure_aggregation and len(config.classes) > _MOST_MASKED_CLASSES
+def scores(counts: Arrays, loss_sum: float, train_images: int = 0) -> Tensors:
+    """A station's scores: its task's counts, with the loss."""
+    beside = {"loss": np.asarray(loss_sum, np.float64), "images": np.asarray(train_images, np.int64)}
+    return prefixed("metric", {**counts, **beside})
 
 
-def margins(confusion: Array) -> Array:
-    """For each class: how many images were right, how many it has, and how many were taken for it."""
-    return np.stack([confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)])
+def summed_scores(total: Arrays) -> tuple[Tensors, float, int]:
+    """Undo `scores`."""
+    counts = under("metric", total)
+    loss_sum, train_images = float(counts.pop("loss")), int(counts.pop("images"))
+    return counts, loss_sum, train_images
 
 
-def scores(confusion: Array, loss_sum: float, train_images: int = 0, *, brief: bool = False) -> Tensors:
-    counts = {"margins": margins(confusion)} if brief else {"confusion": confusion}
-    metrics = {name: array.astype(np.int64) for name, array in counts.items()}
-    metrics |= {"loss": np.asarray(loss_sum, np.float64), "images": np.asarray(train_images, np.int64)}
-    return prefixed("metric", metrics)
+def sendable_counts(plan: Plan, counts: Tensors) -> Tensors:
+    return plan.blueprint.task.for_masks(counts) if plan.config.privacy.secure_aggregation else counts
+
+
+def changes_alone(summand: Summand) -> Tensors:
+    """All that leaves a station whose metrics may not."""
+    return Summand(summand.changes).to_arrays()
 
 
 @dataclass(frozen=True)
 class Layouts:
     parts: Mapping[str, Layout]
     answers: Mapping[pb.Phase.ValueType, Layout]
+    counts_of_one: Mapping[str, int] = field(default_factory=dict)
+    """What a station with one image counts in its update."""
 
     @staticmethod
     def of(plan: Plan, algorithm: Algorithm, weights: Tensors, buffers: Tensors) -> "Layouts":
         """Find them by running the algorithm on a site with no data, so that it need not declare them."""
-        classes = len(plan.blueprint.classes)
-        state = algorithm.start(weights, plan.config.stations.count)
-        site = _BlankSite(np.ones(classes, np.int64), plan.width)
-        survey = algorithm.survey(site)
-        site.surveyed = survey or Summand()
-        surveyed = layout_of(site.surveyed.to_arrays())
-        bounded = None if plan.config.training.max_update_norm is None else False
+        config, task = plan.config, plan.blueprint.task
+        state = algorithm.start(weights, config.stations.count)
+        site = _BlankSite(np.ones(len(task.classes), np.int64), plan.width, task.blank_labels(1))
+        site.surveyed = algorithm.survey(site) or Summand()
         summand = algorithm.contribute(state, {}, site)
-        return Layouts(
-            parts={
-                MODEL: layout_of(model_part(weights, buffers)),
-                SHARED: layout_of(flatten(state.shared)),
-                SURVEY: surveyed,
-            },
-            answers={
-                pb.PHASE_SURVEY: surveyed,
-                pb.PHASE_TRAIN: layout_of(
-                    summand.to_arrays() if plan.config.private else update(summand, buffers, 0.0, 0, bounded)
-                ),
-                pb.PHASE_EVALUATE: layout_of(
-                    scores(np.zeros((classes, classes)), 0.0, brief=scores_briefly(plan.config))
-                ),
-            },
-        )
+        if config.disclosure.metrics:
+            trained = update(summand, buffers, 0.0, 0, None if config.training.max_update_norm is None else False)
+        elif summand.statistics:
+            raise InputError(
+                f"{config.training.algorithm} sends statistics, which differential privacy does not cover. "
+                "Use fedavg, fedavgm, fedadam or fedprox."
+            )
+        else:
+            trained = changes_alone(summand)
+        surveyed = layout_of(site.surveyed.to_arrays())
+        parts = {
+            MODEL: layout_of(model_part(weights, buffers)),
+            SHARED: layout_of(flatten(state.shared)),
+            SURVEY: surveyed,
+        }
+        answers = {
+            pb.PHASE_SURVEY: surveyed,
+            pb.PHASE_TRAIN: layout_of(trained),
+            pb.PHASE_EVALUATE: layout_of(scores(sendable_counts(plan, task.no_counts()), 0.0)),
+        }
+        return Layouts(parts, answers, summand.counts)
 
 
 @dataclass
 class _BlankSite:
     class_counts: Array
     width: int
+    labels: Array
     size: int = 1
     lr: float = 1.0
     surveyed: Summand = field(default_factory=Summand)
@@ -102,4 +111,4 @@ class _BlankSite:
         return lambda inputs: inputs
 
     def features(self) -> Iterator[tuple[Array, Array]]:
-        yield np.zeros((1, self.width), np.float32), np.zeros(1, np.int64)
+        yield np.zeros((1, self.width), np.float32), self.labels

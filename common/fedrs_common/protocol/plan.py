@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fedrs_common import releases, storage
+from fedrs_common.algorithms import ALWAYS_PRIVATE
 from fedrs_common.config import Config, changes
 from fedrs_common.errors import InputError
 from fedrs_common.models.blueprint import Blueprint
@@ -42,6 +43,8 @@ class Plan(BaseModel):
         needs = [(1, ""), *((release, f"the key {key}") for key, release in changes.newest_keys(self.config).items())]
         if self.config.privacy.secure_aggregation:
             needs.append((releases.BOUND_MASKS, "a security fix to secure aggregation"))
+        if self.config.private and self.config.training.algorithm != ALWAYS_PRIVATE:
+            needs.append((releases.PRIVACY_STAGE, f"differential privacy for {self.config.training.algorithm}"))
         if self.backbone_sha256 and not self.blueprint.frozen:
             needs.append((releases.FROZEN_APART, "a way to get the frozen part of the model"))
         return max(needs)

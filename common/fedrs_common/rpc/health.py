@@ -7,7 +7,7 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from fedrs_common import addresses
-from fedrs_common.config.schema import Network
+from fedrs_common.config.sections import Network
 from fedrs_common.credentials import kits
 from fedrs_common.credentials.federation import Home
 from fedrs_common.credentials.kits import Party, Role

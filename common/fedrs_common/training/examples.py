@@ -44,9 +44,6 @@ class Examples:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def class_counts(self, classes: int) -> Array:
-        return np.bincount(self.labels, minlength=classes)
-
     def inputs(self) -> Array:
         return np.asarray(np.memmap(self.file, self.dtype, "r", shape=(len(self), *self.shape)))
 

@@ -10,7 +10,7 @@ from torch import nn
 
 from fedrs_common.config import Config
 from fedrs_common.errors import InputError
-from fedrs_common.models import network, registry, weights
+from fedrs_common.models import network, weights
 from fedrs_common.models.blueprint import IMAGENET_MEAN, IMAGENET_STD, Blueprint, Encoder
 
 log = logging.getLogger(__name__)
@@ -28,10 +28,10 @@ class InitialModel:
 
 def weights_source(config: Config) -> str | None:
     model = config.model
-    if model.weights is not None or not (model.pretrained or model.name == "mae"):
+    if model.weights is not None or not model.starts_from_weights:
         return model.weights
-    if published := registry.published_weights(model.name):
-        return published
+    if model.traits.weights:
+        return model.traits.weights
     from fedrs_common.models import zoo  # timm takes seconds to import, and the CNN does without it.
 
     return zoo.published_weights(model.name)
@@ -68,7 +68,7 @@ def _blueprint(config: Config, published: dict[str, Any]) -> Blueprint:
             head=config.head,
             features=model.features,
             norm=model.norm,
-            encoder=Encoder(**published) if registry.takes_patches(model.name) and "hidden_size" in published else None,
+            encoder=Encoder(**published) if model.traits.patch and "hidden_size" in published else None,
             pixel_max=255 if config.data.scale is None else 65535,
             **scaling,
         )

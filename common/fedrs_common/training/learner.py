@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from fedrs_common.algorithms.base import ExtraLoss
-from fedrs_common.config.schema import Training
+from fedrs_common.config.sections import Training
 from fedrs_common.models import network as networks
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.process import heap
@@ -26,7 +25,7 @@ class Trained:
     buffers: Tensors
     steps: int
     loss: float
-    """The mean cross-entropy over the last epoch."""
+    """The mean loss over the last epoch."""
 
 
 class Learner:
@@ -34,7 +33,7 @@ class Learner:
         # Convolutions and pooling are several times faster with the bands last, on CPUs and on GPUs.
         self._network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._prepare = (nn.Identity() if blueprint.frozen else networks.Normalise(blueprint)).to(device)
-        self._classes = len(blueprint.classes)
+        self.task = blueprint.task
         self._device = device
         self._mixed = settings.mixed_precision and device.type == "cuda"
         self.settings = settings
@@ -84,7 +83,7 @@ class Learner:
         # bfloat16 has float32's range, so no loss scaling is needed and no step is ever skipped.
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed):
             embedding = self._network.embed(inputs)
-            loss = functional.cross_entropy(self._network.classify(embedding), labels)
+            loss = self.task.loss(self._network.classify(embedding), labels)
             objective = loss if extra_loss is None else loss + extra_loss(inputs, embedding)
         objective.backward()
         return loss.detach()
@@ -119,19 +118,21 @@ class Learner:
         embed: Callable[[Tensor], Tensor] = other.embed
         return embed
 
-    def score(self, examples: Examples, state: Arrays, pulse: Callable[[], None] = lambda: None) -> tuple[Array, float]:
-        """Return the confusion matrix, with true classes in rows, and the summed loss."""
+    def score(
+        self, examples: Examples, state: Arrays, pulse: Callable[[], None] = lambda: None
+    ) -> tuple[Tensors, float]:
+        """Return the task's counts and the summed loss."""
         network = self._network.eval()
         networks.load(network, state)
-        confusion, loss_sum = np.zeros((self._classes, self._classes), np.int64), 0.0
+        counts, loss_sum = self.task.no_counts(), 0.0
         with torch.no_grad():
             for batch, labels in examples.batches(_SCORING_BATCH):
                 pulse()
                 inputs, targets = self._tensors(batch, labels)
                 scores = network(inputs)
-                loss_sum += functional.cross_entropy(scores, targets, reduction="sum").item()
-                np.add.at(confusion, (labels, scores.argmax(dim=1).cpu().numpy()), 1)
-        return confusion, loss_sum
+                loss_sum += self.task.loss(scores, targets, "sum").item()
+                self.task.count(counts, scores.cpu().numpy(), labels)
+        return counts, loss_sum
 
 
 @torch.no_grad()

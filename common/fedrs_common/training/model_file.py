@@ -15,15 +15,15 @@ from fedrs_common.tensors import Arrays, Tensors
 FORMAT = 1
 
 
-def write(path: Path, blueprint: Blueprint, masking: SceneCodec, tensors: Arrays) -> str:
+def write(path: Path, blueprint: Blueprint, scene_codec: SceneCodec, tensors: Arrays) -> str:
     """Write the model, and return the hash of its tensors."""
     patches = {
-        "mask_ratio": masking.ratio,
-        "jpeg_quality": masking.jpeg_quality,
+        "mask_ratio": scene_codec.ratio,
+        "jpeg_quality": scene_codec.jpeg_quality,
         # A head trained on masked features needs masked features to predict, so one mask is fixed for that.
-        "positions": masking.positions(b"prediction").tolist() if masking.ratio > 0 else None,
+        "positions": scene_codec.positions(b"prediction").tolist() if scene_codec.ratio > 0 else None,
     }
-    header = {"blueprint": blueprint.model_dump(mode="json"), "reader": asdict(masking.reader), "patches": patches}
+    header = {"blueprint": blueprint.model_dump(mode="json"), "reader": asdict(scene_codec.reader), "patches": patches}
     return tensor_file.write(path, FORMAT, tensors, header)
 
 
@@ -44,5 +44,5 @@ def read(path: Path) -> tuple[Blueprint, SceneCodec, list[int] | None, Tensors]:
     if "blueprint" not in stored:
         raise InputError(f"{path} is not a model. Name a run folder, or its model.safetensors.")
     header = stored.parsed(_Header)
-    masking = SceneCodec(0, header.reader, header.patches.mask_ratio, header.patches.jpeg_quality)
-    return header.blueprint, masking, header.patches.positions, tensors
+    scene_codec = SceneCodec(0, header.reader, header.patches.mask_ratio, header.patches.jpeg_quality)
+    return header.blueprint, scene_codec, header.patches.positions, tensors

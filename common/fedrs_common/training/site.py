@@ -15,7 +15,8 @@ from fedrs_common.training.learner import Learner
 class LocalSite:
     learner: Learner
     examples: Examples
-    classes: int
+    size: int
+    """What the station counts for: its images, or one where every station must count the same."""
     seed: int
     buffers: Tensors
     """The model's, and after `fit` those that training left."""
@@ -25,12 +26,8 @@ class LocalSite:
     bounded: bool = False
 
     @property
-    def size(self) -> int:
-        return len(self.examples)
-
-    @property
     def class_counts(self) -> Array:
-        return self.examples.class_counts(self.classes)
+        return self.learner.task.class_counts(self.examples.labels)
 
     @property
     def lr(self) -> float:

@@ -7,7 +7,6 @@ from typing import Protocol
 
 import numpy as np
 
-from fedrs_common.config.schema import Compression
 from fedrs_common.tensors import Array, Arrays, Layout, Spec, Tensors
 
 CHANGES = "change/"
@@ -17,6 +16,22 @@ _SMALLEST_LOSSY = 128
 # Smaller tensors than this are rounded more finely. It costs few bytes, and each of their values matters more.
 _FULL_STEP_SIZE = 65_536
 _GENTLE = 1 / 8
+
+
+class Settings(Protocol):
+    """The config's section [compression]."""
+
+    @property
+    def codec(self) -> str: ...
+
+    @property
+    def up_step(self) -> float: ...
+
+    @property
+    def down_step(self) -> float: ...
+
+    @property
+    def keep(self) -> float: ...
 
 
 class Encoding(Protocol):
@@ -46,7 +61,7 @@ class Codec(ABC):
 
     dtype: str
 
-    def __init__(self, plain: Layout, settings: Compression, *, gentle: bool = False) -> None:
+    def __init__(self, plain: Layout, settings: Settings, *, gentle: bool = False) -> None:
         self._plain = plain
         self._settings = settings
         self._gentle = gentle
@@ -164,9 +179,9 @@ _UP_AND_DOWN: dict[str, tuple[type[Codec], type[Codec]]] = {
 }
 
 
-def for_answers(layout: Layout, settings: Compression, *, gentle: bool = False) -> Codec:
+def for_answers(layout: Layout, settings: Settings, *, gentle: bool = False) -> Codec:
     return _UP_AND_DOWN[settings.codec][0](layout, settings, gentle=gentle)
 
 
-def for_parts(layout: Layout, settings: Compression) -> Codec:
+def for_parts(layout: Layout, settings: Settings) -> Codec:
     return _UP_AND_DOWN[settings.codec][1](layout, settings)

@@ -114,6 +114,7 @@ class Status(_message.Message):
     DASHBOARD_FIELD_NUMBER: _builtins.int
     EPSILON_FIELD_NUMBER: _builtins.int
     KIT_EXPIRES_FIELD_NUMBER: _builtins.int
+    BEGUN_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     activity: _builtins.str
     """One line for people to read, such as who is awaited."""
@@ -127,6 +128,8 @@ class Status(_message.Message):
     epsilon: _builtins.float
     kit_expires: _builtins.int
     """When the coordinator's own kit expires, in seconds since 1970."""
+    begun: _builtins.bool
+    """Whether this start of the coordinator has given out a task."""
     @_builtins.property
     def stations(self) -> _containers.RepeatedCompositeFieldContainer[Global___StationStatus]: ...
     def __init__(
@@ -142,10 +145,11 @@ class Status(_message.Message):
         dashboard: _builtins.str = ...,
         epsilon: _builtins.float | None = ...,
         kit_expires: _builtins.int = ...,
+        begun: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy", "_epsilon", b"_epsilon", "accuracy", b"accuracy", "epsilon", b"epsilon"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy", "_epsilon", b"_epsilon", "accuracy", b"accuracy", "activity", b"activity", "dashboard", b"dashboard", "epsilon", b"epsilon", "kit_expires", b"kit_expires", "outcome", b"outcome", "rounds", b"rounds", "rounds_done", b"rounds_done", "run_id", b"run_id", "stations", b"stations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy", "_epsilon", b"_epsilon", "accuracy", b"accuracy", "activity", b"activity", "begun", b"begun", "dashboard", b"dashboard", "epsilon", b"epsilon", "kit_expires", b"kit_expires", "outcome", b"outcome", "rounds", b"rounds", "rounds_done", b"rounds_done", "run_id", b"run_id", "stations", b"stations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__accuracy: _TypeAlias = _typing.Literal["accuracy"]  # noqa: Y015
     _WhichOneofArgType__accuracy: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy"]  # noqa: Y015

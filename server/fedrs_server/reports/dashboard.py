@@ -9,7 +9,7 @@ import socket
 import socketserver
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -21,8 +21,6 @@ from fedrs_common.errors import InputError
 
 if TYPE_CHECKING:
     from fedrs_server.reports.view import RunView
-    from fedrs_server.service.status import Observer
-    from fedrs_server.store.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -53,33 +51,19 @@ class Dashboard(socketserver.ThreadingTCPServer):
         self.url = f"http://{addresses.dialled(address or f'{host}:{self.server_address[1]}')}/"
 
     @asynccontextmanager
-    async def showing(self, observer: "Observer", folder: "RunFolder") -> AsyncIterator[None]:
-        from fedrs_server.reports.summary import summarise
-        from fedrs_server.reports.view import RunView
+    async def showing(self, fresh: "Callable[[], Coroutine[Any, Any, RunView]]", address: str) -> AsyncIterator[None]:
+        loop, lock, latest = asyncio.get_running_loop(), threading.Lock(), dict[float, "RunView"]()
 
-        loop, engine, lock, latest = (
-            asyncio.get_running_loop(),
-            observer.engine,
-            threading.Lock(),
-            dict[float, RunView](),
-        )
-
-        async def status() -> Any:
-            return observer.status()
-
-        def view() -> RunView:
+        def view() -> "RunView":
             """However many ask, the rounds are disturbed at most twice a second."""
             with lock:
                 if time.monotonic() - max(latest, default=-_FRESH_S) >= _FRESH_S:
-                    live = asyncio.run_coroutine_threadsafe(status(), loop).result(timeout=30)
-                    entries = engine.accounts.entries()
-                    summary = summarise(engine.stage, engine.checkpoint.tally, entries)
                     latest.clear()
-                    latest[time.monotonic()] = RunView(engine.stage.config, summary, folder.records(), entries, live)
+                    latest[time.monotonic()] = asyncio.run_coroutine_threadsafe(fresh(), loop).result(timeout=30)
                 return latest[max(latest)]
 
         self.view = view
-        self.names.add(addresses.split(engine.stage.config.network.coordinator)[0].lower())
+        self.names.add(addresses.split(address)[0].lower())
         threading.Thread(target=self.serve_forever, args=(0.1,), name="dashboard", daemon=True).start()
         log.info("The dashboard is at %s", self.url)
         try:

@@ -1,86 +1,94 @@
-"""What a run leaves for its user: the model, the summary and a line for each round."""
+"""What a run leaves for its user: the model, the summary, the report and a line for each round."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from fedrs_common import storage
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.process.logs import by_reason
+from fedrs_common.tensors import Tensors
 from fedrs_common.training import model_file
 from fedrs_common.wire import ledger
 from fedrs_common.wire.ledger import Entry
+from fedrs_server.fleet import Fleet
 from fedrs_server.reports import render
 from fedrs_server.reports.view import RunView
-from fedrs_server.store.checkpoints import Checkpoint, Score, Tally
-from fedrs_server.store.run_folder import RunFolder
+from fedrs_server.store.checkpoints import Checkpoint
+from fedrs_server.store.progress import Outcome, Progress
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # They import PyTorch, which reading a summary does without.
+    from fedrs_server.rounds.engine import Engine
     from fedrs_server.rounds.setup import Setup
 
-SUMMARY_FORMAT = 1
+FORMAT = 1
+_PRIVACY_KEYS = {"epsilon", "insider_epsilon", "delta", "noise_multiplier"}
 
 
-def write(
-    folder: RunFolder, stage: "Setup", checkpoint: Checkpoint, outcome: str, left_out: Mapping[int, str]
-) -> dict[str, Any]:
-    tally, weights = checkpoint.tally, checkpoint.state.weights
-    frozen = {f"backbone.{name}": array for name, array in stage.frozen.items()}
-    tensors = {**frozen, **weights, **checkpoint.buffers}
-    digest = model_file.write(folder.model, stage.plan.blueprint, SceneCodec.of(stage.config), tensors)
-    summary = {**summarise(stage, tally, tally.booked), "outcome": outcome, "weights_sha256": digest}
-    summary["left_out"] = {str(station): str(reason) for station, reason in left_out.items()}
-    storage.write_json(folder.summary, SUMMARY_FORMAT, summary)
-    storage.write_text(folder.report, render.run(RunView(stage.config, summary, folder.records(), tally.booked)))
-    return {"format": SUMMARY_FORMAT, **summary}
+def conclude(setup: "Setup", engine: "Engine", fleet: Fleet, outcome: Outcome) -> dict[str, Any] | None:
+    """Write the last committed model, the summary and the report, if a round was completed."""
+    concluded = engine.conclude(fleet)
+    if concluded is None:
+        return None
+    (checkpoint, left_out), folder = concluded, setup.folder
+    entries = checkpoint.progress.booked
+    summary = so_far(setup, checkpoint.progress, entries) | {
+        "outcome": str(outcome),
+        "weights_sha256": write_model(setup, checkpoint),
+        "left_out": {str(station): str(reason) for station, reason in left_out.items()},
+    }
+    storage.write_json(folder.summary, FORMAT, summary)
+    storage.write_text(folder.report, render.run(RunView(setup.config, summary, folder.records(), entries)))
+    return {"format": FORMAT, **summary}
 
 
-def summarise(stage: "Setup", tally: Tally, entries: Sequence[Entry]) -> dict[str, Any]:
+def write_model(setup: "Setup", checkpoint: Checkpoint) -> str:
+    """Return the hash of its tensors."""
+    frozen = {f"backbone.{name}": array for name, array in setup.frozen.items()}
+    tensors = Tensors({**frozen, **checkpoint.model})
+    return model_file.write(setup.folder.model, setup.plan.blueprint, SceneCodec.of(setup.config), tensors)
+
+
+def so_far(setup: "Setup", progress: Progress, entries: Sequence[Entry]) -> dict[str, Any]:
     """All of the summary that is known while the run goes on."""
-    profiles = dict(sorted(tally.profiles.items()))
-    train, held_out = sum(p.train_images for p in profiles.values()), sum(p.test_images for p in profiles.values())
-    trained_on = sum(p.train_images for station, p in profiles.items() if station in tally.last_counted)
-    scored = tally.score.images if tally.score else held_out
-    if not train and tally.score is not None and stage.examiner is None:
-        train, held_out = tally.score.train_images, scored
-        trained_on = train if tally.score.by_contributors else 0
+    score, profiles = progress.score, dict(sorted(progress.profiles.items()))
     return {
-        "run_id": stage.plan.run_id,
-        "rounds": tally.round,
-        "accuracy": tally.score and tally.score.accuracy,
-        "best_accuracy": tally.best_accuracy,
-        "evaluated_round": tally.score and tally.score.round,
-        "images": train + held_out or None,
-        "train_images": trained_on or None,
-        "test_images": stage.examiner.images if stage.examiner else min(held_out, scored),
-        "parameters": stage.parameters,
-        "frozen_parameters": sum(array.size for array in stage.frozen.values()),
+        "run_id": setup.plan.run_id,
+        "rounds": progress.round,
+        "accuracy": score and score.accuracy,
+        "best_accuracy": progress.best_accuracy,
+        "evaluated_round": score and score.round,
+        **_image_counts(progress, setup.test_sets.images if setup.test_sets else None),
+        "parameters": setup.parameters,
+        "frozen_parameters": sum(array.size for array in setup.frozen.values()),
         "bytes": ledger.totals(entries),
         "uncompressed_bytes": ledger.totals(entries, raw=True),
         "stations": {ledger.label(station): sums for station, sums in ledger.totals_by_station(entries).items()},
         "names": {str(station): profile.name for station, profile in profiles.items() if profile.name},
         "partition": {str(station): list(p.class_counts) for station, p in profiles.items() if p.class_counts},
-        "classes": stage.config.classes,
-        "confusion": tally.score and tally.score.confusion,
-        **({"test_sets": test_sets(tally.score, stage.config.classes)} if tally.score and tally.score.sets else {}),
-        **({"margins": tally.score.margins} if tally.score and tally.score.margins else {}),
-        **tally.model_dump(include={"epsilon", "insider_epsilon", "delta", "noise_multiplier"}, exclude_none=True),
-        **tally.figures,
+        "classes": setup.config.classes,
+        "confusion": None,
+        **(score.details if score else {}),
+        **progress.model_dump(include=_PRIVACY_KEYS, exclude_none=True),
+        **progress.figures,
     }
 
 
-def test_sets(score: Score, classes: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """Each named set's accuracy: in all, by class and by source."""
-    found = {}
-    for name, by_source in score.sets.items():
-        whole = np.sum(list(by_source.values()), axis=0)
-        found[name] = {
-            "accuracy": int(whole.trace()) / max(int(whole.sum()), 1),
-            "by_class": {c: int(whole[i, i]) / int(whole[i].sum()) for i, c in enumerate(classes) if whole[i].any()},
-            "by_source": {s: int(np.trace(c)) / int(np.sum(c)) for s, c in by_source.items() if np.any(c)},
-        }
-    return found
+def _image_counts(progress: Progress, on_coordinator: int | None) -> dict[str, int | None]:
+    score, profiles = progress.score, progress.profiles
+    train = sum(profile.train_images for profile in profiles.values())
+    held_out = sum(profile.test_images for profile in profiles.values())
+    learnt_from = sum(profiles[station].train_images for station in progress.last_counted if station in profiles)
+    if not train and score and on_coordinator is None:  # Under masks, only the sums of the scores tell.
+        train, held_out = score.train_images, score.images
+        by_contributors = score.stations is None or set(score.stations) == set(progress.last_counted)
+        learnt_from = train if by_contributors else 0
+    # A baseline scores each image once for each station's model.
+    scored = min(held_out, score.images) if score else held_out
+    return {
+        "images": train + held_out or None,
+        "train_images": learnt_from or None,
+        "test_images": scored if on_coordinator is None else on_coordinator,
+    }
 
 
 def describe_round(record: Mapping[str, Any], rounds: int) -> str:

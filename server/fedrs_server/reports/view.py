@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fedrs_common import tasks
 from fedrs_common.algorithms import BASELINES
 from fedrs_common.config import Config
-from fedrs_common.config.schema import PATCH, visible_patches
+from fedrs_common.config.schema import visible_patches
 from fedrs_common.credentials.kits import expiry_warning
+from fedrs_common.models.registry import PATCH
 from fedrs_common.process.logs import by_reason, ids
-from fedrs_common.protocol.layouts import margins
+from fedrs_common.tasks.base import ClassScore
 from fedrs_common.wire.ledger import EVERYONE, Entry, Kind
 from fedrs_proto.v1.control_pb2 import StationStatus, Status
 from fedrs_server.reports.charts import Line
@@ -26,14 +28,6 @@ class Traffic(NamedTuple):
     kind: str
     sent: int
     raw: int
-
-
-class ClassScore(NamedTuple):
-    name: str
-    images: int
-    precision: float | None
-    recall: float | None
-    f1: float | None
 
 
 @dataclass
@@ -135,11 +129,7 @@ class RunView:
 
     @property
     def class_scores(self) -> list[ClassScore]:
-        counts, scores = self.summary.get("margins") or margins(np.array(self.summary["confusion"])), []
-        for name, right, true, said in zip(self.summary["classes"], *counts, strict=True):
-            ratios = [float(a / b) if b else None for a, b in ((right, said), (right, true), (2 * right, true + said))]
-            scores.append(ClassScore(name, int(true), *ratios))
-        return scores
+        return tasks.create(self.summary["classes"]).class_scores(self.summary)
 
     @property
     def warnings(self) -> list[str]:

@@ -1,1 +1,1 @@
-"""A run's rounds."""
+"""A run's rounds: the engine, and the parts that it is composed of."""

@@ -1,13 +1,48 @@
-"""Choosing the engine that a config needs."""
+"""Choosing the parts of a run's engine from its config. No other module asks which they are."""
 
+from dataclasses import dataclass
+
+from fedrs_server.aggregation import rules
+from fedrs_server.aggregation.plain import PlainSummation
+from fedrs_server.aggregation.secure import SecureSummation
+from fedrs_server.aggregation.summation import Summation
+from fedrs_server.rounds import schedules
 from fedrs_server.rounds.engine import Engine
-from fedrs_server.rounds.schedules.private import PrivateEngine
+from fedrs_server.rounds.evaluation import Evaluator, OnCoordinator, OnStations
+from fedrs_server.rounds.requests import Requests
+from fedrs_server.rounds.schedules import Means, Schedule
 from fedrs_server.rounds.setup import Setup
+from fedrs_server.rounds.step import AlgorithmStep, Step
 from fedrs_server.store.checkpoints import Checkpoint
-from fedrs_server.store.run_folder import RunFolder
+from fedrs_server.store.journal import Journal
+from fedrs_server.store.seals import Seals
 
 
-def create(stage: Setup, checkpoint: Checkpoint, folder: RunFolder, authority_pem: bytes) -> Engine:
-    if stage.budget is None:
-        return Engine(stage, checkpoint, folder, authority_pem)
-    return PrivateEngine(stage, checkpoint, folder, authority_pem, stage.budget)
+@dataclass(frozen=True)
+class Parts:
+    schedule: Schedule
+    step: Step
+    evaluator: Evaluator
+
+
+def means_of(setup: Setup, authority_pem: bytes) -> Means:
+    encodings = setup.encodings
+    summation: Summation = PlainSummation(encodings, rules.create(encodings))
+    if setup.config.privacy.secure_aggregation:
+        seals = Seals(setup.folder.seals)
+        summation = SecureSummation(encodings, setup.versions, seals, setup.plan.commitment, authority_pem)
+    return Means(setup.plan.config, setup.folder, Requests(encodings, setup.versions, summation))
+
+
+def parts_of(setup: Setup, means: Means) -> Parts:
+    stations, task = setup.config.stations, setup.plan.blueprint.task
+    evaluator: Evaluator = OnStations(means.requests, task, stations)
+    if setup.test_sets is not None:
+        evaluator = OnCoordinator(setup.test_sets, task)
+    return Parts(schedules.create(means), AlgorithmStep(setup.encodings.algorithm, stations.count), evaluator)
+
+
+def engine_of(setup: Setup, checkpoint: Checkpoint, parts: Parts) -> Engine:
+    journal = Journal(setup.folder, setup.traffic, setup.versions)
+    every = setup.config.training.evaluate_every
+    return Engine(checkpoint, journal, parts.schedule, parts.step, parts.evaluator, every)

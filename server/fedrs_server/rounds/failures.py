@@ -2,22 +2,24 @@
 
 from collections import Counter
 from collections.abc import Collection
+from enum import Enum, auto
 
 from fedrs_common.errors import FedrsError
 from fedrs_common.process.logs import ids
 from fedrs_proto.v1.coordinator_pb2 import Refusal
-from fedrs_server.aggregation.plain import Sum
+from fedrs_server.aggregation.summation import Sum
 from fedrs_server.fleet import Dropped
+from fedrs_server.store.progress import Outcome
 
 
 class RunFailedError(FedrsError):
     """The run cannot go on. Its last committed model is still written."""
 
-    outcome = "failed"
+    outcome = Outcome.FAILED
 
 
 class DivergedError(RunFailedError):
-    outcome = "diverged"
+    outcome = Outcome.DIVERGED
 
     def __init__(self, round: int, symptom: str) -> None:
         kept = f"The model of round {round - 1} is kept." if round > 1 else "No round was completed."
@@ -29,28 +31,42 @@ class RewoundError(RunFailedError):
         super().__init__(f"This run folder is an older copy: {evidence}. Restore its newest copy, or {cure}.")
 
 
-class Patience:
-    """Counts a round's missed quorums. Stations that are away may return, but some causes never go by themselves."""
+class StateLostError(Exception):
+    """A round missed its quorum for stations that lost their state. It can go on once that is mended."""
 
-    _LIMITS = (("all refused", 3), ("refused", 10), ("late", 10))
+    def __init__(self, stations: list[int]) -> None:
+        super().__init__(stations)
+        self.stations = stations
+
+
+class _Cause(Enum):
+    ALL_REFUSED = auto()
+    SOME_REFUSED = auto()
+    LATE = auto()
+
+
+_LIMITS = {_Cause.ALL_REFUSED: 3, _Cause.SOME_REFUSED: 10, _Cause.LATE: 10}
+
+
+class MissedQuorums:
+    """Those of one round. Stations that are away may return, but some causes never go by themselves."""
 
     def __init__(self, round: int) -> None:
         self._round = round
-        self._misses = Counter[str]()
+        self._misses = Counter[_Cause]()
 
-    def missed(self, cohort: Collection[int], updates: Sum) -> None:
+    def count(self, cohort: Collection[int], updates: Sum) -> None:
         """Raise if drawing again is hopeless."""
         refusals = updates.refusals
-        self._misses["refused"] += bool(refusals)
-        self._misses["all refused"] += bool(refusals) and len(updates.absent) == len(cohort)
-        self._misses["late"] += any(why.reason == Dropped.LATE for why in updates.absent.values())
-        if all(self._misses[cause] < limit for cause, limit in self._LIMITS):
+        self._misses[_Cause.SOME_REFUSED] += bool(refusals)
+        self._misses[_Cause.ALL_REFUSED] += bool(refusals) and len(updates.absent) == len(cohort)
+        self._misses[_Cause.LATE] += any(why.reason == Dropped.LATE for why in updates.absent.values())
+        if all(self._misses[cause] < limit for cause, limit in _LIMITS.items()):
             return
         stuck = f"Round {self._round} keeps missing its quorum"
         if not refusals:
             raise RunFailedError(f"{stuck}, because stations answer too late. Raise stations.deadline_s, and resume.")
-        first = next(iter(refusals.values()))
-        symptom = f"the updates of stations {ids(refusals)} were refused ({first})"
+        symptom = f"the updates of stations {ids(refusals)} were refused ({next(iter(refusals.values()))})"
         if updates.refused_for(Refusal.REASON_DIVERGED):
             raise DivergedError(self._round, symptom)
         raise RunFailedError(f"{stuck}: {symptom}. See those stations' logs.")

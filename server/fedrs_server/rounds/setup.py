@@ -12,8 +12,8 @@ from fedrs_common.config import Config
 from fedrs_common.errors import InputError
 from fedrs_common.models import network
 from fedrs_common.models.registry import is_hub_name
-from fedrs_common.protocol import layouts
 from fedrs_common.protocol.encodings import Encodings
+from fedrs_common.protocol.layouts import Layouts
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.releases import FROZEN_APART, RELEASE
 from fedrs_common.tensors import Tensors, layout_of, sha256
@@ -21,27 +21,31 @@ from fedrs_common.training import examples, feature_store, features, initial_mod
 from fedrs_common.training.examples import Encode
 from fedrs_common.training.initial_model import InitialModel
 from fedrs_common.training.learner import Learner
-from fedrs_server.rounds.accountant import Budget
+from fedrs_server.rounds.accountant import Accountant
 from fedrs_server.rounds.test_sets import TestSets
-from fedrs_server.store.checkpoints import Checkpoint, Tally
+from fedrs_server.store.checkpoints import Checkpoint
+from fedrs_server.store.model_versions import ModelVersions
+from fedrs_server.store.progress import Progress
 from fedrs_server.store.run_folder import Run, RunFolder
+from fedrs_server.store.traffic import Traffic
 
 
 @dataclass(frozen=True)
 class Setup:
     config: Config
     plan: Plan
-    origin: InitialModel
     frozen: Tensors
-    algorithm: Algorithm
+    """The backbone's tensors that rounds do not train."""
+    parameters: int
+    """How many they do."""
     encodings: Encodings
-    examiner: TestSets | None
-    """None if the stations do the scoring."""
     encoder: Callable[[], Encode | None]
     """Puts the frozen backbone, if there is one, on the device."""
-    budget: Budget | None
-    parameters: int
-    """How many the rounds train."""
+    test_sets: TestSets | None
+    """None if the stations do the scoring."""
+    folder: RunFolder
+    traffic: Traffic
+    versions: ModelVersions
 
 
 def prepare(
@@ -51,15 +55,12 @@ def prepare(
 
     `features_in` is a folder in which runs share their features.
     """
-    config = run.config
-    start = initial_model.build(config)
-    frozen = Tensors()
-    if start.frozen is not None or run.began >= FROZEN_APART:
-        frozen = network.frozen_part(start.network.backbone if start.frozen is None else start.frozen, start.blueprint)
-    restored, told, budget = folder.restore(), _for_stations(config), None
+    config, start, restored = run.config, initial_model.build(run.config), folder.restore()
+    frozen = _frozen_tensors(start, run.began)
+    told = _for_stations(config)
     if config.private:
-        budget = Budget(config, folder.privacy, restored.tally if restored else Tally())
-        told = told.changed("privacy", noise_multiplier=budget.noise_multiplier)
+        _require_no_batch_norm(config, start)
+        told = _with_noise(told, folder, restored)
     plan = Plan(
         run_id=run.id,
         release=RELEASE,
@@ -69,27 +70,12 @@ def prepare(
         width=start.width,
         backbone_sha256=sha256(frozen) if frozen else "",
     )
-    algorithm = config.make_algorithm()
-    weights, buffers = network.split_state(start.network, frozen)
-    checkpoint = restored or Checkpoint(
-        algorithm.start(weights, config.stations.count), buffers, Tally(backbone_sha256=plan.backbone_sha256)
-    )
-    if checkpoint.state.stations < config.stations.count:
-        checkpoint = replace(checkpoint, state=algorithm.grown(checkpoint.state, config.stations.count))
-    same_shape = layout_of(checkpoint.state.weights) == layout_of(weights)
-    if not same_shape or checkpoint.tally.backbone_sha256 != plan.backbone_sha256:
-        raise InputError(
-            f"{folder.path} holds a run that began from other pretrained weights. "
-            "Restore them to resume it, or choose another folder."
-        )
-    if config.private and any(
-        isinstance(module, nn.modules.batchnorm._BatchNorm) for module in start.network.modules()
-    ):
-        raise InputError(
-            f"{config.model.name} has BatchNorm, whose statistics would leave a station without noise. "
-            "Under feddp, use a ResNet with model.norm = 'group', a model without it, or model.frozen = true."
-        )
-    encodings = Encodings(plan.config, algorithm, layouts.Layouts.of(plan, algorithm, weights, buffers))
+    algorithm, (weights, buffers) = config.make_algorithm(), network.split_state(start.network, frozen)
+    progress = Progress(backbone_sha256=plan.backbone_sha256)
+    checkpoint = Checkpoint(algorithm.start(weights, config.stations.count), buffers, progress)
+    if restored is not None:
+        checkpoint = _resumed(restored, checkpoint, algorithm, folder)
+    encodings = Encodings(plan.config, algorithm, Layouts.of(plan, algorithm, weights, buffers))
 
     def encoder() -> Encode | None:
         encode = None if start.frozen is None else features.encoder(start.frozen, plan.blueprint, device)
@@ -97,18 +83,51 @@ def prepare(
             return encode
         return feature_store.remembering(encode, features_in / examples.cache_key(device.type, plan))
 
-    examiner = None
+    test_sets = None
     if config.data.test_path:
         learner = Learner(start.network, plan.blueprint, config.training, device)
-        examiner = TestSets(config, plan, learner, encoder(), folder.state / "test-set")
-    parameters = sum(array.size for array in weights.values())
-    return Setup(config, plan, start, frozen, algorithm, encodings, examiner, encoder, budget, parameters), checkpoint
+        test_sets = TestSets(config, plan, learner, encoder(), folder.state / "test-set")
+    traffic = folder.traffic(pooled=not config.disclosure.cohorts)
+    traffic.catch_up(checkpoint.progress.booked)
+    parameters, versions = sum(array.size for array in weights.values()), ModelVersions(encodings, folder.versions)
+    return Setup(config, plan, frozen, parameters, encodings, encoder, test_sets, folder, traffic, versions), checkpoint
+
+
+def _frozen_tensors(start: InitialModel, began: int) -> Tensors:
+    if start.frozen is not None:
+        return network.frozen_part(start.frozen, start.blueprint)
+    return network.frozen_part(start.network.backbone, start.blueprint) if began >= FROZEN_APART else Tensors()
+
+
+def _resumed(restored: Checkpoint, fresh: Checkpoint, algorithm: Algorithm, folder: RunFolder) -> Checkpoint:
+    same_shape = layout_of(restored.state.weights) == layout_of(fresh.state.weights)
+    if not same_shape or restored.progress.backbone_sha256 != fresh.progress.backbone_sha256:
+        raise InputError(
+            f"{folder.path} holds a run that began from other pretrained weights. "
+            "Restore them to resume it, or choose another folder."
+        )
+    if restored.state.stations < fresh.state.stations:
+        restored = replace(restored, state=algorithm.grown(restored.state, fresh.state.stations))
+    return restored.noting(figures=algorithm.describe(restored.state))
+
+
+def _require_no_batch_norm(config: Config, start: InitialModel) -> None:
+    if any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in start.network.modules()):
+        raise InputError(
+            f"{config.model.name} has BatchNorm, whose statistics would leave a station without noise. Under "
+            "differential privacy, use a ResNet with model.norm = 'group', a model without it, or model.frozen = true."
+        )
+
+
+def _with_noise(config: Config, folder: RunFolder, restored: Checkpoint | None) -> Config:
+    """A run keeps the noise that it began with, and its stations are told of it."""
+    if restored is not None:
+        config = config.changed("privacy", noise_multiplier=restored.progress.noise_multiplier)
+    return config.changed("privacy", noise_multiplier=Accountant(config, folder.privacy).noise_multiplier)
 
 
 def _for_stations(config: Config) -> Config:
     """Keep whether each path is set, but not what it is. Name the weights if the hub has them."""
-    source = initial_model.weights_source(config)
-    data = config.data
-    return config.changed("data", path=data.path and "dealt", test_path=data.test_path and "elsewhere").changed(
-        "model", weights=source if source and is_hub_name(source) else None, pretrained=False
-    )
+    data, source = config.data, initial_model.weights_source(config)
+    config = config.changed("data", path=data.path and "dealt", test_path=data.test_path and "elsewhere")
+    return config.changed("model", weights=source if source and is_hub_name(source) else None, pretrained=False)

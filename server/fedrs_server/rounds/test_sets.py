@@ -5,19 +5,16 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from fedrs_common.config import Config
-from fedrs_common.dataset import sources
+from fedrs_common.dataset import sources, test_sets
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import shares
-from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.protocol import layouts
 from fedrs_common.protocol.plan import Plan
-from fedrs_common.tensors import Arrays, Tensors
+from fedrs_common.tensors import Arrays, Tensors, prefixed, summed
 from fedrs_common.training import examples
 from fedrs_common.training.examples import Encode, Examples
 from fedrs_common.training.learner import Learner
@@ -29,10 +26,10 @@ class TestSets:
     def __init__(self, config: Config, plan: Plan, learner: Learner, encode: Encode | None, cache: Path) -> None:
         self._learner = learner
         self._groups: dict[tuple[str | None, str], Examples] = {}
-        sets, used = catalogue.test_sets(config), set()
+        sets, used = test_sets.located(config), set()
         for name, path in sets:
             by_source = defaultdict[str, list[Item]](list)
-            for item in catalogue.test_images(config, path):
+            for item in test_sets.images(config, path):
                 by_source[sources.of_image(Path(item.name).name) if name else sources.UNKNOWN].append(item)
             for source, items in sorted(by_source.items()):
                 share, group = Share(held_out=items), cache / f"{name}-{source}"
@@ -48,8 +45,10 @@ class TestSets:
             raise InputError(f"None of the images in {path} can be read. The log names each and says why.")
 
     def score(self, model: Arrays) -> Tensors:
-        """As a station's scores, with a confusion matrix for each source of each named set."""
+        """As a station's scores, with the counts of each source of each named set."""
         scored = {key: self._learner.score(group, model) for key, group in self._groups.items()}
-        confusions, losses = zip(*(score for (name, _), score in scored.items() if name == self._main), strict=True)
-        named = {f"{BY_SET}/{name}/{source}": score[0] for (name, source), score in scored.items() if name}
-        return Tensors({**layouts.scores(np.sum(confusions, axis=0), sum(losses)), **named})
+        total = summed(layouts.scores(*score) for (name, _), score in scored.items() if name == self._main)
+        for (name, source), (counts, _) in scored.items():
+            if name:
+                total.update(prefixed(f"{BY_SET}/{name}/{source}", counts))
+        return total

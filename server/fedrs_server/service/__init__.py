@@ -1,1 +1,1 @@
-"""The gRPC services."""
+"""The coordinator's gRPC services, and the fleet of real stations behind them."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -14,6 +14,7 @@ from fedrs_common.wire.ledger import Entry
 from fedrs_proto.v1 import control_pb2 as pb
 from fedrs_proto.v1 import control_pb2_grpc
 from fedrs_server.service.status import Observer
+from fedrs_server.store.progress import Outcome
 from fedrs_server.store.revocations import Revocations
 
 log = logging.getLogger(__name__)
@@ -29,20 +30,24 @@ class _DataServer:
 
 
 class ControlService(control_pb2_grpc.ControlServicer):
-    def __init__(self, observer: Observer, revocations: Revocations, leave: asyncio.Event) -> None:
+    def __init__(
+        self, observer: Observer, revocations: Revocations, is_over: Callable[[], bool], leave: asyncio.Event
+    ) -> None:
         self._observer = observer
-        self._engine = observer.engine
-        self._board = observer.board
+        self._plan = observer.plan
+        self._stations = observer.stations
+        self._traffic = observer.traffic
+        self._is_over = is_over
         self._revocations = revocations
         self._leave = leave
         self._data_servers: set[_DataServer] = set()
-        self._board.ending.add_done_callback(lambda _: self._tell_data_servers())
+        self._stations.ending.add_done_callback(lambda _: self._tell_data_servers())
 
     async def GetStatus(self, request: pb.StatusRequest, context: Context) -> pb.Status:
         return self._observer.status()
 
     async def Stop(self, request: pb.StopRequest, context: Context) -> pb.Status:
-        self._board.stop("stopped")
+        self._stations.stop(Outcome.STOPPED)
         if not request.stay:
             self._leave.set()
         return self._observer.status()
@@ -58,15 +63,15 @@ class ControlService(control_pb2_grpc.ControlServicer):
                     f"It cannot save the revocation: {error}. Start it with a --revoked file that it can write.",
                 )
             log.warning("Station %d is revoked", station)
-            self._board.expel(station)
+            self._stations.expel(station)
             self._tell_data_servers()
         with suppress(TimeoutError):
             async with asyncio.timeout(_CONFIRMATION_S):
                 for data_server in list(self._data_servers):
                     await data_server.up_to_date.wait()
         confirmed = all(data_server.up_to_date.is_set() for data_server in self._data_servers)
-        too_few = len(self._board.members) < self._engine.stage.config.fewest_stations and not self._engine.finished
-        return pb.Revocation(seen=station in self._board.roster.seats, confirmed=confirmed, too_few_left=too_few)
+        too_few = len(self._stations.members) < self._plan.config.fewest_stations and not self._is_over()
+        return pb.Revocation(seen=station in self._stations.roster.contacts, confirmed=confirmed, too_few_left=too_few)
 
     def _tell_data_servers(self) -> None:
         for data_server in self._data_servers:
@@ -76,28 +81,26 @@ class ControlService(control_pb2_grpc.ControlServicer):
     async def Report(
         self, request_iterator: AsyncIterator[pb.TrafficReport], context: Context
     ) -> AsyncIterator[pb.RunNews]:
-        peer, revoked, ending = _DataServer(), self._revocations.stations, self._board.ending
+        peer, revoked, ending = _DataServer(), self._revocations.stations, self._stations.ending
 
         async def book() -> None:
             async for report in request_iterator:
                 totals = (Entry(t.station, t.direction, t.kind, t.sent, t.raw) for t in report.totals)
-                self._engine.accounts.report(report.instance, totals)
+                self._traffic.report(report.instance, totals)
                 if report.revoked == len(revoked):
                     peer.up_to_date.set()
 
         booking = asyncio.create_task(book())
-        plan = self._engine.stage.plan
         self._data_servers.add(peer)
         try:
-            yield pb.RunNews(run_id=plan.run_id, began=plan.began, revoked=revoked)
+            yield pb.RunNews(run_id=self._plan.run_id, began=self._plan.began, revoked=revoked)
             while not ending.done():
                 await peer.has_news.wait()
                 peer.has_news.clear()
                 yield pb.RunNews(revoked=revoked)
             yield pb.RunNews(ended=ending.result(), revoked=revoked)
             await booking  # The data server answers with its last report, and then ends its stream.
-            self._board.data_server_dismissed = True
-            self._board.wake()
+            self._stations.data_server_dismissed()
         finally:
             self._data_servers.discard(peer)
             peer.up_to_date.set()

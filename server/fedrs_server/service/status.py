@@ -1,62 +1,70 @@
 """The state of a running coordinator, as `status`, the dashboard and the metrics all give it."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fedrs_common.credentials.kits import Kit
+from fedrs_common.protocol.plan import Plan
 from fedrs_common.wire import ledger
 from fedrs_proto.v1 import control_pb2 as pb
-from fedrs_server.rounds.engine import Engine
-from fedrs_server.service.grpc_fleet import Switchboard
-from fedrs_server.service.presence import Seat
+from fedrs_server.service.presence import Contact
+from fedrs_server.service.stations import Stations
+from fedrs_server.store.progress import Progress
+from fedrs_server.store.traffic import Traffic
 
 
-@dataclass
+@dataclass(frozen=True)
 class Observer:
     """For the event loop's thread."""
 
-    engine: Engine
-    board: Switchboard
+    plan: Plan
+    progress: Callable[[], Progress]
+    stations: Stations
+    traffic: Traffic
     kit: Kit
     dashboard: str = ""
 
     def status(self) -> pb.Status:
-        engine, board, now = self.engine, self.board, time.monotonic()
-        tally = engine.checkpoint.tally
-        traffic = ledger.totals_by_station(engine.accounts.entries())
-        seats = {station: Seat(now) for station in board.revoked} | board.roster.seats
+        stations, progress, now = self.stations, self.progress(), time.monotonic()
+        outcome = stations.ending.result() if stations.ending.done() else ""
+        traffic = ledger.totals_by_station(self.traffic.entries())
+        contacts = {station: Contact(now) for station in stations.revoked} | stations.roster.contacts
         return pb.Status(
-            run_id=engine.stage.plan.run_id,
-            activity="; ".join(filter(None, [engine.activity, board.waiting])),
-            rounds_done=tally.round,
-            rounds=min(engine.stage.config.training.rounds, 2**32 - 1),
-            accuracy=tally.score.accuracy if tally.score else None,
-            outcome=board.ending.result() if board.ending.done() else "",
+            run_id=self.plan.run_id,
+            activity=outcome or "; ".join(filter(None, [stations.activity or "starting", stations.waiting])),
+            begun=stations.activity is not None,
+            rounds_done=progress.round,
+            rounds=min(self.plan.config.training.rounds, 2**32 - 1),
+            accuracy=progress.score.accuracy if progress.score else None,
+            outcome=outcome,
             dashboard=self.dashboard,
-            epsilon=tally.epsilon,
+            epsilon=progress.epsilon,
             kit_expires=int(self.kit.certificate.not_valid_after_utc.timestamp()),
-            stations=[
-                pb.StationStatus(
-                    id=station,
-                    name=seat.name,
-                    state=self._state(station, now),
-                    activity=seat.activity,
-                    silent_seconds=now - seat.heard,
-                    kit_expires=seat.kit_expires,
-                    **{f"bytes_{way}": count for way, count in traffic.get(station, {}).items()},
-                )
-                for station, seat in sorted(seats.items())
-            ],
+            stations=[self._row(s, contact, traffic.get(s, {}), now) for s, contact in sorted(contacts.items())],
         )
 
-    def _state(self, station: int, now: float) -> str:
-        roster, request = self.board.roster, self.board.request
-        if station in self.board.revoked:
+    def _row(self, station: int, contact: Contact, traffic: dict[str, int], now: float) -> pb.StationStatus:
+        return pb.StationStatus(
+            id=station,
+            name=contact.name,
+            state=self._state(station, contact, now),
+            activity=contact.activity,
+            silent_seconds=now - contact.heard,
+            kit_expires=contact.kit_expires,
+            bytes_up=traffic.get("up", 0),
+            bytes_down=traffic.get("down", 0),
+            bytes_patches=traffic.get("patches", 0),
+        )
+
+    def _state(self, station: int, contact: Contact, now: float) -> str:
+        stations = self.stations
+        if station in stations.revoked:
             return "revoked"
-        if not roster.online(station, now):
+        if not stations.roster.online(station, now):
             return "offline"
-        if roster.seats[station].readiness is None and not self.board.ending.done():
+        if contact.readiness is None and not stations.ending.done():
             return "preparing"
-        if self.engine.stage.config.private:
+        if not stations.disclosure.cohorts:
             return "ready"
-        return "working" if request and request.awaits(station) else "idle"
+        return "working" if stations.tasks.awaited(station) else "idle"

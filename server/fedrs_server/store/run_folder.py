@@ -1,10 +1,8 @@
-"""A run's folder: who may use it, and how a round is committed to it."""
+"""A run's folder: who may use it, and what is kept where in it."""
 
-import json
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -17,10 +15,9 @@ from fedrs_common import storage
 from fedrs_common.config import Config, changes
 from fedrs_common.errors import InputError
 from fedrs_common.releases import RELEASE
-from fedrs_common.wire import ledger
-from fedrs_server.rounds.schedules.sampled import Draw
 from fedrs_server.store import checkpoints
 from fedrs_server.store.checkpoints import Appendices, Checkpoint
+from fedrs_server.store.progress import Draw
 from fedrs_server.store.traffic import Traffic
 
 FORMAT = 2
@@ -28,8 +25,7 @@ FORMAT = 2
 DRAW_FORMAT = 1
 ROUND_FORMAT = 1
 
-_ROUNDS, _LEDGER = "rounds.jsonl", "ledger.csv"
-_LEDGER_HEADER = "round,station,direction,kind,sent,raw\n"
+ROUNDS, LEDGER = "rounds.jsonl", "ledger.csv"
 
 
 @dataclass(frozen=True)
@@ -78,12 +74,11 @@ class RunFolder:
         self.model = path / "model.safetensors"
         self.summary = path / "summary.json"
         self.report = path / "report.html"
-        self.rounds = path / _ROUNDS
+        self.rounds = path / ROUNDS
         self.config = path / "config.toml"
         self._draw = self.state / "draw.json"
         self._marker = self.state / "run.json"
         self._traffic = self.state / "traffic.json"
-        self._flushed: Callable[[], object] = lambda: None
 
     @contextmanager
     def claimed(self, config: Config) -> Iterator[Run]:
@@ -129,7 +124,7 @@ class RunFolder:
             raise InputError(f"{self.path} holds a model but no checkpoint to resume from. Choose another folder.")
         return not changed
 
-    def accounts(self, *, pooled: bool = False) -> Traffic:
+    def traffic(self, *, pooled: bool = False) -> Traffic:
         return Traffic(self._traffic, pooled=pooled)
 
     def station_state(self, station: int) -> Path:
@@ -149,51 +144,21 @@ class RunFolder:
 
     def restore(self) -> Checkpoint | None:
         """Load the last committed round, and bring the logs into line with it."""
-        found = checkpoints.latest(self.state)
+        found = checkpoints.latest(self.state, configs.load(self.config).classes)
         if found is None:
             return None
-        self._append(found[1])
+        storage.sync(*self.append(found[1]))
         self.records()  # Damage is reported now, and not when the run ends.
         return found[0]
 
-    def commit(self, checkpoint: Checkpoint, accounts: Traffic, record: Mapping[str, Any] | None) -> Checkpoint:
-        """Commit a round, or with no record only the traffic since the last one.
+    def length_of(self, log: str) -> int:
+        return (self.path / log).stat().st_size if (self.path / log).exists() else 0
 
-        The checkpoint's rename is the commit. It carries the logs' new lines, so `restore` can write them again.
-        """
-        entries = accounts.entries()
-        accounts.save_reports()
-        fresh = ledger.growth(checkpoint.tally.booked, entries)
-        lines = {_ROUNDS: "", _LEDGER: "" if self._length(_LEDGER) else _LEDGER_HEADER}
-        lines[_LEDGER] += "".join(
-            ",".join(map(str, (checkpoint.tally.round, ledger.label(entry.station), *entry[1:]))) + "\n"
-            for entry in fresh
-        )
-        if record is not None:
-            lines[_ROUNDS] = json.dumps({**record, "bytes": ledger.totals(fresh), "format": ROUND_FORMAT}) + "\n"
-        appendices = {name: (self._length(name), text) for name, text in lines.items()}
-        checkpoint = replace(checkpoint, tally=checkpoint.tally.model_copy(update={"booked": entries}))
-        self._flushed()  # The checkpoint that could write the last lines again is about to be replaced.
-        checkpoints.save(self.state, checkpoint, appendices)
-        self._append(appendices)
-        shutil.rmtree(self.spool, ignore_errors=True)
-        return checkpoint
-
-    def commit_unscored(self, checkpoint: Checkpoint) -> None:
-        """Commit a round whose record is still open. Its lines and its traffic follow with `commit`."""
-        self._flushed()
-        checkpoints.save(self.state, checkpoint, {name: (self._length(name), "") for name in (_ROUNDS, _LEDGER)})
-
-    def _length(self, name: str) -> int:
-        return (self.path / name).stat().st_size if (self.path / name).exists() else 0
-
-    def _append(self, appendices: Appendices) -> None:
-        """The lines reach the disk while the next round trains."""
+    def append(self, appendices: Appendices) -> list[Path]:
+        """Doing it twice is the same as doing it once. Return the files, which are not yet synced."""
         for name, (length, text) in appendices.items():
-            storage.write_at(self.path / name, min(length, self._length(name)), text.encode())
-        flusher = ThreadPoolExecutor(1)
-        self._flushed = flusher.submit(lambda: storage.sync(*(self.path / name for name in appendices))).result
-        flusher.shutdown(wait=False)
+            storage.write_at(self.path / name, min(length, self.length_of(name)), text.encode())
+        return [self.path / name for name in appendices]
 
     def records(self) -> list[dict[str, Any]]:
         """The whole lines of rounds.jsonl, which may be growing."""

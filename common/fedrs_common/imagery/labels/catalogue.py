@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedrs_common.config import SAMPLE, Config
-from fedrs_common.dataset import layout
 from fedrs_common.errors import InputError, suggestion
 from fedrs_common.imagery import samples
 from fedrs_common.imagery.labels import folders, label_table
@@ -88,19 +87,6 @@ def matched(items: Sequence[Item], config: Config, source: object, *, others_all
             )
         log.warning("Leaving out the classes of %s that are not in data.classes: %s", source, ", ".join(others))
     return [replace(item, class_name=name) for item in items if (name := names[item.class_name]) is not None]
-
-
-def test_sets(config: Config) -> list[tuple[str | None, Path]]:
-    """The sets at `data.test_path`: those of a FedRS dataset by name, or else the one that it is."""
-    path = Path(config.data.test_path or "")
-    return [*layout.test_sets(path).items()] if layout.is_dataset(path) else [(None, path)]
-
-
-def test_images(config: Config, path: Path) -> list[Item]:
-    """List one test set. Of a ready-made split, only the test side is taken."""
-    items = matched(scan(path, config.data.class_keys), config, path, others_allowed=config.data.path is not None)
-    side = held_out_side(items)
-    return [item for item in items if item.side == side]
 
 
 def held_out_side(items: Sequence[Item]) -> str | None:

@@ -1,105 +1,98 @@
-"""Rounds under user-level differential privacy."""
+"""Rounds under differential privacy for a whole station: the coordinator's half of that stage.
+
+The stations' half clips their updates. What comes of both is a total like any other, so the algorithm need not know.
+"""
 
 import logging
 from collections.abc import Collection
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fedrs_common.privacy import noise
-from fedrs_common.tensors import Tensors
+from fedrs_common.tensors import Tensors, prefixed, zeros
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
-from fedrs_server.aggregation.plain import Sum, zeros
 from fedrs_server.fleet import Fleet
-from fedrs_server.rounds.accountant import Budget
-from fedrs_server.rounds.engine import Engine
+from fedrs_server.rounds.accountant import Accountant
 from fedrs_server.rounds.failures import RewoundError
-from fedrs_server.rounds.schedules.sampled import Draw
-from fedrs_server.rounds.setup import Setup
-from fedrs_server.store.checkpoints import Checkpoint, Tally
-from fedrs_server.store.run_folder import RunFolder
+from fedrs_server.rounds.schedules.base import Gathered, Means, Schedule
+from fedrs_server.store.checkpoints import Checkpoint
+from fedrs_server.store.progress import Draw, Outcome, Progress
 
 log = logging.getLogger(__name__)
 
 
-class PrivateEngine(Engine):
+class Private(Schedule):
     """A cohort is secret: it is drawn once, whatever comes of it, and is in no file."""
 
-    def __init__(self, stage: Setup, checkpoint: Checkpoint, folder: RunFolder, authority_pem: bytes, budget: Budget):
-        super().__init__(stage, checkpoint, folder, authority_pem)
-        self._budget = budget
-        if self._masked and stage.config.stations.cohort < min(3 * self._smallest_sum, stage.config.stations.count):
+    def __init__(self, means: Means) -> None:
+        super().__init__(means)
+        self._accountant = Accountant(means.config, means.folder.privacy)
+        stations, smallest = means.config.stations, self._summation.smallest
+        if smallest > 1 and stations.cohort < min(3 * smallest, stations.count):
             log.warning("With so few stations a round, many draws will be too small to unmask, and add only noise")
 
-    def is_last(self, round: int, counted: Collection[int]) -> bool:
-        return super().is_last(round, counted) or self._budget.exhausted
+    def begin(self, fleet: Fleet, progress: Progress) -> None:
+        self._accountant.catch_up(progress.privacy_steps)
+        super().begin(fleet, progress)
 
-    @property
-    def outcome(self) -> str:
-        early = self.checkpoint.tally.round < self._config.training.rounds
-        return "ended by its privacy budget" if early else super().outcome
+    def outcome(self, progress: Progress, members: Collection[int]) -> Outcome | None:
+        return super().outcome(progress, members) or (Outcome.OUT_OF_PRIVACY if self._accountant.exhausted else None)
 
-    def _why_no_model(self) -> str:
-        return (
-            "the privacy budget went on rounds that were cut short. Begin a new run, whose epsilon adds to this one's"
-        )
-
-    def gather(self, fleet: Fleet, number: int) -> tuple[Draw, Sum]:
-        live, privacy, stations = fleet.live(1), self._config.privacy, self._config.stations
-        saved = self._folder.saved_draw()
+    def gather(self, fleet: Fleet, checkpoint: Checkpoint) -> Gathered:
+        number, live, saved = checkpoint.progress.round + 1, fleet.live(1), self._folder.saved_draw()
         self._require_current_budget(fleet)
-        self._require_current_sums(fleet, max(number, saved.round if saved else 0))
+        self._require_newest_copy(fleet, checkpoint.progress, max(number, saved.round if saved else 0))
         self._folder.save_draw(Draw(number, 1, live, [], []))
-        cohort = self._budget.draw(live)
-        withheld = np.random.default_rng().permutation(cohort)[: stations.drop].tolist()
-        self.activity = f"round {number}: training"
-        draw = Draw(number, self._budget.steps, live, cohort, withheld)
-        updates = self.train(fleet, draw) if cohort else Sum(Tensors(), [], {})
 
-        total = updates.total if updates.counted else zeros(self.stage.encodings.layouts.answers[PHASE_TRAIN])
+        cohort, step = self._accountant.draw(live), self._accountant.steps
+        withheld = np.random.default_rng().permutation(cohort)[: self._config.stations.drop].tolist()
+        draw = Draw(number, step, live, cohort, withheld)
+        total = self._requests.updates(fleet, checkpoint, draw, privacy_step=step).total if cohort else Tensors()
+
+        spent = self._spent()
+        facts: dict[str, Any] = {"loss": None, "cohort": [], "dropped": {}, "aggregated": [], "attempts": []}
+        facts |= {key: spent[key] for key in ("epsilon", "insider_epsilon", "delta") if spent[key] is not None}
+        return Gathered(self._released(total), facts=facts, progress=spent)
+
+    def _released(self, total: Tensors) -> Tensors:
+        """Add the noise, and the counts of a cohort of the expected size, since the true size is a secret."""
+        layouts, privacy = self._requests.encodings.layouts, self._config.privacy
         # A round in which nothing arrived still moves by noise, so the model does not show that.
-        if privacy.noise_at == "coordinator" or not updates.counted:
-            total = total + noise.gaussian(total, self._budget.noise_multiplier * privacy.clip_norm)
-        total["count/expected"] = np.asarray(stations.cohort)
-        return draw, Sum(total, [], {})
+        if privacy.noise_at == "coordinator" or not total:
+            total = total or zeros(layouts.answers[PHASE_TRAIN])
+            total = total + noise.gaussian(total, self._accountant.noise_multiplier * privacy.clip_norm)
+        counts = {**layouts.counts_of_one, "expected": 1}
+        expected = {name: np.asarray(count * self._config.stations.cohort) for name, count in counts.items()}
+        return Tensors({**total, **prefixed("count", expected)})
 
     def _require_current_budget(self, fleet: Fleet) -> None:
-        budget, seen = self._budget, max((witness.privacy_step for witness in fleet.witnesses().values()), default=0)
-        if (charged := budget.steps) < seen:
-            budget.spend_until(seen)
-            cure = (
-                "begin a new run, whose epsilon adds to it"
-                if self._masked
-                else "start again to go on with what is left"
-            )
+        charged = self._accountant.steps
+        seen = max((witness.privacy_step for witness in fleet.witnesses().values()), default=0)
+        if charged < seen:
+            self._accountant.catch_up(seen)
+            masked = self._config.privacy.secure_aggregation
             raise RewoundError(
                 f"stations have seen {seen} draws, and it was charged for {charged}. "
-                f"The epsilon spent is at least {budget.epsilon:.3g}, and is now recorded",
-                cure,
+                f"The epsilon spent is at least {self._accountant.epsilon:.3g}, and is now recorded",
+                "begin a new run, whose epsilon adds to it" if masked else "start again to go on with what is left",
             )
 
-    def _privacy_step(self) -> int:
-        return self._budget.steps
-
-    def account(self, draw: Draw, updates: Sum, tally: Tally) -> tuple[dict[str, Any], Tally]:
-        tally = self._spent(tally)
-        secret: dict[str, Any] = {"cohort": [], "dropped": {}, "aggregated": [], "attempts": []}
+    def _spent(self) -> dict[str, Any]:
+        accountant = self._accountant
         return {
-            "loss": None,
-            **secret,
-            **tally.model_dump(include={"epsilon", "insider_epsilon", "delta"}, exclude_none=True),
-        }, tally
+            "privacy_steps": accountant.steps,
+            "noise_multiplier": accountant.noise_multiplier,
+            "epsilon": accountant.epsilon,
+            "insider_epsilon": accountant.insider_epsilon,
+            "delta": accountant.delta,
+        }
 
-    def conclude(self, outcome: str) -> dict[str, Any] | None:
-        self.checkpoint = replace(
-            self.checkpoint, tally=self._spent(self.checkpoint.tally)
-        )  # An open round counts too.
-        return super().conclude(outcome)
+    def settled(self, progress: Progress) -> Progress:
+        return progress.changed(**self._spent())
 
-    def _spent(self, tally: Tally) -> Tally:
-        budget = self._budget
-        spent = {"epsilon": budget.epsilon, "delta": budget.delta, "noise_multiplier": budget.noise_multiplier}
-        return tally.model_copy(
-            update={"privacy_steps": budget.steps, "insider_epsilon": budget.insider_epsilon, **spent}
-        )
+    def why_no_model(self, fleet: Fleet) -> str:
+        return "the privacy budget went on rounds that were cut short. Begin a new run, whose epsilon adds to it"
+
+    def left_out(self, fleet: Fleet, progress: Progress) -> dict[int, str]:
+        return {}

@@ -7,8 +7,11 @@ import pytest
 from fedrs.simulation import simulator
 from fedrs_common import tensor_file
 from fedrs_common.errors import FedrsError, InputError
-from fedrs_server.rounds.accountant import Budget, epsilon_after
-from fedrs_server.store.checkpoints import Tally
+from fedrs_common.models import network
+from fedrs_common.privacy import noise
+from fedrs_common.tensors import norm, sha256
+from fedrs_common.training import initial_model
+from fedrs_server.rounds.accountant import Accountant, epsilon_after
 from fedrs_server.store.run_folder import RunFolder
 from tests.support.processes import small_config
 
@@ -40,20 +43,23 @@ def test_epsilon_matches_an_independent_calculation(steps, rate, sigma):
 
 
 def test_cohorts_are_secret_poisson_draws_at_the_accounted_rate(private, tmp_path):
-    first, second = (Budget(private(), tmp_path / name, Tally()).draw(range(20_000)) for name in "ab")
+    first, second = (Accountant(private(), tmp_path / name).draw(range(20_000)) for name in "ab")
     assert len(first) == pytest.approx(10_000, abs=500)
     assert len(set(first) & set(second)) == pytest.approx(5000, abs=500)
 
 
 def test_a_draw_is_on_disk_before_it_is_used_so_a_crash_cannot_hide_it(private, tmp_path):
     for _ in range(3):
-        Budget(private(), tmp_path / "spent", Tally()).draw([0])
-    assert Budget(private(), tmp_path / "spent", Tally(privacy_steps=1)).epsilon == epsilon_after(3, 0.5, 1.0, 1e-5)
+        Accountant(private(), tmp_path / "spent").draw([0])
+    accountant = Accountant(private(), tmp_path / "spent")
+    accountant.catch_up(1)
+    assert accountant.epsilon == epsilon_after(3, 0.5, 1.0, 1e-5)
 
 
 def test_sampling_earns_no_credit_when_stations_add_the_noise(private, tmp_path):
-    budget = Budget(private("privacy.noise_at=stations"), tmp_path / "spent", Tally(privacy_steps=4))
-    assert budget.epsilon == epsilon_after(4, 1.0, 1.0, 1e-5)
+    accountant = Accountant(private("privacy.noise_at=stations"), tmp_path / "spent")
+    accountant.catch_up(4)
+    assert accountant.epsilon == epsilon_after(4, 1.0, 1.0, 1e-5)
 
 
 def test_a_target_sets_the_noise_and_more_rounds_do_not_stretch_it(private, tmp_path):
@@ -96,8 +102,8 @@ def test_a_private_run_records_its_budget_and_nothing_of_its_cohorts(federation,
     assert (summary["images"], summary["delta"]) == (None, 1e-5)
     rows = [line.split(",") for line in (folder.path / "ledger.csv").read_text().splitlines()]
     assert {station for _, station, _, kind, *_ in rows if kind in ("model", "update")} == {"all"}
-    tally = folder.restore().tally
-    assert (tally.last_counted, tally.epsilon) == ({}, summary["epsilon"])
+    progress = folder.restore().progress
+    assert (progress.last_counted, progress.epsilon) == ({}, summary["epsilon"])
     assert json.loads((folder.state / "draw.json").read_text())["cohort"] == []
 
 
@@ -125,3 +131,40 @@ def test_a_budget_spent_on_a_round_that_was_cut_short_is_a_failure(private, tmp_
 def test_batchnorm_is_refused_in_any_model(private, tmp_path):
     with pytest.raises(InputError, match="has BatchNorm"):
         simulator.run(private("model.name=timm:mobilenetv3_small_050"), tmp_path / "run")
+
+
+@pytest.fixture
+def quiet(scenes, tmp_path, monkeypatch):
+    """Run with every station drawn and no noise, and return the weights."""
+    monkeypatch.setattr(noise, "gaussian", lambda like, deviation: like.zeros())
+
+    def run(name, *settings):
+        simulator.run(small_config(scenes, f"data.test_path={scenes}", *settings), tmp_path / name)
+        return tensor_file.read(tmp_path / name / "model.safetensors", 1)[0]
+
+    return run
+
+
+@pytest.mark.parametrize("algorithm", ["fedavg", "fedavgm", "fedadam", "fedprox"])
+def test_privacy_leaves_an_algorithm_its_own_step(quiet, algorithm):
+    # The stations have equally many images, so only clipping and noise could make a difference.
+    chosen = f"training.algorithm={algorithm}"
+    plain, private = quiet("plain", chosen), quiet("private", chosen, "privacy.clip=1000")
+    assert norm(private - plain) < 1e-4 * norm(plain)
+    assert norm(quiet("clipped", chosen, "privacy.clip=0.0001") - plain) > 1e-3 * norm(plain)
+
+
+def test_feddp_is_fedavg_with_the_privacy_stage(quiet):
+    settings = ("privacy.clip=0.01", "stations.partition=dirichlet")
+    assert sha256(quiet("stage", *settings)) == sha256(quiet("feddp", *settings, "training.algorithm=feddp"))
+
+
+@pytest.mark.parametrize(("algorithm", "share"), [("fedavgm", 0.5), ("fedadam", 0.01 * 0.1 / 0.001)])
+def test_the_noise_reaches_the_server_optimiser_of_a_real_federation(federation, scenes, algorithm, share):
+    settings = (f"training.algorithm={algorithm}", "privacy.clip=0.0001", "privacy.noise_multiplier=3")
+    fed = federation(f"data.test_path={scenes}", "training.rounds=1", *settings)
+    assert fed.run_to_the_end()["epsilon"] == epsilon_after(1, 1.0, 3.0, 1e-5)
+    name = "backbone.dense1.weight"
+    start = network.arrays_of(initial_model.build(fed.config).network)[name]
+    moved = tensor_file.read(fed.run.model, 1)[0][name] - start
+    assert moved.std() == pytest.approx(share * 3 * 0.0001 / 3, rel=0.03)

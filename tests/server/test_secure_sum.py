@@ -18,6 +18,7 @@ from fedrs_common.privacy import masks, shamir
 from fedrs_common.privacy.graph import threshold
 from fedrs_common.privacy.masks import ProtocolError
 from fedrs_common.protocol import layouts
+from fedrs_common.protocol.adverts import advertise
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.tensors import Tensors, layout_of
@@ -27,7 +28,9 @@ from fedrs_proto.v1 import secure_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Part, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.aggregation.secure import SecureSummation
+from fedrs_server.aggregation.summation import Request
 from fedrs_server.fleet import Absence, Answers, Dropped
+from fedrs_server.store.seals import Seals
 from tests.support.processes import small_config
 
 STEPS = ["terms", "adverts", "envelopes", "survivors", "confirmations"]
@@ -56,10 +59,10 @@ class Cohort:
         self.plain, self.tasks, self.sent, self.revoked = {}, {}, {}, set()
 
     def sum(self, round=1):
-        shelf = SimpleNamespace(as_received=MODEL.get)
+        versions = SimpleNamespace(as_received=MODEL.get)
         task = Task(key="train", phase=PHASE_TRAIN, round=round, parts=[Part(name="model", version="1")])
-        summation = SecureSummation(self.encodings, shelf, "ab", AUTHORITY.pem, self.folder / "seals")
-        return summation.sum(self, task, dict.fromkeys(range(self.size), task), [1.0])
+        summation = SecureSummation(self.encodings, versions, Seals(self.folder / "seals"), "ab", AUTHORITY.pem)
+        return summation.sum(self, Request(task, dict.fromkeys(range(self.size), task), scales=[1.0]))
 
     def perform(self, station, task):
         """Each step gets a new SecureSum, as if the station had restarted."""
@@ -74,9 +77,15 @@ class Cohort:
 
         return secure_sum.mask(task, self.parts[station], produce)
 
-    def ask(self, tasks, size_limit, enough):
+    def post(self, tasks, size_limit):
+        self.posted = tasks
+
+    def cancel(self, stations):
+        self.posted = {}
+
+    def collect(self, until):
         answers = Answers()
-        for station, original in tasks.items():
+        for station, original in self.posted.items():
             task, step = Task.FromString(original.SerializeToString()), original.secure.WhichOneof("step")
             if station in self.lost and STEPS.index(step) >= STEPS.index(self.lost[station]):
                 answers.absent[station] = Absence(Dropped.OFFLINE)
@@ -228,7 +237,7 @@ class KeyCopier(Cohort):
             adverts = task.secure.adverts.by_station
             keys = pb.Keys.FromString(adverts[0].keys)
             keys.masking = self.encoded(pb.Keys.FromString(adverts[2].keys).masking)
-            adverts[0].CopyFrom(masks.advertise(self.kits[0], keys, task.secure.sum + masks.parts_hash(MODEL)))
+            adverts[0].CopyFrom(advertise(self.kits[0], keys, task.secure.sum + masks.parts_hash(MODEL)))
         if station == 1 and task.secure.HasField("envelopes"):
             del task.secure.envelopes.by_station[3]
 

@@ -1,6 +1,8 @@
 from fedrs_proto.v1.coordinator_pb2 import Readiness, Task
+from fedrs_server.fleet import Reach
 from fedrs_server.rounds.schedules import sampled
-from fedrs_server.service.presence import Request, Roster
+from fedrs_server.service.open_tasks import OpenTasks
+from fedrs_server.service.presence import Roster
 
 
 def roster_of(*stations):
@@ -10,31 +12,39 @@ def roster_of(*stations):
     return roster
 
 
-def reasons(request):
-    return {station: absence.reason for station, absence in request.answers.absent.items()}
+def tasks_of(*stations):
+    tasks = OpenTasks(deadline_s=600)
+    for station in stations:
+        tasks.post(station, Task(key="a"), size_limit=0, now=0)
+    return tasks
+
+
+def reasons(answers):
+    return {station: absence.reason for station, absence in answers.absent.items()}
 
 
 def test_a_silent_station_is_offline_within_three_heartbeats_and_gone_after_its_grace():
     roster = roster_of(0)
     assert roster.live(10) == [0]
     assert roster.live(15) == []
-    assert not roster.gone(0, 59)
-    assert roster.gone(0, 60)
-
-
-def test_a_request_waits_out_the_grace_and_not_the_deadline():
-    request = Request({0: Task()}, size_limit=0, deadline=600)
-    assert not request.close(roster_of(0), 59)
-    assert request.close(roster_of(0), 60)
-    assert reasons(request) == {0: "offline"}
+    assert [tasks_of(0).answers(roster, now).awaited[0] for now in (10, 59, 60)] == list(Reach)
 
 
 def test_a_slow_but_living_station_has_until_the_deadline():
-    roster, request = roster_of(0, 1), Request({0: Task(), 1: Task()}, size_limit=0, deadline=600)
-    roster.seats[1].heard = 598
-    assert not request.close(roster, 599)
-    assert request.close(roster, 600)
-    assert reasons(request) == {0: "offline", 1: "late"}
+    roster, tasks = roster_of(0, 1), tasks_of(0, 1)
+    roster.contacts[1].heard = 598
+    assert tasks.answers(roster, 599).awaited == {0: Reach.GONE, 1: Reach.ONLINE}
+    assert reasons(tasks.answers(roster, 600)) == {0: "offline", 1: "late"}
+    assert tasks.find(1, "a") is None
+
+
+def test_answers_keep_their_order_of_arrival_unless_their_station_is_revoked():
+    roster, tasks = roster_of(0, 1, 2), tasks_of(0, 1, 2)
+    for station in (2, 0, 1):
+        tasks.accept(station, answer=[station])
+    tasks.revoke(0)
+    answers = tasks.answers(roster, 1)
+    assert (list(answers.arrived), reasons(answers)) == ([2, 1], {0: "revoked"})
 
 
 def test_an_id_is_taken_only_while_another_process_is_online_under_it():

@@ -1,0 +1,255 @@
+"""Every config key, its default, and what cannot work within one section."""
+
+import math
+from collections import Counter
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from fedrs_common import addresses
+from fedrs_common.config.marks import MayChange, Since
+from fedrs_common.limits import LARGEST_FLOAT32, at_most
+from fedrs_common.models import registry as models
+from fedrs_common.names import class_key
+from fedrs_common.privacy.graph import SMALLEST_SUM
+
+SAMPLE = "sample"
+
+
+def _address(value: str) -> str:
+    addresses.split(value)
+    return value
+
+
+Address = Annotated[str, AfterValidator(_address)]
+Split = Literal["NIID-1", "NIID-2", "RS5-NIID-1", "RS5-NIID-2"]
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Text = Annotated[str, Field(min_length=1)]
+Place = Annotated[Text | None, MayChange.BY_MOVING]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Network(Section):
+    coordinator: Annotated[Address, MayChange.FREELY] = "127.0.0.1:7600"
+    data_server: Annotated[Address, MayChange.FREELY] = "127.0.0.1:7601"
+    heartbeat_s: Annotated[float, Field(ge=0.1, le=3600), MayChange.FREELY] = 5.0
+    start_data_server: Annotated[bool, MayChange.FREELY] = False
+
+
+class Data(Section):
+    path: Place = None
+    test_path: Place = None
+    split: Split | None = None
+    classes: Annotated[list[Text], Field(min_length=2, max_length=1000)] | None = None
+    limit_per_class: Count | None = None
+    test_fraction: Fraction = 0.2
+    image_size: Annotated[int, Field(ge=16, le=1024)] | None = None
+    aliases: Annotated[dict[str, Text], MayChange.BY_ADDING] = Field(default_factory=dict)
+    bands: Annotated[list[Count], Field(min_length=1, max_length=256)] | None = None
+    band_count: Annotated[int, Field(ge=1, le=256)] | None = None
+    scale: Positive | Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    mean: list[float] | None = None
+    std: list[Positive] | None = None
+
+    @property
+    def channels(self) -> int:
+        """How many bands the model takes."""
+        return len(self.bands) if self.bands else self.band_count or len(self.mean or "RGB")
+
+    @property
+    def value_range(self) -> tuple[float, float] | None:
+        if self.scale is None:
+            return None
+        return (self.scale[0], self.scale[1]) if isinstance(self.scale, list) else (0.0, self.scale)
+
+    @property
+    def is_rgb(self) -> bool:
+        """Whether pixels are three bands of eight bits, which is all that JPEG can carry."""
+        return self.channels == 3 and self.scale is None
+
+    @property
+    def class_keys(self) -> dict[str, str]:
+        """The class for the key of each accepted name."""
+        own = {class_key(name): name for name in self.classes or ()}
+        return {class_key(alias): own.get(class_key(name), name) for alias, name in self.aliases.items()} | own
+
+    @model_validator(mode="after")
+    def _bands_and_names_agree(self) -> Self:
+        if self.value_range and self.value_range[0] >= self.value_range[1]:
+            raise ValueError("data.scale is the lowest value and then the highest, such as [0, 10000]")
+        low, high = self.value_range or (0, 0)
+        if max(-low, high, high - low) > LARGEST_FLOAT32:
+            raise ValueError(f"the ends and the width of data.scale may be at most {LARGEST_FLOAT32:g}. Narrow it")
+        if self.bands and self.band_count not in (None, len(self.bands)):
+            raise ValueError(
+                f"data.bands names {len(self.bands)} bands, and data.band_count is {self.band_count}. Remove it"
+            )
+        if (self.mean or self.std) and not len(self.mean or ()) == len(self.std or ()) == self.channels:
+            raise ValueError(f"data.mean and data.std each need a number for each of the {self.channels} bands")
+        for alias, name in self.aliases.items():
+            if self.classes and self.class_keys[class_key(alias)] not in self.classes:
+                raise ValueError(f"data.aliases maps {alias!r} to {name!r}, which is not in data.classes")
+        return self
+
+    @field_validator("classes")
+    @classmethod
+    def _each_class_once(cls, classes: list[str] | None) -> list[str] | None:
+        counts = Counter(map(class_key, classes or ()))
+        for name in classes or ():
+            if counts[class_key(name)] > 1:
+                raise ValueError(f"it lists {name!r} twice, perhaps spelled two ways. Remove one")
+        return classes
+
+
+class Stations(Section):
+    count: Annotated[int, Field(ge=1, le=100_000), MayChange.BY_ADDING] = 10
+    per_round: Count | None = None
+    over_select: Annotated[int, Field(ge=0)] = 0
+    partition: Literal["iid", "dirichlet", "ds1", "ds2", "ds3", "folders"] = "iid"
+    alpha: Positive = 0.5
+    drop: Annotated[int, Field(ge=0)] = 0
+    wait_for: Annotated[Count | None, MayChange.FREELY] = None
+    quorum: Annotated[Count | None, MayChange.FREELY] = None
+    deadline_s: Annotated[Positive, MayChange.FREELY] = 600.0
+    grace_s: Annotated[float, Field(ge=0), MayChange.FREELY] = 60.0
+
+    @property
+    def cohort(self) -> int:
+        return self.per_round or self.count
+
+    @property
+    def fewest_updates(self) -> int:
+        return self.quorum or min(2, self.cohort)
+
+    @model_validator(mode="after")
+    def _proportions_can_be_drawn(self) -> Self:
+        if self.partition == "dirichlet" and math.isinf(self.alpha * self.count):
+            raise ValueError("stations.alpha times stations.count may be at most 1.79e+308. Lower stations.alpha")
+        return self
+
+    @model_validator(mode="after")
+    def _rounds_can_close(self) -> Self:
+        for key, value in (("per_round", self.per_round), ("wait_for", self.wait_for)):
+            if value is not None and value > self.count:
+                raise ValueError(
+                    f"stations.{key} is {value}, but stations.count is only {self.count}. Lower stations.{key}"
+                )
+        if self.cohort + self.over_select > self.count:
+            raise ValueError(
+                "stations.per_round and stations.over_select add up to more than stations.count. Lower one"
+            )
+        if self.fewest_updates > self.cohort:
+            raise ValueError(f"stations.quorum is {self.quorum}, but a round has {self.cohort} stations. Lower it")
+        if self.cohort + self.over_select - self.drop < self.fewest_updates:
+            raise ValueError(
+                f"stations.drop = {self.drop} leaves {max(0, self.cohort - self.drop)} of a round's {self.cohort} "
+                f"stations, below the quorum of {self.fewest_updates}. Lower stations.drop or stations.quorum"
+            )
+        return self
+
+
+class Model(Section):
+    name: Text = "cnn"
+    weights: Place = None
+    pretrained: bool = False
+    frozen: bool = False
+    head: Literal["linear", "mlp"] | None = None
+    features: Literal["cls", "cls+mean"] = "cls"
+    norm: Literal["batch", "group"] = "batch"
+
+    @property
+    def traits(self) -> models.Traits:
+        return models.traits(self.name)
+
+    @property
+    def head_only(self) -> bool:
+        return self.frozen or self.traits.always_frozen
+
+    @property
+    def starts_from_weights(self) -> bool:
+        return self.pretrained or self.weights is not None or self.traits.always_frozen
+
+    @property
+    def _has_published_weights(self) -> bool:
+        return bool(self.traits.weights or self.traits.timm_name)
+
+    @property
+    def warning(self) -> str | None:
+        """What is allowed but seldom meant. A plug-in is left alone, as it may load weights by itself."""
+        if not self.frozen or self.starts_from_weights or self.traits.module is None:
+            return None
+        other_model = "" if self._has_published_weights else "model.name = 'resnet18' and "
+        return (
+            f"model.frozen is set and {self.name} has no weights, so the head learns from random features. "
+            f"Set {other_model}model.pretrained = true, or name weights in model.weights."
+        )
+
+    @model_validator(mode="after")
+    def _options_fit_the_model(self) -> Self:
+        models.require_known(self.name)
+        if self.features != "cls" and not self.traits.takes_positions:
+            able = models.named_with("takes_positions")
+            raise ValueError(f"model.features is a setting of the {able} model, not of {self.name}. Remove it")
+        if self.norm == "group" and not self.traits.offers_group_norm:
+            raise ValueError(f"model.norm = 'group' is for {models.named_with('offers_group_norm')}. Remove it")
+        if self.pretrained and self.weights is None and not self._has_published_weights:
+            raise ValueError(f"no pretrained weights are known for {self.name}. Name some in model.weights")
+        return self
+
+
+class Training(Section):
+    algorithm: Text = "fedavg"
+    rounds: Annotated[Count, MayChange.FREELY] = 10
+    epochs: Annotated[Count, at_most(1e9)] = 3
+    batch_size: Count = 32
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
+    lr: Positive = 0.005
+    momentum: Fraction = 0.9
+    weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    max_grad_norm: Annotated[float | None, Field(ge=0), Since(2)] = None
+    max_update_norm: Positive | None = None
+    augment: bool = False
+    mixed_precision: bool = False
+    evaluate_every: Annotated[Count, MayChange.FREELY] = 1
+
+
+class Patches(Section):
+    mask_ratio: Fraction = 0.0
+    codec: Literal["auto", "jpeg", "lossless"] = "auto"
+    quality: Annotated[int, Field(ge=1, le=100)] = 85
+
+
+class Compression(Section):
+    codec: Literal["none", "lossless", "fp16", "quantized", "topk"] = "lossless"
+    up_step: Annotated[float, Field(ge=0.001, le=64)] = 4.0
+    down_step: Annotated[float, Field(ge=0.001, le=4)] = 0.25
+    keep: Annotated[float, Field(gt=0, le=1)] = 0.05
+    history: Annotated[int, Field(ge=0), MayChange.FREELY] = 100
+
+
+class Privacy(Section):
+    secure_aggregation: bool = False
+    min_cohort: Annotated[int, Field(ge=SMALLEST_SUM)] = SMALLEST_SUM
+    clip: Positive | None = None
+    noise_multiplier: Annotated[float, Field(ge=0.05), at_most(1e150)] | None = None  # It is squared.
+    epsilon: Positive | None = None
+    delta: Annotated[float, Field(gt=0, lt=1)] | None = None
+    noise_at: Literal["coordinator", "stations"] = "coordinator"
+
+    @property
+    def differential_keys(self) -> list[str]:
+        """Those that are set, and so ask for differential privacy."""
+        return list(self.model_dump(exclude_defaults=True, exclude={"secure_aggregation", "min_cohort"}))
+
+    @property
+    def clip_norm(self) -> float:
+        return self.clip or 1.0
+
+    @property
+    def delta_or_default(self) -> float:
+        return self.delta or 1e-5

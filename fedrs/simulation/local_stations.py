@@ -1,0 +1,78 @@
+"""The real stations' work, done in this process. The ledger gets their payloads, but no control traffic."""
+
+from collections.abc import Mapping, Sequence
+
+from fedrs_client.store.model_cache import seeded_model
+from fedrs_client.work.worker import DeclinedError, Worker
+from fedrs_common import storage
+from fedrs_common.protocol.layouts import MODEL
+from fedrs_common.tensors import Tensors
+from fedrs_common.wire import chunks, versions
+from fedrs_common.wire.ledger import Direction, Kind
+from fedrs_common.wire.spool import Spool
+from fedrs_proto.v1.coordinator_pb2 import Part, Task
+from fedrs_proto.v1.tensors_pb2 import Chunk
+from fedrs_server.fleet import Absence
+from fedrs_server.rounds.setup import Setup
+from fedrs_server.service.uploads import Uploads
+from fedrs_server.store.progress import Profile
+
+_HELD_FORMAT = 1
+
+
+class LocalStations:
+    def __init__(self, setup: Setup, workers: Sequence[Worker]) -> None:
+        self.ids = [worker.station for worker in workers]
+        self._setup = setup
+        self._workers = workers
+        self._uploads = Uploads(setup.folder.spool, setup.config.disclosure)
+        self._decoded: dict[str, tuple[str, Tensors]] = {}
+        self._held_file = setup.folder.state / "stations" / "held.json"
+        seeded = versions.name_of(seeded_model(workers[0].setup))
+        self._held = {f"{station}/{MODEL}": seeded for station in self.ids}
+        if self._held_file.exists():
+            self._held |= storage.read_json(self._held_file, _HELD_FORMAT)
+
+    def save(self) -> None:
+        """Note the version that each station holds, so that a resumed run counts the same bytes."""
+        if self._setup.config.disclosure.cohorts:
+            storage.write_json(self._held_file, _HELD_FORMAT, self._held)
+
+    def download(self, station: int, task: Task) -> None:
+        for part in task.parts:
+            held = self._held.get(f"{station}/{part.name}", "")
+            if held != part.version:
+                self._held[f"{station}/{part.name}"] = part.version
+                self._book(station, Direction.DOWN, Kind.MODEL, self._setup.versions.fetch(part, held) or [])
+
+    def answer(self, station: int, task: Task) -> Spool[Chunk] | Absence:
+        parts = {part.name: self._received(part) for part in task.parts}
+        try:
+            answer = list(self._workers[station].answer(task, parts, lambda: None))
+        except DeclinedError as declined:
+            return Absence.declined(declined.reason, str(declined))
+        self._book(station, Direction.UP, Kind.UPDATE, answer)
+        spool = self._uploads.spool(station, task, "0")
+        spool.delete()
+        spool.extend(answer)
+        return spool
+
+    def _received(self, part: Part) -> Tensors:
+        """Decoded once for a whole cohort."""
+        if part.name not in self._decoded or self._decoded[part.name][0] != part.version:
+            self._decoded[part.name] = part.version, self._setup.versions.as_received(part.name)
+        return self._decoded[part.name][1]
+
+    def _book(self, station: int, direction: Direction, kind: Kind, payload: Sequence[Chunk]) -> None:
+        raw = sum(map(chunks.raw_size, payload))
+        self._setup.traffic.own.add(station, direction, kind, chunks.sent_size(payload), raw)
+
+    def profiles(self) -> Mapping[int, Profile]:
+        if not self._setup.config.disclosure.counts:
+            return {}
+        task, profiles = self._setup.plan.blueprint.task, {}
+        for worker in self._workers:
+            train, held_out = worker.holdings.train, worker.holdings.held_out
+            class_counts = tuple(task.class_counts(train.labels).tolist())
+            profiles[worker.station] = Profile("", len(train), len(held_out), class_counts)
+        return profiles

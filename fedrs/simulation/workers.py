@@ -1,0 +1,76 @@
+"""Simulated stations get their images, as if from the data server."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from threading import Event
+
+import torch
+
+from fedrs.host import cores
+from fedrs.simulation.receipts import Receipt
+from fedrs_client.store import images
+from fedrs_client.store.state_folder import StateFolder
+from fedrs_client.work.worker import Worker, WorkerSetup
+from fedrs_common.credentials.authority import Authority
+from fedrs_common.credentials.kits import Party, Policy, Role
+from fedrs_common.errors import FedrsError
+from fedrs_common.imagery import patches
+from fedrs_common.imagery.partition import Share
+from fedrs_common.imagery.patches import SceneCodec, View
+from fedrs_common.wire.ledger import Direction, Entry, Kind
+from fedrs_server.rounds.setup import Setup
+
+
+def prepare_workers(
+    setup: Setup,
+    shares: Sequence[Share],
+    authority: Authority,
+    device: torch.device,
+    report: Callable[[str], None],
+) -> list[Worker]:
+    """Give each station its examples, several at once. They share one network, so a station costs no model."""
+    plan, encode, scene_codec = setup.plan, setup.encoder(), SceneCodec.of(setup.config)
+    shared, folder, abandoned = WorkerSetup.of(plan, device, setup.frozen), setup.folder, Event()
+    booked_by_release_1 = {entry.station for entry in setup.traffic.own.entries() if entry.kind == Kind.PATCHES}
+    traffic: list[Entry] = []
+
+    def received(station: int, receipt: Receipt | None, places: Sequence[int]) -> Iterator[View]:
+        sent = raw = 0
+        for scene in scene_codec.scenes(shares[station], plan.config.classes, places):
+            if abandoned.is_set():
+                raise FedrsError("abandoned")
+            sent, raw = sent + scene.ByteSize(), raw + patches.raw_size(scene)
+            yield scene_codec.unpack(scene)
+        if receipt is not None and len(places) == len(shares[station]):
+            receipt.record(sent, raw)
+
+    def prepare(station: int) -> Worker:
+        source, state = images.local(shares[station], plan.config), StateFolder(folder.station_state(station), station)
+        with state.claimed():
+            receipt = Receipt(state.path / "received.json", plan.run_id, source.fingerprint)
+            lacks_receipt = state.cache(plan, source).exists() and not receipt.has_share
+            is_booked = lacks_receipt and station in booked_by_release_1
+            source = replace(source, views=partial(received, station, None if is_booked else receipt))
+            if lacks_receipt and not is_booked:
+                deque(source.views(range(source.images)), maxlen=0)  # Only to count the bytes.
+            holdings = state.holdings(
+                plan, source, encode, lambda done: report(f"station {station}: scene {done} of {source.images}")
+            )
+        traffic.extend(Entry(station, Direction.DOWN, Kind.PATCHES, *sizes) for sizes in receipt.sizes)
+        kit = authority.issue(Party(Role.STATION, station), state.path, "")
+        kit = replace(kit, policy=Policy(min_cohort=plan.config.privacy.min_cohort))
+        return Worker(shared, station, holdings, state.memory(plan), state.secure_sum(plan, kit))
+
+    # Only a backbone's work runs free of the interpreter's lock, and so gains from more threads.
+    with ThreadPoolExecutor(max(1, cores() // torch.get_num_threads()) if encode else 1) as pool:
+        try:
+            workers = list(pool.map(prepare, range(len(shares))))
+        finally:
+            abandoned.set()
+    # A report replaces the last of its name, so a run that is killed and resumed counts each receipt once.
+    setup.traffic.report("simulator", sorted(traffic))
+    setup.traffic.save()
+    return workers

@@ -1,0 +1,12 @@
+"""Every valid update counts in full."""
+
+from fedrs_common.tensors import Tensors, summed
+from fedrs_server.aggregation.answers import StoredAnswers
+from fedrs_server.aggregation.rules.base import Aggregator
+
+
+class Mean(Aggregator):
+    """The plain sum. Each algorithm divides it by a count of its own, which makes the mean."""
+
+    def combine(self, updates: StoredAnswers[Tensors]) -> Tensors:
+        return summed(update for _, update in updates)

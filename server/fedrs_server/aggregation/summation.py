@@ -1,0 +1,56 @@
+"""The seam between asking a cohort for a sum and how that sum is obtained."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from fedrs_common.tensors import Tensors
+from fedrs_proto.v1.coordinator_pb2 import Refusal, Task
+from fedrs_server.fleet import Absence, Dropped, Fleet
+
+
+@dataclass(frozen=True)
+class Request:
+    common: Task
+    """What the stations' tasks have in common."""
+    tasks: Mapping[int, Task]
+    enough: int | None = None
+    """How many answers close it early."""
+    scales: Sequence[float] = ()
+    """Those of the last round's sum."""
+    only_chance: bool = False
+    """Whether the stations could never give these answers to another masked sum."""
+
+
+@dataclass(frozen=True)
+class Sum:
+    total: Tensors = field(default_factory=Tensors)
+    counted: list[int] = field(default_factory=list)
+    absent: dict[int, Absence] = field(default_factory=dict)
+    final: bool = False
+    """Whether it may not be tried again, even though nobody was counted."""
+    scales: list[float] = field(default_factory=list)
+    """What to pass to the next round's sum."""
+    clipped: float | None = None
+    """The share of the values that a masked sum had to clip."""
+
+    @property
+    def refusals(self) -> dict[int, str]:
+        return {station: why.detail for station, why in self.absent.items() if why.reason == Dropped.REFUSED}
+
+    def refused_for(self, cause: Refusal.Reason.ValueType) -> list[int]:
+        return [station for station, why in self.absent.items() if why.cause == cause]
+
+
+class Summation(Protocol):
+    @property
+    def smallest(self) -> int:
+        """The fewest answers of which there can be a sum at all."""
+
+    def quorum(self, cohort: int) -> int:
+        """The fewest updates that make a round, in a cohort of this size."""
+
+    def sum(self, fleet: Fleet, request: Request) -> Sum: ...
+
+    def sealed_round(self) -> int:
+        """The last round whose updates stations were asked to bind themselves to, or 0."""

@@ -1,0 +1,85 @@
+"""Scoring a model: on the coordinator's own images, or on those that the stations hold out."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from fedrs_common.config.sections import Stations
+from fedrs_common.dataset.scores import by_test_set
+from fedrs_common.protocol import layouts
+from fedrs_common.tasks import LearningTask
+from fedrs_common.tensors import Tensors, under, unflatten
+from fedrs_proto.v1.coordinator_pb2 import Refusal
+from fedrs_server.fleet import Fleet
+from fedrs_server.rounds.failures import DivergedError
+from fedrs_server.rounds.requests import Requests
+from fedrs_server.rounds.test_sets import BY_SET, TestSets
+from fedrs_server.store.checkpoints import Checkpoint
+from fedrs_server.store.progress import Score
+
+_ATTEMPTS = 3
+
+
+class Evaluator(Protocol):
+    def score(self, fleet: Fleet, checkpoint: Checkpoint, *, insist: bool) -> Score | None:
+        """With `insist`, wait a while for stations rather than leave the model without a score."""
+
+
+@dataclass(frozen=True)
+class OnCoordinator:
+    test_sets: TestSets
+    task: LearningTask
+
+    def score(self, fleet: Fleet, checkpoint: Checkpoint, *, insist: bool) -> Score | None:
+        return score_of(self.task, checkpoint.progress.round, self.test_sets.score(checkpoint.model), [])
+
+
+@dataclass(frozen=True)
+class OnStations:
+    requests: Requests
+    task: LearningTask
+    settings: Stations
+
+    def score(self, fleet: Fleet, checkpoint: Checkpoint, *, insist: bool) -> Score | None:
+        progress, smallest = checkpoint.progress, self.requests.summation.smallest
+        for attempt in range(1, 1 + (_ATTEMPTS if insist else 1)):
+            live = self._awaited(fleet, checkpoint) if insist else fleet.live(0)
+            if len(live) < smallest:
+                break
+            scores = self.requests.scores(fleet, progress, attempt, live)
+            if scores.counted:
+                return score_of(self.task, progress.round, scores.total, scores.counted)
+            if scores.refused_for(Refusal.REASON_DIVERGED):
+                raise DivergedError(progress.round, "the stations cannot score the model")
+            if scores.final or scores.refusals:
+                break
+        return None
+
+    def _awaited(self, fleet: Fleet, checkpoint: Checkpoint) -> list[int]:
+        """A round that was closed without a score is scored at a later start, when nobody has connected yet."""
+        just_trained = checkpoint.progress.open_record is not None
+        everyone = min(self.settings.wait_for or self.settings.count, len(fleet.members))
+        needed = self.requests.summation.smallest if just_trained else everyone
+        deadline = fleet.now() + self.settings.grace_s
+        return fleet.live(needed, give_up=lambda: fleet.now() >= deadline)
+
+
+def score_of(task: LearningTask, round: int, total: Tensors, stations: list[int]) -> Score | None:
+    """From a sum of scores. None if they are of no images."""
+    counts, loss_sum, train_images = layouts.summed_scores(total)
+    if not np.isfinite(loss_sum):
+        raise DivergedError(round, "the test loss is not finite")
+    metrics = task.metrics(counts)
+    if metrics is None:
+        return None
+    named = {name: unflatten(by_source) for name, by_source in unflatten(under(BY_SET, total)).items()}
+    return Score(
+        round=round,
+        accuracy=metrics.accuracy,
+        loss=loss_sum / metrics.images,
+        images=metrics.images,
+        details=metrics.details | by_test_set(task, named),
+        stations=stations,
+        train_images=train_images,
+    )

@@ -1,0 +1,65 @@
+"""What a round asks of a cohort, as tasks, and the sum that comes of it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from fedrs_common.protocol.encodings import Encodings
+from fedrs_common.protocol.layouts import MODEL, SHARED, SURVEY
+from fedrs_proto.v1 import coordinator_pb2 as pb
+from fedrs_server.aggregation.summation import Request, Sum, Summation
+from fedrs_server.fleet import Fleet
+from fedrs_server.store.checkpoints import Checkpoint
+from fedrs_server.store.model_versions import ModelVersions
+from fedrs_server.store.progress import Draw, Progress
+
+
+@dataclass(frozen=True)
+class Requests:
+    encodings: Encodings
+    versions: ModelVersions
+    summation: Summation
+
+    def task(self, phase: pb.Phase.ValueType, round: int, attempt: int, parts: Sequence[str]) -> pb.Task:
+        """On the current version of each part."""
+        name = pb.Phase.Name(phase).removeprefix("PHASE_").lower()
+        return pb.Task(key=f"{name}-{round}-{attempt}", phase=phase, round=round, parts=map(self.versions.part, parts))
+
+    def updates(
+        self, fleet: Fleet, checkpoint: Checkpoint, draw: Draw, *, privacy_step: int = 0, only_chance: bool = False
+    ) -> Sum:
+        """Have a cohort train, after its survey if the algorithm has one."""
+        stations, progress = self.encodings.config.stations, checkpoint.progress
+        parts = [MODEL, SHARED] if checkpoint.state.shared else [MODEL]
+        cohort, absent = draw.cohort, {}
+        if surveyed := self.encodings.layouts.parts[SURVEY]:
+            task = self.task(pb.PHASE_SURVEY, draw.round, draw.attempt, [])
+            survey = self.summation.sum(fleet, _request(task, cohort, progress))
+            if len(survey.counted) < self.summation.quorum(len(cohort)):
+                return replace(survey, final=False)
+            self.versions.publish(SURVEY, {name: survey.total[name] for name in surveyed})
+            parts, cohort, absent = [*parts, SURVEY], survey.counted, survey.absent
+
+        task = self.task(pb.PHASE_TRAIN, draw.round, draw.attempt, parts)
+        task.privacy_step = privacy_step
+        request = replace(
+            _request(task, cohort, progress, draw.withheld),
+            enough=stations.per_round if stations.over_select else None,
+            scales=progress.scales,
+            only_chance=only_chance,
+        )
+        updates = self.summation.sum(fleet, request)
+        return replace(updates, absent=absent | updates.absent)
+
+    def scores(self, fleet: Fleet, progress: Progress, attempt: int, stations: Sequence[int]) -> Sum:
+        task = self.task(pb.PHASE_EVALUATE, progress.round, attempt, [MODEL])
+        return self.summation.sum(fleet, _request(task, stations, progress))
+
+
+def _request(common: pb.Task, stations: Sequence[int], progress: Progress, withheld: Collection[int] = ()) -> Request:
+    tasks = {}
+    for station in stations:
+        counted = progress.last_counted.get(station, 0)
+        valid = counted if counted >= progress.memories_since else 0
+        tasks[station] = pb.Task(last_counted=valid, withhold=station in withheld)
+        tasks[station].MergeFrom(common)
+    return Request(common, tasks)

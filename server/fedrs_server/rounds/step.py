@@ -1,0 +1,53 @@
+"""From what a round has gathered to the next model."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from fedrs_common.algorithms.base import Algorithm, Summand
+from fedrs_common.process.logs import ids
+from fedrs_common.tensors import Tensors, first_not_finite, flatten, under
+from fedrs_server.rounds.failures import DivergedError
+from fedrs_server.rounds.schedules import Gathered
+from fedrs_server.store.checkpoints import Checkpoint
+
+log = logging.getLogger(__name__)
+
+
+class Step(Protocol):
+    def take(self, checkpoint: Checkpoint, gathered: Gathered) -> Checkpoint:
+        """Return the checkpoint with its model moved. Its progress already counts the round."""
+
+    def mend(self, checkpoint: Checkpoint, lost_state: list[int]) -> Checkpoint:
+        """Make up for stations that have lost what they remembered."""
+
+
+@dataclass(frozen=True)
+class AlgorithmStep:
+    algorithm: Algorithm
+    stations: int
+    """Those of the config."""
+
+    def take(self, checkpoint: Checkpoint, gathered: Gathered) -> Checkpoint:
+        if not gathered.total:
+            return checkpoint
+        state, progress = checkpoint.state, checkpoint.progress
+        added = sum(station >= self.stations for station in progress.last_counted)
+        if self.stations + added > state.stations:
+            state = self.algorithm.grown(state, self.stations + added)
+        with np.errstate(all="ignore"):
+            state = self.algorithm.update(state, Summand.from_arrays(gathered.total))
+        mean_buffers = under("buffer", gathered.total) / len(gathered.counted)
+        buffers = Tensors({**checkpoint.buffers, **mean_buffers})
+        for tensors in (state.weights, buffers, flatten(state.shared), flatten(state.private)):
+            if name := first_not_finite(tensors):
+                raise DivergedError(progress.round, f"tensor {name!r} became NaN or infinite")
+        return Checkpoint(state, buffers, progress.changed(figures=self.algorithm.describe(state)))
+
+    def mend(self, checkpoint: Checkpoint, lost_state: list[int]) -> Checkpoint:
+        """The coordinator's mean holds a state that nobody knows any more. Only zero is sure to agree again."""
+        log.warning("Stations %s have lost their state, so every station's starts again from zero", ids(lost_state))
+        forgotten = replace(checkpoint, state=self.algorithm.forgotten(checkpoint.state))
+        return forgotten.noting(memories_since=checkpoint.progress.round + 1)

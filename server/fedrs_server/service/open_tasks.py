@@ -1,0 +1,73 @@
+"""The task that each station has, and what has come of it. Times are arguments, so none of this needs a clock."""
+
+from dataclasses import dataclass
+
+from fedrs_common.wire.spool import Spool
+from fedrs_proto.v1.coordinator_pb2 import Task
+from fedrs_proto.v1.tensors_pb2 import Chunk
+from fedrs_server.fleet import Absence, Answers, Dropped, Reach
+from fedrs_server.service.presence import Roster
+
+
+@dataclass
+class OpenTask:
+    task: Task
+    size_limit: int
+    deadline: float
+    answer: Spool[Chunk] | None = None
+    absence: Absence | None = None
+
+    @property
+    def awaited(self) -> bool:
+        return self.answer is None and self.absence is None
+
+
+class OpenTasks:
+    def __init__(self, deadline_s: float) -> None:
+        self._deadline_s = deadline_s
+        self._rows: dict[int, OpenTask] = {}
+        """Those that have been answered stand in the order of arrival."""
+
+    def post(self, station: int, task: Task, size_limit: int, now: float) -> None:
+        self._rows[station] = OpenTask(task, size_limit, now + self._deadline_s)
+
+    def close(self, station: int) -> OpenTask | None:
+        return self._rows.pop(station, None)
+
+    def awaited(self, station: int) -> Task | None:
+        row = self._rows.get(station)
+        return row.task if row and row.awaited else None
+
+    def find(self, station: int, key: str) -> OpenTask | None:
+        """The station's task, if it has that key and has not been given up."""
+        row = self._rows.get(station)
+        return row if row and row.task.key == key and row.absence is None else None
+
+    def accept(self, station: int, answer: Spool[Chunk]) -> None:
+        if self.awaited(station):
+            self._rows[station] = self._rows.pop(station)
+            self._rows[station].answer = answer
+
+    def give_up(self, station: int, absence: Absence) -> None:
+        if self.awaited(station):
+            self._rows[station].absence = absence
+
+    def revoke(self, station: int) -> None:
+        """Give up on it even if its answer has arrived."""
+        if row := self._rows.get(station):
+            row.answer, row.absence = None, Absence(Dropped.REVOKED)
+
+    def answers(self, roster: Roster, now: float) -> Answers:
+        """Give up on those that are past their deadline, and say how all stand."""
+        answers = Answers()
+        for station, row in self._rows.items():
+            if row.awaited and now >= row.deadline:
+                online = roster.reach(station, now) is Reach.ONLINE
+                row.absence = Absence(Dropped.LATE if online else Dropped.OFFLINE)
+            if row.answer is not None:
+                answers.arrived[station] = row.answer
+            elif row.absence is not None:
+                answers.absent[station] = row.absence
+            else:
+                answers.awaited[station] = roster.reach(station, now)
+        return answers

@@ -1,0 +1,185 @@
+"""All that the coordinator knows of its stations, and every event that changes it. It lives on the event loop."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from fedrs_common.config import Config
+from fedrs_common.rpc.serving import within
+from fedrs_common.wire.spool import Spool
+from fedrs_proto.v1.coordinator_pb2 import Hello, Instruction, Presence, Readiness, Task
+from fedrs_proto.v1.tensors_pb2 import Chunk
+from fedrs_server import fleet
+from fedrs_server.fleet import Absence, Dropped, StoppedError
+from fedrs_server.service.open_tasks import OpenTasks
+from fedrs_server.service.presence import Contact, Roster
+from fedrs_server.store.progress import Outcome, Profile
+
+log = logging.getLogger(__name__)
+
+Outbox = asyncio.Queue[Instruction | None]
+"""What is to be sent down one station's stream. None closes the stream."""
+
+TEXT_LIMIT = 300
+_NAME_LIMIT = 60
+_FAREWELL_S = 10.0
+
+
+class Connection(NamedTuple):
+    station: int
+    contact: Contact
+    outbox: Outbox
+
+
+class Declaration(NamedTuple):
+    profile: Profile
+    readiness: Readiness
+
+
+class Stations:
+    def __init__(self, config: Config, revoked: Collection[int]) -> None:
+        self.revoked = revoked
+        self.disclosure = config.disclosure
+        self.roster = Roster(config.network.heartbeat_s, config.stations.grace_s)
+        self.tasks = OpenTasks(config.stations.deadline_s)
+        self.declared: dict[int, Declaration] = {}
+        self.activity: str | None = None
+        """What the last tasks were for. None until the first."""
+        self.waiting = ""
+        self.interruption: Exception | None = None
+        self.ending: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        self._count = config.stations.count
+        self._classes = len(config.classes)
+        self._outboxes: dict[int, Outbox] = {}
+        self._data_server_dismissed = False
+        self._changed = asyncio.Event()
+
+    @property
+    def members(self) -> set[int]:
+        return {*range(self._count), *self.roster.contacts.copy()}.difference(self.revoked)
+
+    async def next_change(self, timeout_s: float) -> None:
+        self._changed.clear()
+        await within(timeout_s, self._changed)
+
+    def _send(self, station: int, instruction: Instruction | None) -> None:
+        if station in self._outboxes:
+            self._outboxes[station].put_nowait(instruction)
+
+    # What stations do.
+
+    def connect(self, station: int, hello: Hello, kit_expires: int) -> Connection | None:
+        """Return None if another process is online under that id."""
+        contact = self.roster.admit(station, hello.instance, time.monotonic())
+        if contact is None:
+            return None
+        contact.name, contact.kit_expires = hello.name[:_NAME_LIMIT], kit_expires
+        self._send(station, None)
+        outbox = self._outboxes[station] = Outbox()
+        if self.ending.done():
+            outbox.put_nowait(Instruction(finish=self.ending.result()))
+        return Connection(station, contact, outbox)
+
+    def hear(self, connection: Connection, message: Presence) -> None:
+        contact = connection.contact
+        contact.heard = time.monotonic()
+        contact.activity = message.activity[:TEXT_LIMIT] or contact.activity
+        if message.dismissed:
+            contact.dismissed = True
+            self._changed.set()
+
+    def ready(self, connection: Connection, readiness: Readiness) -> None:
+        station, contact, _ = connection
+        if station in self.revoked:
+            return
+        contact.readiness, contact.activity = readiness, ""
+        class_counts = tuple(readiness.class_counts[: self._classes])
+        profile = Profile(contact.name, readiness.train_images, readiness.test_images, class_counts)
+        self.declared[station] = Declaration(profile, readiness)
+        log.info("Station %d is ready", station)
+        if task := self.tasks.awaited(station):
+            self._send(station, Instruction(task=task))
+        self._changed.set()
+
+    def disconnect(self, connection: Connection) -> None:
+        station, contact, outbox = connection
+        contact.connected = False
+        if self._outboxes.get(station) is outbox:
+            del self._outboxes[station]
+            if not self.ending.done():
+                log.info("Station %d is offline", station)
+        self._changed.set()
+
+    def answered(self, station: int, answer: Spool[Chunk]) -> None:
+        self.tasks.accept(station, answer)
+        self._changed.set()
+
+    def will_not_answer(self, station: int, absence: Absence) -> None:
+        if absence.reason == Dropped.BUDGET and self.tasks.awaited(station):
+            contact = self.roster.contacts[station]
+            contact.readiness, contact.activity = None, "sitting out, to stay within its byte budget"
+        self.tasks.give_up(station, absence)
+        self._changed.set()
+
+    # What the rounds do.
+
+    def post(self, tasks: Mapping[int, Task], size_limit: int) -> None:
+        now = time.monotonic()
+        for station, task in tasks.items():
+            self.roster.expect(station, now)
+            self.tasks.post(station, task, size_limit, now)
+            if station in self.revoked:
+                self.tasks.revoke(station)
+            elif self.roster.contacts[station].readiness is not None:
+                self._send(station, Instruction(task=task))
+        if tasks:
+            self.activity = fleet.activity(next(iter(tasks.values())), tasks if self.disclosure.cohorts else None)
+
+    def cancel(self, stations: Iterable[int]) -> None:
+        for station in stations:
+            row = self.tasks.close(station)
+            if row is not None and row.answer is None:
+                self._send(station, Instruction(cancel=row.task.key))
+
+    def tell(self, station: int, notice: str) -> None:
+        self._send(station, Instruction(notice=notice))
+
+    async def dismiss(self, outcome: Outcome) -> None:
+        """Tell everyone that the run is over, and give them a moment to hear it."""
+        self.ending.set_result(outcome)
+        self.cancel(self.members)
+        for station in self._outboxes:
+            self._send(station, Instruction(finish=outcome))
+        deadline = time.monotonic() + _FAREWELL_S
+        while time.monotonic() < deadline and not self._all_dismissed():
+            await self.next_change(0.2)
+
+    def _all_dismissed(self) -> bool:
+        now = time.monotonic()
+        online = (contact for station, contact in self.roster.contacts.items() if self.roster.online(station, now))
+        has_data_server = any(said.readiness.dealt for said in self.declared.values())
+        return all(contact.dismissed for contact in online) and (self._data_server_dismissed or not has_data_server)
+
+    # What the admin, the data server and the machine do.
+
+    def expel(self, station: int) -> None:
+        """Close a revoked station's stream. The gate refuses its next call."""
+        if contact := self.roster.contacts.get(station):
+            contact.readiness, contact.activity, contact.connected = None, "", False
+        self.tasks.revoke(station)
+        self._send(station, None)
+        self._changed.set()
+
+    def data_server_dismissed(self) -> None:
+        self._data_server_dismissed = True
+        self._changed.set()
+
+    def interrupt(self, error: Exception) -> None:
+        """Make the engine's current or next wait raise `error`."""
+        self.interruption = self.interruption or error
+        self._changed.set()
+
+    def stop(self, outcome: Outcome) -> None:
+        self.interrupt(StoppedError(outcome))

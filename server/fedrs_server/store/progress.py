@@ -1,0 +1,92 @@
+"""How far a run has come: everything that is stored of it and is not a tensor."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple, Self, TypeAlias
+
+from pydantic import BaseModel, ConfigDict
+
+from fedrs_common.wire.ledger import Entry
+
+Record: TypeAlias = dict[str, Any]
+"""A line of rounds.jsonl."""
+
+
+class Outcome(StrEnum):
+    FINISHED = "finished"
+    OUT_OF_PRIVACY = "ended by its privacy budget"
+    STOPPED = "stopped"
+    INTERRUPTED = "interrupted"
+    DIVERGED = "diverged"
+    FAILED = "failed"
+
+
+class Profile(NamedTuple):
+    """What a station has said of itself. The counts are empty where the run does not disclose them."""
+
+    name: str = ""
+    train_images: int = 0
+    test_images: int = 0
+    class_counts: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One attempt at a round. It is saved before any station hears of it, so a restart takes it up again."""
+
+    round: int
+    attempt: int
+    live: list[int]
+    cohort: list[int]
+    withheld: list[int]
+    earlier: list[dict[str, Any]] = field(default_factory=list)
+    """The cohort and the dropouts of each attempt that missed its quorum."""
+
+
+class Score(BaseModel):
+    round: int
+    accuracy: float
+    loss: float
+    images: int
+    details: dict[str, Any]
+    """Keys for the summary, such as the confusion matrix."""
+    stations: list[int] | None = None
+    """Those that scored it, if that is known."""
+    train_images: int = 0
+    """Of those stations. Under masks, no other count is known."""
+
+
+class Progress(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    round: int = 0
+    backbone_sha256: str = ""
+    last_counted: dict[int, int] = {}
+    """For each station that has a part in the model, the last round that added to it."""
+    memories_since: int = 0
+    """What stations remembered in rounds before this one is void."""
+    open_record: Record | None = None
+    """The round's record, until it has been scored and written to rounds.jsonl."""
+    figures: dict[str, int | float] = {}
+    """What the algorithm says of its state."""
+    profiles: dict[int, Profile] = {}
+    score: Score | None = None
+    best_accuracy: float | None = None
+    booked: list[Entry] = []
+    """The ledger's totals as far as ledger.csv has them."""
+    grids: dict[str, list[float]] = {}
+    """The steps on which each part was published."""
+    scales: list[float] = []
+    """The sizes of the last round's changes, from which the next masked sum gets its steps."""
+    privacy_steps: int = 0
+    noise_multiplier: float | None = None
+    epsilon: float | None = None
+    insider_epsilon: float | None = None
+    delta: float | None = None
+
+    def changed(self, **values: Any) -> Self:
+        return self.model_copy(update=values)
+
+    @property
+    def is_scored(self) -> bool:
+        return self.score is not None and self.score.round == self.round

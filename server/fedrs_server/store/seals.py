@@ -1,0 +1,45 @@
+"""A masked sum whose survivors are fixed. It is saved before they are told, since it can never be redone."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedrs_common import tensor_file
+from fedrs_common.tensors import Tensors
+from fedrs_proto.v1.secure_pb2 import Seal
+
+FORMAT = 2
+"""In format 1, the masks of a pair are not bound to its ids."""
+
+
+@dataclass(frozen=True)
+class Sealed:
+    round: int
+    model: list[str]
+    """The version that the stations were given, if any."""
+    seal: Seal
+    masked: Tensors
+    absent: dict[int, str]
+    bound: bool = True
+
+
+class Seals:
+    """The last of each phase."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def _file(self, phase: int) -> Path:
+        return self._folder / f"seal-{phase}.safetensors"
+
+    def save(self, phase: int, sealed: Sealed) -> None:
+        seal = sealed.seal.SerializeToString().hex()
+        header = {"round": sealed.round, "model": sealed.model, "seal": seal, "absent": sealed.absent}
+        tensor_file.write(self._file(phase), FORMAT, sealed.masked, header)
+
+    def load(self, phase: int) -> Sealed | None:
+        if not self._file(phase).exists():
+            return None
+        masked, header = tensor_file.read(self._file(phase), FORMAT)
+        seal = Seal.FromString(bytes.fromhex(header["seal"]))
+        absent = {int(station): reason for station, reason in header["absent"].items()}
+        return Sealed(header["round"], header["model"], seal, masked, absent, bound=header.format > 1)
