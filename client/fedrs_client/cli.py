@@ -77,7 +77,8 @@ def main(
 
     program.interrupt_on_sigterm()
     with suppress(KeyboardInterrupt), folder.claimed():
-        from fedrs_client.station import Options, serve
+        from fedrs_client.options import Options
+        from fedrs_client.station import serve
         from fedrs_common.models.network import choose_device
 
         serve(

@@ -19,6 +19,7 @@ from fedrs_server.rounds.engine import Engine
 from fedrs_server.rounds.failures import RunFailedError
 from fedrs_server.rounds.setup import Setup
 from fedrs_server.service import control_service, station_service
+from fedrs_server.service.farewell import Farewell
 from fedrs_server.service.grpc_fleet import GrpcFleet
 from fedrs_server.service.stations import Stations
 from fedrs_server.service.status import Observer
@@ -73,7 +74,7 @@ async def coordinate(
         log.info("Coordinating run %s on %s", plan.run_id, address)
         saver = asyncio.create_task(_keep_saving(setup.traffic))
         try:
-            failure = await _run(setup, engine, fleet, stations)
+            failure = await _run(setup, engine, fleet, Farewell(stations))
         finally:
             saver.cancel()
         if stay:  # Even after a failure, which a supervisor's restart would only repeat.
@@ -84,7 +85,7 @@ async def coordinate(
         raise failure
 
 
-async def _run(setup: Setup, engine: Engine, fleet: Fleet, stations: Stations) -> RunFailedError | None:
+async def _run(setup: Setup, engine: Engine, fleet: Fleet, farewell: Farewell) -> RunFailedError | None:
     def announce(record: Record) -> None:
         log.info("%s", summary.describe_round(record, setup.config.training.rounds))
 
@@ -97,7 +98,7 @@ async def _run(setup: Setup, engine: Engine, fleet: Fleet, stations: Stations) -
         outcome, failure = error.outcome, error
     # After a signal the stations are told nothing, so that they wait for the coordinator to be started again.
     if outcome is not Outcome.INTERRUPTED:
-        await stations.dismiss(outcome)
+        await farewell.bid(outcome)
         setup.folder.dismiss_stations()
     if written := await asyncio.to_thread(summary.conclude, setup, engine, fleet, outcome):
         if written["left_out"]:

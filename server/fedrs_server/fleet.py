@@ -33,7 +33,11 @@ class Absence(NamedTuple):
 
     @staticmethod
     def declined(cause: Refusal.Reason.ValueType, detail: str) -> "Absence":
-        reasons = {Refusal.REASON_WITHHELD: Dropped.WITHHELD, Refusal.REASON_BUDGET: Dropped.BUDGET}
+        reasons = {
+            Refusal.REASON_WITHHELD: Dropped.WITHHELD,
+            Refusal.REASON_BUDGET: Dropped.BUDGET,
+            Refusal.REASON_TOO_SLOW: Dropped.LATE,
+        }
         return Absence(reasons.get(cause, Dropped.REFUSED), detail, cause)
 
     @staticmethod
@@ -45,6 +49,9 @@ class Absence(NamedTuple):
 class Reach(Enum):
     ONLINE = auto()
     SILENT = auto()
+    """For less than its grace."""
+    AWAY = auto()
+    """For longer, and less than `stations.away_s`."""
     GONE = auto()
     """Silent for longer than a task waits for it."""
 

@@ -27,7 +27,11 @@ def test_a_silent_station_is_offline_within_three_heartbeats_and_gone_after_its_
     roster = roster_of(0)
     assert roster.live(10) == [0]
     assert roster.live(15) == []
-    assert [tasks_of(0).answers(roster, now).awaited[0] for now in (10, 59, 60)] == list(Reach)
+    assert [tasks_of(0).answers(roster, now).awaited[0] for now in (10, 59, 60)] == [
+        Reach.ONLINE,
+        Reach.SILENT,
+        Reach.GONE,
+    ]
 
 
 def test_a_slow_but_living_station_has_until_the_deadline():

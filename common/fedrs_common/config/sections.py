@@ -117,6 +117,9 @@ class Stations(Section):
     quorum: Annotated[Count | None, MayChange.FREELY] = None
     deadline_s: Annotated[Positive, MayChange.FREELY] = 600.0
     grace_s: Annotated[float, Field(ge=0), MayChange.FREELY] = 60.0
+    away_s: Annotated[float, Field(ge=0), MayChange.FREELY, Since(2)] = 0.0
+    schedule: Annotated[Literal["rounds", "buffered", "standing"], Since(2)] = "rounds"
+    contacts: Annotated[Place, Since(2)] = None
 
     @property
     def cohort(self) -> int:

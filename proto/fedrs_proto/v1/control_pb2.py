@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x66\x65\x64rs_proto/v1/control.proto\x12\x08\x66\x65\x64rs.v1\"\x0f\n\rStatusRequest\"\x1b\n\x0bStopRequest\x12\x0c\n\x04stay\x18\x01 \x01(\x08\" \n\rRevokeRequest\x12\x0f\n\x07station\x18\x01 \x01(\r\"C\n\nRevocation\x12\x0c\n\x04seen\x18\x01 \x01(\x08\x12\x11\n\tconfirmed\x18\x02 \x01(\x08\x12\x14\n\x0ctoo_few_left\x18\x03 \x01(\x08\"\x88\x02\n\x06Status\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x10\n\x08\x61\x63tivity\x18\x02 \x01(\t\x12\x13\n\x0brounds_done\x18\x03 \x01(\r\x12\x0e\n\x06rounds\x18\x04 \x01(\r\x12\x15\n\x08\x61\x63\x63uracy\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12)\n\x08stations\x18\x06 \x03(\x0b\x32\x17.fedrs.v1.StationStatus\x12\x0f\n\x07outcome\x18\x07 \x01(\t\x12\x11\n\tdashboard\x18\x08 \x01(\t\x12\x14\n\x07\x65psilon\x18\t \x01(\x01H\x01\x88\x01\x01\x12\x13\n\x0bkit_expires\x18\n \x01(\x04\x12\r\n\x05\x62\x65gun\x18\x0b \x01(\x08\x42\x0b\n\t_accuracyB\n\n\x08_epsilon\"\xb4\x01\n\rStationStatus\x12\n\n\x02id\x18\x01 \x01(\r\x12\r\n\x05state\x18\x02 \x01(\t\x12\x10\n\x08\x61\x63tivity\x18\x03 \x01(\t\x12\x16\n\x0esilent_seconds\x18\x04 \x01(\x01\x12\x10\n\x08\x62ytes_up\x18\x05 \x01(\x04\x12\x12\n\nbytes_down\x18\x06 \x01(\x04\x12\x15\n\rbytes_patches\x18\x07 \x01(\x04\x12\x0c\n\x04name\x18\x08 \x01(\t\x12\x13\n\x0bkit_expires\x18\t \x01(\x04\"U\n\rTrafficReport\x12\x10\n\x08instance\x18\x01 \x01(\t\x12!\n\x06totals\x18\x02 \x03(\x0b\x32\x11.fedrs.v1.Traffic\x12\x0f\n\x07revoked\x18\x03 \x01(\r\"V\n\x07Traffic\x12\x0f\n\x07station\x18\x01 \x01(\r\x12\x11\n\tdirection\x18\x02 \x01(\t\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x0c\n\x04sent\x18\x04 \x01(\x04\x12\x0b\n\x03raw\x18\x05 \x01(\x04\"H\n\x07RunNews\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05\x65nded\x18\x02 \x01(\t\x12\x0f\n\x07revoked\x18\x03 \x03(\r\x12\r\n\x05\x62\x65gan\x18\x04 \x01(\r2\xe5\x01\n\x07\x43ontrol\x12\x36\n\tGetStatus\x12\x17.fedrs.v1.StatusRequest\x1a\x10.fedrs.v1.Status\x12/\n\x04Stop\x12\x15.fedrs.v1.StopRequest\x1a\x10.fedrs.v1.Status\x12\x37\n\x06Revoke\x12\x17.fedrs.v1.RevokeRequest\x1a\x14.fedrs.v1.Revocation\x12\x38\n\x06Report\x12\x17.fedrs.v1.TrafficReport\x1a\x11.fedrs.v1.RunNews(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x66\x65\x64rs_proto/v1/control.proto\x12\x08\x66\x65\x64rs.v1\"\x0f\n\rStatusRequest\"\x1b\n\x0bStopRequest\x12\x0c\n\x04stay\x18\x01 \x01(\x08\" \n\rRevokeRequest\x12\x0f\n\x07station\x18\x01 \x01(\r\"C\n\nRevocation\x12\x0c\n\x04seen\x18\x01 \x01(\x08\x12\x11\n\tconfirmed\x18\x02 \x01(\x08\x12\x14\n\x0ctoo_few_left\x18\x03 \x01(\x08\"\"\n\x0fWithdrawRequest\x12\x0f\n\x07station\x18\x01 \x01(\r\"\x1b\n\nWithdrawal\x12\r\n\x05round\x18\x01 \x01(\r\"\x88\x02\n\x06Status\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x10\n\x08\x61\x63tivity\x18\x02 \x01(\t\x12\x13\n\x0brounds_done\x18\x03 \x01(\r\x12\x0e\n\x06rounds\x18\x04 \x01(\r\x12\x15\n\x08\x61\x63\x63uracy\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12)\n\x08stations\x18\x06 \x03(\x0b\x32\x17.fedrs.v1.StationStatus\x12\x0f\n\x07outcome\x18\x07 \x01(\t\x12\x11\n\tdashboard\x18\x08 \x01(\t\x12\x14\n\x07\x65psilon\x18\t \x01(\x01H\x01\x88\x01\x01\x12\x13\n\x0bkit_expires\x18\n \x01(\x04\x12\r\n\x05\x62\x65gun\x18\x0b \x01(\x08\x42\x0b\n\t_accuracyB\n\n\x08_epsilon\"\xb4\x01\n\rStationStatus\x12\n\n\x02id\x18\x01 \x01(\r\x12\r\n\x05state\x18\x02 \x01(\t\x12\x10\n\x08\x61\x63tivity\x18\x03 \x01(\t\x12\x16\n\x0esilent_seconds\x18\x04 \x01(\x01\x12\x10\n\x08\x62ytes_up\x18\x05 \x01(\x04\x12\x12\n\nbytes_down\x18\x06 \x01(\x04\x12\x15\n\rbytes_patches\x18\x07 \x01(\x04\x12\x0c\n\x04name\x18\x08 \x01(\t\x12\x13\n\x0bkit_expires\x18\t \x01(\x04\"U\n\rTrafficReport\x12\x10\n\x08instance\x18\x01 \x01(\t\x12!\n\x06totals\x18\x02 \x03(\x0b\x32\x11.fedrs.v1.Traffic\x12\x0f\n\x07revoked\x18\x03 \x01(\r\"V\n\x07Traffic\x12\x0f\n\x07station\x18\x01 \x01(\r\x12\x11\n\tdirection\x18\x02 \x01(\t\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x0c\n\x04sent\x18\x04 \x01(\x04\x12\x0b\n\x03raw\x18\x05 \x01(\x04\"H\n\x07RunNews\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05\x65nded\x18\x02 \x01(\t\x12\x0f\n\x07revoked\x18\x03 \x03(\r\x12\r\n\x05\x62\x65gan\x18\x04 \x01(\r2\xa2\x02\n\x07\x43ontrol\x12\x36\n\tGetStatus\x12\x17.fedrs.v1.StatusRequest\x1a\x10.fedrs.v1.Status\x12/\n\x04Stop\x12\x15.fedrs.v1.StopRequest\x1a\x10.fedrs.v1.Status\x12\x37\n\x06Revoke\x12\x17.fedrs.v1.RevokeRequest\x1a\x14.fedrs.v1.Revocation\x12;\n\x08Withdraw\x12\x19.fedrs.v1.WithdrawRequest\x1a\x14.fedrs.v1.Withdrawal\x12\x38\n\x06Report\x12\x17.fedrs.v1.TrafficReport\x1a\x11.fedrs.v1.RunNews(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,16 +39,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REVOKEREQUEST']._serialized_end=120
   _globals['_REVOCATION']._serialized_start=122
   _globals['_REVOCATION']._serialized_end=189
-  _globals['_STATUS']._serialized_start=192
-  _globals['_STATUS']._serialized_end=456
-  _globals['_STATIONSTATUS']._serialized_start=459
-  _globals['_STATIONSTATUS']._serialized_end=639
-  _globals['_TRAFFICREPORT']._serialized_start=641
-  _globals['_TRAFFICREPORT']._serialized_end=726
-  _globals['_TRAFFIC']._serialized_start=728
-  _globals['_TRAFFIC']._serialized_end=814
-  _globals['_RUNNEWS']._serialized_start=816
-  _globals['_RUNNEWS']._serialized_end=888
-  _globals['_CONTROL']._serialized_start=891
-  _globals['_CONTROL']._serialized_end=1120
+  _globals['_WITHDRAWREQUEST']._serialized_start=191
+  _globals['_WITHDRAWREQUEST']._serialized_end=225
+  _globals['_WITHDRAWAL']._serialized_start=227
+  _globals['_WITHDRAWAL']._serialized_end=254
+  _globals['_STATUS']._serialized_start=257
+  _globals['_STATUS']._serialized_end=521
+  _globals['_STATIONSTATUS']._serialized_start=524
+  _globals['_STATIONSTATUS']._serialized_end=704
+  _globals['_TRAFFICREPORT']._serialized_start=706
+  _globals['_TRAFFICREPORT']._serialized_end=791
+  _globals['_TRAFFIC']._serialized_start=793
+  _globals['_TRAFFIC']._serialized_end=879
+  _globals['_RUNNEWS']._serialized_start=881
+  _globals['_RUNNEWS']._serialized_end=953
+  _globals['_CONTROL']._serialized_start=956
+  _globals['_CONTROL']._serialized_end=1246
 # @@protoc_insertion_point(module_scope)

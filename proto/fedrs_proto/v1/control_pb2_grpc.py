@@ -50,6 +50,11 @@ class ControlStub:
                 request_serializer=fedrs__proto_dot_v1_dot_control__pb2.RevokeRequest.SerializeToString,
                 response_deserializer=fedrs__proto_dot_v1_dot_control__pb2.Revocation.FromString,
                 _registered_method=True)
+        self.Withdraw = channel.unary_unary(
+                '/fedrs.v1.Control/Withdraw',
+                request_serializer=fedrs__proto_dot_v1_dot_control__pb2.WithdrawRequest.SerializeToString,
+                response_deserializer=fedrs__proto_dot_v1_dot_control__pb2.Withdrawal.FromString,
+                _registered_method=True)
         self.Report = channel.stream_stream(
                 '/fedrs.v1.Control/Report',
                 request_serializer=fedrs__proto_dot_v1_dot_control__pb2.TrafficReport.SerializeToString,
@@ -82,6 +87,13 @@ class ControlServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Withdraw(self, request, context):
+        """For the admin kit. Removes a station's contribution from a standing federation's model.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Report(self, request_iterator, context):
         """For the data server's kit. It reports its traffic, and hears of revocations and of the run's end.
         """
@@ -106,6 +118,11 @@ def add_ControlServicer_to_server(servicer, server):
                     servicer.Revoke,
                     request_deserializer=fedrs__proto_dot_v1_dot_control__pb2.RevokeRequest.FromString,
                     response_serializer=fedrs__proto_dot_v1_dot_control__pb2.Revocation.SerializeToString,
+            ),
+            'Withdraw': grpc.unary_unary_rpc_method_handler(
+                    servicer.Withdraw,
+                    request_deserializer=fedrs__proto_dot_v1_dot_control__pb2.WithdrawRequest.FromString,
+                    response_serializer=fedrs__proto_dot_v1_dot_control__pb2.Withdrawal.SerializeToString,
             ),
             'Report': grpc.stream_stream_rpc_method_handler(
                     servicer.Report,
@@ -195,6 +212,33 @@ class Control:
             '/fedrs.v1.Control/Revoke',
             fedrs__proto_dot_v1_dot_control__pb2.RevokeRequest.SerializeToString,
             fedrs__proto_dot_v1_dot_control__pb2.Revocation.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Withdraw(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedrs.v1.Control/Withdraw',
+            fedrs__proto_dot_v1_dot_control__pb2.WithdrawRequest.SerializeToString,
+            fedrs__proto_dot_v1_dot_control__pb2.Withdrawal.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,8 @@ class ControlStub:
     """For the admin kit. Ends the run at its last committed round."""
     Revoke: _grpc.UnaryUnaryMultiCallable[_control_pb2.RevokeRequest, _control_pb2.Revocation]
     """For the admin kit. Shuts a station out of both servers, for good."""
+    Withdraw: _grpc.UnaryUnaryMultiCallable[_control_pb2.WithdrawRequest, _control_pb2.Withdrawal]
+    """For the admin kit. Removes a station's contribution from a standing federation's model."""
     Report: _grpc.StreamStreamMultiCallable[_control_pb2.TrafficReport, _control_pb2.RunNews]
     """For the data server's kit. It reports its traffic, and hears of revocations and of the run's end."""
 
@@ -53,6 +55,8 @@ class ControlAsyncStub(ControlStub):
     """For the admin kit. Ends the run at its last committed round."""
     Revoke: _aio.UnaryUnaryMultiCallable[_control_pb2.RevokeRequest, _control_pb2.Revocation]  # type: ignore[assignment]
     """For the admin kit. Shuts a station out of both servers, for good."""
+    Withdraw: _aio.UnaryUnaryMultiCallable[_control_pb2.WithdrawRequest, _control_pb2.Withdrawal]  # type: ignore[assignment]
+    """For the admin kit. Removes a station's contribution from a standing federation's model."""
     Report: _aio.StreamStreamMultiCallable[_control_pb2.TrafficReport, _control_pb2.RunNews]  # type: ignore[assignment]
     """For the data server's kit. It reports its traffic, and hears of revocations and of the run's end."""
 
@@ -82,6 +86,14 @@ class ControlServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.Revocation, _abc.Awaitable[_control_pb2.Revocation]]:
         """For the admin kit. Shuts a station out of both servers, for good."""
+
+    @_abc_1.abstractmethod
+    def Withdraw(
+        self,
+        request: _control_pb2.WithdrawRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.Withdrawal, _abc.Awaitable[_control_pb2.Withdrawal]]:
+        """For the admin kit. Removes a station's contribution from a standing federation's model."""
 
     @_abc_1.abstractmethod
     def Report(

@@ -26,45 +26,53 @@ from fedrs_proto.v1 import secure_pb2 as fedrs__proto_dot_v1_dot_secure__pb2
 from fedrs_proto.v1 import tensors_pb2 as fedrs__proto_dot_v1_dot_tensors__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n fedrs_proto/v1/coordinator.proto\x12\x08\x66\x65\x64rs.v1\x1a\x1b\x66\x65\x64rs_proto/v1/secure.proto\x1a\x1c\x66\x65\x64rs_proto/v1/tensors.proto\"w\n\x08Presence\x12\x1e\n\x05hello\x18\x01 \x01(\x0b\x32\x0f.fedrs.v1.Hello\x12&\n\treadiness\x18\x02 \x01(\x0b\x32\x13.fedrs.v1.Readiness\x12\x10\n\x08\x61\x63tivity\x18\x03 \x01(\t\x12\x11\n\tdismissed\x18\x04 \x01(\x08\"8\n\x05Hello\x12\x10\n\x08instance\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07release\x18\x03 \x01(\r\"\xa8\x01\n\tReadiness\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x14\n\x0ctrain_images\x18\x02 \x01(\x04\x12\x13\n\x0btest_images\x18\x03 \x01(\x04\x12\x17\n\x0f\x62\x61\x63kbone_sha256\x18\x04 \x01(\t\x12\r\n\x05\x64\x65\x61lt\x18\x05 \x01(\x08\x12\x14\n\x0c\x63lass_counts\x18\x06 \x03(\x04\x12\"\n\x07witness\x18\x07 \x01(\x0b\x32\x11.fedrs.v1.Witness\"8\n\x07Witness\x12\x17\n\x0f\x63onfirmed_round\x18\x01 \x01(\r\x12\x14\n\x0cprivacy_step\x18\x02 \x01(\r\"\x91\x01\n\x0bInstruction\x12$\n\x07welcome\x18\x01 \x01(\x0b\x32\x11.fedrs.v1.WelcomeH\x00\x12\x1e\n\x04task\x18\x02 \x01(\x0b\x32\x0e.fedrs.v1.TaskH\x00\x12\x10\n\x06\x63\x61ncel\x18\x03 \x01(\tH\x00\x12\x10\n\x06notice\x18\x04 \x01(\tH\x00\x12\x10\n\x06\x66inish\x18\x05 \x01(\tH\x00\x42\x06\n\x04kind\"\x17\n\x07Welcome\x12\x0c\n\x04plan\x18\x01 \x01(\t\"\xc5\x01\n\x04Task\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05phase\x18\x02 \x01(\x0e\x32\x0f.fedrs.v1.Phase\x12\r\n\x05round\x18\x03 \x01(\r\x12\x1d\n\x05parts\x18\x04 \x03(\x0b\x32\x0e.fedrs.v1.Part\x12\x14\n\x0clast_counted\x18\x05 \x01(\r\x12\x10\n\x08withhold\x18\x06 \x01(\x08\x12$\n\x06secure\x18\x07 \x01(\x0b\x32\x14.fedrs.v1.SecureStep\x12\x14\n\x0cprivacy_step\x18\x08 \x01(\r\"4\n\x04Part\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\r\n\x05\x62ytes\x18\x03 \x01(\x04\"H\n\x0bPartRequest\x12\x1c\n\x04part\x18\x01 \x01(\x0b\x32\x0e.fedrs.v1.Part\x12\r\n\x05start\x18\x02 \x01(\r\x12\x0c\n\x04held\x18\x03 \x01(\t\" \n\x0f\x42\x61\x63kboneRequest\x12\r\n\x05start\x18\x01 \x01(\r\"%\n\x05Offer\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x02 \x01(\t\"M\n\x0b\x41nswerChunk\x12\x1e\n\x05offer\x18\x01 \x01(\x0b\x32\x0f.fedrs.v1.Offer\x12\x1e\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x0f.fedrs.v1.Chunk\"\x19\n\x07Receipt\x12\x0e\n\x06\x63hunks\x18\x01 \x01(\r\"\xdc\x01\n\x07Refusal\x12\x0c\n\x04task\x18\x01 \x01(\t\x12(\n\x06reason\x18\x02 \x01(\x0e\x32\x18.fedrs.v1.Refusal.Reason\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"\x88\x01\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x13\n\x0fREASON_WITHHELD\x10\x01\x12\x12\n\x0eREASON_INVALID\x10\x02\x12\x11\n\rREASON_BUDGET\x10\x03\x12\x13\n\x0fREASON_DIVERGED\x10\x04\x12\x15\n\x11REASON_STATE_LOST\x10\x05*U\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x10\n\x0cPHASE_SURVEY\x10\x01\x12\x0f\n\x0bPHASE_TRAIN\x10\x02\x12\x12\n\x0ePHASE_EVALUATE\x10\x03\x32\xda\x02\n\x0b\x43oordinator\x12\x37\n\x06\x41ttend\x12\x12.fedrs.v1.Presence\x1a\x15.fedrs.v1.Instruction(\x01\x30\x01\x12\x35\n\tFetchPart\x12\x15.fedrs.v1.PartRequest\x1a\x0f.fedrs.v1.Chunk0\x01\x12=\n\rFetchBackbone\x12\x19.fedrs.v1.BackboneRequest\x1a\x0f.fedrs.v1.Chunk0\x01\x12\x31\n\x0bOfferAnswer\x12\x0f.fedrs.v1.Offer\x1a\x11.fedrs.v1.Receipt\x12\x38\n\nSendAnswer\x12\x15.fedrs.v1.AnswerChunk\x1a\x11.fedrs.v1.Receipt(\x01\x12/\n\x07\x44\x65\x63line\x12\x11.fedrs.v1.Refusal\x1a\x11.fedrs.v1.Receiptb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n fedrs_proto/v1/coordinator.proto\x12\x08\x66\x65\x64rs.v1\x1a\x1b\x66\x65\x64rs_proto/v1/secure.proto\x1a\x1c\x66\x65\x64rs_proto/v1/tensors.proto\"\x88\x01\n\x08Presence\x12\x1e\n\x05hello\x18\x01 \x01(\x0b\x32\x0f.fedrs.v1.Hello\x12&\n\treadiness\x18\x02 \x01(\x0b\x32\x13.fedrs.v1.Readiness\x12\x10\n\x08\x61\x63tivity\x18\x03 \x01(\t\x12\x11\n\tdismissed\x18\x04 \x01(\x08\x12\x0f\n\x07\x65\x64ition\x18\x05 \x01(\t\"8\n\x05Hello\x12\x10\n\x08instance\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07release\x18\x03 \x01(\r\"\xba\x01\n\tReadiness\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x14\n\x0ctrain_images\x18\x02 \x01(\x04\x12\x13\n\x0btest_images\x18\x03 \x01(\x04\x12\x17\n\x0f\x62\x61\x63kbone_sha256\x18\x04 \x01(\t\x12\r\n\x05\x64\x65\x61lt\x18\x05 \x01(\x08\x12\x14\n\x0c\x63lass_counts\x18\x06 \x03(\x04\x12\"\n\x07witness\x18\x07 \x01(\x0b\x32\x11.fedrs.v1.Witness\x12\x10\n\x08holdings\x18\x08 \x01(\t\"8\n\x07Witness\x12\x17\n\x0f\x63onfirmed_round\x18\x01 \x01(\r\x12\x14\n\x0cprivacy_step\x18\x02 \x01(\r\"\xb7\x01\n\x0bInstruction\x12$\n\x07welcome\x18\x01 \x01(\x0b\x32\x11.fedrs.v1.WelcomeH\x00\x12\x1e\n\x04task\x18\x02 \x01(\x0b\x32\x0e.fedrs.v1.TaskH\x00\x12\x10\n\x06\x63\x61ncel\x18\x03 \x01(\tH\x00\x12\x10\n\x06notice\x18\x04 \x01(\tH\x00\x12\x10\n\x06\x66inish\x18\x05 \x01(\tH\x00\x12$\n\x07\x65\x64ition\x18\x06 \x01(\x0b\x32\x11.fedrs.v1.EditionH\x00\x42\x06\n\x04kind\"z\n\x07\x45\x64ition\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\x0e\n\x06header\x18\x03 \x01(\x0c\x12\x1c\n\x04part\x18\x04 \x01(\x0b\x32\x0e.fedrs.v1.Part\x12\x15\n\x08\x61\x63\x63uracy\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\x0b\n\t_accuracy\"\x17\n\x07Welcome\x12\x0c\n\x04plan\x18\x01 \x01(\t\"\xdb\x01\n\x04Task\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05phase\x18\x02 \x01(\x0e\x32\x0f.fedrs.v1.Phase\x12\r\n\x05round\x18\x03 \x01(\r\x12\x1d\n\x05parts\x18\x04 \x03(\x0b\x32\x0e.fedrs.v1.Part\x12\x14\n\x0clast_counted\x18\x05 \x01(\r\x12\x10\n\x08withhold\x18\x06 \x01(\x08\x12$\n\x06secure\x18\x07 \x01(\x0b\x32\x14.fedrs.v1.SecureStep\x12\x14\n\x0cprivacy_step\x18\x08 \x01(\r\x12\x14\n\x0cseconds_left\x18\t \x01(\x01\"4\n\x04Part\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\r\n\x05\x62ytes\x18\x03 \x01(\x04\"H\n\x0bPartRequest\x12\x1c\n\x04part\x18\x01 \x01(\x0b\x32\x0e.fedrs.v1.Part\x12\r\n\x05start\x18\x02 \x01(\r\x12\x0c\n\x04held\x18\x03 \x01(\t\" \n\x0f\x42\x61\x63kboneRequest\x12\r\n\x05start\x18\x01 \x01(\r\"T\n\rPiecesRequest\x12#\n\x04part\x18\x01 \x01(\x0b\x32\x15.fedrs.v1.PartRequest\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0e\n\x06length\x18\x03 \x01(\x04\"$\n\x05Piece\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\r\n\x05total\x18\x02 \x01(\x04\"Z\n\x0b\x41nswerPiece\x12\x1e\n\x05offer\x18\x01 \x01(\x0b\x32\x0f.fedrs.v1.Offer\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\r\n\x05total\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"%\n\x05Offer\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x02 \x01(\t\"M\n\x0b\x41nswerChunk\x12\x1e\n\x05offer\x18\x01 \x01(\x0b\x32\x0f.fedrs.v1.Offer\x12\x1e\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x0f.fedrs.v1.Chunk\"(\n\x07Receipt\x12\x0e\n\x06\x63hunks\x18\x01 \x01(\r\x12\r\n\x05\x62ytes\x18\x02 \x01(\x04\"\xf1\x01\n\x07Refusal\x12\x0c\n\x04task\x18\x01 \x01(\t\x12(\n\x06reason\x18\x02 \x01(\x0e\x32\x18.fedrs.v1.Refusal.Reason\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"\x9d\x01\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x13\n\x0fREASON_WITHHELD\x10\x01\x12\x12\n\x0eREASON_INVALID\x10\x02\x12\x11\n\rREASON_BUDGET\x10\x03\x12\x13\n\x0fREASON_DIVERGED\x10\x04\x12\x15\n\x11REASON_STATE_LOST\x10\x05\x12\x13\n\x0fREASON_TOO_SLOW\x10\x06*U\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x10\n\x0cPHASE_SURVEY\x10\x01\x12\x0f\n\x0bPHASE_TRAIN\x10\x02\x12\x12\n\x0ePHASE_EVALUATE\x10\x03\x32\xcf\x03\n\x0b\x43oordinator\x12\x37\n\x06\x41ttend\x12\x12.fedrs.v1.Presence\x1a\x15.fedrs.v1.Instruction(\x01\x30\x01\x12\x35\n\tFetchPart\x12\x15.fedrs.v1.PartRequest\x1a\x0f.fedrs.v1.Chunk0\x01\x12=\n\rFetchBackbone\x12\x19.fedrs.v1.BackboneRequest\x1a\x0f.fedrs.v1.Chunk0\x01\x12\x31\n\x0bOfferAnswer\x12\x0f.fedrs.v1.Offer\x1a\x11.fedrs.v1.Receipt\x12\x38\n\nSendAnswer\x12\x15.fedrs.v1.AnswerChunk\x1a\x11.fedrs.v1.Receipt(\x01\x12/\n\x07\x44\x65\x63line\x12\x11.fedrs.v1.Refusal\x1a\x11.fedrs.v1.Receipt\x12\x39\n\x0b\x46\x65tchPieces\x12\x17.fedrs.v1.PiecesRequest\x1a\x0f.fedrs.v1.Piece0\x01\x12\x38\n\nSendPieces\x12\x15.fedrs.v1.AnswerPiece\x1a\x11.fedrs.v1.Receipt(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fedrs_proto.v1.coordinator_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PHASE']._serialized_start=1416
-  _globals['_PHASE']._serialized_end=1501
-  _globals['_PRESENCE']._serialized_start=105
-  _globals['_PRESENCE']._serialized_end=224
-  _globals['_HELLO']._serialized_start=226
-  _globals['_HELLO']._serialized_end=282
-  _globals['_READINESS']._serialized_start=285
-  _globals['_READINESS']._serialized_end=453
-  _globals['_WITNESS']._serialized_start=455
-  _globals['_WITNESS']._serialized_end=511
-  _globals['_INSTRUCTION']._serialized_start=514
-  _globals['_INSTRUCTION']._serialized_end=659
-  _globals['_WELCOME']._serialized_start=661
-  _globals['_WELCOME']._serialized_end=684
-  _globals['_TASK']._serialized_start=687
-  _globals['_TASK']._serialized_end=884
-  _globals['_PART']._serialized_start=886
-  _globals['_PART']._serialized_end=938
-  _globals['_PARTREQUEST']._serialized_start=940
-  _globals['_PARTREQUEST']._serialized_end=1012
-  _globals['_BACKBONEREQUEST']._serialized_start=1014
-  _globals['_BACKBONEREQUEST']._serialized_end=1046
-  _globals['_OFFER']._serialized_start=1048
-  _globals['_OFFER']._serialized_end=1085
-  _globals['_ANSWERCHUNK']._serialized_start=1087
-  _globals['_ANSWERCHUNK']._serialized_end=1164
-  _globals['_RECEIPT']._serialized_start=1166
-  _globals['_RECEIPT']._serialized_end=1191
-  _globals['_REFUSAL']._serialized_start=1194
-  _globals['_REFUSAL']._serialized_end=1414
-  _globals['_REFUSAL_REASON']._serialized_start=1278
-  _globals['_REFUSAL_REASON']._serialized_end=1414
-  _globals['_COORDINATOR']._serialized_start=1504
-  _globals['_COORDINATOR']._serialized_end=1850
+  _globals['_PHASE']._serialized_start=1888
+  _globals['_PHASE']._serialized_end=1973
+  _globals['_PRESENCE']._serialized_start=106
+  _globals['_PRESENCE']._serialized_end=242
+  _globals['_HELLO']._serialized_start=244
+  _globals['_HELLO']._serialized_end=300
+  _globals['_READINESS']._serialized_start=303
+  _globals['_READINESS']._serialized_end=489
+  _globals['_WITNESS']._serialized_start=491
+  _globals['_WITNESS']._serialized_end=547
+  _globals['_INSTRUCTION']._serialized_start=550
+  _globals['_INSTRUCTION']._serialized_end=733
+  _globals['_EDITION']._serialized_start=735
+  _globals['_EDITION']._serialized_end=857
+  _globals['_WELCOME']._serialized_start=859
+  _globals['_WELCOME']._serialized_end=882
+  _globals['_TASK']._serialized_start=885
+  _globals['_TASK']._serialized_end=1104
+  _globals['_PART']._serialized_start=1106
+  _globals['_PART']._serialized_end=1158
+  _globals['_PARTREQUEST']._serialized_start=1160
+  _globals['_PARTREQUEST']._serialized_end=1232
+  _globals['_BACKBONEREQUEST']._serialized_start=1234
+  _globals['_BACKBONEREQUEST']._serialized_end=1266
+  _globals['_PIECESREQUEST']._serialized_start=1268
+  _globals['_PIECESREQUEST']._serialized_end=1352
+  _globals['_PIECE']._serialized_start=1354
+  _globals['_PIECE']._serialized_end=1390
+  _globals['_ANSWERPIECE']._serialized_start=1392
+  _globals['_ANSWERPIECE']._serialized_end=1482
+  _globals['_OFFER']._serialized_start=1484
+  _globals['_OFFER']._serialized_end=1521
+  _globals['_ANSWERCHUNK']._serialized_start=1523
+  _globals['_ANSWERCHUNK']._serialized_end=1600
+  _globals['_RECEIPT']._serialized_start=1602
+  _globals['_RECEIPT']._serialized_end=1642
+  _globals['_REFUSAL']._serialized_start=1645
+  _globals['_REFUSAL']._serialized_end=1886
+  _globals['_REFUSAL_REASON']._serialized_start=1729
+  _globals['_REFUSAL_REASON']._serialized_end=1886
+  _globals['_COORDINATOR']._serialized_start=1976
+  _globals['_COORDINATOR']._serialized_end=2439
 # @@protoc_insertion_point(module_scope)

@@ -50,10 +50,13 @@ class Presence(_message.Message):
     READINESS_FIELD_NUMBER: _builtins.int
     ACTIVITY_FIELD_NUMBER: _builtins.int
     DISMISSED_FIELD_NUMBER: _builtins.int
+    EDITION_FIELD_NUMBER: _builtins.int
     activity: _builtins.str
     """What it is doing until then, for people to read."""
     dismissed: _builtins.bool
     """It has heard that the run is over, so the coordinator need not wait for it."""
+    edition: _builtins.str
+    """The `sha256` of an edition that it needs no more of: it holds it, or cannot afford it."""
     @_builtins.property
     def hello(self) -> Global___Hello:
         """In the first message only."""
@@ -69,10 +72,11 @@ class Presence(_message.Message):
         readiness: Global___Readiness | None = ...,
         activity: _builtins.str = ...,
         dismissed: _builtins.bool = ...,
+        edition: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "readiness", b"readiness"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "dismissed", b"dismissed", "hello", b"hello", "readiness", b"readiness"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "dismissed", b"dismissed", "edition", b"edition", "hello", b"hello", "readiness", b"readiness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -117,6 +121,7 @@ class Readiness(_message.Message):
     DEALT_FIELD_NUMBER: _builtins.int
     CLASS_COUNTS_FIELD_NUMBER: _builtins.int
     WITNESS_FIELD_NUMBER: _builtins.int
+    HOLDINGS_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The run that the station has prepared for."""
     train_images: _builtins.int
@@ -126,6 +131,8 @@ class Readiness(_message.Message):
     """Of the frozen weights that it holds, if the model has any."""
     dealt: _builtins.bool
     """Whether its images came from the data server."""
+    holdings: _builtins.str
+    """In a standing federation. It changes when the station's training images do, and says nothing else of them."""
     @_builtins.property
     def class_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Its training images in each class."""
@@ -144,10 +151,11 @@ class Readiness(_message.Message):
         dealt: _builtins.bool = ...,
         class_counts: _abc.Iterable[_builtins.int] | None = ...,
         witness: Global___Witness | None = ...,
+        holdings: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["witness", b"witness"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backbone_sha256", b"backbone_sha256", "class_counts", b"class_counts", "dealt", b"dealt", "run_id", b"run_id", "test_images", b"test_images", "train_images", b"train_images", "witness", b"witness"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backbone_sha256", b"backbone_sha256", "class_counts", b"class_counts", "dealt", b"dealt", "holdings", b"holdings", "run_id", b"run_id", "test_images", b"test_images", "train_images", b"train_images", "witness", b"witness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -188,6 +196,7 @@ class Instruction(_message.Message):
     CANCEL_FIELD_NUMBER: _builtins.int
     NOTICE_FIELD_NUMBER: _builtins.int
     FINISH_FIELD_NUMBER: _builtins.int
+    EDITION_FIELD_NUMBER: _builtins.int
     cancel: _builtins.str
     """The key of a task whose answer is not wanted any more."""
     notice: _builtins.str
@@ -202,6 +211,10 @@ class Instruction(_message.Message):
     def task(self) -> Global___Task:
         """Replaces any earlier task."""
 
+    @_builtins.property
+    def edition(self) -> Global___Edition:
+        """A model for the station to keep: the run's last, or a standing federation's newest."""
+
     def __init__(
         self,
         *,
@@ -210,16 +223,58 @@ class Instruction(_message.Message):
         cancel: _builtins.str = ...,
         notice: _builtins.str = ...,
         finish: _builtins.str = ...,
+        edition: Global___Edition | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "finish", b"finish", "kind", b"kind", "notice", b"notice", "task", b"task", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "edition", b"edition", "finish", b"finish", "kind", b"kind", "notice", b"notice", "task", b"task", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "finish", b"finish", "kind", b"kind", "notice", b"notice", "task", b"task", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "edition", b"edition", "finish", b"finish", "kind", b"kind", "notice", b"notice", "task", b"task", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "task", "cancel", "notice", "finish"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "task", "cancel", "notice", "finish", "edition"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
 Global___Instruction: _TypeAlias = Instruction  # noqa: Y015
+
+@_typing.final
+class Edition(_message.Message):
+    """How to rebuild the coordinator's model.safetensors from the frozen weights and one download."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROUND_FIELD_NUMBER: _builtins.int
+    SHA256_FIELD_NUMBER: _builtins.int
+    HEADER_FIELD_NUMBER: _builtins.int
+    PART_FIELD_NUMBER: _builtins.int
+    ACCURACY_FIELD_NUMBER: _builtins.int
+    round: _builtins.int
+    sha256: _builtins.str
+    """Of the whole file."""
+    header: _builtins.bytes
+    """The file's bytes up to its first tensor."""
+    accuracy: _builtins.float
+    """The federation's score of it, if there is one."""
+    @_builtins.property
+    def part(self) -> Global___Part:
+        """The tensors that are not frozen, exact."""
+
+    def __init__(
+        self,
+        *,
+        round: _builtins.int = ...,
+        sha256: _builtins.str = ...,
+        header: _builtins.bytes = ...,
+        part: Global___Part | None = ...,
+        accuracy: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy", "accuracy", b"accuracy", "part", b"part"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy", "accuracy", b"accuracy", "header", b"header", "part", b"part", "round", b"round", "sha256", b"sha256"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__accuracy: _TypeAlias = _typing.Literal["accuracy"]  # noqa: Y015
+    _WhichOneofArgType__accuracy: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__accuracy) -> _WhichOneofReturnType__accuracy | None: ...
+
+Global___Edition: _TypeAlias = Edition  # noqa: Y015
 
 @_typing.final
 class Welcome(_message.Message):
@@ -253,6 +308,7 @@ class Task(_message.Message):
     WITHHOLD_FIELD_NUMBER: _builtins.int
     SECURE_FIELD_NUMBER: _builtins.int
     PRIVACY_STEP_FIELD_NUMBER: _builtins.int
+    SECONDS_LEFT_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Unique in the run, and the same after a restart of the coordinator."""
     phase: Global___Phase.ValueType
@@ -263,6 +319,8 @@ class Task(_message.Message):
     """Deliberate dropout: download the parts, then decline."""
     privacy_step: _builtins.int
     """Under differential privacy: how many draws the run has been charged for, this one included."""
+    seconds_left: _builtins.float
+    """The seconds left until its deadline when it was sent, or 0 if a transfer that moves is never cut off."""
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Part]:
         """What to download first, unless the station holds that version."""
@@ -282,10 +340,11 @@ class Task(_message.Message):
         withhold: _builtins.bool = ...,
         secure: _secure_pb2.SecureStep | None = ...,
         privacy_step: _builtins.int = ...,
+        seconds_left: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["secure", b"secure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "last_counted", b"last_counted", "parts", b"parts", "phase", b"phase", "privacy_step", b"privacy_step", "round", b"round", "secure", b"secure", "withhold", b"withhold"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "last_counted", b"last_counted", "parts", b"parts", "phase", b"phase", "privacy_step", b"privacy_step", "round", b"round", "seconds_left", b"seconds_left", "secure", b"secure", "withhold", b"withhold"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -367,6 +426,89 @@ class BackboneRequest(_message.Message):
 Global___BackboneRequest: _TypeAlias = BackboneRequest  # noqa: Y015
 
 @_typing.final
+class PiecesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PART_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    LENGTH_FIELD_NUMBER: _builtins.int
+    offset: _builtins.int
+    """The bytes are those of the transfer's chunks, each after its length in four bytes, little-endian."""
+    length: _builtins.int
+    @_builtins.property
+    def part(self) -> Global___PartRequest:
+        """Left out for the frozen weights. Its `start` is not used."""
+
+    def __init__(
+        self,
+        *,
+        part: Global___PartRequest | None = ...,
+        offset: _builtins.int = ...,
+        length: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["part", b"part"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["length", b"length", "offset", b"offset", "part", b"part"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PiecesRequest: _TypeAlias = PiecesRequest  # noqa: Y015
+
+@_typing.final
+class Piece(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    total: _builtins.int
+    """In the first of a call: the size of the whole transfer."""
+    def __init__(
+        self,
+        *,
+        data: _builtins.bytes = ...,
+        total: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Piece: _TypeAlias = Piece  # noqa: Y015
+
+@_typing.final
+class AnswerPiece(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OFFER_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    offset: _builtins.int
+    total: _builtins.int
+    data: _builtins.bytes
+    @_builtins.property
+    def offer(self) -> Global___Offer:
+        """These three are in the first message only."""
+
+    def __init__(
+        self,
+        *,
+        offer: Global___Offer | None = ...,
+        offset: _builtins.int = ...,
+        total: _builtins.int = ...,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["offer", b"offer"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "offer", b"offer", "offset", b"offset", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnswerPiece: _TypeAlias = AnswerPiece  # noqa: Y015
+
+@_typing.final
 class Offer(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -420,16 +562,20 @@ class Receipt(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CHUNKS_FIELD_NUMBER: _builtins.int
+    BYTES_FIELD_NUMBER: _builtins.int
     chunks: _builtins.int
     """How many chunks the coordinator holds."""
+    bytes: _builtins.int
+    """And how many bytes, for SendPieces."""
     def __init__(
         self,
         *,
         chunks: _builtins.int = ...,
+        bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "chunks", b"chunks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -455,6 +601,8 @@ class Refusal(_message.Message):
         """Its answer is not finite, or is too large for a masked sum."""
         REASON_STATE_LOST: Refusal._Reason.ValueType  # 5
         """It has lost the state that `last_counted` names."""
+        REASON_TOO_SLOW: Refusal._Reason.ValueType  # 6
+        """At its rate, the transfers would not end before the deadline."""
 
     class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper): ...
     REASON_UNSPECIFIED: Refusal.Reason.ValueType  # 0
@@ -467,6 +615,8 @@ class Refusal(_message.Message):
     """Its answer is not finite, or is too large for a masked sum."""
     REASON_STATE_LOST: Refusal.Reason.ValueType  # 5
     """It has lost the state that `last_counted` names."""
+    REASON_TOO_SLOW: Refusal.Reason.ValueType  # 6
+    """At its rate, the transfers would not end before the deadline."""
 
     TASK_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int

@@ -66,6 +66,16 @@ class CoordinatorStub:
                 request_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Refusal.SerializeToString,
                 response_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.FromString,
                 _registered_method=True)
+        self.FetchPieces = channel.unary_stream(
+                '/fedrs.v1.Coordinator/FetchPieces',
+                request_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.PiecesRequest.SerializeToString,
+                response_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Piece.FromString,
+                _registered_method=True)
+        self.SendPieces = channel.stream_unary(
+                '/fedrs.v1.Coordinator/SendPieces',
+                request_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.AnswerPiece.SerializeToString,
+                response_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.FromString,
+                _registered_method=True)
 
 
 class CoordinatorServicer:
@@ -114,6 +124,20 @@ class CoordinatorServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FetchPieces(self, request, context):
+        """A stretch of a download's bytes, in small pieces. On a thin link, a cut then loses little and pings get through.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SendPieces(self, request_iterator, context):
+        """The same for an answer. With no data, it only asks how much has arrived.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CoordinatorServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -145,6 +169,16 @@ def add_CoordinatorServicer_to_server(servicer, server):
             'Decline': grpc.unary_unary_rpc_method_handler(
                     servicer.Decline,
                     request_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Refusal.FromString,
+                    response_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.SerializeToString,
+            ),
+            'FetchPieces': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchPieces,
+                    request_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.PiecesRequest.FromString,
+                    response_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Piece.SerializeToString,
+            ),
+            'SendPieces': grpc.stream_unary_rpc_method_handler(
+                    servicer.SendPieces,
+                    request_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.AnswerPiece.FromString,
                     response_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.SerializeToString,
             ),
     }
@@ -310,6 +344,60 @@ class Coordinator:
             target,
             '/fedrs.v1.Coordinator/Decline',
             fedrs__proto_dot_v1_dot_coordinator__pb2.Refusal.SerializeToString,
+            fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchPieces(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/fedrs.v1.Coordinator/FetchPieces',
+            fedrs__proto_dot_v1_dot_coordinator__pb2.PiecesRequest.SerializeToString,
+            fedrs__proto_dot_v1_dot_coordinator__pb2.Piece.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SendPieces(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/fedrs.v1.Coordinator/SendPieces',
+            fedrs__proto_dot_v1_dot_coordinator__pb2.AnswerPiece.SerializeToString,
             fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.FromString,
             options,
             channel_credentials,

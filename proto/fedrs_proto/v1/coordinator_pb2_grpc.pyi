@@ -46,6 +46,10 @@ class CoordinatorStub:
     """Sends an answer, or the rest of it. A chunk that has already arrived is ignored."""
     Decline: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.Refusal, _coordinator_pb2.Receipt]
     """Says that no answer will come, so that the round need not wait."""
+    FetchPieces: _grpc.UnaryStreamMultiCallable[_coordinator_pb2.PiecesRequest, _coordinator_pb2.Piece]
+    """A stretch of a download's bytes, in small pieces. On a thin link, a cut then loses little and pings get through."""
+    SendPieces: _grpc.StreamUnaryMultiCallable[_coordinator_pb2.AnswerPiece, _coordinator_pb2.Receipt]
+    """The same for an answer. With no data, it only asks how much has arrived."""
 
 @_typing.type_check_only
 class CoordinatorAsyncStub(CoordinatorStub):
@@ -64,6 +68,10 @@ class CoordinatorAsyncStub(CoordinatorStub):
     """Sends an answer, or the rest of it. A chunk that has already arrived is ignored."""
     Decline: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.Refusal, _coordinator_pb2.Receipt]  # type: ignore[assignment]
     """Says that no answer will come, so that the round need not wait."""
+    FetchPieces: _aio.UnaryStreamMultiCallable[_coordinator_pb2.PiecesRequest, _coordinator_pb2.Piece]  # type: ignore[assignment]
+    """A stretch of a download's bytes, in small pieces. On a thin link, a cut then loses little and pings get through."""
+    SendPieces: _aio.StreamUnaryMultiCallable[_coordinator_pb2.AnswerPiece, _coordinator_pb2.Receipt]  # type: ignore[assignment]
+    """The same for an answer. With no data, it only asks how much has arrived."""
 
 class CoordinatorServicer(metaclass=_abc_1.ABCMeta):
     """What stations call. No message names its sender: a station's id is the one in its certificate."""
@@ -115,5 +123,21 @@ class CoordinatorServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_coordinator_pb2.Receipt, _abc.Awaitable[_coordinator_pb2.Receipt]]:
         """Says that no answer will come, so that the round need not wait."""
+
+    @_abc_1.abstractmethod
+    def FetchPieces(
+        self,
+        request: _coordinator_pb2.PiecesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_coordinator_pb2.Piece], _abc.AsyncIterator[_coordinator_pb2.Piece]]:
+        """A stretch of a download's bytes, in small pieces. On a thin link, a cut then loses little and pings get through."""
+
+    @_abc_1.abstractmethod
+    def SendPieces(
+        self,
+        request_iterator: _MaybeAsyncIterator[_coordinator_pb2.AnswerPiece],
+        context: _ServicerContext,
+    ) -> _typing.Union[_coordinator_pb2.Receipt, _abc.Awaitable[_coordinator_pb2.Receipt]]:
+        """The same for an answer. With no data, it only asks how much has arrived."""
 
 def add_CoordinatorServicer_to_server(servicer: CoordinatorServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

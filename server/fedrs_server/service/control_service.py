@@ -73,6 +73,9 @@ class ControlService(control_pb2_grpc.ControlServicer):
         too_few = len(self._stations.members) < self._plan.config.fewest_stations and not self._is_over()
         return pb.Revocation(seen=station in self._stations.roster.contacts, confirmed=confirmed, too_few_left=too_few)
 
+    async def Withdraw(self, request: pb.WithdrawRequest, context: Context) -> pb.Withdrawal:
+        await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "Only a standing federation can withdraw a station.")
+
     def _tell_data_servers(self) -> None:
         for data_server in self._data_servers:
             data_server.up_to_date.clear()

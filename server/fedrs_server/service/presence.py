@@ -1,5 +1,6 @@
 """Who is there. Times are arguments, so none of this needs a clock."""
 
+import math
 from dataclasses import dataclass
 
 from fedrs_proto.v1.coordinator_pb2 import Readiness
@@ -21,13 +22,17 @@ class Contact:
     dismissed: bool = False
     name: str = ""
     kit_expires: int = 0
+    release: int = 1
+    moved: float = -math.inf
+    """When a transfer last got further."""
 
 
 class Roster:
-    def __init__(self, heartbeat_s: float, grace_s: float) -> None:
+    def __init__(self, heartbeat_s: float, grace_s: float, away_s: float = 0.0) -> None:
         self.contacts: dict[int, Contact] = {}
         self.offline_after_s = _MISSED_HEARTBEATS * heartbeat_s
         self._grace = grace_s
+        self._away = away_s
 
     def expect(self, station: int, now: float) -> None:
         """Start the grace of a station that was live before a restart."""
@@ -48,7 +53,8 @@ class Roster:
         if self.online(station, now):
             return Reach.ONLINE
         contact = self.contacts.get(station)
-        return Reach.SILENT if contact is not None and now - contact.heard < self._grace else Reach.GONE
+        silence = math.inf if contact is None else now - contact.heard
+        return Reach.SILENT if silence < self._grace else Reach.AWAY if silence < self._away else Reach.GONE
 
     def live(self, now: float) -> list[int]:
         ready = (station for station, contact in self.contacts.items() if contact.readiness is not None)

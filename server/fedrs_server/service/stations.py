@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from fedrs_common.config import Config
 from fedrs_common.rpc.serving import within
@@ -24,7 +24,6 @@ Outbox = asyncio.Queue[Instruction | None]
 
 TEXT_LIMIT = 300
 _NAME_LIMIT = 60
-_FAREWELL_S = 10.0
 
 
 class Connection(NamedTuple):
@@ -38,11 +37,17 @@ class Declaration(NamedTuple):
     readiness: Readiness
 
 
+class Listener(Protocol):
+    def connected(self, station: int) -> None: ...
+
+    def heard(self, station: int, message: Presence) -> None: ...
+
+
 class Stations:
     def __init__(self, config: Config, revoked: Collection[int]) -> None:
         self.revoked = revoked
         self.disclosure = config.disclosure
-        self.roster = Roster(config.network.heartbeat_s, config.stations.grace_s)
+        self.roster = Roster(config.network.heartbeat_s, config.stations.grace_s, config.stations.away_s)
         self.tasks = OpenTasks(config.stations.deadline_s)
         self.declared: dict[int, Declaration] = {}
         self.activity: str | None = None
@@ -50,10 +55,11 @@ class Stations:
         self.waiting = ""
         self.interruption: Exception | None = None
         self.ending: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        self.listeners: list[Listener] = []
+        self.is_data_server_dismissed = False
         self._count = config.stations.count
         self._classes = len(config.classes)
         self._outboxes: dict[int, Outbox] = {}
-        self._data_server_dismissed = False
         self._changed = asyncio.Event()
 
     @property
@@ -64,7 +70,7 @@ class Stations:
         self._changed.clear()
         await within(timeout_s, self._changed)
 
-    def _send(self, station: int, instruction: Instruction | None) -> None:
+    def send(self, station: int, instruction: Instruction | None) -> None:
         if station in self._outboxes:
             self._outboxes[station].put_nowait(instruction)
 
@@ -76,19 +82,27 @@ class Stations:
         if contact is None:
             return None
         contact.name, contact.kit_expires = hello.name[:_NAME_LIMIT], kit_expires
-        self._send(station, None)
+        contact.release = hello.release or 1
+        self.send(station, None)
         outbox = self._outboxes[station] = Outbox()
-        if self.ending.done():
-            outbox.put_nowait(Instruction(finish=self.ending.result()))
+        for listener in self.listeners:
+            listener.connected(station)
         return Connection(station, contact, outbox)
 
     def hear(self, connection: Connection, message: Presence) -> None:
         contact = connection.contact
         contact.heard = time.monotonic()
         contact.activity = message.activity[:TEXT_LIMIT] or contact.activity
-        if message.dismissed:
-            contact.dismissed = True
+        contact.dismissed |= message.dismissed
+        for listener in self.listeners:
+            listener.heard(connection.station, message)
+        if message.dismissed or message.edition:
             self._changed.set()
+
+    def transferring(self, station: int) -> None:
+        """Some bytes have moved for the first time, to or from the station."""
+        if contact := self.roster.contacts.get(station):
+            contact.moved = time.monotonic()
 
     def ready(self, connection: Connection, readiness: Readiness) -> None:
         station, contact, _ = connection
@@ -100,7 +114,7 @@ class Stations:
         self.declared[station] = Declaration(profile, readiness)
         log.info("Station %d is ready", station)
         if task := self.tasks.awaited(station):
-            self._send(station, Instruction(task=task))
+            self.send(station, Instruction(task=task))
         self._changed.set()
 
     def disconnect(self, connection: Connection) -> None:
@@ -133,7 +147,7 @@ class Stations:
             if station in self.revoked:
                 self.tasks.revoke(station)
             elif self.roster.contacts[station].readiness is not None:
-                self._send(station, Instruction(task=task))
+                self.send(station, Instruction(task=task))
         if tasks:
             self.activity = fleet.activity(next(iter(tasks.values())), tasks if self.disclosure.cohorts else None)
 
@@ -141,26 +155,14 @@ class Stations:
         for station in stations:
             row = self.tasks.close(station)
             if row is not None and row.answer is None:
-                self._send(station, Instruction(cancel=row.task.key))
+                self.send(station, Instruction(cancel=row.task.key))
 
     def tell(self, station: int, notice: str) -> None:
-        self._send(station, Instruction(notice=notice))
+        self.send(station, Instruction(notice=notice))
 
-    async def dismiss(self, outcome: Outcome) -> None:
-        """Tell everyone that the run is over, and give them a moment to hear it."""
+    def end(self, outcome: Outcome) -> None:
         self.ending.set_result(outcome)
         self.cancel(self.members)
-        for station in self._outboxes:
-            self._send(station, Instruction(finish=outcome))
-        deadline = time.monotonic() + _FAREWELL_S
-        while time.monotonic() < deadline and not self._all_dismissed():
-            await self.next_change(0.2)
-
-    def _all_dismissed(self) -> bool:
-        now = time.monotonic()
-        online = (contact for station, contact in self.roster.contacts.items() if self.roster.online(station, now))
-        has_data_server = any(said.readiness.dealt for said in self.declared.values())
-        return all(contact.dismissed for contact in online) and (self._data_server_dismissed or not has_data_server)
 
     # What the admin, the data server and the machine do.
 
@@ -169,11 +171,11 @@ class Stations:
         if contact := self.roster.contacts.get(station):
             contact.readiness, contact.activity, contact.connected = None, "", False
         self.tasks.revoke(station)
-        self._send(station, None)
+        self.send(station, None)
         self._changed.set()
 
     def data_server_dismissed(self) -> None:
-        self._data_server_dismissed = True
+        self.is_data_server_dismissed = True
         self._changed.set()
 
     def interrupt(self, error: Exception) -> None:

@@ -20,7 +20,7 @@ _HISTORY_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
-class _Edition:
+class _Version:
     version: str
     wire: Tensors
     whole: list[Chunk]
@@ -35,7 +35,7 @@ class ModelVersions:
         self._coders = encodings
         self._folder = folder
         self._history = encodings.config.compression.history if encodings.compress else 0
-        self._editions: dict[str, _Edition] = {}
+        self._current: dict[str, _Version] = {}
         self._encoding = threading.Lock()
 
     def publish(
@@ -43,10 +43,10 @@ class ModelVersions:
     ) -> list[float]:
         """Return the steps of its grid, for the next version. The `first` is kept for ever: new stations hold it."""
         wire = self._coders.part(name).shrink(arrays, np.random.default_rng(0), steps_before)
-        self._editions.pop(name, None)  # Frees the last version before the next is encoded.
+        self._current.pop(name, None)  # Frees the last version before the next is encoded.
         version, whole = versions.name_of(wire), chunks.encode(wire, compress=self._coders.compress)
         since = functools.lru_cache(maxsize=2)(functools.partial(self._difference, name, wire, whole))
-        self._editions[name] = _Edition(version, wire, whole, chunks.sent_size(whole), since)
+        self._current[name] = _Version(version, wire, whole, chunks.sent_size(whole), since)
         if self._history and wire:
             self._archive(name, version, whole, first=first)
         return codecs.steps_of(wire)
@@ -61,20 +61,20 @@ class ModelVersions:
             file.unlink()
 
     def part(self, name: str) -> Part:
-        return Part(name=name, version=self._editions[name].version, bytes=self._editions[name].size)
+        return Part(name=name, version=self._current[name].version, bytes=self._current[name].size)
 
     def as_received(self, name: str) -> Tensors:
-        return self._coders.part(name).expand(self._editions[name].wire)
+        return self._coders.part(name).expand(self._current[name].wire)
 
     def fetch(self, part: Part, held: str = "") -> list[Chunk] | None:
         """Return None if that version has been replaced. It may take a while, and any thread may call it."""
-        edition = self._editions.get(part.name)
-        if edition is None or edition.version != part.version:
+        current = self._current.get(part.name)
+        if current is None or current.version != part.version:
             return None
         if not self._history or not held.isalnum():
-            return edition.whole
+            return current.whole
         with self._encoding:
-            return edition.since(held)
+            return current.since(held)
 
     def _difference(self, name: str, wire: Tensors, whole: list[Chunk], held: str) -> list[Chunk]:
         for file in self._folder.glob(f"{name}.*.{held[:64]}"):

@@ -1,0 +1,26 @@
+"""What a station's operator has chosen."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from fedrs_client.connection.byte_limits import ByteLimits
+from fedrs_client.store.state_folder import StateFolder
+from fedrs_common.credentials.kits import Kit
+
+
+@dataclass(frozen=True)
+class Options:
+    kit: Kit
+    name: str
+    state: StateFolder
+    coordinator: str
+    data_server: str | None
+    data: Path | None
+    aliases: object
+    weights: str | None
+    weights_hint: str | None
+    device: torch.device
+    limits: ByteLimits
+    stay: bool

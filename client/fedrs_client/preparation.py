@@ -1,0 +1,68 @@
+"""Getting ready for a run: the station's images, the frozen weights, and what it tells the coordinator."""
+
+import shutil
+from collections.abc import Callable
+
+from fedrs_client.connection.inbox import Inbox
+from fedrs_client.connection.link import Check, Link
+from fedrs_client.options import Options
+from fedrs_client.store import backbone, images
+from fedrs_client.store.state_folder import StateFolder
+from fedrs_client.work.worker import Worker, WorkerSetup
+from fedrs_common.credentials.kits import Role
+from fedrs_common.errors import InputError
+from fedrs_common.models import network
+from fedrs_common.protocol.plan import Plan
+from fedrs_common.training import features
+from fedrs_proto.v1 import coordinator_pb2 as pb
+
+
+def prepare(
+    plan: Plan, options: Options, link: Link, inbox: Inbox, check: Check, report: Callable[[str], None]
+) -> Worker:
+    state = options.state
+    for other_run in set(state.transfers.glob("*/")) - {state.transfers / plan.run_id}:
+        shutil.rmtree(other_run)
+    check()
+    source, encode, frozen = _source(plan, options, inbox, check, report), None, None
+    if plan.backbone_sha256 or plan.blueprint.frozen:
+        held = backbone.obtain(plan, options.weights, options.weights_hint, state.backbones, link, check)
+        frozen = network.frozen_part(held, plan.blueprint)
+        encode = features.encoder(held, plan.blueprint, options.device) if plan.blueprint.frozen else None
+
+    def progress(done: int) -> None:
+        check()
+        # The steps of a percentage would give the count away.
+        share = f": {done / source.images:.0%}" if plan.config.disclosure.counts else ""
+        report(f"{'encoding' if encode else 'decoding'} scenes{share}")
+
+    holdings = state.holdings(plan, source, encode, progress)
+    setup = WorkerSetup.of(plan, options.device, frozen)
+    return Worker(setup, state.station, holdings, state.memory(plan), state.secure_sum(plan, options.kit))
+
+
+def _source(plan: Plan, options: Options, inbox: Inbox, check: Check, report: Callable[[str], None]) -> images.Source:
+    config = plan.config
+    if options.data is not None:
+        return images.own_folder(options.data, config, options.aliases, plan.began)
+    if config.data.path is None:
+        raise InputError("This federation has no data server. Give the station its own images with --data FOLDER.")
+    address = options.data_server or config.network.data_server
+    with Link(address, options.kit, Role.DATA_SERVER, options.limits, inbox.fail) as link:
+        return images.dealt(plan, link, options.state.share, check, report)
+
+
+def readiness(worker: Worker, options: Options) -> pb.Readiness:
+    plan, holdings = worker.setup.plan, worker.holdings
+    said = pb.Readiness(run_id=plan.run_id, backbone_sha256=plan.backbone_sha256, dealt=options.data is None)
+    if plan.config.disclosure.counts:
+        said.train_images, said.test_images = len(holdings.train), len(holdings.held_out)
+        said.class_counts.extend(plan.blueprint.task.class_counts(holdings.train.labels))
+    else:
+        said.witness.CopyFrom(witness(worker, options.state))
+    return said
+
+
+def witness(worker: Worker, state: StateFolder) -> pb.Witness:
+    confirmed = worker.secure_sum.confirmed_round if worker.secure_sum else 0
+    return pb.Witness(confirmed_round=confirmed, privacy_step=state.privacy_step(worker.setup.plan))
