@@ -12,13 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from fedrs_common.algorithms import ridge
-from fedrs_common.config import assemble
-from fedrs_common.config.resolve import resolved
-from fedrs_common.imagery import catalogue
-from fedrs_common.imagery.partition import Share
-from fedrs_common.imagery.patches import Masking
-from fedrs_common.models import network, origin
-from fedrs_common.training import examples, features
+from fedrs_common.dataset.resolve import assemble, resolved
+from fedrs_common.imagery.labels import catalogue
+from fedrs_common.imagery.patches import SceneCodec
+from fedrs_common.imagery.shares import Share
+from fedrs_common.models import network
+from fedrs_common.training import examples, features, initial_model
 
 SIZES, SEEDS = (5, 10, 15, 20, 40, 60, 100), range(3)
 GRID = (0.001, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
@@ -34,9 +33,9 @@ def encode(encoder, source, per_class, cache):
     config = resolved(assemble(data=source, assignments=ENCODERS[encoder]))
     classes = groupby(catalogue.scan(Path(source)), lambda item: item.class_name)
     share = Share([item for _, items in classes for item in islice(items, per_class)])
-    start = origin.build(config)
+    start = initial_model.build(config)
     backbone = features.encoder(start.frozen, start.blueprint, network.choose_device("cpu", threads=1))
-    return examples.build(cache, Masking.of(config).views(share, config.classes), backbone)
+    return examples.build(cache, SceneCodec.of(config).views(share, config.classes), backbone)
 
 
 def accuracies(rows, labels, size, seed):

@@ -159,6 +159,7 @@ class Stations(Section):
 class Model(Section):
     name: Text = "cnn"
     weights: Place = None
+    start_from: Place = None
     pretrained: bool = False
     frozen: bool = False
     head: Literal["linear", "mlp"] | None = None

@@ -1,13 +1,14 @@
-"""What stations can download: the current version of each part, whole or as a difference from an earlier one."""
+"""What stations can download: versions of each part, whole or as a difference from an earlier one."""
 
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from fedrs_common import storage
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.tensors import Arrays, Tensors
 from fedrs_common.wire import chunks, codecs, versions
@@ -37,6 +38,7 @@ class ModelVersions:
         self._history = encodings.config.compression.history if encodings.compress else 0
         self._current: dict[str, _Version] = {}
         self._encoding = threading.Lock()
+        self._kept = functools.lru_cache(maxsize=2)(self._read_kept)
 
     def publish(
         self, name: str, arrays: Arrays, steps_before: Sequence[float] = (), *, first: bool = False
@@ -44,12 +46,50 @@ class ModelVersions:
         """Return the steps of its grid, for the next version. The `first` is kept for ever: new stations hold it."""
         wire = self._coders.part(name).shrink(arrays, np.random.default_rng(0), steps_before)
         self._current.pop(name, None)  # Frees the last version before the next is encoded.
-        version, whole = versions.name_of(wire), chunks.encode(wire, compress=self._coders.compress)
-        since = functools.lru_cache(maxsize=2)(functools.partial(self._difference, name, wire, whole))
-        self._current[name] = _Version(version, wire, whole, chunks.sent_size(whole), since)
+        current = self._current[name] = self._version(name, wire, chunks.encode(wire, compress=self._coders.compress))
         if self._history and wire:
-            self._archive(name, version, whole, first=first)
+            self._archive(name, current.version, current.whole, first=first)
         return codecs.steps_of(wire)
+
+    def publish_exact(self, name: str, arrays: Arrays) -> Part:
+        """Offer tensors as they are, whatever the run's codec, and only ever whole."""
+        wire = Tensors(arrays)
+        whole = chunks.encode(wire, compress=True)
+        self._current[name] = _Version(versions.name_of(wire), wire, whole, chunks.sent_size(whole), lambda _: whole)
+        return self.part(name)
+
+    def _version(self, name: str, wire: Tensors, whole: list[Chunk]) -> _Version:
+        since = functools.lru_cache(maxsize=2)(functools.partial(self._difference, name, wire, whole))
+        return _Version(versions.name_of(wire), wire, whole, chunks.sent_size(whole), since)
+
+    def keep(self, name: str) -> None:
+        """Go on serving the current version once it has been replaced, also after a restart."""
+        current = self._current[name]
+        spool = Spool(self._folder / f"{name}.kept.{current.version}", Chunk)
+        if len(spool) != len(current.whole):
+            spool.delete()
+            spool.extend(current.whole)
+            storage.sync(spool.path)
+
+    def keep_only(self, named: Collection[str]) -> None:
+        for file in self._folder.glob("*.kept.*"):
+            if file.suffix[1:] not in named:
+                file.unlink()
+
+    def _read_kept(self, name: str, version: str) -> _Version:
+        whole = list(Spool(self._folder / f"{name}.kept.{version}", Chunk).read())
+        return self._version(name, chunks.decode(whole, self._coders.part(name).layout), whole)
+
+    def _find(self, part: Part) -> _Version | None:
+        current = self._current.get(part.name)
+        if current is not None and current.version == part.version:
+            return current
+        if part.name not in self._coders.layouts.parts or not part.version.isalnum():
+            return None
+        try:
+            return self._kept(part.name, part.version[:64])
+        except (PayloadError, OSError):
+            return None
 
     def _archive(self, name: str, version: str, whole: list[Chunk], *, first: bool) -> None:
         earlier = sorted(self._folder.glob(f"{name}.later*"), reverse=True)
@@ -67,14 +107,14 @@ class ModelVersions:
         return self._coders.part(name).expand(self._current[name].wire)
 
     def fetch(self, part: Part, held: str = "") -> list[Chunk] | None:
-        """Return None if that version has been replaced. It may take a while, and any thread may call it."""
-        current = self._current.get(part.name)
-        if current is None or current.version != part.version:
+        """Return None if that version is gone. It may take a while, and any thread may call it."""
+        found = self._find(part)
+        if found is None:
             return None
         if not self._history or not held.isalnum():
-            return current.whole
+            return found.whole
         with self._encoding:
-            return current.since(held)
+            return found.since(held)
 
     def _difference(self, name: str, wire: Tensors, whole: list[Chunk], held: str) -> list[Chunk]:
         for file in self._folder.glob(f"{name}.*.{held[:64]}"):
