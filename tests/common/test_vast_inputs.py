@@ -10,10 +10,11 @@ import rasterio
 import fedrs
 from fedrs.datasets import inspection
 from fedrs.predict import maps, predictions
+from fedrs_common import csv_files
 from fedrs_common.config import layers
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import partition
-from fedrs_common.imagery.labels import catalogue, label_table
+from fedrs_common.imagery.labels import catalogue
 from tests.support import images
 from tests.support.processes import small_config
 
@@ -50,7 +51,7 @@ def in_little_memory(megabytes=20):
 def test_a_vast_table_is_refused(tmp_path):
     with in_little_memory(150), pytest.raises(InputError, match=r"labels\.csv is past a table's limit of 128 MiB"):
         catalogue.listing(hollow_file(tmp_path / "labels.csv"))
-    (tmp_path / "labels.csv").write_bytes(b"\r" * (label_table.MAX_LINES + 1))
+    (tmp_path / "labels.csv").write_bytes(b"\r" * (csv_files.MAX_LINES + 1))
     with pytest.raises(InputError, match="limit of 2,000,000 lines"):
         catalogue.listing(tmp_path / "labels.csv")
 

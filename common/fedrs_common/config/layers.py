@@ -1,6 +1,5 @@
 """Reading settings in layers, where a later layer wins, and writing them back as TOML."""
 
-import codecs
 import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,6 +16,7 @@ from fedrs_common.config.schema import FORMAT, Config
 from fedrs_common.config.sections import SAMPLE
 from fedrs_common.errors import InputError, suggestion
 from fedrs_common.models.registry import is_hub_name
+from fedrs_common.text_files import read_text
 
 Layer: TypeAlias = dict[str, Any]
 
@@ -24,7 +24,13 @@ MAX_TOML_BYTES = limits.MIB
 
 _PRESET_FILES = resources.files(__package__) / "presets"
 PRESETS = sorted(file.name.removesuffix(".toml") for file in _PRESET_FILES.iterdir())
-_PATH_KEYS = (("data", "path"), ("data", "test_path"), ("model", "weights"))
+_PATH_KEYS = (
+    ("data", "path"),
+    ("data", "test_path"),
+    ("model", "weights"),
+    ("model", "start_from"),
+    ("stations", "contacts"),
+)
 
 
 def combined(
@@ -71,13 +77,9 @@ def read(file: Path) -> Layer:
 
 def read_toml(file: Path) -> Layer:
     try:
-        content = limits.read_at_most(file, MAX_TOML_BYTES, "a TOML file", "Check that it is the file you meant.")
-        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(content.decode("utf-16" if wide else "utf-8-sig"))
+        return tomllib.loads(read_text(file, MAX_TOML_BYTES, "a TOML file"))
     except FileNotFoundError:
         raise InputError(f"There is no config file {file}. Check the path, or make one with `fedrs init`.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
     except ValueError as error:  # TOMLDecodeError, or a number of thousands of digits.
         raise InputError(f"{file} is not valid TOML: {error}.") from None
     except RecursionError:

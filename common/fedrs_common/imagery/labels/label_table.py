@@ -1,44 +1,38 @@
 """Labelled images in a CSV of path and label, as spreadsheets save it."""
 
-import codecs
-import csv
-import io
 import unicodedata
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fedrs_common import limits
+from fedrs_common import csv_files
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.labels.folders import is_image
 from fedrs_common.imagery.labels.items import SIDES, Item, Listing, nfc
 from fedrs_common.names import class_key
 
 SUFFIXES = (".csv", ".tsv")
-MAX_BYTES = 128 * limits.MIB
-MAX_LINES = 2_000_000
 
+_NO_HEADER = "It needs a row for each image, under the header path,label."
 _TOO_LARGE = "Keep only its columns of path and label, list fewer images, or put them in class folders."
 _PATH_NAMES = ("path", "filepath", "imagepath", "file", "filename", "image", "imagename")
 _LABEL_NAMES = ("classname", "labelname", "label", "class", "category")
-_ROWS_ABOVE_HEADER = 20
 
 
 class _Columns(NamedTuple):
-    first_row: int
     path: int
     label: int
+    width: int
     side: int | None = None
-    width: int = 2
+    has_header: bool = True
 
 
 def scan(table: Path) -> Listing:
     rows, columns = _parse(table)
     listing, labels = Listing(), dict[Path, str]()
-    for line, row in rows[columns.first_row :]:
+    for line, row in rows:
         cells = [*row, *[""] * columns.width]
         written, label, where = cells[columns.path], nfc(cells[columns.label]), f"{table}, line {line}"
-        if not any(row) or class_key(written) in _PATH_NAMES:
+        if class_key(written) in _PATH_NAMES:
             continue
         if not is_image(Path(written)):
             listing.skipped.append((table, f"line {line} names no image: {' | '.join(row)[:80]}"))
@@ -68,53 +62,23 @@ def _locate(folder: Path, written: str) -> Path:
     return next((path for path in spellings if path.exists()), spellings[0])
 
 
-def _text(table: Path) -> str:
-    content = limits.read_at_most(table, MAX_BYTES, "a table", _TOO_LARGE)
-    if max(content.count(b"\n"), content.count(b"\r")) > MAX_LINES:
-        raise InputError(f"{table} is past a table's limit of {MAX_LINES:,} lines. {_TOO_LARGE}")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")  # Excel's plain "CSV" in western Europe.
+def _parse(table: Path) -> tuple[list[csv_files.Row], _Columns]:
+    columns, rows = csv_files.read_table(table, _columns, if_no_header=_NO_HEADER, if_too_large=_TOO_LARGE)
+    body = rows[1:] if columns.has_header else rows
+    for line, cells in body:
+        if any("\n" in cells[column] for column in (columns.path, columns.label) if column < len(cells)):
+            raise InputError(f"{table}, line {line}: a path or label runs over several lines. Is a quote left open?")
+    return body, columns
 
 
-def _parse(table: Path) -> tuple[list[tuple[int, list[str]]], _Columns]:
-    text, complaint = _text(table), "it has no columns named path and label"
-    for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, [cell.strip().strip("\ufeff\u200b\x1a\0") for cell in row]) for row in reader]
-        except csv.Error as error:
-            complaint = f"line {reader.line_num}: {error}"
-            continue
-        if columns := _columns([row for _, row in rows[:_ROWS_ABOVE_HEADER]]):
-            for line, row in rows[columns.first_row :]:
-                if any(
-                    "\n" in cell
-                    for cell in row[columns.path : columns.path + 1] + row[columns.label : columns.label + 1]
-                ):
-                    raise InputError(
-                        f"{table}, line {line}: a path or label runs over several lines. Is a quote left open?"
-                    )
-            return rows, columns
-    raise InputError(
-        f"{table} cannot be used: {complaint}. It needs a row for each image, under the header path,label."
-    )
-
-
-def _columns(rows: Sequence[list[str]]) -> _Columns | None:
-    for index, row in enumerate(rows):
-        names = [class_key(cell) for cell in row]
-        path, label = (
-            next((names.index(n) for n in known if n in names), None) for known in (_PATH_NAMES, _LABEL_NAMES)
-        )
-        if path is not None and label is not None:
-            return _Columns(index + 1, path, label, names.index("split") if "split" in names else None, len(row))
-        # With no header that we know, only two columns are unambiguous.
-        filled = [column for column, cell in enumerate(row) if cell]
-        images = [column for column in filled if is_image(Path(row[column]))]
-        if len(filled) == 2 and len(images) == 1:
-            return _Columns(index, images[0], sum(filled) - images[0], width=max(filled) + 1)
+def _columns(row: list[str]) -> _Columns | None:
+    names = [class_key(cell) for cell in row]
+    path, label = (next((names.index(n) for n in known if n in names), None) for known in (_PATH_NAMES, _LABEL_NAMES))
+    if path is not None and label is not None:
+        return _Columns(path, label, len(row), side=names.index("split") if "split" in names else None)
+    # With no header that we know, only two columns are unambiguous.
+    filled = [column for column, cell in enumerate(row) if cell]
+    images = [column for column in filled if is_image(Path(row[column]))]
+    if len(filled) == 2 and len(images) == 1:
+        return _Columns(images[0], sum(filled) - images[0], max(filled) + 1, has_header=False)
     return None
