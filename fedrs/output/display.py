@@ -28,7 +28,7 @@ class Display:
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         columns = (SpinnerColumn(), BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
         self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal)
-        self._task = self._bar.add_task("starting", total=config.training.rounds)
+        self._task = self._bar.add_task("starting", total=config.last_round)
         self._said_dashboard = False
         self._said_at = time.monotonic()
 
@@ -71,7 +71,7 @@ class Display:
 
     def round(self, record: Mapping[str, Any]) -> None:
         self._bar.update(self._task, completed=record["round"])
-        self.note(describe_round(record, self._config.training.rounds))
+        self.note(describe_round(record, self._config.last_round))
 
     def conclude(self, summary: Mapping[str, Any], out: Path) -> None:
         sent, raw = summary["bytes"], summary["uncompressed_bytes"]

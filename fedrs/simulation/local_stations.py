@@ -1,6 +1,7 @@
 """The real stations' work, done in this process. The ledger gets their payloads, but no control traffic."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from fedrs_client.store.model_cache import seeded_model
 from fedrs_client.work.worker import DeclinedError, Worker
@@ -18,6 +19,18 @@ from fedrs_server.service.uploads import Uploads
 from fedrs_server.store.progress import Profile
 
 _HELD_FORMAT = 1
+
+
+class Size(NamedTuple):
+    sent: int = 0
+    raw: int = 0
+
+    @staticmethod
+    def of(payload: Sequence[Chunk]) -> "Size":
+        return Size(chunks.sent_size(payload), sum(map(chunks.raw_size, payload)))
+
+    def cut(self, most: float) -> "Size":
+        return self if most >= self.sent else Size(int(most), int(self.raw * most / self.sent))
 
 
 class LocalStations:
@@ -38,34 +51,36 @@ class LocalStations:
         if self._setup.config.disclosure.cohorts:
             storage.write_json(self._held_file, _HELD_FORMAT, self._held)
 
-    def download(self, station: int, task: Task) -> None:
-        for part in task.parts:
-            held = self._held.get(f"{station}/{part.name}", "")
-            if held != part.version:
-                self._held[f"{station}/{part.name}"] = part.version
-                self._book(station, Direction.DOWN, Kind.MODEL, self._setup.versions.fetch(part, held) or [])
+    def download(self, station: int, task: Task) -> Size:
+        """What the station has to fetch for a task."""
+        held = {part.name: self._held.get(f"{station}/{part.name}", "") for part in task.parts}
+        lacking = (part for part in task.parts if held[part.name] != part.version)
+        return Size.of([chunk for part in lacking for chunk in self._setup.versions.fetch(part, held[part.name]) or []])
 
-    def answer(self, station: int, task: Task) -> Spool[Chunk] | Absence:
+    def hold(self, station: int, task: Task) -> None:
+        self._held |= {f"{station}/{part.name}": part.version for part in task.parts}
+
+    def answer(self, station: int, task: Task) -> tuple[Spool[Chunk] | Absence, Size]:
         parts = {part.name: self._received(part) for part in task.parts}
         try:
             answer = list(self._workers[station].answer(task, parts, lambda: None))
         except DeclinedError as declined:
-            return Absence.declined(declined.reason, str(declined))
-        self._book(station, Direction.UP, Kind.UPDATE, answer)
+            return Absence.declined(declined.reason, str(declined)), Size()
         spool = self._uploads.spool(station, task, "0")
         spool.delete()
         spool.extend(answer)
-        return spool
+        return spool, Size.of(answer)
 
     def _received(self, part: Part) -> Tensors:
         """Decoded once for a whole cohort."""
         if part.name not in self._decoded or self._decoded[part.name][0] != part.version:
-            self._decoded[part.name] = part.version, self._setup.versions.as_received(part.name)
+            self._decoded[part.name] = part.version, self._setup.versions.as_received(part)
         return self._decoded[part.name][1]
 
-    def _book(self, station: int, direction: Direction, kind: Kind, payload: Sequence[Chunk]) -> None:
-        raw = sum(map(chunks.raw_size, payload))
-        self._setup.traffic.own.add(station, direction, kind, chunks.sent_size(payload), raw)
+    def book(self, station: int, direction: Direction, size: Size) -> None:
+        if size.sent:
+            kind = Kind.MODEL if direction is Direction.DOWN else Kind.UPDATE
+            self._setup.traffic.own.add(station, direction, kind, *size)
 
     def profiles(self) -> Mapping[int, Profile]:
         if not self._setup.config.disclosure.counts:

@@ -3,12 +3,15 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from fedrs.host import check_images, default_threads
-from fedrs.simulation import baselines
+from fedrs.simulation import baselines, contact_plan
+from fedrs.simulation.contact_fleet import ContactFleet
+from fedrs.simulation.free_scores import FreeScores
 from fedrs.simulation.local_fleet import LocalFleet
 from fedrs.simulation.local_stations import LocalStations
 from fedrs.simulation.workers import prepare_workers
@@ -17,11 +20,13 @@ from fedrs_common.algorithms import BASELINES
 from fedrs_common.config import Config
 from fedrs_common.credentials.authority import Authority
 from fedrs_common.models.network import choose_device
+from fedrs_server.fleet import Fleet, StoppedError
 from fedrs_server.reports import summary
 from fedrs_server.rounds import assembly
+from fedrs_server.rounds.engine import Engine
 from fedrs_server.rounds.failures import RunFailedError
 from fedrs_server.rounds.setup import Setup, prepare
-from fedrs_server.store.progress import Record
+from fedrs_server.store.progress import Outcome, Record
 from fedrs_server.store.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -38,7 +43,11 @@ def run(
     features_in: Path | None = None,
 ) -> Record:
     """Run or resume the run in `out`, and return its summary."""
-    folder = RunFolder(out)
+    if config.last_round is None:
+        log.warning("Nothing changes in a simulation, so it ends with the standing federation's first edition")
+        config = config.changed("stations", schedule="rounds")
+    folder, contacts = RunFolder(out), config.stations.contacts
+    plan = contact_plan.read(Path(contacts), config.stations.count) if contacts else None
     began = folder.began
     shares = check_images(config, began, on_activity)
     with folder.claimed(config) as claimed, _threads(threads or default_threads(config)):
@@ -52,15 +61,20 @@ def run(
         engine = assembly.engine_of(setup, checkpoint, _parts(setup, workers, authority))
         del checkpoint  # The engine lets go of each round's model, and so must this.
         stations = LocalStations(setup, workers)
-        fleet = LocalFleet(stations, config, on_activity)
+        fleet = (
+            ContactFleet(stations, config, plan, folder.clock, on_activity)
+            if plan
+            else LocalFleet(stations, config, on_activity)
+        )
 
         def committed(record: Record) -> None:
             stations.save()
-            log.info("%s", summary.describe_round(record, config.training.rounds))
+            fleet.save()
+            log.info("%s", summary.describe_round(record, config.last_round))
             on_round(record)
 
         try:
-            outcome = engine.run(fleet, committed)
+            outcome = _to_the_end(engine, fleet, committed, config)
         except RunFailedError as error:
             summary.conclude(setup, engine, fleet, error.outcome)
             raise
@@ -68,12 +82,29 @@ def run(
         return summary.conclude(setup, engine, fleet, outcome) or {}
 
 
+def _to_the_end(engine: Engine, fleet: Fleet, on_round: Callable[[Record], None], config: Config) -> Outcome:
+    try:
+        return engine.run(fleet, on_round)
+    except StoppedError as stop:
+        if not engine.progress.round:
+            stations = config.stations
+            cure = "Add contacts" if stations.tasks_wait else "Set stations.away_s to the longest gap between contacts"
+            raise RunFailedError(f"{stations.contacts} ends before a round is complete. {cure}.") from None
+        engine.score_last(fleet)
+        return stop.outcome
+    finally:
+        fleet.cancel(fleet.members)
+
+
 def _parts(setup: Setup, workers: Sequence[Worker], authority: Authority) -> assembly.Parts:
     means = assembly.means_of(setup, authority.pem)
     if setup.config.training.algorithm in BASELINES:
         alone = baselines.Alone(means, workers, setup.test_sets)
         return assembly.Parts(schedule=alone, step=alone, evaluator=alone)
-    return assembly.parts_of(setup, means)
+    parts, stations = assembly.parts_of(setup, means), setup.config.stations
+    if setup.test_sets is None and (stations.contacts or stations.schedule == "buffered"):
+        return replace(parts, evaluator=FreeScores(parts.evaluator, workers))
+    return parts
 
 
 @contextmanager

@@ -58,8 +58,8 @@ def start(
     from fedrs_common.dataset.resolve import assemble, deployable
     from fedrs_server import starter
     from fedrs_server.reports.dashboard import Dashboard
-    from fedrs_server.store.revocations import Revocations
     from fedrs_server.store.run_folder import RunFolder
+    from fedrs_server.store.station_list import StationList
 
     if config_file is None:
         config_file = Path(federation.CONFIG_FILE)
@@ -75,7 +75,7 @@ def start(
     address = addresses.listening(listen, config.network.coordinator)
     folder = RunFolder(run_path or config_file.parent / "run")
 
-    revocations = Revocations(revoked or config_file.parent / federation.REVOKED_FILE)
+    revocations = StationList(revoked or config_file.parent / federation.REVOKED_FILE)
     program.interrupt_on_sigterm()
     with (
         suppress(KeyboardInterrupt),
@@ -145,10 +145,28 @@ def revoke(station: int, config_file: Path | None, coordinator: str | None, kit:
     click.echo(
         f"Station {station} is revoked.{'' if answer.seen else ' It has not connected since the coordinator started.'}"
     )
+    click.echo(f"Any contribution that it has made stays in the model: see `fedrs-server withdraw {station}`.")
     if answer.too_few_left:
         click.echo("Too few stations are left for a round. Add one with `fedrs kit add`, or stop the run.")
     if not answer.confirmed:
         raise FedrsError("The data server has not yet confirmed it. Run this again to check, or stop the data server.")
+
+
+@main.command()
+@click.argument("station", metavar="ID", type=click.IntRange(0, 2**32 - 1))
+@program.config_option
+@_coordinator_option
+@_admin_kit_option
+def withdraw(station: int, config_file: Path | None, coordinator: str | None, kit: Path | None) -> None:
+    """Take a station's contribution out of a standing federation's model, and delete what is kept of it."""
+    from fedrs_proto.v1.control_pb2 import WithdrawRequest
+    from fedrs_server import admin
+
+    with admin.control(*_admin_link(config_file, coordinator, kit)) as control:
+        answer = control.Withdraw(WithdrawRequest(station=station))  # It lasts as long as the new edition takes.
+    edition = f"Edition {answer.round} is the first without it" if answer.round else "The model has nothing of it"
+    click.echo(f"Station {station} is withdrawn, and its statistics are deleted. {edition}.")
+    click.echo(f"Earlier editions stay with those who hold them. `fedrs-server revoke {station}` shuts it out as well.")
 
 
 @main.command()

@@ -19,13 +19,15 @@ from fedrs_server.rounds.engine import Engine
 from fedrs_server.rounds.failures import RunFailedError
 from fedrs_server.rounds.setup import Setup
 from fedrs_server.service import control_service, station_service
+from fedrs_server.service.enrolment import Enrolment
 from fedrs_server.service.farewell import Farewell
 from fedrs_server.service.grpc_fleet import GrpcFleet
 from fedrs_server.service.stations import Stations
 from fedrs_server.service.status import Observer
 from fedrs_server.service.uploads import Uploads
+from fedrs_server.service.withdrawals import Withdrawals
 from fedrs_server.store.progress import Outcome, Record
-from fedrs_server.store.revocations import Revocations
+from fedrs_server.store.station_list import StationList
 from fedrs_server.store.traffic import Traffic
 
 log = logging.getLogger(__name__)
@@ -39,18 +41,22 @@ async def coordinate(
     engine: Engine,
     kit: Kit,
     address: str,
-    revocations: Revocations,
+    revocations: StationList,
     dashboard: Dashboard | None,
     *,
     stay: bool,
 ) -> None:
     config, plan, leave = setup.config, setup.plan, asyncio.Event()
-    stations = Stations(config, revocations.stations)
-    fleet = GrpcFleet(stations, config.stations.grace_s)
+    withdrawn, uploads = StationList(setup.folder.withdrawn), Uploads(setup.folder.spool, config.disclosure)
+    stations = Stations(config, revocations.stations, withdrawn.stations)
+    enrolment = Enrolment(setup.folder.enrolment, stations, config.stations.away_s)
+    withdrawals = Withdrawals(config, setup.folder, withdrawn, stations, enrolment, lambda: engine.progress)
+    fleet = GrpcFleet(stations, uploads, config.stations.grace_s)
     observer = Observer(plan, lambda: engine.progress, stations, setup.traffic, kit, dashboard.url if dashboard else "")
-    uploads = Uploads(setup.folder.spool, config.disclosure)
     for_stations = station_service.StationService(plan, stations, setup.versions, setup.frozen, uploads)
-    for_admin = control_service.ControlService(observer, revocations, lambda: engine.outcome(fleet) is not None, leave)
+    for_admin = control_service.ControlService(
+        observer, revocations, withdrawals, lambda: engine.outcome(fleet) is not None, leave
+    )
 
     def register(server: grpc.aio.Server) -> None:
         coordinator_pb2_grpc.add_CoordinatorServicer_to_server(for_stations, server)
@@ -72,11 +78,12 @@ async def coordinate(
         dashboard.showing(view, config.network.coordinator) if dashboard else nullcontext(),
     ):
         log.info("Coordinating run %s on %s", plan.run_id, address)
-        saver = asyncio.create_task(_keep_saving(setup.traffic))
+        saver = asyncio.create_task(_keep_saving(setup.traffic, enrolment))
         try:
             failure = await _run(setup, engine, fleet, Farewell(stations))
         finally:
             saver.cancel()
+        await enrolment.save()
         if stay:  # Even after a failure, which a supervisor's restart would only repeat.
             if failure:
                 log.error("%s", failure)
@@ -87,7 +94,7 @@ async def coordinate(
 
 async def _run(setup: Setup, engine: Engine, fleet: Fleet, farewell: Farewell) -> RunFailedError | None:
     def announce(record: Record) -> None:
-        log.info("%s", summary.describe_round(record, setup.config.training.rounds))
+        log.info("%s", summary.describe_round(record, setup.config.last_round))
 
     failure = None
     try:
@@ -109,10 +116,11 @@ async def _run(setup: Setup, engine: Engine, fleet: Fleet, farewell: Farewell) -
     return failure
 
 
-async def _keep_saving(traffic: Traffic) -> None:
+async def _keep_saving(traffic: Traffic, enrolment: Enrolment) -> None:
     while True:
         await asyncio.sleep(_SAVE_TRAFFIC_EVERY_S)
         try:
             await asyncio.to_thread(traffic.save)
+            await enrolment.save()
         except OSError as error:
-            log.warning("Cannot save the ledger: %s", error)
+            log.warning("Cannot save the ledger, or who is away: %s", error)

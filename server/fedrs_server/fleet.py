@@ -22,6 +22,8 @@ class Dropped(StrEnum):
     BUDGET = "budget"
     SURPLUS = "surplus"
     REVOKED = "revoked"
+    STALE = "stale"
+    WITHDRAWN = "withdrawn"
 
 
 class Absence(NamedTuple):
@@ -58,12 +60,21 @@ class Reach(Enum):
 
 @dataclass
 class Answers:
-    """What has come of the open tasks. Each of their stations is in exactly one of the three."""
+    """What has come of the open tasks. Each of their stations is in exactly one of the first three."""
 
     arrived: dict[int, Spool[Chunk]] = field(default_factory=dict)
     """In the order of arrival."""
     absent: dict[int, Absence] = field(default_factory=dict)
     awaited: dict[int, Reach] = field(default_factory=dict)
+    idle: list[int] = field(default_factory=list)
+    """The other stations that are online and ready."""
+
+    def of(self, stations: Collection[int]) -> "Answers":
+        return Answers(
+            {station: answer for station, answer in self.arrived.items() if station in stations},
+            {station: why for station, why in self.absent.items() if station in stations},
+            {station: reach for station, reach in self.awaited.items() if station in stations},
+        )
 
 
 class StoppedError(Exception):
@@ -92,6 +103,13 @@ class Fleet(Protocol):
     @property
     def revoked(self) -> Collection[int]: ...
 
+    @property
+    def withdrawn(self) -> Collection[int]: ...
+
+    @property
+    def hour(self) -> float | None:
+        """The time on a contact plan's clock, if there is one."""
+
     def now(self) -> float:
         """In seconds, on the fleet's own clock."""
 
@@ -101,7 +119,10 @@ class Fleet(Protocol):
     def live(
         self, needed: int, eligible: Callable[[int], bool] = anyone, give_up: Callable[[], bool] = never
     ) -> list[int]:
-        """Return the stations that can take a task, in order, once there are enough or `give_up` says so."""
+        """Return the stations that can be given a task, in order, once there are enough or `give_up` says so.
+
+        With `stations.away_s`, some of them may be away.
+        """
 
     def post(self, tasks: Mapping[int, Task], size_limit: int) -> None:
         """Open tasks, and return at once. An answer of more than `size_limit` bytes is refused."""
@@ -121,15 +142,22 @@ class Fleet(Protocol):
         """How far each station knew the run to have come when it connected."""
 
 
-def ask(fleet: Fleet, tasks: Mapping[int, Task], size_limit: int, enough: int | None = None) -> Answers:
-    """Give a cohort its tasks, and wait for the first `enough` answers, or until no more will come."""
+def ask(
+    fleet: Fleet, tasks: Mapping[int, Task], size_limit: int, enough: int | None = None, *, patient: bool = True
+) -> Answers:
+    """Give a cohort its tasks, and wait for the first `enough` answers, or until no more will come.
 
-    def over(answers: Answers) -> bool:
+    Only if it is `patient` does it wait for stations that are away.
+    """
+    hopeless = {Reach.GONE} if patient else {Reach.GONE, Reach.AWAY}
+
+    def over(everyones: Answers) -> bool:
+        answers = everyones.of(tasks)
         full = enough is not None and len(answers.arrived) >= enough
-        return full or all(reach is Reach.GONE for reach in answers.awaited.values())
+        return full or hopeless.issuperset(answers.awaited.values())
 
     fleet.post(tasks, size_limit)
-    answers = fleet.collect(over)
+    answers = fleet.collect(over).of(tasks)
     fleet.cancel(tasks)
     in_order = list(answers.arrived.items())
     first = dict(in_order[:enough])
@@ -137,6 +165,10 @@ def ask(fleet: Fleet, tasks: Mapping[int, Task], size_limit: int, enough: int | 
     for station, reach in answers.awaited.items():
         absent[station] = Absence(Dropped.SURPLUS if reach is Reach.ONLINE else Dropped.OFFLINE)
     return Answers(first, absent)
+
+
+def idle(fleet: Fleet) -> list[int]:
+    return fleet.collect(lambda answers: True).idle
 
 
 def activity(task: Task, cohort: Collection[int] | None) -> str:

@@ -10,9 +10,9 @@ from PIL import Image
 from fedrs.datasets import inspection
 from fedrs.simulation import simulator
 from fedrs_client.store.images import local, own_folder
+from fedrs_common.dataset import test_sets
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import decoding, holdout, partition
-from fedrs_common.imagery.labels import catalogue
 from fedrs_common.releases import RELEASE
 from tests.support import images
 from tests.support.processes import small_config
@@ -210,4 +210,4 @@ def test_inspect_warns_of_an_image_on_both_sides_of_a_ready_made_split(tmp_path,
     inspection.inspect(tmp_path)
     assert "both sides" in caplog.text
     assert "twin.png" in caplog.text
-    assert len(catalogue.test_images(small_config(tmp_path), tmp_path)) == 4
+    assert len(test_sets.images(small_config(tmp_path), tmp_path)) == 4

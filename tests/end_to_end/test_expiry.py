@@ -46,7 +46,7 @@ def test_each_party_that_is_turned_away_says_that_its_own_kit_has_expired(federa
     with attending(fed, expired(fed, 1)) as (_, inbox, _), pytest.raises(InputError, match=r"expired on .* renew 1`"):
         inbox.check(None, pause=PATIENCE_S)
 
-    reporter = Reporter(Ledger(), fed.address, expired(fed, Role.DATA_SERVER))
+    reporter = Reporter(Ledger(), fed.address, expired(fed, Role.DATA_SERVER), on_run=print)
     with pytest.raises(InputError, match=r"expired on .* renew data-server`"):
         asyncio.run(asyncio.wait_for(reporter.until_the_run_ends(), PATIENCE_S))
 

@@ -15,7 +15,7 @@ from fedrs_common.models.network import choose_device
 FAULT = "CUDA error: no kernel image is available"
 LAUNCHER = """
 import os, torch
-from fedrs import gpus
+from fedrs.launch import gpus
 launcher = os.getpid()
 torch.backends.cuda.is_built = lambda: True
 torch.cuda.device_count = lambda: 2 if os.getpid() != launcher else os.abort()

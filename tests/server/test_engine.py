@@ -28,7 +28,7 @@ def test_each_round_moves_by_the_mean_and_is_recorded(run):
 
 def test_a_round_goes_on_without_those_that_fail_and_says_why(run):
     faults = {0: Reach.GONE, 1: update(np.nan), 2: Absence(Dropped.LATE)}
-    tiny = run("stations.count=5", "training.rounds=1", script=lambda station, task: faults.get(station))
+    tiny = run("stations.count=5", "training.rounds=1", script=lambda s, task: "train" in task.key and faults.get(s))
     tiny.engine.run(tiny.fleet)
     assert tiny.weight() == 4.5
     assert tiny.engine.conclude(tiny.fleet)[1] == {0: "offline", 1: "refused", 2: "late"}

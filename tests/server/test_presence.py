@@ -46,7 +46,7 @@ def test_answers_keep_their_order_of_arrival_unless_their_station_is_revoked():
     roster, tasks = roster_of(0, 1, 2), tasks_of(0, 1, 2)
     for station in (2, 0, 1):
         tasks.accept(station, answer=[station])
-    tasks.revoke(0)
+    tasks.exclude(0, Dropped.REVOKED)
     answers = tasks.answers(roster, 1)
     assert (list(answers.arrived), reasons(answers)) == ([2, 1], {0: "revoked"})
 
@@ -65,3 +65,26 @@ def test_a_cohort_follows_from_seed_round_and_attempt():
     assert set(withheld) < set(cohort)
     assert sampled.choose(0, 1, 1, live[::-1], 10, 3) == (cohort, withheld)
     assert all(sampled.choose(*draw, live, 10, 3)[0] != cohort for draw in ((1, 1, 1), (0, 2, 1), (0, 1, 2)))
+
+
+def test_a_station_that_was_ready_can_be_drawn_for_as_long_as_it_may_be_away():
+    roster = Roster(heartbeat_s=1, grace_s=10, away_s=100)
+    for station in (0, 1):
+        roster.admit(station, "a", 0).connected = False
+    roster.enrolled.add(0)
+    assert [roster.live(now) for now in (5, 99, 100)] == [[0], [0], []]
+    assert [roster.reach(0, now) for now in (5, 99, 100)] == [Reach.SILENT, Reach.AWAY, Reach.GONE]
+
+
+def test_a_patient_deadline_runs_only_while_its_station_is_online_and_moves_nothing():
+    roster, tasks = Roster(heartbeat_s=1e6, grace_s=10, away_s=1e9), OpenTasks(deadline_s=50, patient=True)
+    tasks.post(0, Task(key="train"), 1, now=0)
+    roster.expect(0, 0)
+    assert tasks.answers(roster, 1000).awaited == {0: Reach.AWAY}
+    contact = roster.admit(0, "a", 1000)
+    contact.readiness = Readiness()
+    for now in range(1000, 2000, 10):
+        contact.moved = now
+        assert tasks.answers(roster, now).awaited == {0: Reach.ONLINE}
+    late = next(now for now in range(2000, 3000) if tasks.answers(roster, now).absent)
+    assert late == contact.moved + 30 + 50

@@ -150,8 +150,8 @@ def test_privacy_leaves_an_algorithm_its_own_step(quiet, algorithm):
     # The stations have equally many images, so only clipping and noise could make a difference.
     chosen = f"training.algorithm={algorithm}"
     plain, private = quiet("plain", chosen), quiet("private", chosen, "privacy.clip=1000")
-    assert norm(private - plain) < 1e-4 * norm(plain)
-    assert norm(quiet("clipped", chosen, "privacy.clip=0.0001") - plain) > 1e-3 * norm(plain)
+    held_back = quiet("clipped", chosen, "privacy.clip=0.0001")
+    assert norm(private - plain) < 0.01 * norm(held_back - plain)
 
 
 def test_feddp_is_fedavg_with_the_privacy_stage(quiet):
@@ -159,7 +159,7 @@ def test_feddp_is_fedavg_with_the_privacy_stage(quiet):
     assert sha256(quiet("stage", *settings)) == sha256(quiet("feddp", *settings, "training.algorithm=feddp"))
 
 
-@pytest.mark.parametrize(("algorithm", "share"), [("fedavgm", 0.5), ("fedadam", 0.01 * 0.1 / 0.001)])
+@pytest.mark.parametrize(("algorithm", "share"), [("fedavgm", 0.5), ("fedadam", 0.01 * 0.1 / 0.002)])
 def test_the_noise_reaches_the_server_optimiser_of_a_real_federation(federation, scenes, algorithm, share):
     settings = (f"training.algorithm={algorithm}", "privacy.clip=0.0001", "privacy.noise_multiplier=3")
     fed = federation(f"data.test_path={scenes}", "training.rounds=1", *settings)

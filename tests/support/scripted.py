@@ -34,6 +34,7 @@ class ScriptedFleet:
     """`script(station, task)` gives tensors, an Absence, Reach.GONE, or None for the usual answer."""
 
     task = Task(key="train", phase=PHASE_TRAIN)
+    hour, withdrawn = None, ()
 
     def __init__(self, folder, count, script):
         self.folder, self.script, self.members, self.order = folder, script, range(count), list(range(count))
@@ -55,11 +56,12 @@ class ScriptedFleet:
 
     def collect(self, until):
         answers = self.answers
-        for station in self.order:
-            if station in answers.awaited and not until(answers):
+        answers.idle = [station for station in self.order if station not in self.open]
+        for station in sorted(answers.awaited, key=lambda s: (self.open[s].round, self.order.index(s))):
+            if not until(answers):
                 self.perform(station, self.open[station])
         assert until(answers), "the engine would wait for ever"
-        return Answers(dict(answers.arrived), dict(answers.absent), dict(answers.awaited))
+        return Answers(dict(answers.arrived), dict(answers.absent), dict(answers.awaited), answers.idle)
 
     def perform(self, station, task):
         answer = self.script(station, task) or (update(station + 1) if task.phase == PHASE_TRAIN else SCORES)
@@ -95,7 +97,8 @@ class TinyRun:
             plan = Plan(run_id=run.id, config=config, blueprint=blueprint, width=1)
         algorithm, weights = config.make_algorithm(), Tensors(w=np.zeros(3, np.float32))
         encodings = Encodings(config, algorithm, layouts.Layouts.of(plan, algorithm, weights, Tensors()))
-        store = self.folder, self.folder.traffic(), ModelVersions(encodings, self.folder.versions)
+        self.versions = ModelVersions(encodings, self.folder.versions)
+        store = self.folder, self.folder.traffic(), self.versions
         setup = Setup(config, plan, Tensors(), 3, encodings, lambda: None, None, *store)
         start = Checkpoint(algorithm.start(weights, config.stations.count), Tensors(), Progress())
         parts = assembly.parts_of(setup, assembly.means_of(setup, b""))

@@ -127,6 +127,9 @@ class Algorithm(BaseModel, ABC):
     station_means: ClassVar[tuple[str, ...]] = ()
     """The tensors of the state that are a mean over all stations' memories."""
 
+    class_axes: ClassVar[Mapping[str, int]] = {}
+    """For each of its statistics that has a place for every class, along which axis. A new class gets zeros there."""
+
     gradient_limit: ClassVar[float | None] = None
     """Its default for `training.max_grad_norm`."""
 
@@ -143,8 +146,11 @@ class Algorithm(BaseModel, ABC):
     @property
     def only_averages(self) -> bool:
         """Whether a station's update follows from the round's model alone, as differential privacy needs."""
-        surveys = type(self).survey is not Algorithm.survey
-        return not (self.remembers or surveys or self.closed_form or self.counts_steps)
+        return not (self.remembers or self.surveys or self.closed_form or self.counts_steps)
+
+    @property
+    def surveys(self) -> bool:
+        return type(self).survey is not Algorithm.survey
 
     @property
     def remembers(self) -> bool:

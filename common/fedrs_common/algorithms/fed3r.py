@@ -1,6 +1,7 @@
 """Fed3R. Fanì et al., "Accelerating Heterogeneous Federated Learning with Closed-form Classifiers", 2024."""
 
 from dataclasses import replace
+from types import MappingProxyType
 
 import numpy as np
 from pydantic import PositiveFloat
@@ -14,6 +15,7 @@ class Fed3R(Algorithm):
     """Ridge regression from frozen features to one-hot labels. It needs only sums, so no partition can hurt it."""
 
     closed_form = True
+    class_axes = MappingProxyType({"cross": 1, "classes": 0})
 
     ridge: PositiveFloat | None = None
     """The penalty for each image, on standardised features. Left out, generalised cross-validation picks it."""

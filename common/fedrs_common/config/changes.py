@@ -68,6 +68,12 @@ def _is_allowed(old: Any, new: Any, marks: list[Any], stored: Config) -> bool:
         return True
     if MayChange.BY_MOVING in marks and old and new and SAMPLE not in (old, new):
         return not is_hub_name(old) and not Path(old).exists()
-    if MayChange.BY_ADDING in marks:
-        return bool(old.items() <= new.items() if isinstance(old, dict) else new > old and stored.admits_more_stations)
-    return False
+    return MayChange.BY_ADDING in marks and _only_adds(old, new, stored)
+
+
+def _only_adds(old: Any, new: Any, stored: Config) -> bool:
+    if isinstance(old, dict):
+        return bool(old.items() <= new.items())
+    if isinstance(old, list):
+        return stored.admits_more_classes and set(old) < set(new)
+    return stored.admits_more_stations and bool(new > old)

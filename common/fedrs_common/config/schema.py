@@ -76,12 +76,25 @@ class Config(Section):
         """The name of the coordinator's schedule."""
         if self.private:
             return "private"
+        if self.stations.schedule == "standing" and self.privacy.secure_aggregation:
+            return "standing-masked"
+        if self.stations.schedule != "rounds":
+            return self.stations.schedule
         return "once" if self.make_algorithm().counted_once else "sampled"
 
     @property
     def admits_more_stations(self) -> bool:
         """More shares would mean another deal of the data server's images, and another chance of being drawn."""
         return self.data.path is None and not self.private
+
+    @property
+    def admits_more_classes(self) -> bool:
+        return self.last_round is None and self.admits_more_stations
+
+    @property
+    def last_round(self) -> int | None:
+        """None if it runs until it is stopped."""
+        return None if self.stations.schedule == "standing" else self.training.rounds
 
     @property
     def fewest_stations(self) -> int:
@@ -146,6 +159,34 @@ class Config(Section):
         if algorithm.counts_steps and self.training.optimizer != "sgd":
             raise ValueError(f"{self.training.algorithm} counts SGD steps. Set training.optimizer = 'sgd'")
         algorithm.check(self)
+        return self
+
+    @model_validator(mode="after")
+    def _schedule_can_be_honoured(self) -> Self:
+        algorithm, name = self.make_algorithm(), self.training.algorithm
+        if self.stations.schedule == "standing" and not algorithm.closed_form:
+            raise ValueError(
+                f"a standing federation solves its head again from sums, and {name} trains. Use fed3r, or "
+                "stations.schedule = 'rounds' and then model.start_from to go on from the model"
+            )
+        if name in algorithms.BASELINES and (self.stations.schedule != "rounds" or self.stations.contacts):
+            raise ValueError(f"{name} exchanges nothing. Remove stations.schedule and stations.contacts")
+        if self.stations.schedule != "buffered":
+            return self
+        obstacles = {
+            "masks, which need a cohort on one model": self.privacy.secure_aggregation,
+            "differential privacy, which needs cohorts drawn by chance": self.private,
+            f"{name}, whose sums never go stale": algorithm.closed_form,
+            f"{name}, whose stations remember their last counted update": algorithm.remembers,
+            f"{name}, which surveys a cohort before it trains": algorithm.surveys,
+            "top-k, whose stations remember their last counted update": self.compression.codec == "topk",
+        }
+        for obstacle, applies in obstacles.items():
+            if applies:
+                raise ValueError(
+                    f"stations.schedule = 'buffered' cannot honour {obstacle}. "
+                    "Use 'rounds', with stations.away_s for stations that are rarely online"
+                )
         return self
 
     @model_validator(mode="after")

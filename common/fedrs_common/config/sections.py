@@ -27,6 +27,7 @@ Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Text = Annotated[str, Field(min_length=1)]
+ClassNames = Annotated[list[Text], Field(min_length=2, max_length=1000)]
 Place = Annotated[Text | None, MayChange.BY_MOVING]
 
 
@@ -45,7 +46,7 @@ class Data(Section):
     path: Place = None
     test_path: Place = None
     split: Split | None = None
-    classes: Annotated[list[Text], Field(min_length=2, max_length=1000)] | None = None
+    classes: Annotated[ClassNames | None, MayChange.BY_ADDING] = None
     limit_per_class: Count | None = None
     test_fraction: Fraction = 0.2
     image_size: Annotated[int, Field(ge=16, le=1024)] | None = None
@@ -119,7 +120,8 @@ class Stations(Section):
     grace_s: Annotated[float, Field(ge=0), MayChange.FREELY] = 60.0
     away_s: Annotated[float, Field(ge=0), MayChange.FREELY, Since(2)] = 0.0
     schedule: Annotated[Literal["rounds", "buffered", "standing"], Since(2)] = "rounds"
-    contacts: Annotated[Place, Since(2)] = None
+    contacts: Place = None
+    train_s: Annotated[float, Field(ge=0)] = 0.0
 
     @property
     def cohort(self) -> int:
@@ -129,10 +131,28 @@ class Stations(Section):
     def fewest_updates(self) -> int:
         return self.quorum or min(2, self.cohort)
 
+    @property
+    def tasks_wait(self) -> bool:
+        """Whether a task outlasts its station's contacts, with a deadline that runs only while it is idle."""
+        return self.away_s > 0 or self.schedule != "rounds"
+
     @model_validator(mode="after")
     def _proportions_can_be_drawn(self) -> Self:
         if self.partition == "dirichlet" and math.isinf(self.alpha * self.count):
             raise ValueError("stations.alpha times stations.count may be at most 1.79e+308. Lower stations.alpha")
+        return self
+
+    @model_validator(mode="after")
+    def _schedule_has_a_use_for_each_key(self) -> Self:
+        for key in ("drop", "over_select") if self.schedule != "rounds" else ():
+            if getattr(self, key):
+                raise ValueError(f"a {self.schedule} schedule draws no cohorts. Remove stations.{key}")
+        if self.schedule == "standing" and self.per_round:
+            raise ValueError("a standing federation takes in every station. Remove stations.per_round")
+        if self.train_s and not self.contacts:
+            raise ValueError(
+                "stations.train_s is a time on a contact plan's clock. Set stations.contacts, or remove it"
+            )
         return self
 
     @model_validator(mode="after")

@@ -1,5 +1,6 @@
 """Filling in the defaults that depend on the data or on other keys."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +21,8 @@ from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.reader import Reader
 
 _IMAGES_LOOKED_AT = 64
+
+log = logging.getLogger(__name__)
 
 
 def assemble(
@@ -95,6 +98,8 @@ def deployable(config: Config) -> Config:
     """Resolve a config that real processes are to run."""
     if config.training.algorithm in BASELINES:
         raise InputError(f"{config.training.algorithm} is a baseline, not a federation. Run it with `fedrs simulate`.")
+    if config.stations.contacts:
+        log.warning("stations.contacts is for `fedrs simulate`. Real stations come and go as their links let them")
     return resolved(config)
 
 

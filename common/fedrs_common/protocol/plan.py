@@ -51,6 +51,9 @@ class Plan(BaseModel):
 
     def continues(self, earlier: "Plan") -> bool:
         """Whether this is the same run, with no change but those that a restart of its coordinator allows."""
+        if self.config.admits_more_classes and set(earlier.blueprint.classes) < set(self.blueprint.classes):
+            grown = earlier.blueprint.model_copy(update={"classes": self.blueprint.classes})
+            earlier = earlier.model_copy(update={"blueprint": grown})
         ours, theirs = (plan.model_dump(exclude={"config", "release"}) for plan in (self, earlier))
         return ours == theirs and changes.fixed(self.config) == changes.fixed(earlier.config)
 

@@ -125,7 +125,7 @@ class Withdrawal(_message.Message):
 
     ROUND_FIELD_NUMBER: _builtins.int
     round: _builtins.int
-    """The first edition without it, or 0 if no station is left to make one."""
+    """The first edition without it, or 0 if no edition held it."""
     def __init__(
         self,
         *,

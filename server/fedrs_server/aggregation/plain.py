@@ -1,5 +1,7 @@
 """A sum of answers that the coordinator can see one by one."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from fedrs_common.algorithms.base import Summand
@@ -14,7 +16,7 @@ from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.aggregation.answers import StoredAnswers, require_possible
 from fedrs_server.aggregation.rules import Aggregator
 from fedrs_server.aggregation.summation import Request, Sum
-from fedrs_server.fleet import Fleet, ask
+from fedrs_server.fleet import Answers, Fleet, ask
 
 
 class PlainSummation:
@@ -33,12 +35,25 @@ class PlainSummation:
 
     def sum(self, fleet: Fleet, request: Request) -> Sum:
         phase = request.common.phase
-        size_limit = chunks.size_limit(self._encodings.answer(phase).layout)
-        arrived = ask(fleet, request.tasks, size_limit, request.enough)
+        arrived = ask(fleet, request.tasks, self.size_limit(phase), request.enough, patient=request.patient)
         answers = StoredAnswers(arrived, lambda _, spool: self.decode(phase, spool))
         total = self._rule.combine(answers) if phase == PHASE_TRAIN else summed(answer for _, answer in answers)
         answers.report(fleet, request.tasks, self._config.disclosure)
         return Sum(total, answers.stations, answers.absent)
+
+    def size_limit(self, phase: Phase.ValueType) -> int:
+        return chunks.size_limit(self._encodings.answer(phase).layout)
+
+    def weighted(self, updates: Mapping[int, Spool[Chunk]], weights: Mapping[int, float]) -> Sum:
+        """Combine updates that have arrived already, with each one's changes multiplied by its weight."""
+
+        def scaled(station: int, spool: Spool[Chunk]) -> Tensors:
+            update = self.decode(PHASE_TRAIN, spool)
+            update.update({name: update[name] * weights[station] for name in update if name.startswith(CHANGES)})
+            return update
+
+        answers = StoredAnswers(Answers(dict(updates)), scaled)
+        return Sum(self._rule.combine(answers), answers.stations, answers.absent)
 
     def decode(self, phase: Phase.ValueType, spool: Spool[Chunk]) -> Tensors:
         codec = self._encodings.answer(phase)

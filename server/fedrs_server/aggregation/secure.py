@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from fedrs_common import storage
 from fedrs_common.errors import FedrsError
 from fedrs_common.privacy import masks, shamir
 from fedrs_common.privacy.graph import Graph, threshold
@@ -15,15 +16,17 @@ from fedrs_common.protocol import adverts
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.tensors import Tensors, summed
 from fedrs_common.wire import chunks
+from fedrs_common.wire.chunks import Record
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1 import secure_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2 import PHASE_SURVEY, PHASE_TRAIN, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
-from fedrs_server.aggregation.answers import Decoded, StoredAnswers, require_possible
+from fedrs_server.aggregation.answers import StoredAnswers, require_possible
 from fedrs_server.aggregation.summation import Request, Sum
 from fedrs_server.fleet import Absence, Dropped, Fleet, ask
 from fedrs_server.store.model_versions import ModelVersions
 from fedrs_server.store.seals import Sealed, Seals
+from fedrs_server.store.transcripts import Transcript
 
 log = logging.getLogger(__name__)
 
@@ -56,20 +59,31 @@ class SecureSummation:
         model = [part.version for part in task.parts[:1]]
         sealed = None if task.phase == PHASE_SURVEY else self._seals.load(task.phase)
         if sealed and sealed.round >= task.round:
-            steps = _Steps(fleet, request, sealed.seal.terms, self._encodings)
+            steps = _Steps(fleet, request, self._transcript(request, sealed.seal.terms), self._encodings)
             steps.absent.update({station: Absence(Dropped(why)) for station, why in sealed.absent.items()})
             is_this_sum = (sealed.round, sealed.model) == (task.round, model)
             return steps.open(sealed) if is_this_sum else Sum(absent=steps.absent, final=True)
 
-        steps = _Steps(fleet, request, self._terms(request), self._encodings)
-        parts_hash = masks.parts_hash({part.name: self._versions.as_received(part.name) for part in task.parts})
+        steps = _Steps(fleet, request, self._transcript(request), self._encodings)
+        parts_hash = masks.parts_hash({part.name: self._versions.as_received(part) for part in task.parts})
         gathered = steps.gather(self._authority_pem, parts_hash)
         if gathered is None:
             return Sum(absent=steps.absent)
         sealed = Sealed(task.round, model, *gathered, {station: why.reason for station, why in steps.absent.items()})
         if self._encodings.config.disclosure.cohorts:  # A secret cohort is drawn afresh after a crash.
             self._seals.save(task.phase, sealed)
+        steps.transcript = self._transcript(request, sealed.seal.terms)
         return steps.open(sealed)
+
+    def _transcript(self, request: Request, sealed_terms: bytes | None = None) -> Transcript:
+        config, task = self._encodings.config, request.common
+        is_kept = config.stations.tasks_wait and request.patient and config.disclosure.cohorts
+        file = self._seals.transcript_file(task.phase) if is_kept else None
+        if sealed_terms is not None:
+            return Transcript(file, sealed_terms.hex(), sealed_terms)
+        versions = [part.version for part in task.parts]
+        subject = storage.fingerprint(self._commitment, task.key, versions, list(request.tasks))
+        return Transcript(file, subject, self._terms(request))
 
     def _terms(self, request: Request) -> bytes:
         terms = pb.Terms(commitment=self._commitment, phase=request.common.phase, round=request.common.round)
@@ -82,8 +96,10 @@ class SecureSummation:
 class _Steps:
     """The five steps of one sum."""
 
-    def __init__(self, fleet: Fleet, request: Request, terms: bytes, encodings: Encodings) -> None:
+    def __init__(self, fleet: Fleet, request: Request, transcript: Transcript, encodings: Encodings) -> None:
+        terms = transcript.terms
         self.absent: dict[int, Absence] = {}
+        self.transcript = transcript
         self._fleet = fleet
         self._request = request
         self._terms = terms
@@ -101,13 +117,29 @@ class _Steps:
         return task
 
     def _messages(
-        self, tasks: Mapping[int, Task], decode: Callable[[int, Spool[Chunk]], Decoded], absent: dict[int, Absence]
-    ) -> dict[int, Decoded]:
+        self,
+        tasks: Mapping[int, Task],
+        kind: type[Record],
+        absent: dict[int, Absence],
+        check: Callable[[int, Record], object] = lambda station, message: None,
+    ) -> dict[int, Record]:
         """Take a step whose answers are small. Stations that give no valid one are added to `absent`."""
-        answers = StoredAnswers(ask(self._fleet, tasks, _MESSAGE_LIMIT), decode)
+
+        def checked(station: int, spool: Spool[Chunk]) -> Record:
+            message = chunks.decode_message(spool.read(), kind)
+            check(station, message)
+            return message
+
+        if taken := self.transcript.recall(kind.__name__):
+            absent.update({station: Absence(Dropped(why)) for station, why in taken.absent.items()})
+            return {station: kind.FromString(bytes.fromhex(sent)) for station, sent in taken.messages.items()}
+        answers = StoredAnswers(ask(self._fleet, tasks, _MESSAGE_LIMIT, patient=self._request.patient), checked)
         messages = dict(iter(answers))
         answers.report(self._fleet, tasks, self._disclosure)
         absent.update(answers.absent)
+        if kind is not pb.Release:  # Shares of secrets are used at once, and kept nowhere.
+            sent = {station: message.SerializeToString() for station, message in messages.items()}
+            self.transcript.note(kind.__name__, sent, {s: why.reason for s, why in answers.absent.items()})
         return messages
 
     def _near(self, station: int, among: Iterable[int]) -> set[int]:
@@ -131,26 +163,24 @@ class _Steps:
         return pb.Seal(terms=self._terms, keys=keys, survivors=survivors), masked
 
     def _adverts(self, authority_pem: bytes, parts_hash: bytes) -> dict[int, pb.Advert]:
-        def verified(station: int, spool: Spool[Chunk]) -> pb.Advert:
-            advert = chunks.decode_message(spool.read(), pb.Advert)
+        def verify(station: int, advert: pb.Advert) -> None:
             adverts.verified(advert, station, authority_pem, self._id + parts_hash)
-            return advert
 
         task = self._task(self._request.common, terms=self._terms)
-        return self._messages(dict.fromkeys(self._request.tasks, task), verified, self.absent)
+        return self._messages(dict.fromkeys(self._request.tasks, task), pb.Advert, self.absent, verify)
 
     def _envelopes(self, advertised: Mapping[int, pb.Advert]) -> dict[int, Mapping[int, bytes]]:
         peers = {station: self._near(station, advertised) - {station} for station in advertised}
 
-        def complete(station: int, spool: Spool[Chunk]) -> Mapping[int, bytes]:
-            sent = chunks.decode_message(spool.read(), pb.Envelopes).by_station
+        def require_complete(station: int, envelopes: pb.Envelopes) -> None:
+            sent = envelopes.by_station
             if set(sent) != peers[station] or any(len(envelope) > _ENVELOPE_LIMIT for envelope in sent.values()):
                 raise ProtocolError("it did not send one envelope to each neighbour")
-            return sent
 
         shown = {station: {peer: advertised[peer] for peer in peers[station]} for station in advertised}
         tasks = {station: self._task(adverts=pb.Adverts(by_station=shown[station])) for station in advertised}
-        return self._messages(tasks, complete, self.absent)
+        sent = self._messages(tasks, pb.Envelopes, self.absent, require_complete)
+        return {station: envelopes.by_station for station, envelopes in sent.items()}
 
     def _masked_answers(
         self, envelopes: Mapping[int, Mapping[int, bytes]], keys: Mapping[int, pb.Keys]
@@ -162,7 +192,7 @@ class _Steps:
         enough, layout = self._request.enough, self._ring.layout
         if enough is not None:
             enough = max(enough, self._graph.fewest_survivors, *(own.min_cohort for own in keys.values()))
-        arrived = ask(self._fleet, tasks, chunks.size_limit(layout), enough)
+        arrived = ask(self._fleet, tasks, chunks.size_limit(layout), enough, patient=self._request.patient)
         answers = StoredAnswers(arrived, lambda _, spool: chunks.decode(spool.read(), layout))
         masked = summed(answer for _, answer in answers)
         answers.report(self._fleet, tasks, self._disclosure)
@@ -195,6 +225,7 @@ class _Steps:
             missing: dict[int, Absence] = {}
             if (releases := self._releases(seal, missing)) is not None:
                 return releases
+            self.transcript.forget(pb.Confirmation.__name__)
             refused = any(why.reason == Dropped.REFUSED for why in missing.values())
             if not self._request.only_chance or refused or hopeless():
                 self.absent.update(missing)
@@ -203,19 +234,15 @@ class _Steps:
             self._fleet.live(one_more, survivors.__contains__, hopeless)
 
     def _releases(self, seal: pb.Seal, missing: dict[int, Absence]) -> dict[int, Mapping[int, bytes]] | None:
-        def signature(_: int, spool: Spool[Chunk]) -> bytes:
-            return chunks.decode_message(spool.read(), pb.Confirmation).signature[:_SIGNATURE_BYTES]
-
-        def shares(_: int, spool: Spool[Chunk]) -> Mapping[int, bytes]:
-            return chunks.decode_message(spool.read(), pb.Release).by_station
-
         task = self._task(survivors=pb.Survivors(stations=seal.survivors))
-        signed = self._messages(dict.fromkeys(seal.survivors, task), signature, missing)
+        confirmed = self._messages(dict.fromkeys(seal.survivors, task), pb.Confirmation, missing)
+        signed = {station: sent.signature[:_SIGNATURE_BYTES] for station, sent in confirmed.items()}
         if not self._graph.supports(seal.keys, signed):
             return None
         shown = {station: {peer: signed[peer] for peer in self._near(station, signed)} for station in signed}
         tasks = {station: self._task(confirmations=pb.Confirmations(by_station=shown[station])) for station in signed}
-        releases = self._messages(tasks, shares, missing)
+        released = self._messages(tasks, pb.Release, missing)
+        releases: dict[int, Mapping[int, bytes]] = {station: sent.by_station for station, sent in released.items()}
         return releases if self._graph.supports(seal.keys, releases) else None
 
     def _streams(self, sealed: Sealed, releases: Mapping[int, Mapping[int, bytes]]) -> list[tuple[bytes, int]]:

@@ -20,6 +20,8 @@ class Request:
     """Those of the last round's sum."""
     only_chance: bool = False
     """Whether the stations could never give these answers to another masked sum."""
+    patient: bool = True
+    """Whether it waits for stations that are away."""
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,7 @@ def comparison(runs: Mapping[str, RunView]) -> str:
     return page.render(
         runs=runs,
         by_round=[view.line(name, "accuracy") for name, view in runs.items()],
+        by_hour=[view.line(name, "accuracy", "hour") for name, view in runs.items()],
         by_bytes=[view.by_bytes(name) for name, view in runs.items()],
         differing={key: values for key, values in columns.items() if any(value != values[0] for value in values)},
     )

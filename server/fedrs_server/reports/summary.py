@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedrs_common import storage
 from fedrs_common.imagery.patches import SceneCodec
-from fedrs_common.process.logs import by_reason
+from fedrs_common.process.logs import by_reason, ids
 from fedrs_common.tensors import Tensors
 from fedrs_common.training import model_file
 from fedrs_common.wire import ledger
@@ -91,8 +91,11 @@ def _image_counts(progress: Progress, on_coordinator: int | None) -> dict[str, i
     }
 
 
-def describe_round(record: Mapping[str, Any], rounds: int) -> str:
+def describe_round(record: Mapping[str, Any], rounds: int | None) -> str:
+    """With no last round, it is a standing federation's edition."""
     facts = [f"accuracy {record['accuracy']:.1%}"] if record["accuracy"] is not None else []
+    if rounds is None:
+        return f"Edition {record['round']}: {', '.join([*facts, *_news(record)])}"
     if record["loss"] is not None:
         facts.append(f"loss {record['loss']:.3f}")
     if "epsilon" in record:
@@ -103,7 +106,19 @@ def describe_round(record: Mapping[str, Any], rounds: int) -> str:
         facts.append(f"{record['bounded']} bounded")
     if record.get("clipped"):
         facts.append(f"{record['clipped']:.3%} of values clipped")
-    facts.append(f"{record['seconds']:.1f} s")
+    if staleness := max(record.get("staleness", {}).values(), default=0):
+        facts.append(f"staleness up to {staleness}")
+    facts.append(f"hour {record['hour']:.1f}" if "hour" in record else f"{record['seconds']:.1f} s")
     if record["dropped"]:
         facts.append(by_reason(record["dropped"]))
     return f"Round {record['round']}/{rounds}: {', '.join(facts)}"
+
+
+def _news(edition: Mapping[str, Any]) -> list[str]:
+    news = {
+        "of stations": ids(edition["aggregated"]),
+        "new statistics from": edition["changed"] and ids(edition["changed"]),
+        "withdrawn:": edition["withdrawn"] and ids(edition["withdrawn"]),
+        "new classes:": ", ".join(edition["new_classes"]),
+    }
+    return [f"{what} {which}" for what, which in news.items() if which]

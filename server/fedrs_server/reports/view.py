@@ -61,8 +61,8 @@ class RunView:
     def outcome(self) -> str:
         return self.status.outcome if self.status else self.summary["outcome"]
 
-    def line(self, name: str, key: str) -> Line:
-        return Line(name, [(record["round"], record[key]) for record in self.records if record.get(key) is not None])
+    def line(self, name: str, key: str, by: str = "round") -> Line:
+        return Line(name, [(r[by], r[key]) for r in self.records if r.get(key) is not None and by in r])
 
     def by_bytes(self, name: str) -> Line:
         """Accuracy against all the traffic up to its round, patches included."""

@@ -27,11 +27,12 @@ class Parts:
 
 def means_of(setup: Setup, authority_pem: bytes) -> Means:
     encodings = setup.encodings
-    summation: Summation = PlainSummation(encodings, rules.create(encodings))
+    plain = PlainSummation(encodings, rules.create(encodings))
+    summation: Summation = plain
     if setup.config.privacy.secure_aggregation:
         seals = Seals(setup.folder.seals)
         summation = SecureSummation(encodings, setup.versions, seals, setup.plan.commitment, authority_pem)
-    return Means(setup.plan.config, setup.folder, Requests(encodings, setup.versions, summation))
+    return Means(setup.plan.config, setup.folder, Requests(encodings, setup.versions, summation), plain)
 
 
 def parts_of(setup: Setup, means: Means) -> Parts:

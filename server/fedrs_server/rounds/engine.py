@@ -41,6 +41,10 @@ class Engine:
         """Any thread may read it."""
         return self._checkpoint.progress
 
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self._checkpoint
+
     def outcome(self, fleet: Fleet) -> Outcome | None:
         return self._schedule.outcome(self.progress, fleet.members)
 
@@ -59,9 +63,13 @@ class Engine:
         if not self.progress.round:
             reason = self._schedule.why_no_model(fleet)
             raise RunFailedError(f"No round was completed, so there is no model: {reason}.")
-        if not insisted and not self.progress.is_scored:
-            self._score(fleet, insist=True)
+        if not insisted:
+            self.score_last(fleet)
         return outcome
+
+    def score_last(self, fleet: Fleet) -> None:
+        if self.progress.round and not self.progress.is_scored:
+            self._score(fleet, insist=True)
 
     def conclude(self, fleet: Fleet) -> tuple[Checkpoint, dict[int, str]] | None:
         """Commit what is still open. If there is a model, return it, and who has no part in it and why."""
@@ -70,6 +78,8 @@ class Engine:
             return None
         self._checkpoint = replace(self._checkpoint, progress=self._schedule.settled(self.progress))
         self._checkpoint = self._journal.commit(self._checkpoint, self.progress.open_record)
+        if self.outcome(fleet) is not None:  # Or else uploads that are under way go on at the next start.
+            self._schedule.tidy(fleet, self.progress)
         return self._checkpoint, self._schedule.left_out(fleet, self.progress)
 
     def _train_round(self, fleet: Fleet) -> bool:
@@ -87,6 +97,8 @@ class Engine:
             checkpoint = self._step.mend(checkpoint, gathered.lost_state)
         record: Record = {"round": number, "accuracy": None, "test_loss": None, **checkpoint.progress.figures}
         record |= {**gathered.facts, "evaluated": []}
+        if fleet.hour is not None:
+            record["hour"] = fleet.hour
         del gathered  # It is as large as the model, and publishing makes more copies.
         checkpoint = self._journal.publish(checkpoint)
         self._checkpoint = checkpoint.noting(open_record={**record, "seconds": _since(began)})
@@ -112,6 +124,7 @@ class Engine:
                 raise
         record["seconds"] = _since(began)
         self._checkpoint = self._journal.commit(self._checkpoint, record)
+        self._schedule.tidy(fleet, self.progress)
         return record
 
     def _score(self, fleet: Fleet, *, insist: bool) -> Record:

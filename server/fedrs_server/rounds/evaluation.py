@@ -11,7 +11,7 @@ from fedrs_common.protocol import layouts
 from fedrs_common.tasks import LearningTask
 from fedrs_common.tensors import Tensors, under, unflatten
 from fedrs_proto.v1.coordinator_pb2 import Refusal
-from fedrs_server.fleet import Fleet
+from fedrs_server.fleet import Fleet, idle
 from fedrs_server.rounds.failures import DivergedError
 from fedrs_server.rounds.requests import Requests
 from fedrs_server.rounds.test_sets import BY_SET, TestSets
@@ -44,10 +44,10 @@ class OnStations:
     def score(self, fleet: Fleet, checkpoint: Checkpoint, *, insist: bool) -> Score | None:
         progress, smallest = checkpoint.progress, self.requests.summation.smallest
         for attempt in range(1, 1 + (_ATTEMPTS if insist else 1)):
-            live = self._awaited(fleet, checkpoint) if insist else fleet.live(0)
+            live = self._awaited(fleet, checkpoint) if insist else self._at_hand(fleet)
             if len(live) < smallest:
                 break
-            scores = self.requests.scores(fleet, progress, attempt, live)
+            scores = self.requests.scores(fleet, progress, attempt, live, patient=insist)
             if scores.counted:
                 return score_of(self.task, progress.round, scores.total, scores.counted)
             if scores.refused_for(Refusal.REASON_DIVERGED):
@@ -55,6 +55,11 @@ class OnStations:
             if scores.final or scores.refusals:
                 break
         return None
+
+    def _at_hand(self, fleet: Fleet) -> list[int]:
+        """Where most stations are away or at work, the score of the few that are not would mislead."""
+        free = idle(fleet)
+        return [] if self.settings.tasks_wait and 2 * len(free) <= len(fleet.members) else free
 
     def _awaited(self, fleet: Fleet, checkpoint: Checkpoint) -> list[int]:
         """A round that was closed without a score is scored at a later start, when nobody has connected yet."""

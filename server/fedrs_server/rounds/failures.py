@@ -63,10 +63,19 @@ class MissedQuorums:
         self._misses[_Cause.LATE] += any(why.reason == Dropped.LATE for why in updates.absent.values())
         if all(self._misses[cause] < limit for cause, limit in _LIMITS.items()):
             return
-        stuck = f"Round {self._round} keeps missing its quorum"
         if not refusals:
-            raise RunFailedError(f"{stuck}, because stations answer too late. Raise stations.deadline_s, and resume.")
-        symptom = f"the updates of stations {ids(refusals)} were refused ({next(iter(refusals.values()))})"
-        if updates.refused_for(Refusal.REASON_DIVERGED):
-            raise DivergedError(self._round, symptom)
-        raise RunFailedError(f"{stuck}: {symptom}. See those stations' logs.")
+            stuck = f"Round {self._round} keeps missing its quorum"
+            raise RunFailedError(
+                f"{stuck}, because stations answer too late. "
+                "Raise stations.deadline_s or set stations.away_s, and resume."
+            )
+        raise refusals_failure(self._round, updates)
+
+
+def refusals_failure(round: int, updates: Sum) -> RunFailedError:
+    """For a round that refusals keep from ever closing."""
+    refusals = updates.refusals
+    symptom = f"the updates of stations {ids(refusals)} were refused ({next(iter(refusals.values()))})"
+    if updates.refused_for(Refusal.REASON_DIVERGED):
+        return DivergedError(round, symptom)
+    return RunFailedError(f"Round {round} keeps missing its quorum: {symptom}. See those stations' logs.")

@@ -29,8 +29,7 @@ class Requests:
     ) -> Sum:
         """Have a cohort train, after its survey if the algorithm has one."""
         stations, progress = self.encodings.config.stations, checkpoint.progress
-        parts = [MODEL, SHARED] if checkpoint.state.shared else [MODEL]
-        cohort, absent = draw.cohort, {}
+        parts, cohort, absent = training_parts(checkpoint), draw.cohort, {}
         if surveyed := self.encodings.layouts.parts[SURVEY]:
             task = self.task(pb.PHASE_SURVEY, draw.round, draw.attempt, [])
             survey = self.summation.sum(fleet, _request(task, cohort, progress))
@@ -50,9 +49,13 @@ class Requests:
         updates = self.summation.sum(fleet, request)
         return replace(updates, absent=absent | updates.absent)
 
-    def scores(self, fleet: Fleet, progress: Progress, attempt: int, stations: Sequence[int]) -> Sum:
+    def scores(self, fleet: Fleet, progress: Progress, attempt: int, stations: Sequence[int], *, patient: bool) -> Sum:
         task = self.task(pb.PHASE_EVALUATE, progress.round, attempt, [MODEL])
-        return self.summation.sum(fleet, _request(task, stations, progress))
+        return self.summation.sum(fleet, replace(_request(task, stations, progress), patient=patient))
+
+
+def training_parts(checkpoint: Checkpoint) -> list[str]:
+    return [MODEL, SHARED] if checkpoint.state.shared else [MODEL]
 
 
 def _request(common: pb.Task, stations: Sequence[int], progress: Progress, withheld: Collection[int] = ()) -> Request:

@@ -34,6 +34,8 @@ class AlgorithmStep:
         if not gathered.total:
             return checkpoint
         state, progress = checkpoint.state, checkpoint.progress
+        if gathered.is_all:
+            state = self.algorithm.start(state.weights, state.stations)
         added = sum(station >= self.stations for station in progress.last_counted)
         if self.stations + added > state.stations:
             state = self.algorithm.grown(state, self.stations + added)

@@ -9,17 +9,22 @@ from dataclasses import dataclass, field
 import grpc
 
 from fedrs_common.credentials.kits import Role
+from fedrs_common.errors import FedrsError
 from fedrs_common.rpc.gate import Context, Rule
 from fedrs_common.wire.ledger import Entry
 from fedrs_proto.v1 import control_pb2 as pb
 from fedrs_proto.v1 import control_pb2_grpc
 from fedrs_server.service.status import Observer
+from fedrs_server.service.withdrawals import Withdrawals
 from fedrs_server.store.progress import Outcome
-from fedrs_server.store.revocations import Revocations
+from fedrs_server.store.station_list import StationList
 
 log = logging.getLogger(__name__)
 
-RULES = {**dict.fromkeys(("GetStatus", "Stop", "Revoke"), Rule(Role.ADMIN)), "Report": Rule(Role.DATA_SERVER)}
+RULES = {
+    **dict.fromkeys(("GetStatus", "Stop", "Revoke", "Withdraw"), Rule(Role.ADMIN)),
+    "Report": Rule(Role.DATA_SERVER),
+}
 _CONFIRMATION_S = 5.0
 
 
@@ -31,7 +36,12 @@ class _DataServer:
 
 class ControlService(control_pb2_grpc.ControlServicer):
     def __init__(
-        self, observer: Observer, revocations: Revocations, is_over: Callable[[], bool], leave: asyncio.Event
+        self,
+        observer: Observer,
+        revocations: StationList,
+        withdrawals: Withdrawals,
+        is_over: Callable[[], bool],
+        leave: asyncio.Event,
     ) -> None:
         self._observer = observer
         self._plan = observer.plan
@@ -39,6 +49,7 @@ class ControlService(control_pb2_grpc.ControlServicer):
         self._traffic = observer.traffic
         self._is_over = is_over
         self._revocations = revocations
+        self._withdrawals = withdrawals
         self._leave = leave
         self._data_servers: set[_DataServer] = set()
         self._stations.ending.add_done_callback(lambda _: self._tell_data_servers())
@@ -74,7 +85,10 @@ class ControlService(control_pb2_grpc.ControlServicer):
         return pb.Revocation(seen=station in self._stations.roster.contacts, confirmed=confirmed, too_few_left=too_few)
 
     async def Withdraw(self, request: pb.WithdrawRequest, context: Context) -> pb.Withdrawal:
-        await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "Only a standing federation can withdraw a station.")
+        try:
+            return pb.Withdrawal(round=await self._withdrawals.withdraw(request.station))
+        except (FedrsError, OSError) as error:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
 
     def _tell_data_servers(self) -> None:
         for data_server in self._data_servers:

@@ -10,6 +10,7 @@ from fedrs_common.process.logs import ids
 from fedrs_proto.v1.coordinator_pb2 import Task, Witness
 from fedrs_server.fleet import Answers, Reach, anyone, never
 from fedrs_server.service.stations import Stations
+from fedrs_server.service.uploads import Uploads
 from fedrs_server.store.progress import Profile
 
 log = logging.getLogger(__name__)
@@ -17,15 +18,18 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _TICK_S = 0.2
-_REMINDER_S = 30.0
+_REMINDER_S, _RAREST_REMINDER_S = 30.0, 3600.0
 _PREPARING_S = 120.0
 
 
 class GrpcFleet:
     """Its methods are for the engine's thread. Each hands its work to the loop, where `Stations` lives."""
 
-    def __init__(self, stations: Stations, grace_s: float) -> None:
+    hour = None
+
+    def __init__(self, stations: Stations, uploads: Uploads, grace_s: float) -> None:
         self._stations = stations
+        self._uploads = uploads
         self._grace_s = grace_s
         self._loop = asyncio.get_running_loop()
 
@@ -37,8 +41,15 @@ class GrpcFleet:
     def revoked(self) -> Collection[int]:
         return set(self._stations.revoked)
 
+    @property
+    def withdrawn(self) -> Collection[int]:
+        return set(self._stations.withdrawn)
+
     def now(self) -> float:
         return time.monotonic()
+
+    def _idle(self, now: float) -> list[int]:
+        return [station for station in self._stations.roster.present(now) if station not in self._stations.tasks]
 
     def assemble(self, needed: int, returning: Collection[int]) -> None:
         if returning:
@@ -83,7 +94,14 @@ class GrpcFleet:
         return found
 
     def post(self, tasks: Mapping[int, Task], size_limit: int) -> None:
-        self._loop.call_soon_threadsafe(self._stations.post, tasks, size_limit)
+        self._loop.call_soon_threadsafe(self._post, tasks, size_limit)
+
+    def _post(self, tasks: Mapping[int, Task], size_limit: int) -> None:
+        self._stations.post(tasks, size_limit)
+        for station, task in tasks.items():
+            # One that is away cannot offer again the answer that it gave before a restart.
+            if not self._stations.roster.online(station, self.now()) and (answer := self._uploads.whole(station, task)):
+                self._stations.answered(station, answer)
 
     def collect(self, until: Callable[[Answers], bool]) -> Answers:
         answers = Answers()
@@ -91,8 +109,11 @@ class GrpcFleet:
         def obstacle(now: float) -> str | None:
             nonlocal answers
             answers = self._stations.tasks.answers(self._stations.roster, now)
+            answers.idle = self._idle(now)
             if until(answers):
                 return None
+            if not answers.awaited:
+                return ""
             named = self._stations.disclosure.cohorts
             return f"waiting for stations {ids(answers.awaited)}" if named else "waiting for the cohort"
 
@@ -119,7 +140,7 @@ class GrpcFleet:
     async def _until(self, obstacle: Callable[[float], str | None], *, announce: bool) -> None:
         """Wait until `obstacle` returns None. Until then it says what is awaited, for the log and for `status`."""
         stations = self._stations
-        said, said_at = "", self.now() - announce * _REMINDER_S
+        said, said_at, reminder_s = "", self.now() - announce * _REMINDER_S, _REMINDER_S
         try:
             while stations.interruption is None:
                 now = self.now()
@@ -127,8 +148,9 @@ class GrpcFleet:
                     return
                 stations.waiting = waiting
                 is_news = announce and waiting != said and now - said_at >= 1
-                if is_news or now - said_at >= _REMINDER_S:
+                if waiting and (is_news or now - said_at >= reminder_s):
                     log.info("%s", waiting[0].upper() + waiting[1:])
+                    reminder_s = min(2 * reminder_s, _RAREST_REMINDER_S) if waiting == said else _REMINDER_S
                     said, said_at = waiting, now
                 await stations.next_change(_TICK_S)
             raise stations.interruption

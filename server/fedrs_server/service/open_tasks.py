@@ -14,6 +14,8 @@ class OpenTask:
     task: Task
     size_limit: int
     deadline: float
+    counted_to: float
+    """Time up to here has been counted against the deadline, or excused."""
     answer: Spool[Chunk] | None = None
     absence: Absence | None = None
 
@@ -23,16 +25,25 @@ class OpenTask:
 
 
 class OpenTasks:
-    def __init__(self, deadline_s: float) -> None:
+    def __init__(self, deadline_s: float, *, patient: bool = False) -> None:
+        """If it is `patient`, a deadline runs only while its station is online and moves no bytes."""
         self._deadline_s = deadline_s
+        self._patient = patient
         self._rows: dict[int, OpenTask] = {}
         """Those that have been answered stand in the order of arrival."""
 
     def post(self, station: int, task: Task, size_limit: int, now: float) -> None:
-        self._rows[station] = OpenTask(task, size_limit, now + self._deadline_s)
+        self._rows[station] = OpenTask(task, size_limit, now + self._deadline_s, now)
 
     def close(self, station: int) -> OpenTask | None:
         return self._rows.pop(station, None)
+
+    def __contains__(self, station: int) -> bool:
+        return station in self._rows
+
+    def seconds_left(self, station: int, now: float) -> float:
+        """As a task tells it: 0 if a transfer that moves is never cut off."""
+        return 0.0 if self._patient else max(self._rows[station].deadline - now, 1e-3)
 
     def awaited(self, station: int) -> Task | None:
         row = self._rows.get(station)
@@ -52,15 +63,18 @@ class OpenTasks:
         if self.awaited(station):
             self._rows[station].absence = absence
 
-    def revoke(self, station: int) -> None:
+    def exclude(self, station: int, reason: Dropped) -> None:
         """Give up on it even if its answer has arrived."""
         if row := self._rows.get(station):
-            row.answer, row.absence = None, Absence(Dropped.REVOKED)
+            row.answer, row.absence = None, Absence(reason)
 
     def answers(self, roster: Roster, now: float) -> Answers:
         """Give up on those that are past their deadline, and say how all stand."""
         answers = Answers()
         for station, row in self._rows.items():
+            if self._patient and not roster.dawdles(station, now):
+                row.deadline += now - row.counted_to
+            row.counted_to = now
             if row.awaited and now >= row.deadline:
                 online = roster.reach(station, now) is Reach.ONLINE
                 row.absence = Absence(Dropped.LATE if online else Dropped.OFFLINE)

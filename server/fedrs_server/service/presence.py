@@ -8,6 +8,8 @@ from fedrs_server.fleet import Reach
 
 # Just under three, so that the third missed heartbeat finds the station already shown as offline.
 _MISSED_HEARTBEATS = 2.8
+# A transfer in pieces gets further about every ten seconds.
+_STALLED_S = 30.0
 
 
 @dataclass
@@ -27,12 +29,20 @@ class Contact:
     """When a transfer last got further."""
 
 
+def reach_after(silent_s: float, grace_s: float, away_s: float) -> Reach:
+    if silent_s < grace_s:
+        return Reach.SILENT
+    return Reach.AWAY if silent_s < away_s else Reach.GONE
+
+
 class Roster:
     def __init__(self, heartbeat_s: float, grace_s: float, away_s: float = 0.0) -> None:
         self.contacts: dict[int, Contact] = {}
         self.offline_after_s = _MISSED_HEARTBEATS * heartbeat_s
         self._grace = grace_s
         self._away = away_s
+        self.enrolled: set[int] = set()
+        """Those that have been ready for this run, and have not left it since."""
 
     def expect(self, station: int, now: float) -> None:
         """Start the grace of a station that was live before a restart."""
@@ -53,9 +63,21 @@ class Roster:
         if self.online(station, now):
             return Reach.ONLINE
         contact = self.contacts.get(station)
-        silence = math.inf if contact is None else now - contact.heard
-        return Reach.SILENT if silence < self._grace else Reach.AWAY if silence < self._away else Reach.GONE
+        return reach_after(math.inf if contact is None else now - contact.heard, self._grace, self._away)
 
-    def live(self, now: float) -> list[int]:
+    def present(self, now: float) -> list[int]:
+        """Those that are online and ready."""
         ready = (station for station, contact in self.contacts.items() if contact.readiness is not None)
         return sorted(station for station in ready if self.online(station, now))
+
+    def live(self, now: float) -> list[int]:
+        """Those that can be given a task: the present, and the enrolled for as long as they may be away."""
+        awaited = (station for station in self.enrolled if now - self.contacts[station].heard < self._away)
+        return sorted({*self.present(now), *awaited})
+
+    def dawdles(self, station: int, now: float) -> bool:
+        """Whether it could be at work on a task, and no transfer of its own is moving."""
+        contact = self.contacts.get(station)
+        if contact is None or contact.readiness is None:
+            return False
+        return self.online(station, now) and now - contact.moved > _STALLED_S

@@ -44,11 +44,12 @@ class Listener(Protocol):
 
 
 class Stations:
-    def __init__(self, config: Config, revoked: Collection[int]) -> None:
+    def __init__(self, config: Config, revoked: Collection[int], withdrawn: Collection[int] = ()) -> None:
         self.revoked = revoked
+        self.withdrawn = withdrawn
         self.disclosure = config.disclosure
         self.roster = Roster(config.network.heartbeat_s, config.stations.grace_s, config.stations.away_s)
-        self.tasks = OpenTasks(config.stations.deadline_s)
+        self.tasks = OpenTasks(config.stations.deadline_s, patient=config.stations.tasks_wait)
         self.declared: dict[int, Declaration] = {}
         self.activity: str | None = None
         """What the last tasks were for. None until the first."""
@@ -64,7 +65,7 @@ class Stations:
 
     @property
     def members(self) -> set[int]:
-        return {*range(self._count), *self.roster.contacts.copy()}.difference(self.revoked)
+        return {*range(self._count), *self.roster.contacts.copy()}.difference(self.revoked, self.withdrawn)
 
     async def next_change(self, timeout_s: float) -> None:
         self._changed.clear()
@@ -106,16 +107,28 @@ class Stations:
 
     def ready(self, connection: Connection, readiness: Readiness) -> None:
         station, contact, _ = connection
-        if station in self.revoked:
+        if station in self.revoked or station in self.withdrawn:
             return
         contact.readiness, contact.activity = readiness, ""
-        class_counts = tuple(readiness.class_counts[: self._classes])
-        profile = Profile(contact.name, readiness.train_images, readiness.test_images, class_counts)
-        self.declared[station] = Declaration(profile, readiness)
+        self.enrol(station, readiness)
         log.info("Station %d is ready", station)
-        if task := self.tasks.awaited(station):
-            self.send(station, Instruction(task=task))
+        self._send_task(station)
         self._changed.set()
+
+    def enrol(self, station: int, readiness: Readiness) -> None:
+        name = self.roster.contacts[station].name
+        counts = tuple(readiness.class_counts) if len(readiness.class_counts) == self._classes else ()
+        profile = Profile(name, readiness.train_images, readiness.test_images, counts, readiness.holdings[:_NAME_LIMIT])
+        self.declared[station] = Declaration(profile, readiness)
+        self.roster.enrolled.add(station)
+
+    def _send_task(self, station: int) -> None:
+        contact, task = self.roster.contacts[station], self.tasks.awaited(station)
+        if task is not None and contact.readiness is not None:
+            instruction = Instruction(task=task)
+            if contact.release > 1:  # Release 1 would take a task that is sent again for another.
+                instruction.task.seconds_left = self.tasks.seconds_left(station, time.monotonic())
+            self.send(station, instruction)
 
     def disconnect(self, connection: Connection) -> None:
         station, contact, outbox = connection
@@ -134,6 +147,7 @@ class Stations:
         if absence.reason == Dropped.BUDGET and self.tasks.awaited(station):
             contact = self.roster.contacts[station]
             contact.readiness, contact.activity = None, "sitting out, to stay within its byte budget"
+            self.roster.enrolled.discard(station)
         self.tasks.give_up(station, absence)
         self._changed.set()
 
@@ -145,9 +159,8 @@ class Stations:
             self.roster.expect(station, now)
             self.tasks.post(station, task, size_limit, now)
             if station in self.revoked:
-                self.tasks.revoke(station)
-            elif self.roster.contacts[station].readiness is not None:
-                self.send(station, Instruction(task=task))
+                self.tasks.exclude(station, Dropped.REVOKED)
+            self._send_task(station)
         if tasks:
             self.activity = fleet.activity(next(iter(tasks.values())), tasks if self.disclosure.cohorts else None)
 
@@ -168,10 +181,22 @@ class Stations:
 
     def expel(self, station: int) -> None:
         """Close a revoked station's stream. The gate refuses its next call."""
+        self._strike_off(station, Dropped.REVOKED)
         if contact := self.roster.contacts.get(station):
-            contact.readiness, contact.activity, contact.connected = None, "", False
-        self.tasks.revoke(station)
+            contact.connected = False
         self.send(station, None)
+
+    def withdraw(self, station: int) -> None:
+        """Forget what it has said of its images. It may stay connected, and is asked for nothing."""
+        self._strike_off(station, Dropped.WITHDRAWN)
+        self.declared.pop(station, None)
+        self.tell(station, "The coordinator has withdrawn this station's contribution, and will ask for no other.")
+
+    def _strike_off(self, station: int, reason: Dropped) -> None:
+        if contact := self.roster.contacts.get(station):
+            contact.readiness, contact.activity = None, ""
+        self.roster.enrolled.discard(station)
+        self.tasks.exclude(station, reason)
         self._changed.set()
 
     def data_server_dismissed(self) -> None:

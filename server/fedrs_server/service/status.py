@@ -35,7 +35,7 @@ class Observer:
             activity=outcome or "; ".join(filter(None, [stations.activity or "starting", stations.waiting])),
             begun=stations.activity is not None,
             rounds_done=progress.round,
-            rounds=min(self.plan.config.training.rounds, 2**32 - 1),
+            rounds=min(self.plan.config.last_round or progress.round, 2**32 - 1),
             accuracy=progress.score.accuracy if progress.score else None,
             outcome=outcome,
             dashboard=self.dashboard,
@@ -61,6 +61,8 @@ class Observer:
         stations = self.stations
         if station in stations.revoked:
             return "revoked"
+        if station in stations.withdrawn:
+            return "withdrawn"
         if not stations.roster.online(station, now):
             return "offline"
         if contact.readiness is None and not stations.ending.done():

@@ -70,6 +70,11 @@ def discard(folder: Path, round: int) -> None:
     _file(folder, round).unlink()
 
 
+def discard_earlier(folder: Path) -> None:
+    for file in files(folder)[1:]:
+        file.unlink()
+
+
 def latest(folder: Path, classes: list[str]) -> tuple[Checkpoint, Appendices] | None:
     """Load the newest checkpoint that is whole."""
     found = files(folder)

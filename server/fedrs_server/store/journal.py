@@ -1,7 +1,6 @@
 """Making a round known: to the stations by publishing its model, and to later starts by committing it."""
 
 import json
-import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -58,7 +57,6 @@ class Journal:
             line = json.dumps({**record, "bytes": ledger.totals(fresh), "format": ROUND_FORMAT}) + "\n"
         checkpoint = checkpoint.noting(booked=entries, open_record=None)
         self._save(checkpoint, {ROUNDS: line, LEDGER: "".join(rows)})
-        shutil.rmtree(self._folder.spool, ignore_errors=True)
         return checkpoint
 
     def _save(self, checkpoint: Checkpoint, lines: dict[str, str]) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fedrs_common import storage
+from fedrs_common.errors import FedrsError
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.tensors import Arrays, Tensors
 from fedrs_common.wire import chunks, codecs, versions
@@ -103,8 +104,21 @@ class ModelVersions:
     def part(self, name: str) -> Part:
         return Part(name=name, version=self._current[name].version, bytes=self._current[name].size)
 
-    def as_received(self, name: str) -> Tensors:
-        return self._coders.part(name).expand(self._current[name].wire)
+    def as_received(self, part: Part) -> Tensors:
+        found = self._find(part)
+        if found is None:
+            raise FedrsError(f"Version {part.version} of the {part.name} is missing from {self._folder}.")
+        return self._coders.part(part.name).expand(found.wire)
+
+    def has(self, part: Part) -> bool:
+        return self._find(part) is not None
+
+    def forget_history(self) -> None:
+        """Delete the earlier versions that are kept only to send differences from."""
+        current = {found.version for found in self._current.values()}
+        for file in self._folder.glob("*.later*"):
+            if file.suffix[1:] not in current:
+                file.unlink()
 
     def fetch(self, part: Part, held: str = "") -> list[Chunk] | None:
         """Return None if that version is gone. It may take a while, and any thread may call it."""

@@ -15,6 +15,7 @@ Record: TypeAlias = dict[str, Any]
 class Outcome(StrEnum):
     FINISHED = "finished"
     OUT_OF_PRIVACY = "ended by its privacy budget"
+    OUT_OF_CONTACTS = "ended by its contact plan"
     STOPPED = "stopped"
     INTERRUPTED = "interrupted"
     DIVERGED = "diverged"
@@ -28,6 +29,8 @@ class Profile(NamedTuple):
     train_images: int = 0
     test_images: int = 0
     class_counts: tuple[int, ...] = ()
+    holdings: str = ""
+    """In a standing federation, a name that changes when its training images do."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,14 @@ class Progress(BaseModel):
     backbone_sha256: str = ""
     last_counted: dict[int, int] = {}
     """For each station that has a part in the model, the last round that added to it."""
+    used_up: dict[int, int] = {}
+    """Buffered: for each station, the round of the last task whose update has been counted or given up."""
+    contributions: dict[str, str] = {}
+    """Standing: the `holdings` of each contribution in the model, by its name."""
+    classes: list[str] = []
+    """Standing: those of the head's rows."""
+    new_classes: list[str] = []
+    """Standing: those of them that the head has not yet been solved for."""
     memories_since: int = 0
     """What stations remembered in rounds before this one is void."""
     open_record: Record | None = None

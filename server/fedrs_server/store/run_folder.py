@@ -70,6 +70,12 @@ class RunFolder:
         self.spool = self.state / "spool"
         self.versions = self.state / "versions"
         self.seals = self.state / "seals"
+        self.tasks = self.state / "tasks"
+        self.buffer = self.state / "buffer"
+        self.contributions = self.state / "contributions"
+        self.enrolment = self.state / "enrolment.json"
+        self.withdrawn = self.state / "withdrawn.json"
+        self.clock = self.state / "clock.json"
         self.privacy = self.state / "privacy.json"
         self.model = path / "model.safetensors"
         self.summary = path / "summary.json"
@@ -87,9 +93,9 @@ class RunFolder:
             raise InputError(f"{self.path} is neither empty nor a run folder. Choose another folder.")
         with storage.locked(self.state / "lock", f"A coordinator is running in {self.path}. Stop it, or wait."):
             if not self._holds(config):
-                for file in (self._draw, self._traffic, self.privacy):
+                for file in (self._draw, self._traffic, self.privacy, self.enrolment, self.withdrawn, self.clock):
                     file.unlink(missing_ok=True)
-                for folder in (self.versions, self.seals, self.spool):
+                for folder in (self.versions, self.seals, self.spool, self.tasks, self.buffer, self.contributions):
                     shutil.rmtree(folder, ignore_errors=True)
                 storage.write_json(self._marker, FORMAT, asdict(_Marker(secrets.token_hex(8), RELEASE)))
             marker = self._marked()

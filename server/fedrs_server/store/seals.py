@@ -31,6 +31,9 @@ class Seals:
     def _file(self, phase: int) -> Path:
         return self._folder / f"seal-{phase}.safetensors"
 
+    def transcript_file(self, phase: int) -> Path:
+        return self._folder / f"transcript-{phase}.json"
+
     def save(self, phase: int, sealed: Sealed) -> None:
         seal = sealed.seal.SerializeToString().hex()
         header = {"round": sealed.round, "model": sealed.model, "seal": seal, "absent": sealed.absent}

@@ -1,5 +1,6 @@
 """The seam between the engine and who takes part in its rounds."""
 
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from fedrs_common.config import Config
 from fedrs_common.process.logs import ids
 from fedrs_common.tensors import Tensors, under
 from fedrs_proto.v1.coordinator_pb2 import Refusal
+from fedrs_server.aggregation.plain import PlainSummation
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.fleet import Dropped, Fleet
 from fedrs_server.rounds.failures import RewoundError
@@ -25,6 +27,8 @@ class Means:
     config: Config
     folder: RunFolder
     requests: Requests
+    plain: PlainSummation
+    """For a schedule that takes updates one by one."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Gathered:
     """Changes to the run's progress, which are committed with the round."""
     lost_state: list[int] = field(default_factory=list)
     """Stations that have said that they lost theirs."""
+    is_all: bool = False
+    """Whether the total stands for every round so far, and so replaces what the algorithm has kept."""
 
     @staticmethod
     def of(draw: Draw, updates: Sum) -> "Gathered":
@@ -91,6 +97,10 @@ class Schedule(ABC):
     def _waits_for_all(self, progress: Progress, members: Collection[int]) -> bool:
         return self.outcome(progress, members) is None
 
+    def tidy(self, fleet: Fleet, progress: Progress) -> None:
+        """Delete what a round that has been committed needs no more."""
+        shutil.rmtree(self._folder.spool, ignore_errors=True)
+
     def settled(self, progress: Progress) -> Progress:
         """The progress to end the run with, counting what an unfinished round has spent."""
         return progress
@@ -101,12 +111,14 @@ class Schedule(ABC):
 
     def left_out(self, fleet: Fleet, progress: Progress) -> dict[int, str]:
         """Why each station that has no part in the model has none."""
-        missing = {*range(self._config.stations.count), *progress.profiles}.difference(progress.last_counted)
+        missing = {*range(self._config.stations.count), *progress.profiles, *fleet.withdrawn}.difference(
+            progress.last_counted
+        )
         reasons = dict.fromkeys(missing, self._why_not_drawn(missing.difference(fleet.revoked)))
         for record in self._folder.records():
             for attempt in [*record["attempts"], record]:
                 reasons |= {int(station): why for station, why in attempt["dropped"].items()}
-        reasons |= dict.fromkeys(fleet.revoked, Dropped.REVOKED)
+        reasons |= dict.fromkeys(fleet.revoked, Dropped.REVOKED) | dict.fromkeys(fleet.withdrawn, Dropped.WITHDRAWN)
         return {station: reasons[station] for station in sorted(missing)}
 
     def _why_not_drawn(self, stations: Collection[int]) -> str:

@@ -1,4 +1,4 @@
-"""The stations that are shut out. The list belongs to the federation, so it outlives any one run."""
+"""A list of stations that only grows: those revoked from a federation, or those withdrawn from a run."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from fedrs_common.errors import InputError
 FORMAT = 1
 
 
-class Revocations:
+class StationList:
     def __init__(self, file: Path) -> None:
         self._file = file
         listed = storage.read_json(file, FORMAT).get("stations") if file.exists() else []

@@ -1,0 +1,120 @@
+"""A contact plan: when each station is online, and how fast its link is then."""
+
+import bisect
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from fedrs_common import csv_files
+from fedrs_common.errors import InputError
+from fedrs_common.process.logs import ids
+
+_COLUMNS = ("station", "start_s", "end_s", "bytes_per_s")
+_NUMBER = re.compile(r"[0-9]+([.,][0-9]+)?(e[+-]?[0-9]+)?", re.IGNORECASE)
+# A spreadsheet writes 1,200 or 1.200 for a thousand and two hundred, or for one and a fifth, by its language.
+_AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
+_LARGEST = 1e15
+_PROBLEMS_SHOWN = 10
+
+
+class Window(NamedTuple):
+    start_s: float
+    end_s: float
+    bytes_per_s: float
+    line: int
+
+
+class Contacts:
+    """One station's windows, in order."""
+
+    def __init__(self, windows: Sequence[Window]) -> None:
+        self.windows = windows
+        self._ends = [window.end_s for window in windows]
+
+    def _from(self, time: float) -> Sequence[Window]:
+        return self.windows[bisect.bisect_right(self._ends, time) :]
+
+    def silence(self, time: float) -> float | None:
+        """How long it has been offline. None if it is online, and infinite before its first contact."""
+        place = bisect.bisect_right(self._ends, time)
+        if place < len(self.windows) and self.windows[place].start_s <= time:
+            return None
+        return time - self._ends[place - 1] if place else math.inf
+
+    def after_moving(self, size: float, time: float) -> float:
+        """When a transfer that may begin at `time` is done. Infinite if the contacts that are left are too few."""
+        for window in self._from(time):
+            begin = max(time, window.start_s)
+            room = (window.end_s - begin) * window.bytes_per_s
+            if size <= room:
+                return begin + size / window.bytes_per_s
+            size -= room
+        return math.inf
+
+    def room(self, begin: float, end: float = math.inf) -> float:
+        """The bytes that can move between two times."""
+        overlaps = ((min(end, w.end_s) - max(begin, w.start_s)) * w.bytes_per_s for w in self._from(begin))
+        return sum(size for size in overlaps if size > 0)
+
+    @property
+    def lines(self) -> str:
+        return f"line{'s' * (len(self.windows) > 1)} {ids([window.line for window in self.windows])}"
+
+
+def read(path: Path, stations: int) -> dict[int, Contacts]:
+    places, (header, *rows) = csv_files.read_table(
+        path,
+        _places,
+        if_no_header=f"A contact plan has the columns {', '.join(_COLUMNS)}.",
+        if_too_large="Plan a shorter time.",
+    )
+    windows: dict[int, list[Window]] = {station: [] for station in range(stations)}
+    problems: list[tuple[int, str]] = []
+    for row in rows:
+        try:
+            if any(row.cells[len(header.cells) :]):
+                raise ValueError("it has more cells than the header. Write numbers with no separator of thousands")
+            station, window = _parsed(row, places, stations)
+            windows[station].append(window)
+        except ValueError as problem:
+            problems.append((row.line, str(problem)))
+    for station, own in windows.items():
+        own.sort()
+        clashes = ((first, second) for first, second in itertools.pairwise(own) if second.start_s < first.end_s)
+        problems += [(b.line, f"station {station}'s contact overlaps that of line {a.line}") for a, b in clashes]
+    if problems:
+        shown = "; ".join(f"line {line}: {problem}" for line, problem in sorted(problems)[:_PROBLEMS_SHOWN])
+        more = f"; and {len(problems) - _PROBLEMS_SHOWN} more" if len(problems) > _PROBLEMS_SHOWN else ""
+        raise InputError(f"{path} cannot be used: {shown}{more}. Correct those lines.")
+    if never := [station for station, own in windows.items() if not own]:
+        raise InputError(f"{path} gives stations {ids(never)} no contact. Add theirs, or lower stations.count.")
+    return {station: Contacts(own) for station, own in windows.items()}
+
+
+def _places(header: list[str]) -> list[int] | None:
+    names = [re.sub(r"[\s_-]+", "_", name.casefold()) for name in header]
+    return [names.index(name) for name in _COLUMNS] if all(names.count(name) == 1 for name in _COLUMNS) else None
+
+
+def _parsed(row: csv_files.Row, places: Sequence[int], stations: int) -> tuple[int, Window]:
+    cells = (row.cells[place] if place < len(row.cells) else "" for place in places)
+    station, start, end, rate = map(_number, _COLUMNS, cells)
+    if not station.is_integer() or station >= stations:
+        raise ValueError(f"there is no station {station:g}, as ids run from 0 to {stations - 1}")
+    if end <= start:
+        raise ValueError("end_s is not after start_s")
+    if rate == 0:
+        raise ValueError("bytes_per_s is 0")
+    return int(station), Window(start, end, rate, row.line)
+
+
+def _number(column: str, cell: str) -> float:
+    if _AMBIGUOUS.fullmatch(cell):
+        raise ValueError(f"{column} is {cell!r}, whose comma may part thousands or decimals. Write it without")
+    number = float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else math.nan
+    if not number <= _LARGEST:
+        raise ValueError(f"{column} is {cell[:40]!r}, and must be a plain number from 0 to {_LARGEST:g}")
+    return number

@@ -1,0 +1,140 @@
+"""Stations train while they are away, and the model moves at every `per_round` updates.
+
+After Nguyen et al., "Federated Learning with Buffered Asynchronous Aggregation", 2022.
+"""
+
+import logging
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from fedrs_common.tensors import Tensors
+from fedrs_common.wire.spool import Spool
+from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Task
+from fedrs_proto.v1.tensors_pb2 import Chunk
+from fedrs_server.aggregation.plain import PlainSummation
+from fedrs_server.aggregation.summation import Sum
+from fedrs_server.fleet import Absence, Answers, Dropped, Fleet, Reach
+from fedrs_server.rounds.failures import refusals_failure
+from fedrs_server.rounds.lasting_tasks import LastingTasks
+from fedrs_server.rounds.requests import training_parts
+from fedrs_server.rounds.schedules import pacing
+from fedrs_server.rounds.schedules.base import Gathered, Means, Schedule
+from fedrs_server.rounds.schedules.pacing import Pacing
+from fedrs_server.store.checkpoints import Checkpoint
+from fedrs_server.store.progress import Draw, Progress
+from fedrs_server.store.update_buffer import Update, UpdateBuffer
+
+log = logging.getLogger(__name__)
+
+
+class Buffered(Schedule):
+    """A station that is online and has no task gets the newest model, unless it has trained on that already."""
+
+    def __init__(self, means: Means) -> None:
+        super().__init__(means)
+        self._plain = means.plain
+        self._tasks = LastingTasks(means.folder.tasks, means.requests.versions, means.plain)
+        self._buffer = UpdateBuffer(means.folder.buffer)
+        self._dropped: dict[int, Absence] = {}
+        """Since the last step."""
+        self._refused: dict[int, Absence] = {}
+        """On the newest model. Training is seeded, so they would only send the same again."""
+
+    def begin(self, fleet: Fleet, progress: Progress) -> None:
+        self.tidy(fleet, progress)
+        if self.outcome(progress, fleet.members):
+            return
+        log.info(
+            "Each step takes %d updates, none more than %d steps old, and one of a station's in every %d steps",
+            *(getattr(self._pacing(fleet.members), figure) for figure in ("per_step", "stalest", "gap")),
+        )
+        if self._config.stations.wait_for and not progress.round:
+            fleet.assemble(self._config.stations.wait_for, [])
+        self._tasks.resume(fleet, lambda s, task: self._last_round_of(s, progress) < task.round <= progress.round + 1)
+
+    def gather(self, fleet: Fleet, checkpoint: Checkpoint) -> Gathered:
+        progress, step = checkpoint.progress, checkpoint.progress.round + 1
+        self._refused.clear()
+
+        def has_news(answers: Answers) -> bool:
+            has_ended = bool(answers.arrived or answers.absent)
+            return has_ended or bool(self._free(answers, progress) or self._choice(fleet, answers, progress))
+
+        while True:
+            answers = fleet.collect(has_news)
+            if answers.arrived or answers.absent:
+                self._settle(fleet, answers, progress)
+            elif chosen := self._choice(fleet, answers, progress):
+                return self._step(fleet, chosen, progress)
+            else:
+                task = self._requests.task(PHASE_TRAIN, step, 1, training_parts(checkpoint))
+                self._tasks.issue(fleet, dict.fromkeys(self._free(answers, progress), task))
+
+    def _pacing(self, members: Collection[int]) -> Pacing:
+        stations = max(1, len(members))
+        return Pacing(stations, min(self._config.stations.per_round or stations, stations))
+
+    def _last_round_of(self, station: int, progress: Progress) -> int:
+        waiting = (update.round for update in self._buffer.waiting if update.station == station)
+        return max(waiting, default=progress.used_up.get(station, 0))
+
+    def _free(self, answers: Answers, progress: Progress) -> list[int]:
+        """Those to give a task. One with two updates in the buffer is ahead of the rest, and gets none."""
+        waiting = [update.station for update in self._buffer.waiting]
+        idle = (station for station in answers.idle if station not in self._refused and waiting.count(station) < 2)
+        return [station for station in idle if self._last_round_of(station, progress) <= progress.round]
+
+    def _choice(self, fleet: Fleet, answers: Answers, progress: Progress) -> list[Update] | None:
+        members = fleet.members
+        waiting = [update for update in self._buffer.waiting if update.station in members]
+        expected = (station for station, reach in answers.awaited.items() if reach is not Reach.GONE)
+        awaited = [Update(self._tasks.open[station].round, station) for station in expected]
+        return self._pacing(members).choose(progress.round + 1, waiting, awaited, progress.last_counted)
+
+    def _settle(self, fleet: Fleet, answers: Answers, progress: Progress) -> None:
+        def keep(station: int, task: Task, answer: Spool[Chunk], update: Tensors) -> None:
+            self._buffer.add(Update(task.round, station), answer)
+
+        step, members = progress.round + 1, fleet.members
+        on_newest = {station for station, task in self._tasks.open.items() if task.round == step}
+        absent = self._tasks.settle(fleet, answers, keep)
+        self._dropped |= absent
+        self._refused |= {s: why for s, why in absent.items() if why.reason == Dropped.REFUSED and s in on_newest}
+        pace, has_update = self._pacing(members), {update.station for update in self._buffer.waiting}
+        hopeful = (station for station in members if station in has_update or station not in self._refused)
+        if self._refused and sum(pace.has_rested(s, step, progress.last_counted) for s in hopeful) < pace.per_step:
+            raise refusals_failure(step, Sum(absent=self._refused))
+
+    def _step(self, fleet: Fleet, chosen: list[Update], progress: Progress) -> Gathered:
+        step, pace, members = progress.round + 1, self._pacing(fleet.members), fleet.members
+        outdated = [s for s, task in self._tasks.open.items() if pace.is_stale(Update(task.round, s), step + 1)]
+        self._tasks.close(fleet, outdated)
+        dropped = self._dropped | dict.fromkeys(outdated, Absence(Dropped.STALE))
+        used_up = progress.used_up | {update.station: update.round for update in chosen}
+        for update in sorted(self._buffer.waiting.difference(chosen)):
+            if update.station not in members or pace.is_stale(update, step + 1):
+                used_up[update.station] = max(update.round, used_up.get(update.station, 0))
+                dropped[update.station] = Absence(Dropped.STALE if update.station in members else Dropped.REVOKED)
+        self._dropped = {}
+        updates = {update: self._buffer.read(update) for update in chosen}
+        return replace(weighed(self._plain, step, updates, dropped), progress={"used_up": used_up})
+
+    def tidy(self, fleet: Fleet, progress: Progress) -> None:
+        """Uploads that are under way stay."""
+        self._buffer.discard(progress.used_up, progress.round + 1)
+
+    def _why_not_drawn(self, stations: Collection[int]) -> str:
+        return "no update of its own arrived in time"
+
+
+def weighed(
+    plain: PlainSummation, step: int, updates: Mapping[Update, Spool[Chunk]], dropped: Mapping[int, Absence]
+) -> Gathered:
+    """A step's total. Its record has each update's staleness, which is all that a replay needs."""
+    staleness = {update.station: step - update.round for update in updates}
+    weights = {station: pacing.weight(age) for station, age in staleness.items()}
+    total = plain.weighted({update.station: spool for update, spool in updates.items()}, weights)
+    absent = {station: why for station, why in dropped.items() if station not in total.counted} | total.absent
+    gathered = Gathered.of(Draw(step, 1, [], sorted({*staleness, *absent}), []), replace(total, absent=absent))
+    gathered.facts["staleness"] = {str(station): staleness[station] for station in total.counted}
+    return gathered

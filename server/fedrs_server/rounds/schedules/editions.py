@@ -1,0 +1,79 @@
+"""A standing federation's model, solved afresh from all that it keeps, and carried over when a class is added."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fedrs_common.errors import InputError
+from fedrs_common.protocol.encodings import Encodings
+from fedrs_common.tensors import Array, Tensors, layout_of, summed
+from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
+from fedrs_server.aggregation.summation import Sum
+from fedrs_server.rounds.schedules.base import Gathered
+from fedrs_server.store.checkpoints import Checkpoint
+from fedrs_server.store.contributions import Contribution, Contributions
+from fedrs_server.store.progress import Draw, Progress
+
+
+def is_current(progress: Progress, wanted: Sequence[Contribution]) -> bool:
+    return progress.contributions == _names(wanted) and not progress.new_classes
+
+
+def _names(wanted: Sequence[Contribution]) -> dict[str, str]:
+    return {contribution.name: contribution.holdings for contribution in wanted}
+
+
+def edition(encodings: Encodings, kept: Contributions, wanted: Sequence[Contribution], progress: Progress) -> Gathered:
+    """The sum is made anew each time. Subtracting would leave a station's trace in the rounding."""
+    number, classes = progress.round + 1, encodings.config.classes
+    total = summed(_with_classes(kept.read(contribution), contribution, encodings) for contribution in wanted)
+    changed = [s for c in wanted if progress.contributions.get(c.name) != c.holdings for s in c.stations]
+    inside = sorted(station for contribution in wanted for station in contribution.stations)
+    gathered = Gathered.of(Draw(number, 1, [], inside, []), Sum(total, inside))
+    removed = sorted(set(progress.last_counted).difference(inside))
+    gathered.facts.update(changed=changed, withdrawn=removed, new_classes=progress.new_classes)
+    counted = {station: number if station in changed else progress.last_counted[station] for station in inside}
+    changes = {
+        "contributions": _names(wanted),
+        "classes": classes,
+        "new_classes": [],
+        "last_counted": counted,
+        "score": None,
+    }
+    return replace(gathered, progress=changes, is_all=True)
+
+
+def _with_classes(update: Tensors, contribution: Contribution, encodings: Encodings) -> Tensors:
+    for name, axis in encodings.algorithm.class_axes.items():
+        key = f"statistic/{name}"
+        update[key] = by_name(update[key], axis, contribution.classes, encodings.config.classes)
+    if layout_of(update) != encodings.layouts.answers[PHASE_TRAIN]:
+        raise InputError(
+            f"{encodings.config.training.algorithm} does not say where its statistics have their classes "
+            "(`class_axes`), so it cannot take in a new one. Restore data.classes, or begin a new run."
+        )
+    return update
+
+
+def by_name(array: Array, axis: int, old: Sequence[str], new: Sequence[str]) -> Array:
+    """Move each class to its place in the new list. A new class has zeros."""
+    places = {name: place for place, name in enumerate(old)}
+    padded = np.insert(array, len(old), 0, axis=axis)
+    return np.take(padded, [places.get(name, len(old)) for name in new], axis=axis)
+
+
+def carried_over(checkpoint: Checkpoint, classes: list[str]) -> Checkpoint:
+    """The same model with room for the new classes, to stand until the next edition."""
+    progress, old = checkpoint.progress, checkpoint.progress.classes
+    if not old or old == classes:
+        return checkpoint
+    weights = checkpoint.state.weights.map(lambda rows: by_name(rows, 0, old, classes))
+    profiles = {
+        station: said._replace(class_counts=tuple(by_name(np.array(said.class_counts), 0, old, classes).tolist()))
+        for station, said in progress.profiles.items()
+        if len(said.class_counts) == len(old)
+    }
+    grown = replace(checkpoint, state=replace(checkpoint.state, weights=weights))
+    added = [*progress.new_classes, *(name for name in classes if name not in old)]
+    return grown.noting(classes=classes, new_classes=added, profiles=progress.profiles | profiles, score=None)

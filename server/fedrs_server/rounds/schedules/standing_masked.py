@@ -1,0 +1,42 @@
+"""A standing federation under masks: newcomers are folded in as groups, and no station enters a second sum.
+
+Two editions that differed by one station would give its statistics away.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from fedrs_common.errors import InputError
+from fedrs_server.fleet import Fleet
+from fedrs_server.rounds.schedules import editions
+from fedrs_server.rounds.schedules.base import Gathered, Means
+from fedrs_server.rounds.schedules.once import Once
+from fedrs_server.store.checkpoints import Checkpoint
+from fedrs_server.store.contributions import Contribution, Contributions
+from fedrs_server.store.progress import Outcome, Progress
+
+
+class StandingMasked(Once):
+    def __init__(self, means: Means) -> None:
+        super().__init__(means)
+        self._kept = Contributions(means.folder.contributions)
+
+    def outcome(self, progress: Progress, members: Collection[int]) -> Outcome | None:
+        return None
+
+    def begin(self, fleet: Fleet, progress: Progress) -> None:
+        if progress.new_classes and self._summation.sealed_round() > progress.round:
+            raise InputError(
+                "A masked sum on the earlier classes is half done, and its stations may enter no other. "
+                "Take the new class out of data.classes until that sum's edition is out."
+            )
+        super().begin(fleet, progress)
+
+    def gather(self, fleet: Fleet, checkpoint: Checkpoint) -> Gathered | None:
+        progress, facts = checkpoint.progress, {}
+        if editions.is_current(progress, self._kept.all()) and (group := super().gather(fleet, checkpoint)):
+            self._kept.put(Contribution(group.counted, "", self._config.classes), group.total)
+            facts = {key: group.facts[key] for key in ("dropped", "attempts")}
+        gathered = editions.edition(self._requests.encodings, self._kept, self._kept.all(), progress)
+        cohort = sorted({*gathered.counted, *map(int, facts.get("dropped", ()))})
+        return replace(gathered, facts=gathered.facts | facts | {"cohort": cohort})
