@@ -47,7 +47,7 @@ def test_a_dead_or_frozen_station_is_dropped_long_before_the_deadline_and_may_re
 
 
 def test_a_run_that_diverges_stops_and_keeps_its_last_good_model(federation):
-    fed = federation("training.rounds=50", "training.lr=30")
+    fed = federation("training.rounds=50", "training.lr=1e9")
     coordinator, *others = fed.coordinator(), fed.data_server(), *fed.stations()
     assert coordinator.wait() == 1
     assert "Error: Training diverged" in coordinator.output

@@ -111,7 +111,7 @@ def test_a_baseline_cannot_be_deployed(processes):
 
 
 def test_a_diverging_run_keeps_its_last_good_model(scenes, tmp_path):
-    settings = ("training.algorithm=fedavgm", "algorithm.server_lr=1e5", "training.rounds=30")
+    settings = ("training.algorithm=fedavgm", "algorithm.server_lr=1e7", "training.rounds=30")
     with pytest.raises(fedrs.FedrsError, match=r"diverged in round \d+.*The model of round \d+ is kept"):
         simulate(tmp_path / "run", scenes, *settings)
     assert json.loads((tmp_path / "run" / "summary.json").read_text())["outcome"] == "diverged"

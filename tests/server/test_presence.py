@@ -1,5 +1,5 @@
 from fedrs_proto.v1.coordinator_pb2 import Readiness, Task
-from fedrs_server.fleet import Reach
+from fedrs_server.fleet import Dropped, Reach
 from fedrs_server.rounds.schedules import sampled
 from fedrs_server.service.open_tasks import OpenTasks
 from fedrs_server.service.presence import Roster

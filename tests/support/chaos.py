@@ -1,64 +1,60 @@
 """A federation under seeded random faults. `make chaos` runs the long form, and the tests run a short one."""
 
-import itertools
 import os
 import random
 import signal
+import sys
 import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import torch
 
-from fedrs.simulation.local_fleet import LocalFleet
-from fedrs.simulation.local_stations import LocalStations
-from fedrs.simulation.workers import prepare_workers
-from fedrs_common.credentials.authority import Authority
-from fedrs_common.imagery import partition
-from fedrs_server.aggregation.summation import Sum
-from fedrs_server.reports import summary
-from fedrs_server.rounds import assembly
-from fedrs_server.rounds.schedules import Gathered, Schedule
-from fedrs_server.rounds.setup import prepare
-from fedrs_server.store.progress import Draw
-from fedrs_server.store.run_folder import RunFolder
 from tests.support import images
-from tests.support.processes import Federation, Processes
+from tests.support.processes import Federation, Processes, wait_until
 from tests.support.proxy import Proxy
+from tests.support.replay import ENDLESS, fresh_head, head_of, is_same_head, replayed_weights
 
-ENDLESS = 100_000
-SETTINGS = (
-    "stations.count=5",
+COMMON = ("stations.count=5", "stations.grace_s=1", "stations.deadline_s=20", "network.heartbeat_s=0.3")
+# Differences between versions, and state on both sides, so that anything applied twice or not at all shows.
+TRAINED = (
     "stations.per_round=4",
-    "stations.grace_s=1",
-    "stations.deadline_s=20",
-    "network.heartbeat_s=0.3",
     f"training.rounds={ENDLESS}",
     "training.evaluate_every=3",
-    # State on both sides and differences between versions, so that anything applied twice or not at all shows.
-    "training.algorithm=scaffold",
     "compression.codec=quantized",
 )
+SCAFFOLD, MASKS, AWAY = "training.algorithm=scaffold", "privacy.secure_aggregation=true", "stations.away_s=60"
+CLOSED_FORM = ("training.algorithm=fed3r", "model.frozen=true", "algorithm.ridge=1.0", f"data.classes={images.CLASSES}")
+KINDS = {
+    "rounds": (*TRAINED, SCAFFOLD),
+    "masked": (*TRAINED, SCAFFOLD, MASKS),
+    "away": (*TRAINED, SCAFFOLD, AWAY),
+    "away-masked": (*TRAINED, SCAFFOLD, MASKS, AWAY),
+    "buffered": (*TRAINED, "training.algorithm=fedavgm", "stations.schedule=buffered", "stations.per_round=2", AWAY),
+    "standing": (*CLOSED_FORM, "stations.schedule=standing", AWAY),
+}
+LONG_FORM = {"rounds": 100, "masked": 100, "away": 100, "away-masked": 200, "buffered": 300, "standing": 200}
 
 
 class Chaos:
     def __init__(self, fed, stack, seed):
         self.fed, self.rng, self.injected, self.committed = fed, random.Random(seed), Counter(), []
         self.proxies, self.starters = [], {"coordinator": fed.coordinator}
-        self.starters["data-server"] = partial(fed.data_server, "--coordinator", self.proxy(stack, fed.address))
+        if fed.config.data.path:
+            self.starters["data-server"] = partial(fed.data_server, "--coordinator", self.proxy(stack, fed.address))
         for station in range(fed.config.stations.count):
-            main, data = self.proxy(stack, fed.address), self.proxy(stack, fed.config.network.data_server)
-            self.starters[f"station-{station}"] = partial(
-                fed.station, station, "--coordinator", main, "--data-server", data
-            )
+            links = "--coordinator", self.proxy(stack, fed.address, weight=3), *self.source(stack, station)
+            self.starters[f"station-{station}"] = partial(fed.station, station, *links)
         self.running = {name: start() for name, start in self.starters.items()}
 
-    def proxy(self, stack, target):
-        self.proxies.append(stack.enter_context(Proxy(target)))
+    def source(self, stack, station):
+        return "--data-server", self.proxy(stack, self.fed.config.network.data_server)
+
+    def proxy(self, stack, target, weight=1):
+        self.proxies += [stack.enter_context(Proxy(target))] * weight
         return self.proxies[-1].address
 
     def pause(self, longest):
@@ -73,10 +69,7 @@ class Chaos:
     def inject(self):
         fault = self.rng.choice(["kill", "kill", "terminate", "freeze", "cut", "cut", "stall", "delay", "throttle"])
         name = self.rng.choice([*self.running, "coordinator"])
-        process, proxy = (
-            self.running[name],
-            self.rng.choice([self.proxies[0], *self.proxies[1::2] * 3, *self.proxies[2::2]]),
-        )
+        process, proxy = self.running[name], self.rng.choice(self.proxies)
         self.injected[fault] += 1
         if fault in ("kill", "terminate"):
             process.signal(signal.SIGKILL if fault == "kill" else signal.SIGTERM)
@@ -100,7 +93,7 @@ class Chaos:
         self.pause(0.8)
 
     def finish(self):
-        """Give the run an end three rounds on, and check that it gets there."""
+        """Give the run an end three rounds on, and check that it gets there with the weights of a replay."""
         self.fed.rounds_done(len(self.committed) + 2)
         self.running["coordinator"].kill()
         rounds = len(self.fed.run.records()) + 3
@@ -109,63 +102,66 @@ class Chaos:
         records = self.fed.run.records()
         assert records[: len(self.committed)] == self.committed
         assert [record["round"] for record in records] == list(range(1, rounds + 1))
-        for name, process in self.running.items():
-            assert "Traceback" not in process.output, f"{name}:\n{process.output}"
+        self.require_no_traceback()
+        replayed = replayed_weights(self.fed.config, records, self.fed.home / "replay")
+        assert self.fed.summary()["weights_sha256"] == replayed
         return records
 
-
-class Replay(Schedule):
-    """Counts once, with no faults, exactly the updates that the records say were counted."""
-
-    def __init__(self, means, records):
-        super().__init__(means)
-        self.records = records
-
-    def gather(self, fleet, checkpoint):
-        record = self.records[checkpoint.progress.round]
-        draw = Draw(record["round"], 1, [], record["cohort"], sorted(set(record["cohort"]) - set(record["aggregated"])))
-        return Gathered.of(draw, self._requests.updates(fleet, checkpoint, draw) if record["aggregated"] else Sum())
+    def require_no_traceback(self):
+        for name, process in self.running.items():
+            assert "Traceback" not in process.output, f"{name}:\n{process.output}"
 
 
-def replayed_weights(config, records, out):
-    config, folder = config.changed("training", rounds=len(records), evaluate_every=ENDLESS), RunFolder(out)
-    authority, cpu = Authority.create(), torch.device("cpu")
-    with folder.claimed(config) as run:
-        setup, checkpoint = prepare(run, folder, cpu)
-        workers = prepare_workers(setup, partition.deal(config), authority, cpu, lambda text: None)
-        means = assembly.means_of(setup, authority.pem)
-        parts = replace(assembly.parts_of(setup, means), schedule=Replay(means, records))
-        engine = assembly.engine_of(setup, checkpoint, parts)
-        fleet = LocalFleet(LocalStations(setup, workers), config, lambda text: None)
-        return summary.conclude(setup, engine, fleet, engine.run(fleet))["weights_sha256"]
+class StandingChaos(Chaos):
+    """Stations gain images as the faults go on, and one is withdrawn."""
+
+    def __init__(self, fed, stack, seed):
+        self.folders = [images.write_folder(fed.home / f"images-{s}", 6, first=1000 * s) for s in range(5)]
+        super().__init__(fed, stack, seed)
+
+    def source(self, stack, station):
+        return "--data", self.folders[station]
+
+    def inject(self):
+        station = self.rng.randrange(len(self.folders))
+        images.write_folder(self.folders[station], 1, first=1000 * station + 10 + self.injected.total())
+        if self.injected.total() % 10 == 7:  # It may be cut short, or find no coordinator, and is then asked again.
+            self.fed.start("fedrs-server", "withdraw", 4)
+        super().inject()
+
+    def finish(self):
+        wait_until(lambda: self.fed.start("fedrs-server", "withdraw", 4).wait() == 0, "the withdrawal")
+        right = fresh_head(self.fed.config, self.folders[:4], self.fed.home / "fresh")
+        model = self.fed.run.model
+        wait_until(lambda: model.exists() and is_same_head(head_of(model), right), "the edition of all the images")
+        self.pause(0)
+        assert sorted(file.stem for file in self.fed.run.contributions.iterdir() if file.stem[0] != ".") == list("0123")
+        self.require_no_traceback()
+        return self.committed
 
 
-def run(folder, scenes, seed, faults, masked):
+def run(folder, scenes, seed, faults, kind):
+    harness, data = (StandingChaos, None) if kind == "standing" else (Chaos, scenes)
     with Processes(folder / "logs") as processes, ExitStack() as stack:
-        masks = f"privacy.secure_aggregation={str(masked).lower()}"
-        fed = Federation(folder / "federation", processes, scenes, [*SETTINGS, masks, f"seed={seed}"])
-        chaos = Chaos(fed, stack, seed)
+        fed = Federation(folder / "federation", processes, data, [*COMMON, *KINDS[kind], f"seed={seed}"])
+        chaos = harness(fed, stack, seed)
         for _ in range(faults):
             chaos.inject()
-        records = chaos.finish()
-    assert fed.summary()["weights_sha256"] == replayed_weights(fed.config, records, folder / "replay")
-    return chaos.injected, records
+        return chaos.injected, chaos.finish()
 
 
-def main():
+def main(kinds):
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
     folder = Path(tempfile.mkdtemp(prefix="fedrs-chaos-"))
     print(f"Logs and run folders are in {folder}")
     scenes = images.write_folder(folder / "scenes", per_class=20)
-    for seed, masked in zip(range(1, 5), itertools.cycle([False, True])):
-        injected, records = run(folder / str(seed), scenes, seed, 50, masked)
-        dropped = Counter(reason for record in records for reason in record["dropped"].values())
-        print(
-            f"seed {seed}, masks {masked}: {len(records)} rounds, faults {dict(injected)}, dropped {dict(dropped)}",
-            flush=True,
-        )
+    for kind in kinds or LONG_FORM:
+        for seed in range(1, 1 + LONG_FORM[kind] // 50):
+            injected, records = run(folder / f"{kind}-{seed}", scenes, seed, 50, kind)
+            dropped = Counter(reason for record in records for reason in record["dropped"].values())
+            print(f"{kind}, seed {seed}: {len(records)} rounds, {dict(injected)}, dropped {dict(dropped)}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

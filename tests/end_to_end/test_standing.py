@@ -1,0 +1,123 @@
+"""The second month: new images, classes and stations, and a station that leaves."""
+
+import signal
+
+import pytest
+
+from tests.support import images
+from tests.support.processes import wait_until
+from tests.support.replay import fresh_head, head_of, is_same_head
+
+STANDING = (
+    "stations.schedule=standing",
+    "training.algorithm=fed3r",
+    "model.frozen=true",
+    "network.heartbeat_s=0.2",
+    f"data.classes={images.CLASSES}",
+)
+MORE_CLASSES = ["Desert", "Farmland", "Forest", "Sea"]
+
+
+class Consortium:
+    def __init__(self, fed, tmp_path):
+        self.fed, self.tmp_path, self.folders, self.stations = fed, tmp_path, {}, {}
+        self.coordinator = fed.coordinator()
+
+    def join(self, station):
+        if station >= self.fed.config.stations.count:
+            self.fed.start("fedrs", "kit", "add", station).succeeds()
+        self.folders[station] = images.write_folder(self.tmp_path / f"images-{station}", 12, first=100 * station)
+        self.stations[station] = self.fed.station(
+            station, "--data", self.folders[station], "--state", self.state(station)
+        )
+
+    def state(self, station):
+        return self.tmp_path / f"state-{station}"
+
+    def add_class(self):
+        self.coordinator.signal(signal.SIGTERM)
+        self.coordinator.succeeds()
+        self.fed.edit('"Desert",', '"Desert", "Farmland",')
+        self.fed.config = self.fed.config.changed("data", classes=MORE_CLASSES)
+        self.coordinator = self.fed.coordinator()
+
+    def comes_to_equal_a_fresh_run_of(self, *stations):
+        out = self.tmp_path / f"fresh-{len(list(self.tmp_path.glob('fresh-*')))}"
+        right, model = fresh_head(self.fed.config, [self.folders[s] for s in stations], out), self.fed.run.model
+
+        def is_held_by_all():
+            assert self.coordinator.alive, self.coordinator.output
+            copies = [model, *(self.state(station) / "model.safetensors" for station in stations)]
+            return all(copy.exists() and is_same_head(head_of(copy), right) for copy in copies)
+
+        wait_until(is_held_by_all, f"the edition of stations {stations}")
+        return right
+
+    def statistics_sent(self):
+        return [(self.state(s) / "ledger.csv").read_text().count("statistics") for s in sorted(self.stations)]
+
+
+@pytest.fixture
+def consortium(federation, tmp_path):
+    def start(*settings):
+        consortium = Consortium(federation(*STANDING, *settings, data=None), tmp_path)
+        for station in range(3):
+            consortium.join(station)
+        consortium.comes_to_equal_a_fresh_run_of(0, 1, 2)
+        return consortium
+
+    return start
+
+
+def test_each_change_gives_a_fresh_runs_head_and_asks_only_the_station_that_changed(consortium):
+    it = consortium()
+    fed = it.fed
+
+    images.write_folder(it.folders[0], 6, ["Farmland"])
+    it.stations[0].says("Farmland")  # It is not a class yet, which the station says, and lives with.
+    it.add_class()
+    it.comes_to_equal_a_fresh_run_of(0, 1, 2)
+    images.write_folder(it.folders[1], 4, first=500)
+    it.join(3)
+    it.comes_to_equal_a_fresh_run_of(0, 1, 2, 3)
+    assert it.statistics_sent()[2:] == [1, 1]
+    assert [record["new_classes"] for record in fed.run.records() if record["new_classes"]] == [["Farmland"]]
+
+    assert "stays in the model" in fed.start("fedrs-server", "revoke", 2).succeeds()
+    assert "is the first without it" in fed.start("fedrs-server", "withdraw", 2).succeeds()
+    at_once = head_of(fed.run.model)
+    assert is_same_head(at_once, it.comes_to_equal_a_fresh_run_of(0, 1, 3))
+    assert sorted(file.stem for file in fed.run.contributions.iterdir()) == ["0", "1", "3"]
+    assert len(list(fed.run.state.glob("checkpoint-*"))) == 1
+    assert not list(fed.run.spool.glob("2.*"))
+    assert (fed.summary()["left_out"], sorted(fed.summary()["partition"])) == ({"2": "withdrawn"}, ["0", "1", "3"])
+    assert "knows no station 9" in refusal(fed, 9)
+
+
+def refusal(fed, station):
+    process = fed.start("fedrs-server", "withdraw", station)
+    assert process.wait() == 1, process.output
+    return process.output
+
+
+def test_under_masks_newcomers_enter_as_a_group_and_nobody_can_be_withdrawn(consortium):
+    it = consortium("privacy.secure_aggregation=true", "algorithm.ridge=1.0")
+    assert "would give that station's statistics away" in refusal(it.fed, 1)
+    it.add_class()
+    for station in (3, 4, 5):
+        it.join(station)
+    it.comes_to_equal_a_fresh_run_of(*range(6))
+    assert [record["changed"] for record in it.fed.run.records()] == [[0, 1, 2], [], [3, 4, 5]]
+    assert it.statistics_sent() == [1] * 6
+
+
+@pytest.mark.parametrize(
+    ("settings", "why"),
+    [([], "builds on the updates before it"), (["training.algorithm=fed3r", "model.frozen=true"], "'standing'")],
+)
+def test_a_withdrawal_that_cannot_be_done_says_why_and_what_to_do(federation, settings, why):
+    fed = federation(*settings)
+    fed.coordinator().says("Coordinating")
+    said = refusal(fed, 1)
+    assert why in said
+    assert "begin a new run" in said

@@ -1,0 +1,95 @@
+"""What a run should have come to, worked out again with no network and no faults."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from fedrs.simulation import simulator
+from fedrs.simulation.local_fleet import LocalFleet
+from fedrs.simulation.local_stations import LocalStations
+from fedrs.simulation.workers import prepare_workers
+from fedrs_common import tensor_file
+from fedrs_common.credentials.authority import Authority
+from fedrs_common.imagery import partition
+from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
+from fedrs_server.aggregation.summation import Sum
+from fedrs_server.fleet import ask
+from fedrs_server.reports import summary
+from fedrs_server.rounds import assembly
+from fedrs_server.rounds.requests import training_parts
+from fedrs_server.rounds.schedules import Gathered, Schedule, buffered
+from fedrs_server.rounds.setup import prepare
+from fedrs_server.store.progress import Draw
+from fedrs_server.store.run_folder import RunFolder
+from fedrs_server.store.update_buffer import Update
+
+ENDLESS = 100_000
+
+
+class Replay(Schedule):
+    """Counts once, with no faults, exactly the updates that the records say were counted."""
+
+    def __init__(self, means, records):
+        super().__init__(means)
+        self.records = records
+
+    def gather(self, fleet, checkpoint):
+        record = self.records[checkpoint.progress.round]
+        draw = Draw(record["round"], 1, [], record["cohort"], sorted(set(record["cohort"]) - set(record["aggregated"])))
+        return Gathered.of(draw, self._requests.updates(fleet, checkpoint, draw) if record["aggregated"] else Sum())
+
+
+class BufferedReplay(Replay):
+    """Each update is trained again, on the model that its recorded staleness names."""
+
+    def __init__(self, means, records):
+        super().__init__(means, records)
+        self.plain, self.tasks = means.plain, {}
+
+    def gather(self, fleet, checkpoint):
+        step, parts = checkpoint.progress.round + 1, training_parts(checkpoint)
+        self.tasks[step] = self._requests.task(PHASE_TRAIN, step, 1, parts)
+        for name in parts:
+            self._requests.versions.keep(name)
+        tasks = {int(station): self.tasks[step - age] for station, age in self.records[step - 1]["staleness"].items()}
+        arrived = ask(fleet, tasks, self.plain.size_limit(PHASE_TRAIN)).arrived
+        return buffered.weighed(self.plain, step, {Update(tasks[s].round, s): arrived[s] for s in arrived}, {})
+
+
+def replayed_weights(config, records, out):
+    config, folder = config.changed("training", rounds=len(records), evaluate_every=ENDLESS), RunFolder(out)
+    authority, cpu = Authority.create(), torch.device("cpu")
+    with folder.claimed(config) as run:
+        setup, checkpoint = prepare(run, folder, cpu)
+        workers = prepare_workers(setup, partition.deal(config), authority, cpu, lambda text: None)
+        means = assembly.means_of(setup, authority.pem)
+        parts = replace(
+            assembly.parts_of(setup, means),
+            schedule=(BufferedReplay if config.schedule == "buffered" else Replay)(means, records),
+        )
+        engine = assembly.engine_of(setup, checkpoint, parts)
+        fleet = LocalFleet(LocalStations(setup, workers), config, lambda text: None)
+        return summary.conclude(setup, engine, fleet, engine.run(fleet))["weights_sha256"]
+
+
+def head_of(model_file):
+    tensors = tensor_file.read(model_file, 1)[0]
+    return np.column_stack([tensors["head.weight"], tensors["head.bias"]])
+
+
+def fresh_head(config, folders, out):
+    """That of a new federation of the stations that have these folders."""
+    (out / "data").mkdir(parents=True)
+    for number, folder in enumerate(folders):
+        shutil.copytree(folder, out / "data" / str(number))
+    config = config.changed("stations", count=len(folders), schedule="rounds", partition="folders", wait_for=None)
+    config = config.changed("data", path=str(out / "data")).changed("privacy", secure_aggregation=False)
+    simulator.run(config, out / "run")
+    return head_of(out / "run" / "model.safetensors")
+
+
+def is_same_head(one, other):
+    """Features differ in their last bits with the batch that an image was encoded in."""
+    return one.shape == other.shape and np.abs(one - other).max() < 1e-3 * np.abs(other).max()
