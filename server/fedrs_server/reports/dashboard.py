@@ -4,17 +4,17 @@ import asyncio
 import errno
 import ipaddress
 import logging
+import math
 import secrets
 import socket
-import socketserver
-import threading
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from fedrs_common import addresses
 from fedrs_common.errors import InputError
@@ -23,96 +23,116 @@ if TYPE_CHECKING:
     from fedrs_server.reports.view import RunView
 
 log = logging.getLogger(__name__)
+# A malformed request is the client's business, and is answered with status 400.
+log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 _USUAL = ("127.0.0.1", 7680)
 _CLUSTER_NAMES = (".svc", ".cluster.local")
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; connect-src 'self'"
 _FRESH_S = 0.5
 _MOST_CONNECTIONS = 32
+_CONNECTION_S = 30.0
+_LONGEST_HEADER = 65536  # A browser sends the cookies of every other server on localhost.
 
 
-class Dashboard(socketserver.ThreadingTCPServer):
+class Dashboard:
     """It takes its port when it is made, so a busy one is reported before the model is loaded."""
 
-    allow_reuse_address = True
-    daemon_threads = True
-
     def __init__(self, address: str | None) -> None:
-        host, port = addresses.split(address) if address else _USUAL
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self.names = {host.lower()}
-        self.view: Callable[[], RunView]
-        self._connections = threading.BoundedSemaphore(_MOST_CONNECTIONS)
+        self._host, port = addresses.split(address) if address else _USUAL
         try:
-            super().__init__((host, port), _Handler)
+            self._socket = _listener(self._host, port)
         except OSError as error:
             if address or error.errno != errno.EADDRINUSE:
-                raise InputError(f"Cannot serve on {host}:{port}: {error.strerror}. Change --dashboard.") from error
-            super().__init__((host, 0), _Handler)
-        self.url = f"http://{addresses.dialled(address or f'{host}:{self.server_address[1]}')}/"
+                raise InputError(f"Cannot serve the dashboard: {error.strerror}. Change --dashboard.") from error
+            self._socket = _listener(self._host, 0)
+        address = address or f"{self._host}:{self._socket.getsockname()[1]}"
+        self.url = f"http://{addresses.dialled(address)}/"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._socket.close()
 
     @asynccontextmanager
-    async def showing(self, fresh: "Callable[[], Coroutine[Any, Any, RunView]]", address: str) -> AsyncIterator[None]:
-        loop, lock, latest = asyncio.get_running_loop(), threading.Lock(), dict[float, "RunView"]()
-
-        def view() -> "RunView":
-            """However many ask, the rounds are disturbed at most twice a second."""
-            with lock:
-                if time.monotonic() - max(latest, default=-_FRESH_S) >= _FRESH_S:
-                    latest.clear()
-                    latest[time.monotonic()] = asyncio.run_coroutine_threadsafe(fresh(), loop).result(timeout=30)
-                return latest[max(latest)]
-
-        self.view = view
-        self.names.add(addresses.split(address)[0].lower())
-        threading.Thread(target=self.serve_forever, args=(0.1,), name="dashboard", daemon=True).start()
-        log.info("The dashboard is at %s", self.url)
+    async def showing(self, view: "Callable[[], Awaitable[RunView]]", coordinator_address: str) -> AsyncIterator[None]:
+        names = {self._host.lower(), addresses.split(coordinator_address)[0].lower()}
+        runner = web.ServerRunner(_BoundedServer(_Pages(view, names)), shutdown_timeout=0.2)
+        await runner.setup()
         try:
+            await web.SockSite(runner, self._socket).start()
+            log.info("The dashboard is at %s", self.url)
             yield
         finally:
-            await asyncio.to_thread(self.shutdown)
-
-    def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._connections.acquire(blocking=False)
-
-    def finish_request(self, request: Any, client_address: Any) -> None:
-        try:
-            super().finish_request(request, client_address)
-        except (ConnectionError, TimeoutError):
-            pass  # The browser has gone, or the coordinator is going.
-        finally:
-            self._connections.release()
+            await runner.cleanup()
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: Dashboard
-    timeout = 10
+class _Pages:
+    def __init__(self, fresh_view: "Callable[[], Awaitable[RunView]]", names: Collection[str]) -> None:
+        self._fresh_view = fresh_view
+        self._names = names
+        self._view: RunView
+        self._viewed_at = -math.inf
+        self._one_at_a_time = asyncio.Lock()
 
-    def do_GET(self) -> None:
+    async def answer(self, request: web.BaseRequest) -> web.Response:
         from fedrs_server.reports import metrics, render
 
-        path, nonce = self.path.partition("?")[0], secrets.token_urlsafe(12)
-        if not _is_ours(self.headers.get("Host", "localhost"), self.server.names):
-            self.send_error(HTTPStatus.FORBIDDEN, "Open it by its IP address, as localhost, or as network.coordinator")
-        elif path == "/":
-            self._send(render.run(self.server.view(), nonce).encode(), "text/html", nonce)
-        elif path == "/metrics":
-            self._send(metrics.text(self.server.view()), "text/plain; version=0.0.4", nonce)
+        if request.method != "GET":
+            raise web.HTTPNotImplemented
+        if not _is_ours(request.headers.get("Host", "localhost"), self._names):
+            raise web.HTTPForbidden(text="Open it by its IP address, as localhost, or as network.coordinator")
+        nonce = secrets.token_urlsafe(12)
+        if request.path == "/":
+            kind, body = "text/html", await self._drawn(lambda view: render.run(view, nonce).encode())
+        elif request.path == "/metrics":
+            kind, body = "text/plain; version=0.0.4", await self._drawn(metrics.text)
         else:
-            self.send_error(HTTPStatus.NOT_FOUND)
+            raise web.HTTPNotFound
+        headers = {
+            "Content-Type": f"{kind}; charset=utf-8",
+            "Content-Security-Policy": f"{_POLICY}; script-src 'nonce-{nonce}'",
+            "X-Content-Type-Options": "nosniff",
+            "Cache-Control": "no-store",
+        }
+        response = web.Response(body=body, headers=headers)
+        response.force_close()  # An open tab must not hold one of the few connections between its refreshes.
+        return response
 
-    def _send(self, body: bytes, kind: str, nonce: str) -> None:
-        policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; connect-src 'self'"
-        self.send_response(HTTPStatus.OK)
-        self.send_header("Content-Type", f"{kind}; charset=utf-8")
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("Content-Security-Policy", f"{policy}; script-src 'nonce-{nonce}'")
-        self.send_header("X-Content-Type-Options", "nosniff")
-        self.send_header("Cache-Control", "no-store")
-        self.end_headers()
-        self.wfile.write(body)
+    async def _drawn(self, draw: "Callable[[RunView], bytes]") -> bytes:
+        """However many ask, they take one of the loop's threads, and disturb the rounds at most twice a second."""
+        async with self._one_at_a_time:
+            if time.monotonic() - self._viewed_at >= _FRESH_S:
+                self._view = await self._fresh_view()
+                self._viewed_at = time.monotonic()
+            return await asyncio.to_thread(draw, self._view)
 
-    def log_message(self, format: str, *args: Any) -> None:
-        """A line for each refresh would bury the run's own."""
+
+class _BoundedServer(web.Server):
+    """aiohttp bounds neither the connections nor a slow client's time, and the stations need the same descriptors."""
+
+    def __init__(self, pages: _Pages) -> None:
+        super().__init__(pages.answer, logger=log, access_log=None, max_field_size=_LONGEST_HEADER)
+        self._deadlines: dict[web.RequestHandler, asyncio.TimerHandle] = {}
+
+    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        if len(self._deadlines) < _MOST_CONNECTIONS:
+            self._deadlines[handler] = asyncio.get_running_loop().call_later(_CONNECTION_S, transport.abort)
+        else:
+            transport.abort()
+
+    def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
+        super().connection_lost(handler, exc)
+        if deadline := self._deadlines.pop(handler, None):
+            deadline.cancel()
+
+
+def _listener(host: str, port: int) -> socket.socket:
+    if ":" in host:
+        return socket.create_server((host, port), family=socket.AF_INET6, dualstack_ipv6=socket.has_dualstack_ipv6())
+    return socket.create_server((host, port))
 
 
 def _is_ours(header: str, names: Collection[str]) -> bool:
