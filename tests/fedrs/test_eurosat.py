@@ -3,6 +3,7 @@ import hashlib
 import http.server
 import shutil
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -36,3 +37,20 @@ def test_a_failed_download_leaves_nothing(mirror, tmp_path, file, message):
     with pytest.raises(FedrsError, match=message):
         eurosat.download(tmp_path / "home" / "eurosat", f"{mirror[0]}/{file}")
     assert not list((tmp_path / "home").iterdir())
+
+
+def test_a_download_past_the_limit_is_stopped(mirror, tmp_path, monkeypatch):
+    monkeypatch.setattr(eurosat, "_LARGEST", 100)
+    with pytest.raises(FedrsError, match="more than 100 bytes"):
+        eurosat.download(tmp_path / "home" / "eurosat", f"{mirror[0]}/set.zip", mirror[1])
+    assert not list((tmp_path / "home").iterdir())
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_only_a_terminal_is_shown_the_progress(mirror, tmp_path, monkeypatch, capsys, terminal):
+    monkeypatch.setenv("TTY_COMPATIBLE", str(int(terminal)))
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.chdir(tmp_path / "home")
+    eurosat.download(Path("eurosat"), f"{mirror[0]}/set.zip", mirror[1])
+    assert ("100%" in capsys.readouterr().err) == terminal
+    assert Path("eurosat", "Forest", "Forest_1.jpg").is_file()

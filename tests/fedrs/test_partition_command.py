@@ -12,7 +12,7 @@ from PIL import Image
 
 import fedrs
 from fedrs.cli import main
-from fedrs_common.dataset import sources
+from fedrs_common.dataset import parquet, sources
 from fedrs_common.dataset.resolve import assemble
 from fedrs_common.imagery import partition
 from tests.support.processes import small_config
@@ -204,6 +204,16 @@ def as_parquet(dataset, root):
         for prefix in ("", "RS5-"):
             (root / "map" / f"map-{prefix}{name}.json").write_text(json.dumps(content))
     return root
+
+
+@pytest.mark.parametrize("variable", [None, "", "elsewhere"])
+def test_parquet_is_unpacked_where_release_1_kept_it(small, tmp_path, monkeypatch, variable):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    if variable is not None:
+        monkeypatch.setenv("XDG_CACHE_HOME", variable and str(tmp_path / variable))
+    folder = parquet.unpacked(as_parquet(small, tmp_path / "published"), "NIID-1", {})
+    assert folder.parent == tmp_path / (variable or ".cache") / "fedrs"
 
 
 def test_the_published_layouts_load_directly_and_agree(small, tmp_path, monkeypatch):

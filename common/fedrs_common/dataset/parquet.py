@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import re
 import shutil
 from collections import defaultdict
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
+from platformdirs.unix import Unix
 
 from fedrs_common import storage
 from fedrs_common.errors import InputError
@@ -34,7 +34,7 @@ def unpacked(root: Path, split: str, test_sets: Mapping[str, str]) -> Path:
     if missing := [file for file in files if not file.is_file()]:
         raise InputError(f"The dataset lacks {missing[0]}. Download it again, or choose another data.split.")
     stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fedrs")
+    cache = Unix("fedrs").user_cache_path  # On macOS too, where release 1 unpacked into ~/.cache.
     target = cache / f"dataset-{storage.fingerprint(FORMAT, stamps)}"
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(target.with_suffix(".lock")):
