@@ -55,7 +55,7 @@ def main(
     device: str,
     threads: int | None,
     stay: bool,
-) -> None:
+) -> bool:
     """A station of a federation. Run it in the folder that `fedrs init` made, or anywhere with its kit."""
     from fedrs_client.connection.byte_limits import ByteLimits
     from fedrs_client.store.state_folder import StateFolder
@@ -81,7 +81,7 @@ def main(
         from fedrs_client.station import serve
         from fedrs_common.models.network import choose_device
 
-        serve(
+        return serve(
             Options(
                 kit=own_kit,
                 name=name,
@@ -97,6 +97,7 @@ def main(
                 stay=stay,
             )
         )
+    return False
 
 
 def _wait_for_starter(kits: Path, config_file: Path) -> None:

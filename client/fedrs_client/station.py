@@ -25,7 +25,8 @@ from fedrs_proto.v1 import coordinator_pb2 as pb
 log = logging.getLogger(__name__)
 
 
-def serve(options: Options) -> None:
+def serve(options: Options) -> bool:
+    """Return whether it left because the run is over."""
     inbox = Inbox()
     dial = partial(Link, options.coordinator, options.kit, Role.COORDINATOR, options.limits, inbox.fail)
     # Heartbeats have a connection of their own. On a slow link they would queue for minutes behind a transfer.
@@ -41,9 +42,10 @@ def serve(options: Options) -> None:
                 if inbox.ending is not None:
                     log.info("%s: %s", RUN_OVER, inbox.ending)
                     if not options.stay:
-                        return
+                        return True
         except BudgetSpentError as spent:
             log.warning("%s It is leaving.", spent)
+            return False
         finally:
             options.limits.settle()
 
