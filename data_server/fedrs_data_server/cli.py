@@ -41,7 +41,7 @@ def start(
     coordinator: str | None,
     kit: Path | None,
     stay: bool,
-) -> None:
+) -> bool:
     """Deal the images at data.path, and send each station the visible patches of its share."""
     from fedrs_common.credentials import kits
     from fedrs_data_server.server import serve
@@ -51,7 +51,8 @@ def start(
     address = addresses.listening(listen, config.network.data_server)
     program.interrupt_on_sigterm()
     with suppress(KeyboardInterrupt):
-        asyncio.run(serve(config, own_kit, address, coordinator or config.network.coordinator, stay=stay))
+        return asyncio.run(serve(config, own_kit, address, coordinator or config.network.coordinator, stay=stay))
+    return False
 
 
 @main.command()

@@ -19,7 +19,8 @@ from fedrs_proto.v1.data_pb2_grpc import add_DataServerServicer_to_server
 log = logging.getLogger(__name__)
 
 
-async def serve(config: Config, kit: Kit, address: str, coordinator: str, *, stay: bool) -> None:
+async def serve(config: Config, kit: Kit, address: str, coordinator: str, *, stay: bool) -> bool:
+    """Return whether it left because the run is over."""
     items = partition.checked(config)
     ledger, dealer = Ledger(), Dealer(config, items)
     reporter = Reporter(ledger, coordinator, kit, dealer.begin_run)
@@ -40,6 +41,7 @@ async def serve(config: Config, kit: Kit, address: str, coordinator: str, *, sta
             task.cancel()
         with suppress(asyncio.CancelledError):
             await asyncio.gather(*ended)
+    return following in ended and not following.cancelled()
 
 
 async def _follow_runs(reporter: Reporter, pause_s: float, stay: bool) -> None:

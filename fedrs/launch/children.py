@@ -1,5 +1,6 @@
 """The processes of a federation on one machine, and making sure that none outlives the command."""
 
+import ctypes
 import importlib
 import multiprocessing
 import os
@@ -12,9 +13,12 @@ from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from fedrs_common.process.program import PARENT_VARIABLE, RUN_OVER
+import click
+
+from fedrs_common.process.program import PARENT_VARIABLE
 
 _STOP_S = 10.0
+_LONGEST_ERROR = 4096
 
 
 @dataclass(frozen=True)
@@ -24,27 +28,33 @@ class Command:
     arguments: Sequence[str]
 
 
+class Ending(ctypes.Structure):
+    """How a child ended, as it tells its parent. One that is killed tells nothing.
+
+    It lies in shared memory, because a pipe would cost a descriptor for each of hundreds of stations.
+    """
+
+    _fields_ = (("run_over", ctypes.c_bool), ("error", ctypes.c_wchar * _LONGEST_ERROR))
+    run_over: bool
+    error: str
+
+
 @dataclass(frozen=True)
 class Child:
     name: str
     process: BaseProcess
     log: Path
-
-    def _lines(self) -> list[str]:
-        return self.log.read_text(encoding="utf-8", errors="replace").splitlines() if self.log.exists() else []
+    ending: Ending
 
     @property
     def lost(self) -> bool:
         """Whether it has ended for any reason but the end of the run. SIGTERM, too, gives status 0."""
         status = self.process.exitcode
-        return status is not None and (status != 0 or not any(RUN_OVER in line for line in self._lines()[-1:]))
+        return status is not None and (status != 0 or not self.ending.run_over)
 
     def complaint(self) -> str:
         """Its own error message, if it ended with one."""
-        lines = self._lines()
-        if lines and lines[-1].startswith("Error: "):
-            return lines[-1].removeprefix("Error: ")
-        return f"It ended with status {self.process.exitcode}. See {self.log}"
+        return self.ending.error or f"It ended with status {self.process.exitcode}. See {self.log}"
 
 
 @contextmanager
@@ -63,15 +73,16 @@ def running(commands: Sequence[Command], logs: Path, preload: Sequence[str]) -> 
     try:
         for command in commands:
             log = logs / f"{command.name}.log"
-            process = context.Process(target=_become, args=(command, log, os.getpid()), daemon=True)
+            ending = context.RawValue(Ending)
+            process = context.Process(target=_become, args=(command, log, ending, os.getpid()), daemon=True)
             process.start()
-            children.append(Child(command.name, process, log))
+            children.append(Child(command.name, process, log, ending))
         yield children
     finally:
         _stop([child.process for child in children])
 
 
-def _become(command: Command, log: Path, parent: int) -> None:
+def _become(command: Command, log: Path, ending: Ending, parent: int) -> None:
     from setproctitle import setproctitle
 
     # It finds the title's place from the first environment variable, so it comes before any is removed.
@@ -83,7 +94,19 @@ def _become(command: Command, log: Path, parent: int) -> None:
     for name in [name for name in os.environ if name.startswith("FEDRS_")]:
         del os.environ[name]
     os.environ[PARENT_VARIABLE] = str(parent)
-    importlib.import_module(f"{command.program.replace('-', '_')}.cli").main(command.arguments, command.program)
+    _run(command, ending)
+
+
+def _run(command: Command, ending: Ending) -> None:
+    main = importlib.import_module(f"{command.program.replace('-', '_')}.cli").main
+    try:
+        ending.run_over = bool(main(command.arguments, command.program, standalone_mode=False))
+    except click.ClickException as error:
+        ending.error = error.format_message()[:_LONGEST_ERROR]
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit("Aborted!")
 
 
 def _stop(processes: Sequence[BaseProcess]) -> None:

@@ -1,6 +1,5 @@
 import sys
 
-import click
 import pytest
 
 from fedrs_common.process import program
@@ -11,6 +10,6 @@ def test_on_native_windows_a_command_refuses_before_it_does_anything(monkeypatch
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", "win32")
         with pytest.raises(SystemExit) as ended:
-            command.invoke(click.Context(command))
+            command.main([], "any")
     assert ended.value.code == 1
     assert "fedrs needs Linux, macOS or WSL" in capsys.readouterr().err

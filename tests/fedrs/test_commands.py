@@ -64,7 +64,9 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(processes, scenes, tmp
 
     rounds = len((tmp_path / "out" / "rounds.jsonl").read_text().splitlines()) + 2
     processes.start(*command, "seed=1").rejects("different run")
-    assert "Round 1/" not in processes.start(*command, f"training.rounds={rounds}").succeeds()
+    resumed = processes.start(*command, f"training.rounds={rounds}").succeeds()
+    assert "Round 1/" not in resumed
+    assert "goes on without" not in resumed
     assert summary(tmp_path / "out")["rounds"] == rounds
 
 

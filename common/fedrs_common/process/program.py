@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import click
 
@@ -23,16 +23,34 @@ Callback = TypeVar("Callback", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path)
 RUN_OVER = "The run is over"
-"""How the last log line of a station or a data server begins when it was sent home."""
+"""What a station or a data server logs when it is sent home."""
 PARENT_VARIABLE = "FEDRS_PARENT_PID"
 
 
+class Failure(click.ClickException):
+    """The one line and the exit status that a command ends with."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(logs.printable(message))
+        self.exit_code = status  # type: ignore[misc]  # click reads it from the instance.
+        self._unescaped = message
+
+    def show(self, file: IO[Any] | None = None) -> None:
+        if logs.are_json():
+            logging.getLogger(__name__).error("%s", self._unescaped)
+        else:
+            super().show(file)
+
+
 class Command(click.Command):
-    """A command that turns the failures fedrs can explain into one line and an exit status."""
+    """A command that turns the failures fedrs can explain into a `Failure`.
+
+    A station's and a data server's return whether they left because the run is over, for the launcher to read.
+    """
 
     def invoke(self, ctx: click.Context) -> Any:
         if sys.platform == "win32":  # It cannot sync a folder, which every write of state does.
-            _fail("fedrs needs Linux, macOS or WSL, and this is native Windows. Install it inside WSL.", 1)
+            raise Failure("fedrs needs Linux, macOS or WSL, and this is native Windows. Install it inside WSL.", 1)
         # gRPC's core logs every failed handshake, which on a bad link buries our own account of it.
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
         logs.to_stderr(as_json=ctx.params.pop("log_format", None) == "json")
@@ -44,26 +62,19 @@ class Command(click.Command):
         try:
             return super().invoke(ctx)
         except FedrsError as error:
-            _fail(str(error), error.exit_status)
+            raise Failure(str(error), error.exit_status) from error
         except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
-            _fail(f"Cannot use {error.filename}: {error.strerror}. Choose another path.", 2)
+            raise Failure(f"Cannot use {error.filename}: {error.strerror}. Choose another path.", 2) from error
         except BrokenPipeError:
             raise
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            _fail(f"{error}. Make room on the disk, and run the same command to resume." if full else str(error), 1)
+            cure = ". Make room on the disk, and run the same command to resume." if full else ""
+            raise Failure(f"{error}{cure}", 1) from error
 
 
 class Group(click.Group):
     command_class = Command
-
-
-def _fail(message: str, status: int) -> None:
-    if logs.are_json():
-        logging.getLogger(__name__).error("%s", message)
-    else:
-        click.echo(f"Error: {logs.printable(message)}", err=True)
-    sys.exit(status)
 
 
 def _end_with(parent: int) -> None:
