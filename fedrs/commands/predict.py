@@ -1,25 +1,13 @@
-"""The subcommands of `fedrs` that work on images and models, with no federation."""
+"""`fedrs predict`."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from fedrs_common.errors import InputError
-from fedrs_common.process import logs, program
+from fedrs_common.process import program
 from fedrs_common.process.program import PATH
-
-
-@click.command(cls=program.Command)
-@click.argument("folder", type=PATH)
-@click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
-def inspect(folder: Path, as_json: bool) -> None:
-    """Show the classes, sizes, bands, duplicates and skipped files of a folder or CSV, and suggest a config."""
-    from fedrs.datasets import inspection
-
-    report = inspection.inspect(folder)
-    click.echo(json.dumps(report, indent=2) if as_json else "\n".join(map(logs.printable, inspection.describe(report))))
 
 
 def _band_list(_context: click.Context, _parameter: click.Parameter, text: str | None) -> tuple[int, ...] | None:
@@ -81,16 +69,3 @@ def predict(
         click.echo(
             f"Wrote the map {out} and its preview {maps.write_map(model, source, out, window or model.image_size)}"
         )
-
-
-@click.command(cls=program.Command)
-@click.argument("model_path", metavar="MODEL", type=PATH)
-@click.option("--out", type=PATH, help="[default: model.onnx, beside the model]")
-def export(model_path: Path, out: Path | None) -> None:
-    """Write a model as ONNX. It needs the onnx extra."""
-    from fedrs.predict.classifier import load_model
-    from fedrs.predict.export import write_onnx
-
-    out = out or (model_path / "model.onnx" if model_path.is_dir() else model_path.with_suffix(".onnx"))
-    write_onnx(load_model(model_path), out)
-    click.echo(f"Wrote {out}")

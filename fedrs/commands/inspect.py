@@ -1,0 +1,20 @@
+"""`fedrs inspect`."""
+
+import json
+from pathlib import Path
+
+import click
+
+from fedrs_common.process import logs, program
+from fedrs_common.process.program import PATH
+
+
+@click.command(cls=program.Command)
+@click.argument("folder", type=PATH)
+@click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
+def inspect(folder: Path, as_json: bool) -> None:
+    """Show the classes, sizes, bands, duplicates and skipped files of a folder or CSV, and suggest a config."""
+    from fedrs.datasets import inspection
+
+    report = inspection.inspect(folder)
+    click.echo(json.dumps(report, indent=2) if as_json else "\n".join(map(logs.printable, inspection.describe(report))))

@@ -1,0 +1,28 @@
+"""`fedrs run`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from fedrs.commands.running import launch, out_option
+from fedrs.commands.settings import config_options, configure
+from fedrs_common.process import program
+
+
+@click.command(cls=program.Command)
+@config_options
+@out_option
+@program.device_option
+@program.threads_option
+def run(
+    preset: str | None,
+    file: Path | None,
+    data: str | None,
+    assignments: Sequence[str],
+    out: Path,
+    device: str,
+    threads: int | None,
+) -> None:
+    """Run any federation as real processes on this machine."""
+    launch(configure(preset, file, data, assignments), out, device, threads)

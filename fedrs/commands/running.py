@@ -1,0 +1,39 @@
+"""What the commands that run a federation in a run folder share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from fedrs.commands.settings import warn_of_model
+from fedrs_common.errors import FedrsError
+from fedrs_common.process import program
+from fedrs_common.process.program import PATH
+
+if TYPE_CHECKING:
+    from fedrs_common.config import Config
+
+
+out_option = click.option("--out", type=PATH, required=True, help="The run folder, which is resumed if it exists.")
+
+
+def launch(config: "Config", out: Path, device: str, threads: int | None) -> None:
+    from fedrs.launch import launcher
+    from fedrs.output.display import Display
+
+    display = Display(config)
+    display.introduce("as processes, over gRPC with mutual TLS")
+    warn_of_model(config)
+    with resumable(out):
+        display.conclude(launcher.run(config, out, device=device, threads=threads, display=display), out)
+
+
+@contextmanager
+def resumable(out: Path) -> Iterator[None]:
+    program.interrupt_on_sigterm()
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise FedrsError(f"Interrupted. To resume, run the same command with --out {out}") from None
