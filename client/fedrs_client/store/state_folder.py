@@ -5,13 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedrs_client.store import split_watch
+from fedrs_client.store import holdings
 from fedrs_client.work.memory import MemoryStore
 from fedrs_client.work.secure_sum import SecureSum
 from fedrs_common import storage
 from fedrs_common.credentials.kits import Kit
 from fedrs_common.errors import InputError
-from fedrs_common.imagery import partition
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.training import examples
 from fedrs_common.training.examples import Encode, Holdings
@@ -69,17 +68,4 @@ class StateFolder:
     def holdings(
         self, plan: Plan, source: "Source", encode: Encode | None, progress: Callable[[int], None]
     ) -> Holdings:
-        """Decode the images, and run the frozen backbone over them, unless that has been done before."""
-        folder = self.cache(plan, source)
-        split_watch.watch(self.path / "caches-used", folder, plan)
-        holdings = examples.obtain(folder, source.images, source.views, encode, progress)
-        if not len(holdings.train):
-            raise InputError(
-                f"Station {self.station} has no readable training image, and {len(holdings.held_out)} held out. "
-                "Mend each image that the log names, add images, or lower data.test_fraction."
-            )
-        if source.folder is not None:
-            classes = plan.config.classes
-            trained, scored = ({classes[n] for n in side.labels} for side in (holdings.train, holdings.held_out))
-            partition.warn_of_thin_split(source.folder, trained, scored, plan.config)
-        return holdings
+        return holdings.obtain(self.station, self.cache(plan, source), self.path, plan, source, encode, progress)
