@@ -17,7 +17,7 @@ from fedrs_common.imagery import decoding, holdout
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.releases import RELEASE
-from fedrs_common.training import examples, feature_store
+from fedrs_common.training import feature_store, incremental
 from fedrs_server.store.traffic import Traffic
 from tests.support.images import unreadable
 from tests.support.processes import small_config
@@ -141,8 +141,10 @@ def test_what_release_1_cached_is_used_if_sound_and_else_built_again(old_station
         return map(scene_codec.unpack, store.read(places))
 
     for _ in range(2):
-        assert examples.obtain(cache, len(store), views, None).train.file.read_bytes() == rows
-    assert len(asked) == caplog.text.count("is damaged") == bool(damage)
+        holdings = incremental.obtain(cache, PLAN, incremental.Images(len(store), views), None)
+        assert holdings.train.file.read_bytes() == rows
+    assert len(asked) == 1
+    assert caplog.text.count("is damaged") == bool(damage)
     assert json.loads((cache / "examples.json").read_text())["format"] == 2
 
 

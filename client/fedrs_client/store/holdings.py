@@ -8,7 +8,7 @@ from fedrs_client.store import split_watch
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import partition
 from fedrs_common.protocol.plan import Plan
-from fedrs_common.training import examples
+from fedrs_common.training import incremental
 from fedrs_common.training.examples import Encode, Holdings
 
 if TYPE_CHECKING:
@@ -24,9 +24,10 @@ def obtain(
     encode: Encode | None,
     progress: Callable[[int], None],
 ) -> Holdings:
-    """Decode the images, and run the frozen backbone over them, unless that has been done before."""
+    """Decode the images and run the frozen backbone over them, except those for which that has been done."""
     split_watch.watch(state / "caches-used", cache, plan)
-    holdings = examples.obtain(cache, source.images, source.views, encode, progress)
+    images = incremental.Images(source.images, source.views, source.files)
+    holdings = incremental.obtain(cache, plan, images, encode, progress)
     if not len(holdings.train):
         raise InputError(
             f"Station {station} has no readable training image, and {len(holdings.held_out)} held out. "

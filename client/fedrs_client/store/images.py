@@ -17,12 +17,14 @@ from fedrs_common import storage
 from fedrs_common.config import Config, parse
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import partition, shares
-from fedrs_common.imagery.labels import catalogue
+from fedrs_common.imagery.labels import catalogue, folders
 from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec, View
+from fedrs_common.imagery.shares import ImageFile
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.releases import STABLE_SPLIT
+from fedrs_common.training import origins
 from fedrs_common.training.examples import Views
 from fedrs_proto.v1 import data_pb2 as pb
 from fedrs_proto.v1.data_pb2_grpc import DataServerStub
@@ -42,6 +44,16 @@ class Source:
     views: Views
     folder: Path | None = None
     """The station's own, whose split nobody else has seen."""
+    files: Sequence[ImageFile] = ()
+    """Those of that folder, by place."""
+
+    def training_digest(self, classes: Sequence[str]) -> str:
+        """Changes exactly when a training image or its class's name does, or when one is added or removed.
+
+        It decodes every image. Once there are holdings, `Holdings.training_digest` is the same, for nothing.
+        """
+        seen = [(origins.content_of(v), v.label) for v in self.views(range(self.images)) if not v.held_out]
+        return origins.digest((content for content, _ in seen), (label for _, label in seen), classes)
 
 
 @dataclass(frozen=True)
@@ -60,6 +72,7 @@ def local(share: Share, config: Config, folder: Path | None = None) -> Source:
         len(share),
         lambda places: SceneCodec.of(config).views(share, config.classes, places),
         folder,
+        shares.files(share, config) if folder else (),
     )
 
 
@@ -77,6 +90,21 @@ def own_folder(folder: Path, config: Config, own_aliases: Any, began: int) -> So
     return _split_as_read(undecided, config, folder) if undecided else local(share, config, folder)
 
 
+def own_folder_state(folder: Path) -> str:
+    """Changes when an image of a folder or a CSV is added, removed, renamed, relabelled or written to.
+
+    It opens no image and logs nothing, so it can be polled. A folder that cannot be listed has a state too.
+    """
+    try:
+        if folder.is_dir():
+            found = [shares.version(path) for path in folders.files_under(folder) if folders.is_image(path)]
+            return storage.fingerprint(found)
+        items = catalogue.listing(folder).items
+        return storage.fingerprint([(shares.version(i.path), i.class_name, i.side) for i in items if i.path])
+    except (InputError, OSError) as error:
+        return storage.fingerprint(str(error))
+
+
 def _split_as_read(items: Sequence[Item], config: Config, folder: Path) -> Source:
     """The fingerprint leaves the sides out, so that a station finds its cache without decoding an image."""
     scene_codec = SceneCodec.of(config)
@@ -87,7 +115,7 @@ def _split_as_read(items: Sequence[Item], config: Config, folder: Path) -> Sourc
                 yield view._replace(place=place)
 
     fingerprint = storage.fingerprint("by values", shares.fingerprint(Share(list(items)), config))
-    return Source(fingerprint, len(items), views, folder)
+    return Source(fingerprint, len(items), views, folder, shares.files_split_by_values(items, config))
 
 
 def dealt(plan: Plan, link: Link, folder: Path, check: Check, report: Callable[[str], None]) -> Source:

@@ -1,13 +1,26 @@
 """What identifies a share of images, for caches and for resuming its transfer."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from fedrs_common import storage
 from fedrs_common.config import Config
+from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec
+
+
+class ImageFile(NamedTuple):
+    """What is known of an image without decoding it."""
+
+    stamp: str
+    """Changes when the file does, or the way in which it is read."""
+    label: int
+    held_out: bool | None
+    """None if that follows from its values, and so is as it was for the same stamp."""
 
 
 def settings(config: Config) -> dict[str, Any]:
@@ -29,3 +42,29 @@ def deal_settings(config: Config, began: int) -> dict[str, Any]:
 def fingerprint(share: Share, config: Config) -> str:
     stamps = [[item.stamp() for item in part] for part in (share.train, share.held_out)]
     return storage.fingerprint(settings(config), stamps)
+
+
+def files(share: Share, config: Config) -> list[ImageFile]:
+    """In the order of their places."""
+    reading = asdict(SceneCodec.of(config))
+    return [*_files(share.train, config, reading, False), *_files(share.held_out, config, reading, True)]
+
+
+def files_split_by_values(items: Sequence[Item], config: Config) -> list[ImageFile]:
+    return _files(items, config, [asdict(SceneCodec.of(config)), config.held_out_fraction], None)
+
+
+def _files(items: Sequence[Item], config: Config, reading: Any, held_out: bool | None) -> list[ImageFile]:
+    labels = {name: label for label, name in enumerate(config.classes)}
+    way = storage.fingerprint(reading)
+    stamps = (storage.fingerprint(way, version(item.path) if item.path else item.name) for item in items)
+    return [ImageFile(stamp, labels[item.class_name], held_out) for stamp, item in zip(stamps, items, strict=True)]
+
+
+def version(path: Path) -> tuple[str | int, ...]:
+    """A copy can keep a file's size and time of modification, but not its inode and its time of change."""
+    try:
+        status = path.stat()
+    except OSError:
+        return (str(path.absolute()),)
+    return (str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)

@@ -4,10 +4,10 @@ import logging
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from zlib_ng import zlib_ng
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 FORMAT = 2
 _INDEX = "examples.json"
 _READ_BYTES = 1024 * 1024
-_BATCH = 16
+BATCH = 16
 _BATCHES_PER_MAPPING = 2
 _SPLITS = ("train", "held-out")
 
@@ -47,6 +47,11 @@ class Examples:
     def inputs(self) -> Array:
         return np.asarray(np.memmap(self.file, self.dtype, "r", shape=(len(self), *self.shape)))
 
+    def row(self, number: int) -> Array:
+        size = int(np.prod(self.shape))
+        offset = number * size * np.dtype(self.dtype).itemsize
+        return np.fromfile(self.file, self.dtype, size, offset=offset).reshape(self.shape)
+
     def select(self, batches: Iterable[Array]) -> Iterator[tuple[Array, Array]]:
         """Yield the rows and labels at each array of indices.
 
@@ -68,6 +73,19 @@ class Holdings:
     held_out: Examples
     places: Sequence[int] = ()
     """Of all these images in their share."""
+    training_digest: str = ""
+    """Names the training images and their classes. It does not depend on their files' names, or on the encoder."""
+
+    def moved_to(self, folder: Path) -> Self:
+        train, held_out = (replace(side, file=folder / side.file.name) for side in (self.train, self.held_out))
+        return replace(self, train=train, held_out=held_out)
+
+
+class Row(NamedTuple):
+    values: Array
+    label: int
+    held_out: bool
+    place: int
 
 
 def cache_key(share_fingerprint: str, plan: Plan) -> str:
@@ -77,20 +95,8 @@ def cache_key(share_fingerprint: str, plan: Plan) -> str:
     return storage.fingerprint(share_fingerprint, plan.backbone_sha256, plan.blueprint.model_dump(exclude={"head"}))
 
 
-def obtain(
-    folder: Path, images: int, views: Views, encode: Encode | None, progress: Callable[[int], None] = lambda done: None
-) -> Holdings:
-    """Open the cache of a share of so many images. It is built if it is missing, damaged, or lacks a readable image."""
-    if (cached := _load(folder, images)) is not None:
-        gaps = sorted(set(range(images)).difference(cached.places))
-        if not gaps or next(iter(views(gaps)), None) is None:
-            return cached
-        # All of it is built again, so that the rows are those of a station at which nothing ever failed.
-        log.info("An image that was skipped can be read, so %s is built again", folder)
-    return build(folder, views(range(images)), encode, progress)
-
-
-def _load(folder: Path, images: int) -> Holdings | None:
+def load(folder: Path, images: int) -> Holdings | None:
+    """Open the cache of a share of so many images. None if it is missing or damaged."""
     if not (folder / _INDEX).exists():
         return None
     try:
@@ -114,7 +120,7 @@ def _migrated(folder: Path, index: Mapping[str, Any], images: int) -> Holdings |
         row_bytes = int(np.prod(split.shape)) * np.dtype(split.dtype).itemsize
         if split.file.stat().st_size != len(split) * row_bytes:
             raise ValueError("rows are missing")
-        if not all(row.any() for rows, _ in split.batches(_BATCH) for row in rows):
+        if not all(row.any() for rows, _ in split.batches(BATCH) for row in rows):
             raise ValueError("a row is blank")
     if len(holdings.train) + len(holdings.held_out) != images:
         return None  # It does not say which images were skipped.
@@ -143,29 +149,40 @@ def _holdings(folder: Path, index: Mapping[str, Any]) -> Holdings:
     return Holdings(train, held_out, index["places"])
 
 
-def build(
-    folder: Path, views: Iterable[View], encode: Encode | None, progress: Callable[[int], None] = lambda done: None
-) -> Holdings:
-    """Write a cache. The caches beside it are of data or settings that have changed since, and are removed."""
+def rows_of(views: Sequence[View], encode: Encode | None) -> list[Row]:
+    """The views are encoded as one batch."""
+    values = np.stack([view.pixels for view in views])
+    if encode is not None:
+        masks = [view.positions for view in views if view.positions is not None]
+        values = encode(values, np.stack(masks) if masks else None)
+    return [Row(own, view.label, view.held_out, view.place) for view, own in zip(views, values, strict=True)]
+
+
+def build(folder: Path, views: Iterable[View], encode: Encode | None) -> Holdings:
+    """Write a cache for one use, in place of everything beside it."""
     shutil.rmtree(folder.parent, ignore_errors=True)
     folder.mkdir(parents=True)
+    remaining = iter(views)
+    batches = iter(lambda: list(islice(remaining, BATCH)), [])
+    return write(folder, (rows_of(batch, encode) for batch in batches))
+
+
+def write(
+    folder: Path, batches: Iterable[Sequence[Row]], progress: Callable[[int], None] = lambda done: None
+) -> Holdings:
     labels: dict[str, list[int]] = {name: [] for name in _SPLITS}
     checksums, places = dict.fromkeys(_SPLITS, 0), list[int]()
-    rows, remaining = np.empty((0, 0)), iter(views)
+    values = np.empty(0)
     with heap.retained(), ExitStack() as stack:
         files = {name: stack.enter_context((folder / name).open("wb")) for name in _SPLITS}
-        while batch := list(islice(remaining, _BATCH)):
-            rows = np.stack([view.pixels for view in batch])
-            if encode is not None:
-                masks = [view.positions for view in batch if view.positions is not None]
-                rows = encode(rows, np.stack(masks) if masks else None)
-            for view, row in zip(batch, rows, strict=True):
-                name, content = _SPLITS[view.held_out], row.tobytes()
+        for batch in batches:
+            for values, label, held_out, place in batch:
+                name, content = _SPLITS[held_out], values.tobytes()
                 files[name].write(content)
                 checksums[name] = zlib_ng.crc32(content, checksums[name])
-                labels[name].append(view.label)
-                places.append(view.place)
+                labels[name].append(label)
+                places.append(place)
             progress(len(places))
-    index = {"shape": rows.shape[1:], "dtype": rows.dtype.name, **labels, "places": places, "crc32": checksums}
+    index = {"shape": values.shape, "dtype": values.dtype.name, **labels, "places": places, "crc32": checksums}
     _write_index(folder, index)
     return _holdings(folder, index)

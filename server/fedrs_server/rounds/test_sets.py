@@ -15,7 +15,7 @@ from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.protocol import layouts
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.tensors import Arrays, Tensors, prefixed, summed
-from fedrs_common.training import examples
+from fedrs_common.training import examples, incremental
 from fedrs_common.training.examples import Encode, Examples
 from fedrs_common.training.learner import Learner
 
@@ -35,7 +35,8 @@ class TestSets:
                 share, group = Share(held_out=items), cache / f"{name}-{source}"
                 folder = group / examples.cache_key(shares.fingerprint(share, config), plan)
                 views = partial(SceneCodec.of(config).views, share, config.classes)
-                self._groups[name, source] = examples.obtain(folder, len(share), views, encode).held_out
+                images = incremental.Images(len(share), views, shares.files(share, config))
+                self._groups[name, source] = incremental.obtain(folder, plan, images, encode).held_out
                 used.add(group)
         for unused in set(cache.iterdir()) - used:
             shutil.rmtree(unused)
