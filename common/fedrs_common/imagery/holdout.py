@@ -33,10 +33,11 @@ def is_held_out(path: Path, seed: int, fraction: float) -> bool:
         status = path.stat()
     except OSError as error:
         raise UnreadableImageError(path, error.strerror) from error
-    return draw(_file_digest(path, (status.st_ino, status.st_size, status.st_mtime_ns)), seed) < fraction
+    version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return draw(_file_digest(path, version), seed) < fraction
 
 
 @functools.cache
-def _file_digest(path: Path, version: tuple[int, int, int]) -> bytes:
+def _file_digest(path: Path, version: tuple[int, ...]) -> bytes:
     """A process, and each that it forks, decodes a version of a file once. A failure is not remembered."""
     return digest(decoding.decode(path).values)

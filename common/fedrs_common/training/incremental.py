@@ -1,8 +1,8 @@
 """Bringing a cache of examples up to date, at the cost of only the images that are new to it."""
 
 import logging
+import secrets
 import shutil
-import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -151,8 +151,8 @@ def _rebuilt(
                 known.add(image.content, images.stamp(image.place), held_out=image.held_out)
             yield _rows(batch, earlier, encode)
 
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(dir=folder.parent, prefix=".draft-"))
+    draft = folder.with_name(f".draft-{secrets.token_hex(8)}")
+    draft.mkdir(parents=True)
     written = examples.write(draft, batches(), progress)
     origins.write(draft, known)
     shutil.rmtree(folder, ignore_errors=True)
