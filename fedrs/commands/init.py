@@ -21,15 +21,18 @@ def init(folder: Path, preset: str | None, file: Path | None, data: str | None, 
     from fedrs_common.config import SAMPLE
     from fedrs_common.credentials import federation
     from fedrs_common.imagery.partition import checked
+    from fedrs_common.training import earlier_model
 
     sets_data = any(text.startswith(("data.path", "data.classes")) for text in assignments)
     bare = data is None and file is None and not sets_data
     config = configure(preset, file, SAMPLE if bare else data, assignments)
     if config.data.path and (data is not None or config.data.path == SAMPLE or Path(config.data.path).exists()):
         checked(config)
+    if (earlier := config.model.start_from) and Path(earlier).exists():
+        earlier_model.require_fit(earlier_model.read(Path(earlier)), config)
     federation.create(folder, config)
     warn_of_model(config)
-    for path in (config.data.path, config.data.test_path):
+    for path in (config.data.path, config.data.test_path, config.model.start_from):
         if path not in (None, SAMPLE) and not Path(path or "").exists():
             click.echo(f"Warning: there is no folder {path} here. It must exist where its server runs.", err=True)
     click.echo(f"Made a federation of {config.stations.count} stations in {folder}. There, run:")

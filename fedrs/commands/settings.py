@@ -43,5 +43,7 @@ def configure(
 
 def warn_of_model(config: "Config") -> None:
     """For the commands that leave it to a coordinator to build the model, and so to log this."""
-    if config.model.warning:
-        click.echo(f"Warning: {config.model.warning}", err=True)
+    from fedrs_common.training import earlier_model
+
+    if warning := config.model.warning or earlier_model.dropped_head_warning(config):
+        click.echo(f"Warning: {warning}", err=True)

@@ -13,7 +13,7 @@ from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.models import network
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.models.registry import PATCH
-from fedrs_common.tensors import Array, Arrays, layout_of
+from fedrs_common.tensors import Array, Arrays
 from fedrs_common.training import model_file
 
 
@@ -36,11 +36,7 @@ class Classifier(nn.Module):
         self.image_size = blueprint.image_size
         self.bands = blueprint.bands
         self.scene_codec = scene_codec
-        backbone = network.new_backbone(blueprint)
-        self.network = network.new_network(blueprint, network.feature_width(backbone, blueprint), backbone)
-        if layout_of(tensors) != network.layout(self.network):
-            raise InputError(f"This model's tensors are not those of its {blueprint.name}. Restore it from a copy.")
-        network.load(self.network, tensors)
+        self.network = network.restored(network.new_backbone(blueprint), blueprint, tensors)
         self.register_buffer("mean", torch.tensor(blueprint.mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(blueprint.std).view(-1, 1, 1))
         self.register_buffer("positions", None if positions is None else torch.tensor(positions))

@@ -196,7 +196,8 @@ class Model(Section):
 
     @property
     def starts_from_weights(self) -> bool:
-        return self.pretrained or self.weights is not None or self.traits.always_frozen
+        named = self.weights is not None or self.start_from is not None
+        return self.pretrained or named or self.traits.always_frozen
 
     @property
     def _has_published_weights(self) -> bool:
@@ -221,6 +222,11 @@ class Model(Section):
             raise ValueError(f"model.features is a setting of the {able} model, not of {self.name}. Remove it")
         if self.norm == "group" and not self.traits.offers_group_norm:
             raise ValueError(f"model.norm = 'group' is for {models.named_with('offers_group_norm')}. Remove it")
+        if self.weights is not None and self.start_from is not None:
+            raise ValueError(
+                "model.weights and model.start_from each name a backbone. Remove model.weights to continue from the "
+                "earlier model, as with --set model.weights="
+            )
         if self.pretrained and self.weights is None and not self._has_published_weights:
             raise ValueError(f"no pretrained weights are known for {self.name}. Name some in model.weights")
         return self

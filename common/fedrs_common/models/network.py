@@ -1,7 +1,7 @@
 """A blueprint as a PyTorch module: a backbone that gives features, and a head that classifies them."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
@@ -11,7 +11,7 @@ from fedrs_common import seeds
 from fedrs_common.errors import InputError
 from fedrs_common.models import registry
 from fedrs_common.models.blueprint import Blueprint
-from fedrs_common.tensors import Arrays, Spec, Tensors
+from fedrs_common.tensors import Arrays, Spec, Tensors, layout_of
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +29,26 @@ class Network(nn.Module):
         features: Tensor = self.backbone(inputs)
         return self.head[:-1](features) if isinstance(self.head, nn.Sequential) else features
 
+    @property
+    def last_layer(self) -> nn.Module:
+        return self.head[-1] if isinstance(self.head, nn.Sequential) else self.head
+
     def classify(self, embedding: Tensor) -> Tensor:
-        scores: Tensor = (self.head[-1] if isinstance(self.head, nn.Sequential) else self.head)(embedding)
+        scores: Tensor = self.last_layer(embedding)
         return scores
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.classify(self.embed(inputs))
+
+    @torch.no_grad()
+    def take_head(self, other: "Network", rows: Mapping[int, int]) -> None:
+        """Copy the hidden layers of a head of the same kind, and for each key of `rows` that row of its last layer."""
+        by_class = {id(parameter) for parameter in self.last_layer.parameters()}
+        for own, theirs in zip(self.head.parameters(), other.head.parameters(), strict=True):
+            if id(own) in by_class:
+                own[list(rows)] = theirs[list(rows.values())]
+            else:
+                own.copy_(theirs)
 
 
 @contextmanager
@@ -70,6 +84,15 @@ def new_network(blueprint: Blueprint, width: int, backbone: nn.Module | None, se
     with seeded(seeds.derive(seed, "head")):
         head = blueprint.task.head(width, blueprint.head)
     return Network(nn.Identity() if backbone is None else backbone, head)
+
+
+def restored(backbone: nn.Module, blueprint: Blueprint, tensors: Arrays) -> Network:
+    """The whole network of a saved model, around `backbone`, whose weights are replaced."""
+    whole = new_network(blueprint, feature_width(backbone, blueprint), backbone)
+    if layout_of(tensors) != layout(whole):
+        raise InputError(f"This model's tensors are not those of its {blueprint.name}. Restore it from a copy.")
+    load(whole, tensors)
+    return whole
 
 
 def arrays_of(module: nn.Module) -> Tensors:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -12,6 +13,8 @@ from fedrs_common.config import Config
 from fedrs_common.errors import InputError
 from fedrs_common.models import network, weights
 from fedrs_common.models.blueprint import IMAGENET_MEAN, IMAGENET_STD, Blueprint, Encoder
+from fedrs_common.training import earlier_model
+from fedrs_common.training.earlier_model import EarlierModel
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +30,9 @@ class InitialModel:
 
 
 def weights_source(config: Config) -> str | None:
+    """The pretrained weights that the run needs. One that continues from an earlier model needs none."""
     model = config.model
-    if model.weights is not None or not model.starts_from_weights:
+    if model.weights is not None or model.start_from is not None or not model.starts_from_weights:
         return model.weights
     if model.traits.weights:
         return model.traits.weights
@@ -38,17 +42,39 @@ def weights_source(config: Config) -> str | None:
 
 
 def build(config: Config) -> InitialModel:
-    if config.model.warning:
-        log.warning("%s", config.model.warning)
+    if config.model.start_from is not None:
+        return continued(config, earlier_model.read(Path(config.model.start_from)))
+    if warning := config.model.warning or earlier_model.dropped_head_warning(config):
+        log.warning("%s", warning)
     source = weights_source(config)
     pretrained = weights.locate(source) if source else None
     blueprint = _blueprint(config, pretrained.settings if pretrained else {})
     backbone = network.new_backbone(blueprint, config.seed)
     if pretrained:
         network.load(backbone, pretrained.fitted(network.layout(backbone)), share=blueprint.frozen)
+    return _with_new_head(backbone, blueprint, config.seed)
+
+
+def continued(config: Config, earlier: EarlierModel) -> InitialModel:
+    """The earlier model, with a row in its head for each of this run's classes."""
+    earlier_model.require_fit(earlier, config)
+    own = {"classes": tuple(config.classes), "frozen": config.model.head_only, "pixel_max": _pixel_max(config)}
+    blueprint = earlier.blueprint.model_copy(update=own)
+    backbone = network.new_backbone(blueprint, config.seed)
+    old = network.restored(backbone, earlier.blueprint, earlier.tensors)
+    start = _with_new_head(backbone, blueprint, config.seed)
+    start.network.take_head(old, earlier_model.rows_by_class(earlier.blueprint.classes, config))
+    return start
+
+
+def _with_new_head(backbone: nn.Module, blueprint: Blueprint, seed: int) -> InitialModel:
     width = network.feature_width(backbone, blueprint)
-    trained = network.new_network(blueprint, width, None if blueprint.frozen else backbone, config.seed)
+    trained = network.new_network(blueprint, width, None if blueprint.frozen else backbone, seed)
     return InitialModel(blueprint, width, trained, backbone if blueprint.frozen else None)
+
+
+def _pixel_max(config: Config) -> int:
+    return 255 if config.data.scale is None else 65535
 
 
 def _blueprint(config: Config, published: dict[str, Any]) -> Blueprint:
@@ -69,7 +95,7 @@ def _blueprint(config: Config, published: dict[str, Any]) -> Blueprint:
             features=model.features,
             norm=model.norm,
             encoder=Encoder(**published) if model.traits.patch and "hidden_size" in published else None,
-            pixel_max=255 if config.data.scale is None else 65535,
+            pixel_max=_pixel_max(config),
             **scaling,
         )
     except ValidationError as error:

@@ -11,16 +11,16 @@ from fedrs_common.algorithms import Algorithm
 from fedrs_common.config import Config
 from fedrs_common.errors import InputError
 from fedrs_common.models import network
-from fedrs_common.models.registry import is_hub_name
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.protocol.layouts import Layouts
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.releases import FROZEN_APART, RELEASE
 from fedrs_common.tensors import Tensors, layout_of, sha256
-from fedrs_common.training import examples, feature_store, features, initial_model
+from fedrs_common.training import examples, feature_store, features
 from fedrs_common.training.examples import Encode
 from fedrs_common.training.initial_model import InitialModel
 from fedrs_common.training.learner import Learner
+from fedrs_server.rounds import start as starts
 from fedrs_server.rounds.accountant import Accountant
 from fedrs_server.rounds.test_sets import TestSets
 from fedrs_server.store.checkpoints import Checkpoint
@@ -55,9 +55,10 @@ def prepare(
 
     `features_in` is a folder in which runs share their features.
     """
-    config, start, restored = run.config, initial_model.build(run.config), folder.restore()
+    start, published = starts.of(run, folder)
+    config, restored = run.config, folder.restore()
     frozen = _frozen_tensors(start, run.began)
-    told = _for_stations(config)
+    told = _for_stations(config, published)
     if config.private:
         _require_no_batch_norm(config, start)
         told = _with_noise(told, folder, restored)
@@ -126,8 +127,9 @@ def _with_noise(config: Config, folder: RunFolder, restored: Checkpoint | None) 
     return config.changed("privacy", noise_multiplier=Accountant(config, folder.privacy).noise_multiplier)
 
 
-def _for_stations(config: Config) -> Config:
-    """Keep whether each path is set, but not what it is. Name the weights if the hub has them."""
-    data, source = config.data, initial_model.weights_source(config)
+def _for_stations(config: Config, published: str | None) -> Config:
+    """Keep whether each path of images is set, and no path itself. `published` names the weights on the hub."""
+    data = config.data
     config = config.changed("data", path=data.path and "dealt", test_path=data.test_path and "elsewhere")
-    return config.changed("model", weights=source if source and is_hub_name(source) else None, pretrained=False)
+    config = config.changed("stations", contacts=None)
+    return config.changed("model", weights=published, start_from=None, pretrained=False)

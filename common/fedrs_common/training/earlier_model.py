@@ -1,0 +1,143 @@
+"""A model that fedrs trained, as the start of another run: whether it fits, and what is carried over.
+
+Nothing here imports PyTorch, so that `fedrs init` can check a config against it.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from fedrs_common.config import Config
+from fedrs_common.errors import InputError
+from fedrs_common.imagery.patches import SceneCodec
+from fedrs_common.models.blueprint import Blueprint
+from fedrs_common.names import class_key
+from fedrs_common.tensors import Tensors
+from fedrs_common.training import model_file
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class EarlierModel:
+    file: Path
+    blueprint: Blueprint
+    scene_codec: SceneCodec
+    tensors: Tensors
+
+
+def file_at(path: Path) -> Path:
+    return path / "model.safetensors" if path.is_dir() else path
+
+
+def read(path: Path) -> EarlierModel:
+    file = file_at(path)
+    if not file.is_file():
+        raise InputError(
+            f"model.start_from: there is no model at {file}. Name the folder of a run that has ended, "
+            "or its model.safetensors."
+        )
+    if _is_from_fedrs(file) is False:
+        raise InputError(f"model.start_from: {file} was not written by fedrs. Name it in model.weights instead.")
+    blueprint, scene_codec, _, tensors = model_file.read(file)
+    return EarlierModel(file, blueprint, scene_codec, tensors)
+
+
+def _is_from_fedrs(file: Path) -> bool | None:
+    """None if it is no safetensors file. Only the header is read."""
+    try:
+        with safe_open(file, framework="np") as opened:
+            return "fedrs" in (opened.metadata() or {})
+    except SafetensorError:
+        return None
+
+
+def require_fit(earlier: EarlierModel, config: Config) -> None:
+    if config.make_algorithm().solves_head:
+        raise InputError(
+            f"{config.training.algorithm} solves for the head from the stations' images alone, so it would discard the "
+            f"head of model.start_from and carry over only the backbone. For that, name {earlier.file} in "
+            f"model.weights instead, with data.mean = {list(earlier.blueprint.mean)} and data.std = "
+            f"{list(earlier.blueprint.std)}. To go on from the head too, use an algorithm that trains, such as fedavg."
+        )
+    if unfit := [(key, was, now) for key, was, now in _shaping(earlier.blueprint, config) if was != now]:
+        found = "; ".join(f"its {key} is {was!r}, and this run's is {now!r}" for key, was, now in unfit)
+        cure = ", ".join(f"{key} = {was!r}" for key, was, _ in unfit)
+        bands = " (with data.bands, if the files have more)" if earlier.blueprint.bands != config.data.channels else ""
+        raise InputError(f"This run cannot start from {earlier.file}: {found}. Set {cure}{bands}.")
+
+
+def _shaping(earlier: Blueprint, config: Config) -> Iterator[tuple[str, object, object]]:
+    """The settings without which the earlier weights mean nothing: each key, its value then, and its value now."""
+    model, data = config.model, config.data
+    yield "model.name", earlier.name, model.name
+    yield "model.head", earlier.head, config.head
+    yield "model.features", earlier.features, model.features
+    yield "model.norm", earlier.norm, model.norm
+    yield "data.image_size", earlier.image_size, config.image_size
+    yield "data.band_count", earlier.bands, data.channels
+    if data.mean is not None:  # Else they are inherited.
+        yield "data.mean", list(earlier.mean), data.mean
+        yield "data.std", list(earlier.std), data.std
+
+
+def rows_by_class(earlier: Sequence[str], config: Config) -> dict[int, int]:
+    """For each of the run's classes that the earlier model knows, the row of its head.
+
+    If aliases merge several classes into one, it takes the row that has its own name, or else the first.
+    """
+    keys, rows = config.data.class_keys, dict[int, int]()
+    for row, name in enumerate(earlier):
+        if (own := keys.get(class_key(name))) is not None:
+            label = config.classes.index(own)
+            if label not in rows or class_key(own) == class_key(name):
+                rows[label] = row
+    return dict(sorted(rows.items()))
+
+
+def announce(earlier: EarlierModel, config: Config) -> None:
+    """Log what a run that begins carries over."""
+    before, now = earlier.blueprint.classes, config.classes
+    rows = rows_by_class(before, config)
+    kept = [now[new] if now[new] == before[old] else f"{now[new]} (was {before[old]})" for new, old in rows.items()]
+    added = [name for label, name in enumerate(now) if label not in rows]
+    dropped = [name for row, name in enumerate(before) if row not in rows.values()]
+    log.log(
+        logging.WARNING if added or dropped else logging.INFO,
+        "Starting from %s. Classes kept: %s. Added, with untrained rows in the head: %s. Dropped: %s.",
+        earlier.file,
+        *(", ".join(names) or "none" for names in (kept, added, dropped)),
+    )
+    # These describe the files or the link and not the network, so another archive may need others.
+    then, today = _reading(earlier.scene_codec), _reading(SceneCodec.of(config))
+    if changed := [f"{key} was {then[key]} and is {today[key]}" for key in then if then[key] != today[key]]:
+        log.warning(
+            "The earlier model saw its images otherwise: %s. If that is not meant, set them as they were.",
+            "; ".join(changed),
+        )
+
+
+def _reading(scene_codec: SceneCodec) -> dict[str, object]:
+    reader, quality = scene_codec.reader, scene_codec.jpeg_quality
+    return {
+        "data.bands": list(reader.bands) if reader.bands else "unset",
+        "data.scale": list(reader.scale) if reader.scale else "unset",
+        "patches.mask_ratio": scene_codec.ratio,
+        "patches.codec": "lossless" if quality is None else f"JPEG at quality {quality}",
+    }
+
+
+def dropped_head_warning(config: Config) -> str | None:
+    """If model.weights names a whole model, of which it takes only the backbone."""
+    if config.model.weights is None or config.make_algorithm().solves_head:
+        return None
+    file = file_at(Path(config.model.weights))
+    if not file.is_file() or not _is_from_fedrs(file):
+        return None
+    return (
+        f"model.weights takes only the backbone of {file}, and leaves its trained head and its input scaling behind. "
+        "To continue from the whole model, name it in model.start_from instead."
+    )
