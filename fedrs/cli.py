@@ -5,6 +5,7 @@ import click
 from fedrs.commands.bench import bench
 from fedrs.commands.datasets import feature_shift, partition
 from fedrs.commands.demo import demo
+from fedrs.commands.evaluate import evaluate
 from fedrs.commands.export import export
 from fedrs.commands.init import init
 from fedrs.commands.inspect import inspect
@@ -15,7 +16,21 @@ from fedrs.commands.run import run
 from fedrs.commands.simulate import simulate
 from fedrs_common.process import program
 
-_COMMANDS = [demo, run, simulate, init, kit, report, inspect, predict, export, partition, feature_shift, bench]
+_COMMANDS = [
+    demo,
+    run,
+    simulate,
+    init,
+    kit,
+    report,
+    inspect,
+    evaluate,
+    predict,
+    export,
+    partition,
+    feature_shift,
+    bench,
+]
 
 
 @click.group(cls=program.Group, commands=_COMMANDS)

@@ -63,14 +63,18 @@ class Classifier(nn.Module):
         return torch.from_numpy(pixels.astype(np.float32) / np.iinfo(pixels.dtype).max).permute(2, 0, 1)
 
     @torch.inference_mode()
+    def logits(self, images: list[Tensor]) -> Tensor:
+        scores: Tensor = self(torch.stack(images).to(self.mean.device))
+        return scores
+
     def classify(self, images: list[Tensor]) -> tuple[Array, Array]:
         """Return each image's class index, and the probability of that class."""
-        index, confidence = self.task.decide(self(torch.stack(images).to(self.mean.device)))
+        index, confidence = self.task.decide(self.logits(images))
         return index.cpu().numpy(), confidence.cpu().numpy()
 
 
 def load_model(path: str | os.PathLike[str]) -> Classifier:
-    """Load a model.safetensors, or the one in a run folder, ready to predict."""
+    """Load a model.safetensors, or the one in a run folder or a station's state folder, ready to predict."""
     file = Path(path, "model.safetensors") if Path(path).is_dir() else Path(path)
     if not file.is_file():
         raise InputError(f"There is no model at {file}. Name a run folder, or its model.safetensors.")

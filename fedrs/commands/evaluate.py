@@ -1,0 +1,30 @@
+"""`fedrs evaluate`."""
+
+import json
+from pathlib import Path
+
+import click
+
+from fedrs_common.process import logs, program
+from fedrs_common.process.program import PATH
+
+
+@click.command(cls=program.Command)
+@click.argument("model_path", metavar="MODEL", type=PATH)
+@click.argument("data", type=PATH)
+@click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
+@program.device_option
+@program.threads_option
+def evaluate(model_path: Path, data: Path, as_json: bool, device: str, threads: int | None) -> None:
+    """Score a model on labelled images: class folders, a CSV or a FedRS dataset.
+
+    MODEL is a run folder, a station's state folder, or the model file of either.
+    """
+    from fedrs.predict import evaluation
+    from fedrs.predict.classifier import load_model
+    from fedrs.predict.evaluation_text import describe
+    from fedrs_common.models.network import choose_device
+
+    model = load_model(model_path).to(choose_device(device, threads))
+    report = evaluation.evaluate(model, model_path, data)
+    click.echo(json.dumps(report, indent=2) if as_json else "\n".join(map(logs.printable, describe(report))))

@@ -1,0 +1,59 @@
+"""What `fedrs evaluate` prints for people."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+_MOST_CONFUSIONS = 10
+_MOST_FILES = 20
+
+
+def describe(report: Mapping[str, Any]) -> Iterator[str]:
+    side = f"the {report['side']} side of " if report["side"] else ""
+    yield f"Accuracy {report['accuracy']:.1%} on {_images(report['images'])} of {side}{report['data']}"
+    for section in (_by_class(report["classes"]), _confusions(report), _not_scored(report)):
+        if lines := list(section):
+            yield from ["", *lines]
+
+
+def _by_class(scores: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    width = max(len("Class"), *(len(score["name"]) for score in scores))
+    yield f"{'Class':{width}} {'Images':>10} {'Recall':>10} {'Precision':>10} {'F1':>10}"
+    for score in scores:
+        shares = ("-" if score[key] is None else f"{score[key]:.1%}" for key in ("recall", "precision", "f1"))
+        cells = [f"{score['images']:,}", *shares] if score["images"] else ["no images"]
+        yield " ".join([f"{score['name']:{width}}", *(f"{cell:>10}" for cell in cells)])
+
+
+def _confusions(report: Mapping[str, Any]) -> Iterator[str]:
+    names = [score["name"] for score in report["classes"]]
+    wrong = [
+        (count, names[true], names[said])
+        for true, row in enumerate(report["confusion"])
+        for said, count in enumerate(row)
+        if count and said != true
+    ]
+    wrong.sort(key=lambda confusion: -confusion[0])
+    if wrong:
+        yield "Confusions:"
+    for count, true_name, said_name in wrong[:_MOST_CONFUSIONS]:
+        yield f"  {_images(count)} of {true_name} taken for {said_name}"
+    if len(wrong) > _MOST_CONFUSIONS:
+        yield f"  and {len(wrong) - _MOST_CONFUSIONS:,} more, which --json has"
+
+
+def _not_scored(report: Mapping[str, Any]) -> Iterator[str]:
+    if report["other_sides"]:
+        yield f"Not scored: {_images(report['other_sides'])} on the other sides of the split"
+    for name, count in report["unknown_classes"].items():
+        yield f"Not scored: {_images(count)} of {name}, a class that the model does not know"
+    for key in ("unreadable", "skipped"):
+        if files := report[key]:
+            yield f"Not scored: {len(files):,} {key}"
+        for file in files[:_MOST_FILES]:
+            yield f"  {file['path']}: {file['reason']}"
+        if len(files) > _MOST_FILES:
+            yield f"  and {len(files) - _MOST_FILES:,} more, which --json names"
+
+
+def _images(count: int) -> str:
+    return "1 image" if count == 1 else f"{count:,} images"
