@@ -22,6 +22,7 @@ from fedrs_common.training.initial_model import InitialModel
 from fedrs_common.training.learner import Learner
 from fedrs_server.rounds import start as starts
 from fedrs_server.rounds.accountant import Accountant
+from fedrs_server.rounds.schedules import editions
 from fedrs_server.rounds.test_sets import TestSets
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.model_versions import ModelVersions
@@ -75,7 +76,7 @@ def prepare(
     progress = Progress(backbone_sha256=plan.backbone_sha256)
     checkpoint = Checkpoint(algorithm.start(weights, config.stations.count), buffers, progress)
     if restored is not None:
-        checkpoint = _resumed(restored, checkpoint, algorithm, folder)
+        checkpoint = _resumed(editions.carried_over(restored, config.classes), checkpoint, algorithm, folder)
     encodings = Encodings(plan.config, algorithm, Layouts.of(plan, algorithm, weights, buffers))
 
     def encoder() -> Encode | None:
@@ -131,5 +132,5 @@ def _for_stations(config: Config, published: str | None) -> Config:
     """Keep whether each path of images is set, and no path itself. `published` names the weights on the hub."""
     data = config.data
     config = config.changed("data", path=data.path and "dealt", test_path=data.test_path and "elsewhere")
-    config = config.changed("stations", contacts=None)
+    config = config.changed("stations", contacts=None, train_s=0.0)
     return config.changed("model", weights=published, start_from=None, pretrained=False)
