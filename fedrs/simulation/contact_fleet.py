@@ -37,13 +37,15 @@ class _Trip:
     answer: Spool[Chunk] | Absence | None = None
     upload: Size = field(default_factory=Size)
     back: float = math.inf
+    booked: tuple[Size, Size] = (Size(), Size())
+    """Down and up."""
 
 
 @dataclass(frozen=True)
 class _Saved:
     now: float = 0.0
-    trips: dict[int, tuple[str, float, Size]] = field(default_factory=dict)
-    """The key of each open task, when it was posted, and its download."""
+    trips: dict[int, tuple[str, float, Size, tuple[Size, Size]]] = field(default_factory=dict)
+    """The key of each open task, when it was posted, its download, and what the ledger has of it."""
 
 
 class ContactFleet:
@@ -83,10 +85,11 @@ class ContactFleet:
 
     def save(self) -> None:
         """So that a resumed run goes on at this moment, with its transfers as far as they were."""
+        self._stations.save()
         if not self._config.disclosure.cohorts:
             storage.write_json(self._file, FORMAT, asdict(_Saved(self._now)))
             return
-        trips = {station: (trip.task.key, trip.posted, trip.download) for station, trip in self._trips.items()}
+        trips = {station: (t.task.key, t.posted, t.download, t.booked) for station, t in self._trips.items()}
         storage.write_json(self._file, FORMAT, asdict(_Saved(self._now, trips)))
 
     def assemble(self, needed: int, returning: Collection[int]) -> None:
@@ -111,12 +114,13 @@ class ContactFleet:
     def post(self, tasks: Mapping[int, Task], size_limit: int) -> None:
         for station, task in tasks.items():
             self.cancel([station])
-            key, posted, download = self._saved.trips.pop(station, ("", 0.0, Size()))
-            if key != task.key:
-                posted, download = self._now, self._stations.download(station, task)
+            saved = self._saved.trips.pop(station, None)
+            if saved is None or saved[0] != task.key:
+                saved = task.key, self._now, self._stations.download(station, task), (Size(), Size())
+            _, posted, download, booked = saved
             trains = task.phase == PHASE_TRAIN and task.secure.WhichOneof("step") in (None, "envelopes")
             ready = self._plan[station].after_moving(download.sent, posted) + trains * self._settings.train_s
-            self._trips[station] = _Trip(task, posted, download, ready)
+            self._trips[station] = _Trip(task, posted, download, ready, booked=booked)
             self._warn_if_hopeless(station, ready, download.sent)
 
     def collect(self, until: Callable[[Answers], bool]) -> Answers:
@@ -171,20 +175,27 @@ class ContactFleet:
         moments += [moment for trip in self._trips.values() for moment in (trip.ready, trip.back, self._deadline(trip))]
         following = min((moment for moment in moments if moment > self._now), default=math.inf)
         if following > self._end:
+            for station, trip in self._trips.items():
+                self._book(station, trip)
+            self.save()
             raise StoppedError(Outcome.OUT_OF_CONTACTS)
         self._now = following
 
     def cancel(self, stations: Collection[int]) -> None:
-        """The ledger gets as much of each transfer as has moved."""
         for station in [station for station in stations if station in self._trips]:
-            trip, contacts = self._trips.pop(station), self._plan[station]
-            if trip.ready <= self._now or contacts.room(trip.posted, self._now) >= trip.download.sent:
-                self._stations.book(station, Direction.DOWN, trip.download)
+            trip = self._trips.pop(station)
+            self._book(station, trip)
+            if trip.booked[0] == trip.download:
                 self._stations.hold(station, trip.task)
-            else:
-                self._stations.book(station, Direction.DOWN, trip.download.cut(contacts.room(trip.posted, self._now)))
-            moved = math.inf if trip.back <= self._now else contacts.room(trip.ready, self._now)
-            self._stations.book(station, Direction.UP, trip.upload.cut(moved))
+
+    def _book(self, station: int, trip: _Trip) -> None:
+        """Give the ledger as much of each transfer as has moved."""
+        contacts = self._plan[station]
+        down = trip.download.cut(math.inf if trip.ready <= self._now else contacts.room(trip.posted, self._now))
+        up = trip.upload.cut(math.inf if trip.back <= self._now else contacts.room(trip.ready, self._now))
+        for direction, moved, booked in zip((Direction.DOWN, Direction.UP), (down, up), trip.booked, strict=True):
+            self._stations.book(station, direction, Size(moved.sent - booked.sent, moved.raw - booked.raw))
+        trip.booked = down, up
 
     def tell(self, station: int, notice: str) -> None:
         """It is in the log already."""

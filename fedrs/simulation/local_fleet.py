@@ -25,7 +25,7 @@ class LocalFleet:
         self._answers = Answers()
 
     def save(self) -> None:
-        """It has nothing that a resumed run needs."""
+        self._stations.save()
 
     def now(self) -> float:
         return 0.0

@@ -68,7 +68,6 @@ def run(
         )
 
         def committed(record: Record) -> None:
-            stations.save()
             fleet.save()
             log.info("%s", summary.describe_round(record, config.last_round))
             on_round(record)

@@ -124,3 +124,12 @@ def test_a_buffered_run_ends_with_its_plan_and_resumes_at_the_same_moment(simula
     assert [record["hour"] for record in resumed_records] == [record["hour"] for record in records]
     assert resumed == summary | {"run_id": resumed["run_id"]}
     assert json.loads((tmp_path / "cut" / "summary.json").read_text()) == resumed
+
+
+def test_a_run_that_is_given_more_contacts_goes_on_as_if_it_had_had_them(simulate):
+    settings = ("stations.schedule=buffered", "stations.per_round=2", "stations.train_s=900", "training.rounds=6")
+    assert simulate(passes(4, rate=200), *settings)[0]["outcome"] == "ended by its contact plan"
+    longer, records = simulate(passes(12, rate=200), *settings)
+    at_once, its_records = simulate(passes(12, rate=200), *settings, name="at-once")
+    assert [record["hour"] for record in records] == [record["hour"] for record in its_records]
+    assert (longer["weights_sha256"], longer["bytes"]) == (at_once["weights_sha256"], at_once["bytes"])

@@ -88,3 +88,10 @@ def test_a_patient_deadline_runs_only_while_its_station_is_online_and_moves_noth
         assert tasks.answers(roster, now).awaited == {0: Reach.ONLINE}
     late = next(now for now in range(2000, 3000) if tasks.answers(roster, now).absent)
     assert late == contact.moved + 30 + 50
+
+
+def test_a_task_does_not_wait_for_ever_for_a_station_that_is_online_and_never_ready():
+    roster, tasks = Roster(heartbeat_s=1e6, grace_s=10, away_s=500), OpenTasks(deadline_s=50, patient=True)
+    roster.admit(0, "a", 0)
+    tasks.post(0, Task(key="train"), 1, now=0)
+    assert next(now for now in range(1000) if tasks.answers(roster, now).absent) == 500 + 50

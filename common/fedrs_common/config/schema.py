@@ -89,7 +89,7 @@ class Config(Section):
 
     @property
     def admits_more_classes(self) -> bool:
-        return self.last_round is None and self.admits_more_stations
+        return self.last_round is None and self.admits_more_stations and bool(self.make_algorithm().class_axes)
 
     @property
     def last_round(self) -> int | None:

@@ -38,6 +38,7 @@ class LastingTasks:
                 self.open[station] = task
             else:
                 file.unlink()
+        self._release_versions()
         fleet.post(dict(self.open), self._plain.size_limit(PHASE_TRAIN))
 
     def issue(self, fleet: Fleet, tasks: Mapping[int, Task]) -> None:
@@ -75,4 +76,7 @@ class LastingTasks:
         for station in stations:
             del self.open[station]
             (self._folder / f"{station}.json").unlink()
+        self._release_versions()
+
+    def _release_versions(self) -> None:
         self._versions.keep_only({part.version for task in self.open.values() for part in task.parts})

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from fedrs_common.process.logs import ids
 from fedrs_proto.v1.coordinator_pb2 import Task, Witness
 from fedrs_server.fleet import Answers, Reach, anyone, never
+from fedrs_server.service.presence import PREPARING_S
 from fedrs_server.service.stations import Stations
 from fedrs_server.service.uploads import Uploads
 from fedrs_server.store.progress import Profile
@@ -19,7 +20,6 @@ Result = TypeVar("Result")
 
 _TICK_S = 0.2
 _REMINDER_S, _RAREST_REMINDER_S = 30.0, 3600.0
-_PREPARING_S = 120.0
 
 
 class GrpcFleet:
@@ -66,7 +66,7 @@ class GrpcFleet:
             return f"waiting for stations {ids(missing)} to come back" if missing and now < deadline else None
 
         # One that is back but never ready, such as one that sits out for its budget, must not hold the run up.
-        deadline = self.now() + max(self._grace_s, _PREPARING_S)
+        deadline = self.now() + max(self._grace_s, PREPARING_S)
         for station in returning:
             roster.expect(station, self.now())
         await self._until(obstacle, announce=True)
@@ -113,7 +113,8 @@ class GrpcFleet:
             if until(answers):
                 return None
             if not answers.awaited:
-                return ""
+                missing = set(self.members).difference(answers.idle)
+                return f"no task is open; stations {ids(missing)} are offline or not ready" if missing else ""
             named = self._stations.disclosure.cohorts
             return f"waiting for stations {ids(answers.awaited)}" if named else "waiting for the cohort"
 

@@ -10,6 +10,7 @@ from fedrs_server.fleet import Reach
 _MISSED_HEARTBEATS = 2.8
 # A transfer in pieces gets further about every ten seconds.
 _STALLED_S = 30.0
+PREPARING_S = 120.0
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Contact:
     name: str = ""
     kit_expires: int = 0
     release: int = 1
+    since: float = 0.0
     moved: float = -math.inf
     """When a transfer last got further."""
 
@@ -52,7 +54,7 @@ class Roster:
         """Take a station's new connection, unless another process is online under its id."""
         if self.online(station, now) and self.contacts[station].instance != instance:
             return None
-        self.contacts[station] = Contact(now, instance, connected=True)
+        self.contacts[station] = Contact(now, instance, connected=True, since=now)
         return self.contacts[station]
 
     def online(self, station: int, now: float) -> bool:
@@ -77,7 +79,9 @@ class Roster:
 
     def dawdles(self, station: int, now: float) -> bool:
         """Whether it could be at work on a task, and no transfer of its own is moving."""
-        contact = self.contacts.get(station)
-        if contact is None or contact.readiness is None:
+        if not self.online(station, now):
             return False
-        return self.online(station, now) and now - contact.moved > _STALLED_S
+        contact = self.contacts[station]
+        if contact.readiness is None:  # It may take as long to prepare as it might have stayed away.
+            return now - contact.since > max(self._away, self._grace, PREPARING_S)
+        return now - contact.moved > _STALLED_S

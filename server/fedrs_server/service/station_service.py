@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import AsyncIterator
 
 import grpc
@@ -72,6 +73,8 @@ class StationService(TransferService, coordinator_pb2_grpc.CoordinatorServicer):
                 if message.readiness.run_id == self._plan.run_id:
                     if message.readiness.backbone_sha256 != self._plan.backbone_sha256:
                         return "its frozen weights are not those of this run."
+                    if not re.fullmatch("[0-9a-f]{0,64}", message.readiness.holdings):  # Files are named by it.
+                        return "the name of its holdings must be hexadecimal."
                     self._stations.ready(connection, message.readiness)
             return ""
         finally:

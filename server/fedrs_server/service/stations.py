@@ -118,7 +118,7 @@ class Stations:
     def enrol(self, station: int, readiness: Readiness) -> None:
         name = self.roster.contacts[station].name
         counts = tuple(readiness.class_counts) if len(readiness.class_counts) == self._classes else ()
-        profile = Profile(name, readiness.train_images, readiness.test_images, counts, readiness.holdings[:_NAME_LIMIT])
+        profile = Profile(name, readiness.train_images, readiness.test_images, counts, readiness.holdings)
         self.declared[station] = Declaration(profile, readiness)
         self.roster.enrolled.add(station)
 
@@ -158,8 +158,8 @@ class Stations:
         for station, task in tasks.items():
             self.roster.expect(station, now)
             self.tasks.post(station, task, size_limit, now)
-            if station in self.revoked:
-                self.tasks.exclude(station, Dropped.REVOKED)
+            if station in self.revoked or station in self.withdrawn:
+                self.tasks.exclude(station, Dropped.REVOKED if station in self.revoked else Dropped.WITHDRAWN)
             self._send_task(station)
         if tasks:
             self.activity = fleet.activity(next(iter(tasks.values())), tasks if self.disclosure.cohorts else None)

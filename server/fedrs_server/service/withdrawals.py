@@ -40,7 +40,7 @@ class Withdrawals:
 
     async def withdraw(self, station: int) -> int:
         """Return the first edition without it, once that is out and all that was kept of it is deleted. Or else 0."""
-        was_in_model = station in self._progress().last_counted
+        before = self._progress()
         if station not in self._listed.stations:
             self._require_possible(station)
             self._listed.add(station)
@@ -51,12 +51,14 @@ class Withdrawals:
             if self._stations.ending.done() or self._stations.interruption:
                 raise FedrsError("It has noted the withdrawal, and is stopping. Its next start carries it out.")
             await self._stations.next_change(_TICK_S)
-        return self.published if was_in_model else 0
+        held_it = station in before.last_counted or self.published > before.round + before.knows(station)
+        return self.published if held_it else 0
 
     def _is_done(self, station: int) -> bool:
         progress = self._progress()
-        is_out = station not in progress.last_counted and self.published == progress.round
-        return is_out and not file_of(self._folder.contributions, str(station)).exists()
+        files = [file_of(self._folder.contributions, str(station)), *self._folder.spool.glob(f"{station}.*")]
+        is_out = not progress.knows(station) and self.published == progress.round
+        return is_out and not any(file.exists() for file in files)
 
     def _require_possible(self, station: int) -> None:
         config, counted = self._config, self._progress().last_counted

@@ -56,6 +56,10 @@ def files(folder: Path) -> list[Path]:
     return sorted(folder.glob("checkpoint-*.safetensors"), reverse=True)
 
 
+def last_round(folder: Path) -> int:
+    return max((int(file.stem.removeprefix("checkpoint-")) for file in files(folder)), default=0)
+
+
 def save(folder: Path, checkpoint: Checkpoint, appendices: Appendices) -> None:
     state, progress = checkpoint.state, checkpoint.progress
     groups = {"weight": state.weights, "shared": flatten(state.shared), "private": flatten(state.private)}

@@ -115,6 +115,7 @@ class ModelVersions:
 
     def forget_history(self) -> None:
         """Delete the earlier versions that are kept only to send differences from."""
+        self._kept.cache_clear()
         current = {found.version for found in self._current.values()}
         for file in self._folder.glob("*.later*"):
             if file.suffix[1:] not in current:

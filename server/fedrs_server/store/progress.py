@@ -98,6 +98,10 @@ class Progress(BaseModel):
     def changed(self, **values: Any) -> Self:
         return self.model_copy(update=values)
 
+    def knows(self, station: int) -> bool:
+        """Whether the model has a part of it, or the progress what it has said of itself."""
+        return station in self.last_counted or station in self.profiles
+
     @property
     def is_scored(self) -> bool:
         return self.score is not None and self.score.round == self.round

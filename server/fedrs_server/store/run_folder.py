@@ -15,9 +15,11 @@ from fedrs_common import storage
 from fedrs_common.config import Config, changes
 from fedrs_common.errors import InputError
 from fedrs_common.releases import RELEASE
+from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
 from fedrs_server.store import checkpoints
 from fedrs_server.store.checkpoints import Appendices, Checkpoint
 from fedrs_server.store.progress import Draw
+from fedrs_server.store.seals import Seals
 from fedrs_server.store.traffic import Traffic
 
 FORMAT = 2
@@ -120,7 +122,13 @@ class RunFolder:
         committed = bool(checkpoints.files(self.state)) or self.model.exists()
         if not committed and not self.config.exists():
             return False
-        changed = changes.differences(configs.load(self.config), config.as_of(self._marked().began))
+        stored = configs.load(self.config)
+        changed = changes.differences(stored, config.as_of(self._marked().began))
+        if not changed and config.classes != stored.classes and self._has_open_seal():
+            raise InputError(
+                "A masked sum on the earlier classes is half done, and its stations may enter no other. "
+                "Take the new class out of data.classes until that sum's edition is out."
+            )
         if changed and committed:
             raise InputError(
                 f"{self.path} holds a different run: {'; '.join(changed)}. "
@@ -129,6 +137,10 @@ class RunFolder:
         if self.model.exists() and not checkpoints.files(self.state):
             raise InputError(f"{self.path} holds a model but no checkpoint to resume from. Choose another folder.")
         return not changed
+
+    def _has_open_seal(self) -> bool:
+        sealed = Seals(self.seals).load(PHASE_TRAIN)
+        return sealed is not None and sealed.round > checkpoints.last_round(self.state)
 
     def traffic(self, *, pooled: bool = False) -> Traffic:
         return Traffic(self._traffic, pooled=pooled)

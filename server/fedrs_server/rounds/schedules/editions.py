@@ -5,10 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedrs_common.errors import InputError
 from fedrs_common.protocol.encodings import Encodings
-from fedrs_common.tensors import Array, Tensors, layout_of, summed
-from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
+from fedrs_common.tensors import Array, Tensors, summed
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.rounds.schedules.base import Gathered
 from fedrs_server.store.checkpoints import Checkpoint
@@ -48,11 +46,6 @@ def _with_classes(update: Tensors, contribution: Contribution, encodings: Encodi
     for name, axis in encodings.algorithm.class_axes.items():
         key = f"statistic/{name}"
         update[key] = by_name(update[key], axis, contribution.classes, encodings.config.classes)
-    if layout_of(update) != encodings.layouts.answers[PHASE_TRAIN]:
-        raise InputError(
-            f"{encodings.config.training.algorithm} does not say where its statistics have their classes "
-            "(`class_axes`), so it cannot take in a new one. Restore data.classes, or begin a new run."
-        )
     return update
 
 

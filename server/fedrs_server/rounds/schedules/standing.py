@@ -32,12 +32,12 @@ class Standing(Schedule):
         self._kept = Contributions(means.folder.contributions)
         self._refused: dict[int, str] = {}
         """The holdings whose statistics were refused, and are not asked for again."""
+        self._forgotten: set[int] = set()
 
     def outcome(self, progress: Progress, members: Collection[int]) -> Outcome | None:
         return None
 
     def begin(self, fleet: Fleet, progress: Progress) -> None:
-        self.tidy(fleet, progress)
         self._tasks.resume(fleet, lambda station, task: self._held(station) != task.holdings)
 
     def gather(self, fleet: Fleet, checkpoint: Checkpoint) -> Gathered:
@@ -48,20 +48,21 @@ class Standing(Schedule):
             if not self._is_due(fleet, progress):
                 return False
             due_since = due_since or fleet.now()
-            is_urgent = any(station in progress.last_counted for station in fleet.withdrawn)
+            is_urgent = any(progress.knows(station) for station in fleet.withdrawn)
             return is_urgent or Reach.ONLINE not in answers.awaited.values() or fleet.now() > due_since + _COMPANY_S
 
         def has_news(answers: Answers) -> bool:
             has_ended = bool(answers.arrived or answers.absent)
             return (
-                has_ended or bool(self._to_ask(fleet, answers) or self._to_delete(fleet, progress)) or is_time(answers)
+                has_ended or bool(self._to_ask(fleet, answers) or self._to_forget(fleet, progress)) or is_time(answers)
             )
 
         while True:
             answers = fleet.collect(has_news)
-            self.tidy(fleet, progress)
             if answers.arrived or answers.absent:
                 self._settle(fleet, answers)
+            elif self._to_forget(fleet, progress):
+                self.tidy(fleet, progress)
             elif holdings := self._to_ask(fleet, answers):
                 self._tasks.issue(fleet, {s: self._task(progress, name) for s, name in holdings.items()})
             elif is_time(answers):
@@ -81,7 +82,8 @@ class Standing(Schedule):
     def _is_due(self, fleet: Fleet, progress: Progress) -> bool:
         stations, wanted = self._config.stations, self._wanted(fleet)
         founders = min(stations.wait_for or stations.count, len(fleet.members))
-        return len(wanted) >= (1 if progress.round else max(1, founders)) and not editions.is_current(progress, wanted)
+        is_outdated = not editions.is_current(progress, wanted) or any(map(progress.knows, fleet.withdrawn))
+        return is_outdated and len(wanted) >= (1 if progress.round else max(1, founders))
 
     def _to_ask(self, fleet: Fleet, answers: Answers) -> dict[int, str]:
         """The holdings that stations have now, where those have been neither sent nor asked for."""
@@ -108,20 +110,24 @@ class Standing(Schedule):
             if why.reason == Dropped.REFUSED:
                 self._refused[station] = asked[station]
 
-    def _to_delete(self, fleet: Fleet, progress: Progress) -> list[Contribution]:
-        """Those of withdrawn stations, once no committed edition holds them."""
-        held = (self._kept.of(station) for station in fleet.withdrawn if station not in progress.last_counted)
-        return list(filter(None, held))
+    def _to_forget(self, fleet: Fleet, progress: Progress) -> set[int]:
+        """The withdrawn stations of which the newest checkpoint has nothing, though other files may."""
+        return {station for station in fleet.withdrawn if not progress.knows(station)} - self._forgotten
 
     def tidy(self, fleet: Fleet, progress: Progress) -> None:
-        for station in fleet.withdrawn:
+        """Uploads that are under way stay, but for a withdrawal."""
+        for station in self._to_forget(fleet, progress):
+            # An earlier sum or head, less the present one, shows its statistics. Tasks that name one are issued anew.
+            checkpoints.discard_earlier(self._folder.state)
+            current = self._requests.versions.part(MODEL).version
+            outdated = [s for s, task in self._tasks.open.items() if s == station or task.parts[0].version != current]
+            self._tasks.close(fleet, outdated)
+            self._requests.versions.forget_history()
             for upload in self._folder.spool.glob(f"{station}.*"):
                 upload.unlink(missing_ok=True)
-        for contribution in self._to_delete(fleet, progress):
-            # The earlier sums less the present ones are its statistics. Its own file goes last, as the reminder.
-            checkpoints.discard_earlier(self._folder.state)
-            self._requests.versions.forget_history()
-            self._kept.delete(contribution)
+            if contribution := self._kept.of(station):
+                self._kept.delete(contribution)
+            self._forgotten.add(station)
 
     def _why_not_drawn(self, stations: Collection[int]) -> str:
         return "its statistics have not arrived"

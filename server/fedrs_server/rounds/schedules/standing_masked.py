@@ -6,7 +6,6 @@ Two editions that differed by one station would give its statistics away.
 from collections.abc import Collection
 from dataclasses import replace
 
-from fedrs_common.errors import InputError
 from fedrs_server.fleet import Fleet
 from fedrs_server.rounds.schedules import editions
 from fedrs_server.rounds.schedules.base import Gathered, Means
@@ -23,14 +22,6 @@ class StandingMasked(Once):
 
     def outcome(self, progress: Progress, members: Collection[int]) -> Outcome | None:
         return None
-
-    def begin(self, fleet: Fleet, progress: Progress) -> None:
-        if progress.new_classes and self._summation.sealed_round() > progress.round:
-            raise InputError(
-                "A masked sum on the earlier classes is half done, and its stations may enter no other. "
-                "Take the new class out of data.classes until that sum's edition is out."
-            )
-        super().begin(fleet, progress)
 
     def gather(self, fleet: Fleet, checkpoint: Checkpoint) -> Gathered | None:
         progress, facts = checkpoint.progress, {}
