@@ -3,6 +3,8 @@
 import shutil
 from collections.abc import Callable
 
+from torch import nn
+
 from fedrs_client.connection.inbox import Inbox
 from fedrs_client.connection.link import Check, Link
 from fedrs_client.options import Options
@@ -17,16 +19,27 @@ from fedrs_common.training import features
 from fedrs_proto.v1 import coordinator_pb2 as pb
 
 
+def frozen_backbone(plan: Plan, options: Options, link: Link, check: Check) -> nn.Module | None:
+    """None if no part of the model is frozen. It is read anew each time, so that no station idles holding it."""
+    if not plan.backbone_sha256 and not plan.blueprint.frozen:
+        return None
+    return backbone.obtain(plan, options.weights, options.weights_hint, options.state.backbones, link, check)
+
+
 def prepare(
-    plan: Plan, options: Options, link: Link, inbox: Inbox, check: Check, report: Callable[[str], None]
+    plan: Plan,
+    options: Options,
+    inbox: Inbox,
+    frozen_backbone: Callable[[], nn.Module | None],
+    check: Check,
+    report: Callable[[str], None],
 ) -> Worker:
     state = options.state
     for other_run in set(state.transfers.glob("*/")) - {state.transfers / plan.run_id}:
         shutil.rmtree(other_run)
     check()
     source, encode, frozen = _source(plan, options, inbox, check, report), None, None
-    if plan.backbone_sha256 or plan.blueprint.frozen:
-        held = backbone.obtain(plan, options.weights, options.weights_hint, state.backbones, link, check)
+    if (held := frozen_backbone()) is not None:
         frozen = network.frozen_part(held, plan.blueprint)
         encode = features.encoder(held, plan.blueprint, options.device) if plan.blueprint.frozen else None
 

@@ -19,3 +19,6 @@ STATE_REPAIR = 2
 
 PRIVACY_STAGE = 2
 """From this release on, algorithms other than feddp can be under differential privacy."""
+
+EDITIONS = 2
+"""From this release on, a coordinator gives the stations the model, and they keep it."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ from safetensors.numpy import save_file
 from fedrs_common import storage
 from fedrs_common.errors import DamagedFileError, FedrsError
 from fedrs_common.storage import Stored
-from fedrs_common.tensors import Arrays, Tensors, sha256
+from fedrs_common.tensors import Array, Arrays, Tensors, sha256
 
 _HEADER_HASH = "header_sha256"
+_LENGTH_BYTES = 8
 
 
 def write(path: Path, version: int, tensors: Arrays, header: Mapping[str, Any]) -> str:
@@ -48,6 +49,40 @@ def read(path: Path, version: int) -> tuple[Tensors, Stored]:
     if sha256(tensors) != header.pop("sha256", None):
         raise DamagedFileError(path, "its tensors do not match their hash")
     return tensors, header
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def head_of(path: Path) -> bytes:
+    """The file's bytes up to its first tensor."""
+    with path.open("rb") as file:
+        length = file.read(_LENGTH_BYTES)
+        return length + file.read(int.from_bytes(length, "little"))
+
+
+def read_head(head: bytes, version: int, source: object) -> tuple[list[str], Stored]:
+    """Return the names of the tensors in the order of their bytes, and the header."""
+    try:
+        entries = json.loads(head[_LENGTH_BYTES:])
+        content = json.loads(entries.pop("__metadata__")["fedrs"])
+        names = sorted(entries, key=lambda name: entries[name]["data_offsets"])
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise DamagedFileError(source, f"its header cannot be read: {error!r}") from error
+    return names, storage.versioned(content, version, source)
+
+
+def rebuild(path: Path, head: bytes, tensors: Iterable[Array], expected_sha256: str) -> None:
+    """Write a file atomically from its head and its tensors in order. If the hash differs, `path` stays as it was."""
+    with storage.replacing(path) as draft:
+        with draft.open("wb") as file:
+            file.write(head)
+            for array in tensors:
+                file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        if file_sha256(draft) != expected_sha256:
+            raise DamagedFileError(draft, "it does not match its hash")
 
 
 def _hashed(content: Mapping[str, Any]) -> str:

@@ -19,6 +19,10 @@ def ledger(fed):
         return list(csv.DictReader(file))
 
 
+def stations_models(home):
+    return [file.read_bytes() for file in home.glob("stations/*/model.safetensors")]
+
+
 def test_stations_that_start_first_train_a_model_and_everyone_leaves(federation):
     fed = federation(
         *QUICK_TO_LEARN, "training.rounds=5", "training.epochs=4", "stations.per_round=2", "training.evaluate_every=2"
@@ -74,6 +78,7 @@ def test_a_station_without_the_encoder_gets_it_once_and_features_are_cached(fede
     assert run(fed.coordinator(), fed.data_server()) == ["1"]
     assert (fed.summary()["rounds"], fed.summary()["bytes"]["patches"]) == (3, patches)
     assert cache.stat().st_mtime_ns == written
+    assert stations_models(fed.home) == stations_models(tmp_path) == [fed.run.model.read_bytes()]
 
 
 def test_deliberate_dropout_is_recorded_as_withheld(federation):
@@ -114,6 +119,7 @@ def test_status_says_who_is_awaited_and_stop_sends_everyone_home(federation):
     for process in running:
         process.succeeds()
     assert (fed.summary()["outcome"], fed.summary()["rounds"]) == ("stopped", len(fed.run.records()))
+    assert stations_models(fed.home) == [fed.run.model.read_bytes()] * 3
     assert fed.start("fedrs-server", "status").wait() == 1
 
 

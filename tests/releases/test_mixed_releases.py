@@ -30,8 +30,9 @@ def test_both_sides_say_so_when_a_station_is_too_old_for_the_run(federation, rel
 def test_todays_station_works_with_a_coordinator_of_release_1(federation, release_1):
     fed = federation("training.algorithm=scaffold", "stations.count=2", data="sample")
     old = release_1("-m", "fedrs_server", "start", cwd=fed.home)
-    for process in [fed.data_server(), *fed.stations()]:
-        process.succeeds()
+    data_server, stations = fed.data_server(), fed.stations()
+    assert all("gets no model: the coordinator's release" in station.succeeds() for station in stations)
+    data_server.succeeds()
     old.ends()
     assert fed.run.records()[-1]["aggregated"] == [0, 1]
 

@@ -35,6 +35,7 @@ class Heartbeat:
         self._outbox = _Outbox()
         self._lock = threading.Lock()
         self._readiness: pb.Readiness | None = None
+        self._edition = ""
         self._activity_at = 0.0
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._keep_attending, name="heartbeat", daemon=True)
@@ -52,6 +53,12 @@ class Heartbeat:
         with self._lock:
             self._readiness = readiness
             self._outbox.put(pb.Presence(readiness=readiness))
+
+    def acknowledge(self, edition: pb.Edition) -> None:
+        """Say that the station needs no more of it, now and at the start of each later stream."""
+        with self._lock:
+            self._edition = edition.sha256
+            self._outbox.put(pb.Presence(edition=edition.sha256))
 
     def bear_witness(self, witness: pb.Witness) -> None:
         """For the next stream, which may be to a coordinator that has been restored from a copy."""
@@ -101,6 +108,7 @@ class Heartbeat:
         with self._lock:
             outbox = self._outbox = _Outbox()
             outbox.put(self._hello)
+            outbox.put(pb.Presence(edition=self._edition))
             if self._readiness is not None:
                 outbox.put(pb.Presence(readiness=self._readiness))
         try:
@@ -131,6 +139,8 @@ class Heartbeat:
                 self._inbox.cancel(instruction.cancel)
             case "notice":
                 log.warning("%s", instruction.notice)
+            case "edition":
+                self._inbox.offer(instruction.edition)
             case "finish":
                 self._outbox.put(pb.Presence(dismissed=True))
                 self._inbox.finish(instruction.finish)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from fedrs_proto.v1.coordinator_pb2 import Task
+from fedrs_proto.v1.coordinator_pb2 import Edition, Task
 
 
 class RunOverError(Exception):
@@ -21,12 +21,13 @@ class Inbox:
         self._ending: str | None = None
         self._wanted: Task | None = None
         self._untaken = False
+        self._edition: Edition | None = None
         self._failure: Exception | None = None
 
     def welcome(self, plan: str) -> None:
         with self._changed:
             if plan != self._plan:
-                self._wanted, self._untaken = None, False
+                self._wanted, self._untaken, self._edition = None, False, None
             self._plan, self._ending = plan, None
             self._changed.notify_all()
 
@@ -41,8 +42,14 @@ class Inbox:
                 self._wanted, self._untaken = None, False
             self._changed.notify_all()
 
+    def offer(self, edition: Edition) -> None:
+        with self._changed:
+            self._edition = edition
+            self._changed.notify_all()
+
     def finish(self, reason: str) -> None:
         with self._changed:
+            self._edition = None
             self._ending, self._wanted, self._untaken = reason, None, False
             self._changed.notify_all()
 
@@ -65,13 +72,22 @@ class Inbox:
             self._wait(lambda: self._plan is not None and (even_if_over or self._ending is None))
             return self._plan or ""
 
-    def next_task(self, plan: str) -> Task:
+    def next_task(self, plan: str) -> Task | None:
+        """Return None if there is no task but an edition to take. A task comes first, as it has a deadline."""
         with self._changed:
-            self._wait(lambda: self._untaken or self._is_over(plan))
-            if self._is_over(plan) or self._wanted is None:
+            self._wait(lambda: self._untaken or self._edition is not None or self._is_over(plan))
+            if self._is_over(plan):
                 raise RunOverError
-            self._untaken = False
-            return self._wanted
+            task, self._untaken = self._wanted if self._untaken else None, False
+            return task
+
+    def take_edition(self, plan: str) -> Edition | None:
+        """The newest that has been offered since the last call."""
+        with self._changed:
+            if self._plan != plan:
+                return None
+            edition, self._edition = self._edition, None
+            return edition
 
     def _is_over(self, plan: str) -> bool:
         return self._ending is not None or self._plan != plan

@@ -28,6 +28,8 @@ class StateFolder:
         self.share = path / "share"
         self.backbones = path / "backbones"
         self.transfers = path / "transfers"
+        self.model = path / "model.safetensors"
+        self.report = path / "report.html"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

@@ -46,3 +46,9 @@ def read(path: Path) -> tuple[Blueprint, SceneCodec, list[int] | None, Tensors]:
     header = stored.parsed(_Header)
     scene_codec = SceneCodec(0, header.reader, header.patches.mask_ratio, header.patches.jpeg_quality)
     return header.blueprint, scene_codec, header.patches.positions, tensors
+
+
+def read_head(head: bytes, source: object) -> tuple[list[str], Blueprint]:
+    """From a model's bytes up to its first tensor: the names of its tensors in order, and its blueprint."""
+    names, stored = tensor_file.read_head(head, FORMAT, source)
+    return names, stored.parsed(_Header).blueprint

@@ -24,8 +24,13 @@ FORMAT = 1
 _PRIVACY_KEYS = {"epsilon", "insider_epsilon", "delta", "noise_multiplier"}
 
 
-def conclude(setup: "Setup", engine: "Engine", fleet: Fleet, outcome: Outcome) -> dict[str, Any] | None:
-    """Write the last committed model, the summary and the report, if a round was completed."""
+def conclude(
+    setup: "Setup", engine: "Engine", fleet: Fleet, outcome: Outcome, weights_sha256: str = ""
+) -> dict[str, Any] | None:
+    """Write the last committed model, the summary and the report, if a round was completed.
+
+    With `weights_sha256`, the model has been written already. Called again, it counts the traffic since.
+    """
     concluded = engine.conclude(fleet)
     if concluded is None:
         return None
@@ -33,7 +38,7 @@ def conclude(setup: "Setup", engine: "Engine", fleet: Fleet, outcome: Outcome) -
     entries = checkpoint.progress.booked
     summary = so_far(setup, checkpoint.progress, entries) | {
         "outcome": str(outcome),
-        "weights_sha256": write_model(setup, checkpoint),
+        "weights_sha256": weights_sha256 or write_model(setup, checkpoint),
         "left_out": {str(station): str(reason) for station, reason in left_out.items()},
     }
     storage.write_json(folder.summary, FORMAT, summary)

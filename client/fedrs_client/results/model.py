@@ -1,0 +1,98 @@
+"""The station's copy of the coordinator's model, rebuilt from the frozen weights that it holds and one download."""
+
+import logging
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import nn
+
+from fedrs_client.connection import transfers
+from fedrs_client.connection.byte_limits import ByteLimits
+from fedrs_client.connection.link import Check, Link
+from fedrs_client.store.state_folder import StateFolder
+from fedrs_client.work.worker import initial_network
+from fedrs_common import storage, tensor_file
+from fedrs_common.errors import DamagedFileError, FedrsError
+from fedrs_common.models import network
+from fedrs_common.protocol.plan import Plan
+from fedrs_common.tensors import Layout, Tensors
+from fedrs_common.training import model_file
+from fedrs_common.wire import chunks
+from fedrs_common.wire.chunks import PayloadError
+from fedrs_common.wire.spool import Spool
+from fedrs_proto.v1 import coordinator_pb2 as pb
+from fedrs_proto.v1.tensors_pb2 import Chunk
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ModelCopy:
+    plan: Plan
+    state: StateFolder
+    link: Link
+    limits: ByteLimits
+    frozen_backbone: Callable[[], nn.Module | None]
+    check: Check
+
+    def take(self, edition: pb.Edition) -> bool:
+        """Make the station's model that edition. Return False if its byte budget cannot afford to."""
+        if not self._holds(edition):
+            folder = self._download_folder(edition)
+            missing = edition.part.bytes - sum(file.stat().st_size for file in folder.glob("*"))
+            if missing > 0 and not self.limits.affords(missing):
+                log.warning(
+                    "This station does without the model of round %d: its %d bytes would pass the --byte-budget. "
+                    "To get it, raise the budget and connect to a coordinator of this run again",
+                    edition.round,
+                    missing,
+                )
+                return False
+            self._fetch(edition, folder)
+        score = f"is {edition.accuracy:.1%}" if edition.HasField("accuracy") else "was not measured"
+        log.info("The model of round %d is %s. The federation's accuracy %s", edition.round, self.state.model, score)
+        return True
+
+    def _holds(self, edition: pb.Edition) -> bool:
+        return self.state.model.exists() and tensor_file.file_sha256(self.state.model) == edition.sha256
+
+    def _download_folder(self, edition: pb.Edition) -> Path:
+        """What has arrived of this edition is kept, also over a restart. That of any other is dropped."""
+        parent = self.state.transfers / self.plan.run_id
+        folder = parent / f"edition-{storage.fingerprint(edition.part.version)}"
+        for outdated in set(parent.glob("edition-*")) - {folder}:
+            shutil.rmtree(outdated)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def _fetch(self, edition: pb.Edition, folder: Path) -> None:
+        frozen, spool = self._frozen(), Spool(folder / "part", Chunk)
+        try:
+            names, layout = self._contents(edition.header, frozen)
+            request = pb.PartRequest(part=edition.part)
+            transfers.download(self.link, "FetchPart", request, spool, chunks.size_limit(layout), self.check)
+            tensors = {**frozen, **chunks.decode(spool.read(), layout)}
+            tensor_file.rebuild(self.state.model, edition.header, (tensors[name] for name in names), edition.sha256)
+        except (PayloadError, DamagedFileError) as error:
+            shutil.rmtree(folder)
+            problem = error.problem if isinstance(error, DamagedFileError) else error
+            raise FedrsError(f"The model from the coordinator is unusable: {problem}. Start again.") from error
+        self.state.report.unlink(missing_ok=True)  # It describes the model before.
+        shutil.rmtree(folder)
+
+    def _frozen(self) -> Tensors:
+        backbone = self.frozen_backbone()
+        held = {} if backbone is None else network.frozen_part(backbone, self.plan.blueprint)
+        return Tensors({f"backbone.{name}": array for name, array in held.items()})
+
+    def _contents(self, header: bytes, frozen: Tensors) -> tuple[list[str], Layout]:
+        """The file's tensors in order, and the layout of those to download. The header decides only the classes."""
+        names, blueprint = model_file.read_head(header, "The coordinator's model")
+        if blueprint != self.plan.blueprint.model_copy(update={"classes": blueprint.classes}):
+            raise PayloadError("it is not of the kind that the run's plan names")
+        whole = network.layout(initial_network(self.plan.model_copy(update={"blueprint": blueprint})))
+        if set(names) != {*whole, *frozen}:
+            raise PayloadError("its header lists other tensors than the model has")
+        return names, {name: spec for name, spec in whole.items() if name not in frozen}

@@ -1,0 +1,121 @@
+"""The end of a run: the model goes to the stations, and the results to the run folder."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from fedrs_common.process.logs import by_reason, ids
+from fedrs_common.rpc.serving import within
+from fedrs_server.fleet import Fleet
+from fedrs_server.reports import summary
+from fedrs_server.rounds.engine import Engine
+from fedrs_server.rounds.setup import Setup
+from fedrs_server.service.editions import Editions
+from fedrs_server.service.farewell import PATIENCE_S, Farewell
+from fedrs_server.service.stations import Stations
+from fedrs_server.store.progress import Outcome
+
+log = logging.getLogger(__name__)
+
+# The model of a run that diverged or failed is for its operator to judge. No station is given it to rely on.
+_DELIVERED = (Outcome.FINISHED, Outcome.OUT_OF_PRIVACY, Outcome.STOPPED)
+_FAILURES = (Outcome.DIVERGED, Outcome.FAILED)
+_LATECOMERS_EVERY_S = 1.0
+
+
+@dataclass
+class Wishes:
+    """What the operator has asked of the coordinator."""
+
+    stay: bool
+    leave: asyncio.Event = field(default_factory=asyncio.Event)
+    signalled: bool = False
+    """After a signal the stations are told nothing, so that they wait for the coordinator to be started again."""
+
+    @property
+    def stays(self) -> bool:
+        return self.stay and not self.leave.is_set()
+
+
+@dataclass
+class Ending:
+    setup: Setup
+    engine: Engine
+    fleet: Fleet
+    stations: Stations
+    editions: Editions
+    farewell: Farewell
+    wishes: Wishes
+    outcome: Outcome
+    _weights_sha256: str = ""
+
+    async def conclude(self) -> None:
+        # The stop that ended the run is spent. Only another one ends the delivery.
+        was_stopped, self.stations.interruption = self.stations.interruption is not None, None
+        await asyncio.to_thread(self._write_model)
+        if self.outcome not in _DELIVERED:
+            self.editions.close()
+        if self.outcome is not Outcome.INTERRUPTED:
+            self.farewell.begin(self.outcome, only_those_online=was_stopped)
+            self.setup.folder.dismiss_stations()
+            await self._see_off()
+        self._announce(await self._write_results())
+
+    def _write_model(self) -> None:
+        if concluded := self.engine.conclude(self.fleet):
+            if self.outcome in _DELIVERED:
+                self._weights_sha256 = self.editions.publish(concluded[0])
+            else:
+                self._weights_sha256 = summary.write_model(self.setup, concluded[0])
+
+    async def _see_off(self) -> None:
+        long_wait = time.monotonic() + PATIENCE_S
+        delivered = await self.farewell.deliver(lambda: self._is_cut_short() or time.monotonic() > long_wait)
+        if not delivered and not self._is_cut_short():
+            await self._write_results()  # The wait may take days, and the operator need not sit through it.
+            delivered = await self.farewell.deliver(self._is_cut_short)
+        if lacking := self.farewell.lacking:
+            log.warning(
+                "Stations %s do not have the model. They get it if they reach a coordinator of this run", ids(lacking)
+            )
+        if self.wishes.signalled and not delivered:
+            return
+        if not delivered and not self.wishes.stays:
+            await self.farewell.close()
+        await self.farewell.bid(self.outcome)
+        if not self.wishes.stays:
+            await self.farewell.close()
+
+    def _is_cut_short(self) -> bool:
+        return self.wishes.signalled or self.stations.interruption is not None
+
+    async def stay(self) -> None:
+        """Serve until told to leave, and count the bytes of each station that comes for the model."""
+        deliveries, leave = self.editions.deliveries, self.wishes.leave
+        counted = set(deliveries.served)
+        while not leave.is_set():
+            await within(_LATECOMERS_EVERY_S, leave)
+            if deliveries.served != counted:
+                counted = set(deliveries.served)
+                await self._write_results()
+        if not self.wishes.signalled:
+            await self.farewell.close()
+        if self.editions.offered - counted:
+            await self._write_results()
+
+    async def _write_results(self) -> dict[str, Any] | None:
+        self.editions.deliveries.save()
+        return await asyncio.to_thread(
+            summary.conclude, self.setup, self.engine, self.fleet, self.outcome, self._weights_sha256
+        )
+
+    def _announce(self, written: dict[str, Any] | None) -> None:
+        if written:
+            if written["left_out"]:
+                log.warning("Not in the model: %s", by_reason(written["left_out"]))
+            model = self.setup.folder.model
+            log.info("The run is over after round %d: %s. The model is %s", written["rounds"], self.outcome, model)
+        elif self.outcome not in _FAILURES:
+            log.warning("The run was %s before its first round, so there is no model", self.outcome)

@@ -1,0 +1,46 @@
+"""Who is owed the model, and who has it. It is saved, so that a restart goes on waiting for the others only."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from fedrs_common import storage
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class _Saved:
+    sha256: str = ""
+    participants: list[int] = field(default_factory=list)
+    served: list[int] = field(default_factory=list)
+
+
+class Deliveries:
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._saved = storage.read_json(file, FORMAT).parsed(_Saved) if file.exists() else _Saved()
+        self._before_this_start = self._sha256 = self._saved.sha256
+        self._participants = set(self._saved.participants)
+        self.served = set(self._saved.served)
+        """Those that need no more of the newest edition: they hold it, cannot afford it, or are too old for it."""
+
+    def open(self, sha256: str, participants: Iterable[int]) -> None:
+        self._participants.update(participants)
+        if sha256 != self._sha256:
+            self._sha256, self.served = sha256, set()
+
+    @property
+    def is_repeat(self) -> bool:
+        """Whether an earlier start of the coordinator offered this same edition."""
+        return self._sha256 == self._before_this_start
+
+    @property
+    def owed(self) -> set[int]:
+        return self._participants - self.served
+
+    def save(self) -> None:
+        now = _Saved(self._sha256, sorted(self._participants), sorted(self.served))
+        if now != self._saved:
+            storage.write_json(self._file, FORMAT, asdict(now))
+            self._saved = now
