@@ -19,11 +19,11 @@ _STARTER_WAIT_S = 5.0
 @option("--data", type=PATH, help="Its own class folders, or a CSV.  [default: its share from the data server]")
 @option("--name", default="", help="What the dashboard and the report call it.")
 @option("--kit", type=PATH, help="[default: kits/station-ID]")
-@option("--state", type=PATH, help="Where it keeps its caches and state.  [default: stations/ID]")
+@option("--state", type=PATH, help="For its model, report, ledger and caches.  [default: stations/ID]")
 @program.config_option
 @address_option("--coordinator", "[default: network.coordinator, or the kit's]")
 @address_option("--data-server", "[default: the one that the coordinator names]")
-@option("--weights", metavar="PATH", help="A local copy of the run's frozen weights.")
+@option("--weights", metavar="PATH", help="A local copy of the run's frozen weights, or those to train alone from.")
 @click.option(
     "--require-secure-aggregation/--allow-plain-aggregation",
     default=None,
@@ -34,6 +34,7 @@ _STARTER_WAIT_S = 5.0
 @option("--min-cohort", type=click.IntRange(min=3), help="The smallest masked sum to enter.  [default: the kit's]")
 @option("--max-rate", type=click.IntRange(min=500), metavar="BYTES", help="Bytes a second, both ways together.")
 @option("--byte-budget", type=click.IntRange(min=1), metavar="BYTES", help="Bytes a run, both ways together.")
+@option("--train-alone", is_flag=True, help="When the run is over, train on its own images only, for its report.")
 @program.device_option
 @program.threads_option
 @program.log_format_option
@@ -52,6 +53,7 @@ def main(
     min_cohort: int | None,
     max_rate: int | None,
     byte_budget: int | None,
+    train_alone: bool,
     device: str,
     threads: int | None,
     stay: bool,
@@ -95,6 +97,7 @@ def main(
                 device=choose_device(device, threads),
                 limits=ByteLimits(folder.path / "spent.json", max_rate=max_rate, budget=byte_budget),
                 stay=stay,
+                train_alone=train_alone,
             )
         )
     return False

@@ -24,3 +24,4 @@ class Options:
     device: torch.device
     limits: ByteLimits
     stay: bool
+    train_alone: bool

@@ -12,8 +12,10 @@ from fedrs_client.connection.heartbeat import Heartbeat
 from fedrs_client.connection.inbox import Inbox, RunOverError, TaskOverError
 from fedrs_client.connection.link import Link
 from fedrs_client.options import Options
+from fedrs_client.results.ledger import Ledger
 from fedrs_client.results.model import ModelCopy
-from fedrs_client.store.state_folder import StateFolder
+from fedrs_client.results.report import Report
+from fedrs_client.store.assignment import Assignment
 from fedrs_client.work.worker import Worker
 from fedrs_common import releases
 from fedrs_common.config import Config
@@ -28,27 +30,60 @@ log = logging.getLogger(__name__)
 
 def serve(options: Options) -> bool:
     """Return whether it left because the run is over."""
-    inbox = Inbox()
+    ledger, assignment = Ledger(options.state.ledger), Assignment(options.state.assignment)
+    inbox = Inbox(*assignment.load(), keep=assignment.save)
     dial = partial(Link, options.coordinator, options.kit, Role.COORDINATOR, options.limits, inbox.fail)
     # Heartbeats have a connection of their own. On a slow link they would queue for minutes behind a transfer.
     with dial() as control, dial() as bulk, Heartbeat(control, inbox, options.name) as heartbeat:
-        joined, kept = None, _Kept()
         try:
-            while True:
-                plan_text = inbox.next_plan(even_if_over=not options.stay)
-                joined = _agreed(Plan.from_json(plan_text), joined, stay=options.stay)
-                _Run(options, bulk, inbox, heartbeat, plan_text, kept).take_part()
-                if (ending := inbox.ending) is not None:
-                    if kept.run_id != joined.run_id:
-                        log.warning("This station gets no model: %s", _why_no_model(joined, ending))
-                    log.info("%s: %s", RUN_OVER, ending)
-                    if not options.stay:
-                        return True
+            _follow(_Station(options, bulk, inbox, heartbeat, ledger))
         except BudgetSpentError as spent:
             log.warning("%s It is leaving.", spent)
             return False
         finally:
             options.limits.settle()
+    return True
+
+
+@dataclass
+class _Station:
+    """What lasts from one plan to the next."""
+
+    options: Options
+    link: Link
+    inbox: Inbox
+    heartbeat: Heartbeat
+    ledger: Ledger
+    taken: tuple[str, pb.Edition] | None = None
+    """The last edition that this process has dealt with, after the id of its run."""
+
+
+def _follow(station: _Station) -> None:
+    """Take part under each plan that the coordinator shows, until it sends the station home."""
+    inbox, stay, joined = station.inbox, station.options.stay, None
+    while True:
+        plan_text = inbox.next_plan(even_if_over=not stay)
+        plan = _agreed(Plan.from_json(plan_text), joined, stay=stay)
+        # A plan from the state folder binds the station to nothing: its operator may have restarted it for a new run.
+        if not inbox.has_heard(plan_text):
+            log.info("Going on with run %s until the coordinator is reached", plan.run_id)
+        try:
+            _Run(station, plan_text).take_part()
+        except InputError as error:
+            if inbox.has_heard(plan_text):
+                raise
+            log.warning("This station cannot go on with run %s, and waits for the coordinator: %s", plan.run_id, error)
+            inbox.await_contact()
+            continue
+        if not inbox.has_heard(plan_text):
+            continue
+        joined = plan
+        if (ending := inbox.ending) is not None:
+            if station.taken is None or station.taken[0] != plan.run_id:
+                log.warning("This station gets no model: %s", _why_no_model(plan, ending))
+            log.info("%s: %s", RUN_OVER, ending)
+            if not stay:
+                return
 
 
 def _agreed(plan: Plan, joined: Plan | None, *, stay: bool) -> Plan:
@@ -69,37 +104,39 @@ def _why_no_model(plan: Plan, ending: str) -> str:
     return f"the run ended as {ending!r} before one had reached it"
 
 
-@dataclass
-class _Kept:
-    """The last edition that this process has dealt with."""
-
-    run_id: str = ""
-    edition: pb.Edition | None = None
-
-
 class _Run:
     """A station's part in one run."""
 
-    def __init__(
-        self, options: Options, link: Link, inbox: Inbox, heartbeat: Heartbeat, plan_text: str, kept: _Kept
-    ) -> None:
-        self._options = options
-        self._link = link
-        self._inbox = inbox
-        self._heartbeat = heartbeat
+    def __init__(self, station: _Station, plan_text: str) -> None:
+        self._station = station
+        self._options = options = station.options
+        self._inbox = station.inbox
+        self._heartbeat = station.heartbeat
         self._plan_text = plan_text
         self._plan = plan = Plan.from_json(plan_text)
-        self._kept = kept
-        self._check = partial(inbox.check, plan_text)
-        self._frozen_backbone = partial(preparation.frozen_backbone, plan, options, link, self._check)
-        self._copy = ModelCopy(plan, options.state, link, options.limits, self._frozen_backbone, self._check)
+        self._check = partial(station.inbox.check, plan_text)
+        self._frozen_backbone = partial(preparation.frozen_backbone, plan, options, station.link, self._check)
+        self._copy = ModelCopy(plan, options.state, station.link, options.limits, self._frozen_backbone, self._check)
+        self._held: pb.Edition | None = None
+        """The edition that the state folder has got under this plan."""
 
     def take_part(self) -> None:
+        options = self._options
+        try:
+            worker = self._prepare()
+        except RunOverError:
+            if self._held is not None:
+                log.warning("There is no report of the model, as this station's images could not be had")
+            return
+        weights = options.weights or options.weights_hint
+        report = Report(worker, options.state, options.name, options.device, options.train_alone, weights)
         try:
             with suppress(RunOverError):
-                self._work(self._prepare())
+                self._work(worker, report)
         finally:
             self._heartbeat.declare(None)
+        if self._held is not None:
+            report.complete(self._held)
 
     def _prepare(self) -> Worker:
         options, plan, heartbeat = self._options, self._plan, self._heartbeat
@@ -112,53 +149,79 @@ class _Run:
         return preparation.prepare(plan, options, self._inbox, backbone, check, heartbeat.report)
 
     def _while_preparing(self, pause: float = 0.0) -> None:
-        """The model needs no images, so it does not wait for them: the data server may be gone for good."""
-        self._take_edition()
-        self._check(pause=pause)
+        """The model needs no images, so it does not wait for them: the data server may be gone for good.
 
-    def _work(self, worker: Worker) -> None:
-        options = self._options
-        self._heartbeat.declare(preparation.readiness(worker, options))
+        With the model, the station finishes preparing even if the run is over, for its report. Only a pause, which
+        means that a server does not answer, then ends that.
+        """
+        self._take_edition()
+        if self._held is None or pause:
+            self._check(pause=pause)
+
+    def _work(self, worker: Worker, report: Report) -> None:
+        options, ledger = self._options, self._station.ledger
+        if self._held is not None:
+            report.write(self._held)
+        self._check()
+        readiness = preparation.readiness(worker, options)
+        ledger.declaration(self._plan, readiness)
+        self._heartbeat.declare(readiness)
         counts = len(worker.holdings.train), len(worker.holdings.held_out)
         log.info("Ready on %s, with %d images to train on and %d held out", options.device, *counts)
 
-        outgoing = _Outgoing(worker, options.state, self._heartbeat)
-        answering = Answering(worker, self._link, options.state.transfers, options.limits, outgoing)
+        outgoing = _Outgoing(self._station, worker, self._plan_text)
+        answering = Answering(worker, self._station.link, options.state.transfers, options.limits, outgoing)
         while True:
-            task = self._inbox.next_task(self._plan_text)
-            if task is None:
-                self._take_edition()
-                continue
-            if task.privacy_step:
-                options.state.note_privacy_step(self._plan, task.privacy_step)
-            answering.perform(task, partial(self._check, task))
+            if (task := self._inbox.next_task(self._plan_text)) is not None:
+                if task.privacy_step:
+                    options.state.note_privacy_step(self._plan, task.privacy_step)
+                answering.perform(task, partial(self._check, task))
+                self._inbox.done()
+            elif (edition := self._take_edition()) is not None:
+                report.write(edition)
 
-    def _take_edition(self) -> None:
-        edition, kept = self._inbox.take_edition(self._plan_text), self._kept
+    def _take_edition(self) -> pb.Edition | None:
+        """Deal with the edition on offer, if there is one. Return it if it is new and now in the state folder."""
+        edition, station = self._inbox.take_edition(self._plan_text), self._station
         if edition is None:
-            return
-        if (kept.run_id, kept.edition) != (self._plan.run_id, edition):
-            try:
-                self._copy.take(edition)
-            except TaskOverError:
-                return  # A newer one has replaced it, or the coordinator has restarted. Another offer follows.
-            kept.run_id, kept.edition = self._plan.run_id, edition
+            return None
+        try:
+            is_new = station.taken != (self._plan.run_id, edition) and self._copy.take(edition)
+        except TaskOverError:
+            return None  # A newer one has replaced it, or the coordinator has restarted. Another offer follows.
+        station.taken = self._plan.run_id, edition
         self._heartbeat.acknowledge(edition)
+        if not is_new:
+            return None
+        self._held = edition
+        return edition
 
 
 @dataclass(frozen=True)
 class _Outgoing:
+    station: _Station
     worker: Worker
-    state: StateFolder
-    heartbeat: Heartbeat
+    plan_text: str
 
     def answer(self, task: pb.Task, answer_id: str, size: int) -> None:
+        self._await_coordinator(task)
+        self.station.ledger.answer(self.worker.setup.plan, task, answer_id, size)
         if task.privacy_step or self.worker.secure_sum:
-            self.heartbeat.bear_witness(preparation.witness(self.worker, self.state))
+            self.station.heartbeat.bear_witness(preparation.witness(self.worker, self.station.options.state))
 
     def refusal(self, task: pb.Task, refusal: pb.Refusal) -> None:
+        self._await_coordinator(task)
+        self.station.ledger.refusal(self.worker.setup.plan, task, refusal)
         if refusal.reason == pb.Refusal.REASON_BUDGET:
-            self.heartbeat.declare(None)
+            self.station.heartbeat.declare(None)
+
+    def _await_coordinator(self, task: pb.Task) -> None:
+        """Work under a plan from the state folder stays here until the coordinator shows that it has the same."""
+        inbox = self.station.inbox
+        if not inbox.has_heard(self.plan_text):
+            log.info("An answer is ready for the next contact")
+            inbox.await_contact()
+            inbox.check(self.plan_text, task)
 
 
 def _require_policy(policy: Policy, config: Config) -> None:

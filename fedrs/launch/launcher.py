@@ -18,6 +18,7 @@ from fedrs_server.reports.summary import FORMAT as SUMMARY_FORMAT
 from fedrs_server.store.run_folder import RunFolder
 
 _POLL_S = 0.25
+_REPORTS_S = 120.0
 
 
 def run(config: Config, out: Path, *, device: str, threads: int | None, display: Display) -> dict[str, Any]:
@@ -40,6 +41,7 @@ def run(config: Config, out: Path, *, device: str, threads: int | None, display:
             commands.append(Command(f"station-{station}", "fedrs-client", [*own, *shared, *compute[station]]))
         with children.running(commands, folder.logs, preload) as started, display:
             _watch(config, config_file.parent, folder, started, display)
+            _await_reports(folder, started[2:])
     if not folder.summary.exists():
         raise FedrsError("The run was stopped before its first round was complete.")
     return storage.read_json(folder.summary, SUMMARY_FORMAT)
@@ -105,6 +107,19 @@ def _watch(config: Config, home: Path, folder: RunFolder, started: Sequence[Chil
             time.sleep(_POLL_S)
     if coordinator.process.exitcode:
         raise _failure(coordinator)
+
+
+def _await_reports(folder: RunFolder, stations: Sequence[Child]) -> None:
+    """A station writes its report after it has said that it has the model, so it may outlast the coordinator."""
+    from fedrs_client.store.state_folder import StateFolder
+
+    deadline = time.monotonic() + _REPORTS_S
+    for number, station in enumerate(stations):
+        state = StateFolder(folder.station_state(number), number)
+        while state.model.exists() and not state.report.exists() and time.monotonic() < deadline:
+            if not station.process.is_alive():
+                break
+            time.sleep(_POLL_S)
 
 
 def _failure(child: Child) -> FedrsError:

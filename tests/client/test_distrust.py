@@ -78,3 +78,4 @@ def test_under_masks_a_refusal_says_nothing_of_the_stations_tensors(federation):
     assert "Training diverged" in coordinator.output
     assert "tensor" not in coordinator.output
     assert "tensor 'change/delta/" in station.output
+    assert "gets no model: the run ended as 'diverged'" in station.succeeds()

@@ -35,6 +35,8 @@ class Heartbeat:
         self._outbox = _Outbox()
         self._lock = threading.Lock()
         self._readiness: pb.Readiness | None = None
+        self._run_id: str | None = None
+        """That of the coordinator on this stream, once it has said."""
         self._edition = ""
         self._activity_at = 0.0
         self._closed = threading.Event()
@@ -52,7 +54,12 @@ class Heartbeat:
     def declare(self, readiness: pb.Readiness | None) -> None:
         with self._lock:
             self._readiness = readiness
-            self._outbox.put(pb.Presence(readiness=readiness))
+            self._send_readiness()
+
+    def _send_readiness(self) -> None:
+        """Counts that were declared for one run are not shown to another, which may promise not to see them."""
+        if self._readiness is not None and self._readiness.run_id == self._run_id:
+            self._outbox.put(pb.Presence(readiness=self._readiness))
 
     def acknowledge(self, edition: pb.Edition) -> None:
         """Say that the station needs no more of it, now and at the start of each later stream."""
@@ -109,8 +116,7 @@ class Heartbeat:
             outbox = self._outbox = _Outbox()
             outbox.put(self._hello)
             outbox.put(pb.Presence(edition=self._edition))
-            if self._readiness is not None:
-                outbox.put(pb.Presence(readiness=self._readiness))
+            self._run_id = None
         try:
             yield from CoordinatorStub(self._link.channel).Attend(self._presence(outbox))
         finally:
@@ -130,7 +136,11 @@ class Heartbeat:
         match instruction.WhichOneof("kind"):
             case "welcome":
                 log.info("Connected to the coordinator at %s", self._link.address)
-                self._heartbeat_s = Plan.from_json(instruction.welcome.plan).config.network.heartbeat_s
+                plan = Plan.from_json(instruction.welcome.plan)
+                self._heartbeat_s = plan.config.network.heartbeat_s
+                with self._lock:
+                    self._run_id = plan.run_id
+                    self._send_readiness()
                 self._outbox.put(pb.Presence())  # Wakes the sender, which is waiting out the old interval.
                 self._inbox.welcome(instruction.welcome.plan)
             case "task":

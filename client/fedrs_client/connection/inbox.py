@@ -5,6 +5,9 @@ from collections.abc import Callable
 
 from fedrs_proto.v1.coordinator_pb2 import Edition, Task
 
+Keep = Callable[[str | None, Task | None], None]
+"""Is given the plan and the unanswered task whenever they change. Once the run is over, it is given neither."""
+
 
 class RunOverError(Exception):
     """The run that the station was working on has ended or been replaced."""
@@ -15,57 +18,87 @@ class TaskOverError(Exception):
 
 
 class Inbox:
-    def __init__(self) -> None:
+    def __init__(self, plan: str | None = None, task: Task | None = None, keep: Keep = lambda *_: None) -> None:
+        """`plan` and `task` are those of the station's last life. They hold until the coordinator says otherwise."""
         self._changed = threading.Condition()
-        self._plan: str | None = None
+        self._plan = plan
+        self._heard: set[str] = set()
         self._ending: str | None = None
-        self._wanted: Task | None = None
-        self._untaken = False
+        self._wanted = task
+        self._untaken = task is not None
         self._edition: Edition | None = None
         self._failure: Exception | None = None
+        self._keep = keep
+        self._kept = plan, task
 
     def welcome(self, plan: str) -> None:
         with self._changed:
             if plan != self._plan:
                 self._wanted, self._untaken, self._edition = None, False, None
             self._plan, self._ending = plan, None
-            self._changed.notify_all()
+            self._heard.add(plan)
+            self._announce()
 
     def assign(self, task: Task) -> None:
         with self._changed:
             self._wanted, self._untaken = task, True
-            self._changed.notify_all()
+            self._announce()
 
     def cancel(self, key: str) -> None:
         with self._changed:
             if self._wanted is not None and self._wanted.key == key:
                 self._wanted, self._untaken = None, False
-            self._changed.notify_all()
+            self._announce()
+
+    def done(self) -> None:
+        """The task that was last taken has been dealt with."""
+        with self._changed:
+            if not self._untaken:
+                self._wanted = None
+            self._announce()
 
     def offer(self, edition: Edition) -> None:
         with self._changed:
             self._edition = edition
-            self._changed.notify_all()
+            self._announce()
 
     def finish(self, reason: str) -> None:
         with self._changed:
-            self._edition = None
-            self._ending, self._wanted, self._untaken = reason, None, False
-            self._changed.notify_all()
+            self._ending, self._wanted, self._untaken, self._edition = reason, None, False, None
+            self._announce()
 
     def fail(self, failure: Exception) -> None:
         with self._changed:
             self._failure = failure
             self._changed.notify_all()
 
+    def _announce(self) -> None:
+        open_work = self._plan if self._ending is None else None, self._wanted
+        if open_work != self._kept:
+            try:
+                self._keep(*open_work)
+                self._kept = open_work
+            except OSError as error:
+                self._failure = error
+        self._changed.notify_all()
+
     @property
     def ending(self) -> str | None:
         return self._ending
+
+    def has_heard(self, plan: str) -> bool:
+        """Whether a coordinator has shown this process that plan."""
+        return plan in self._heard
 
     def _wait(self, condition: Callable[[], bool], timeout: float | None = None) -> None:
         self._changed.wait_for(lambda: self._failure is not None or condition(), timeout)
         if self._failure is not None:
             raise self._failure
+
+    def await_contact(self) -> None:
+        """Wait until this process has heard a coordinator."""
+        with self._changed:
+            self._wait(lambda: bool(self._heard))
 
     def next_plan(self, *, even_if_over: bool) -> str:
         with self._changed:
@@ -92,11 +125,25 @@ class Inbox:
     def _is_over(self, plan: str) -> bool:
         return self._ending is not None or self._plan != plan
 
+    def _is_unwanted(self, task: Task | None) -> bool:
+        wanted = self._wanted
+        if task is None or task is wanted:
+            return False
+        return wanted is None or _timeless(wanted) != _timeless(task)
+
     def check(self, plan: str, task: Task | None = None, pause: float = 0.0) -> None:
         """Raise if work on `plan`, or on `task`, should stop. First wait up to `pause` seconds for that."""
         with self._changed:
-            self._wait(lambda: self._is_over(plan) or (task is not None and self._wanted != task), pause)
+            self._wait(lambda: self._is_over(plan) or self._is_unwanted(task), pause)
             if self._is_over(plan):
                 raise RunOverError
-            if task is not None and self._wanted != task:
+            if self._is_unwanted(task):
                 raise TaskOverError
+
+
+def _timeless(task: Task) -> Task:
+    """A task that is sent again at a later contact has less time left, and is still the same work."""
+    copy = Task()
+    copy.CopyFrom(task)
+    copy.ClearField("seconds_left")
+    return copy

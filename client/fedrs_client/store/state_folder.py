@@ -30,6 +30,8 @@ class StateFolder:
         self.transfers = path / "transfers"
         self.model = path / "model.safetensors"
         self.report = path / "report.html"
+        self.ledger = path / "ledger.csv"
+        self.assignment = path / "assignment.json"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

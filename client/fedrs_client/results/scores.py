@@ -1,0 +1,50 @@
+"""Scoring a model on the station's own held-out images."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fedrs_client.work.worker import Worker, initial_network
+from fedrs_common.models import network
+from fedrs_common.tasks.base import ClassScore
+from fedrs_common.tensors import Tensors
+from fedrs_common.training import model_file
+from fedrs_common.training.examples import Examples
+from fedrs_common.training.learner import Learner
+
+_NEVER = -1e30
+"""The bias of a class that a model does not have."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    accuracy: float
+    by_class: dict[str, ClassScore]
+
+
+def of_weights(learner: Learner, held_out: Examples, model: Tensors) -> Scores | None:
+    """None if there are no images."""
+    metrics = learner.task.metrics(learner.score(held_out, model)[0])
+    if metrics is None:
+        return None
+    return Scores(metrics.accuracy, {score.name: score for score in learner.task.class_scores(metrics.details)})
+
+
+def of_file(file: Path, worker: Worker, device: torch.device) -> Scores | None:
+    """The file's classes may differ from those by which the station's images are labelled. They are matched by name."""
+    plan = worker.setup.plan
+    blueprint, _, _, tensors = model_file.read(file)
+    classes = tuple(dict.fromkeys([*plan.blueprint.classes, *blueprint.classes]))
+    widened = plan.blueprint.model_copy(update={"classes": classes})
+    module = initial_network(plan.model_copy(update={"blueprint": widened}))
+    layout = network.layout(module)
+    model = Tensors({name: tensors[name] for name in layout})
+    if classes != blueprint.classes:
+        *_, weight, bias = layout
+        rows = [classes.index(name) for name in blueprint.classes]
+        for name, filler in ((weight, 0.0), (bias, _NEVER)):
+            model[name] = np.full(layout[name].shape, filler, layout[name].dtype)
+            model[name][rows] = tensors[name]
+    return of_weights(Learner(module, widened, plan.config.training, device), worker.holdings.held_out, model)
