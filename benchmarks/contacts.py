@@ -1,6 +1,6 @@
 """Accuracy by hour when each station has one short contact a pass: rounds that wait for all, against buffered.
 
-Usage: python -m benchmarks.contacts EUROSAT_FOLDER WORK_FOLDER [SEEDS]
+Usage: python -m benchmarks.contacts EUROSAT_FOLDER WORK_FOLDER [buffered|rounds|online ...]
 
 Training outlasts a contact, so an update always arrives a pass after its model left.
 """
@@ -23,7 +23,7 @@ def write_plan(file):
     file.write_text("".join(["station,start_s,end_s,bytes_per_s\n", *rows]))
 
 
-def main(eurosat, work, seeds="3"):
+def main(eurosat, work, *chosen):
     work = Path(work).resolve()
     work.mkdir(parents=True, exist_ok=True)
     write_plan(work / "passes.csv")
@@ -34,15 +34,15 @@ def main(eurosat, work, seeds="3"):
         # As many updates as the passes allow, with none of them stale.
         "online": ({"per_round": PER_STEP}, PASSES * STATIONS // PER_STEP),
     }
-    for name, (stations, rounds) in ways.items():
-        results = []
-        for seed in range(int(seeds)):
+    for name in chosen or ways:
+        (stations, rounds), results = ways[name], []
+        for seed in range(3):
             config = {
                 **RECIPE,
                 "seed": seed,
                 "data": {**RECIPE["data"], "path": eurosat},
                 "stations": {"count": STATIONS, "partition": "dirichlet", "alpha": 0.5, **stations},
-                "training": {"rounds": rounds, "evaluate_every": 4},
+                "training": {"rounds": rounds, "evaluate_every": 10},
             }
             results.append(fedrs.simulate(config, work / f"{name}-{seed}", threads=1))
         accuracies = [100 * result.accuracy for result in results]

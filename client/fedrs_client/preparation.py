@@ -11,6 +11,7 @@ from fedrs_client.options import Options
 from fedrs_client.store import backbone, images
 from fedrs_client.store.state_folder import StateFolder
 from fedrs_client.work.worker import Worker, WorkerSetup
+from fedrs_common import storage
 from fedrs_common.credentials.kits import Role
 from fedrs_common.errors import InputError
 from fedrs_common.models import network
@@ -71,6 +72,8 @@ def readiness(worker: Worker, options: Options) -> pb.Readiness:
     if plan.config.disclosure.counts:
         said.train_images, said.test_images = len(holdings.train), len(holdings.held_out)
         said.class_counts.extend(plan.blueprint.task.class_counts(holdings.train.labels))
+        if plan.config.last_round is None:
+            said.holdings = storage.fingerprint(plan.run_id, holdings.training_digest)
     else:
         said.witness.CopyFrom(witness(worker, options.state))
     return said

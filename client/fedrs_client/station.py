@@ -16,6 +16,7 @@ from fedrs_client.results.ledger import Ledger
 from fedrs_client.results.model import ModelCopy
 from fedrs_client.results.report import Report
 from fedrs_client.store.assignment import Assignment
+from fedrs_client.store.folder_watch import FolderWatch
 from fedrs_client.work.worker import Worker
 from fedrs_common import releases
 from fedrs_common.config import Config
@@ -121,7 +122,8 @@ class _Run:
         """The edition that the state folder has got under this plan."""
 
     def take_part(self) -> None:
-        options = self._options
+        options, config = self._options, self._plan.config
+        watch = FolderWatch(options.data if config.last_round is None else None, config.network.heartbeat_s)
         try:
             worker = self._prepare()
         except RunOverError:
@@ -129,10 +131,11 @@ class _Run:
                 log.warning("There is no report of the model, as this station's images could not be had")
             return
         weights = options.weights or options.weights_hint
-        report = Report(worker, options.state, options.name, options.device, options.train_alone, weights)
         try:
             with suppress(RunOverError):
-                self._work(worker, report)
+                while True:
+                    report = Report(worker, options.state, options.name, options.device, options.train_alone, weights)
+                    worker = self._work(worker, report, watch)
         finally:
             self._heartbeat.declare(None)
         if self._held is not None:
@@ -158,7 +161,8 @@ class _Run:
         if self._held is None or pause:
             self._check(pause=pause)
 
-    def _work(self, worker: Worker, report: Report) -> None:
+    def _work(self, worker: Worker, report: Report, watch: FolderWatch) -> Worker:
+        """Answer tasks until the station's images change. Return the worker that has the new ones."""
         options, ledger = self._options, self._station.ledger
         if self._held is not None:
             report.write(self._held)
@@ -168,17 +172,25 @@ class _Run:
         self._heartbeat.declare(readiness)
         counts = len(worker.holdings.train), len(worker.holdings.held_out)
         log.info("Ready on %s, with %d images to train on and %d held out", options.device, *counts)
+        if self._plan.config.last_round is None and worker.secure_sum and worker.secure_sum.confirmed_round:
+            log.warning("This station has entered its one masked sum. Images added since count only in a new run")
 
         outgoing = _Outgoing(self._station, worker, self._plan_text)
         answering = Answering(worker, self._station.link, options.state.transfers, options.limits, outgoing)
         while True:
-            if (task := self._inbox.next_task(self._plan_text)) is not None:
+            if (task := self._inbox.next_task(self._plan_text, watch.wait_s)) is not None:
                 if task.privacy_step:
                     options.state.note_privacy_step(self._plan, task.privacy_step)
-                answering.perform(task, partial(self._check, task))
+                if task.holdings in ("", readiness.holdings):  # Or else the coordinator is about to ask for the new.
+                    answering.perform(task, partial(self._check, task))
                 self._inbox.done()
             elif (edition := self._take_edition()) is not None:
                 report.write(edition)
+            elif watch.has_changed():
+                try:
+                    return self._prepare()
+                except InputError as error:
+                    log.warning("This station's images have changed, and it keeps to those that it had: %s", error)
 
     def _take_edition(self) -> pb.Edition | None:
         """Deal with the edition on offer, if there is one. Return it if it is new and now in the state folder."""

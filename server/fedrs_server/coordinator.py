@@ -20,8 +20,8 @@ from fedrs_server.rounds.engine import Engine
 from fedrs_server.rounds.failures import RunFailedError
 from fedrs_server.rounds.setup import Setup
 from fedrs_server.service import control_service, station_service
-from fedrs_server.service.enrolment import Enrolment
 from fedrs_server.service.editions import Editions
+from fedrs_server.service.enrolment import Enrolment
 from fedrs_server.service.farewell import Farewell
 from fedrs_server.service.grpc_fleet import GrpcFleet
 from fedrs_server.service.stations import Stations
@@ -86,7 +86,7 @@ async def coordinate(
         log.info("Coordinating run %s on %s", plan.run_id, address)
         saver = asyncio.create_task(_keep_saving(setup.traffic, enrolment, editions.deliveries))
         try:
-            outcome, failure = await _run(setup, engine, fleet)
+            outcome, failure = await asyncio.to_thread(_run, setup, engine, fleet, editions, withdrawals)
             ending = Ending(setup, engine, fleet, stations, editions, farewell, wishes, outcome)
             await ending.conclude()
         finally:
@@ -100,12 +100,26 @@ async def coordinate(
         raise failure
 
 
-async def _run(setup: Setup, engine: Engine, fleet: Fleet) -> tuple[Outcome, RunFailedError | None]:
+def _run(
+    setup: Setup, engine: Engine, fleet: Fleet, editions: Editions, withdrawals: Withdrawals
+) -> tuple[Outcome, RunFailedError | None]:
+    """On the engine's thread."""
+    is_standing = setup.config.last_round is None
+
+    def publish() -> None:
+        summary.conclude(setup, engine, fleet, Outcome.STANDING, editions.publish(engine.checkpoint))
+        withdrawals.published = engine.progress.round
+
     def announce(record: Record) -> None:
+        if is_standing:
+            publish()
         log.info("%s", summary.describe_round(record, setup.config.last_round))
 
+    progress = engine.progress
+    if is_standing and progress.round and not progress.open_record and not progress.new_classes:
+        publish()  # For the stations that were away when it came out.
     try:
-        return await asyncio.to_thread(engine.run, fleet, announce), None
+        return engine.run(fleet, announce), None
     except StoppedError as stop:
         return stop.outcome, None
     except RunFailedError as error:

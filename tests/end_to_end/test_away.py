@@ -47,7 +47,7 @@ def test_three_stations_that_never_meet_finish_a_masked_run_and_each_holds_the_m
     folders = [images.write_folder(tmp_path / f"images-{station}", 10, first=100 * station) for station in range(3)]
     coordinator, left = fed.coordinator(), set()
     for number, station in enumerate(itertools.cycle(range(3))):
-        assert number < 30, "each step of a sum should take one pass"
+        assert number < 3 * 16, "joining, each step of two sums and fetching the model should take a pass each"
         if number in (4, 7, 9, 11):  # Amid the keys, the masked statistics and the unmasking.
             coordinator.signal(signal.SIGKILL if number % 2 else signal.SIGTERM)
             coordinator.wait()

@@ -104,6 +104,7 @@ def test_under_masks_newcomers_enter_as_a_group_and_nobody_can_be_withdrawn(cons
     it = consortium("privacy.secure_aggregation=true", "algorithm.ridge=1.0")
     assert "would give that station's statistics away" in refusal(it.fed, 1)
     it.add_class()
+    images.write_folder(it.tmp_path / "images-3", 6, ["Farmland"])
     for station in (3, 4, 5):
         it.join(station)
     it.comes_to_equal_a_fresh_run_of(*range(6))

@@ -13,12 +13,27 @@ from tests.support.scripted import TinyRun, update
 BUFFERED = ("stations.schedule=buffered", "stations.count=4", "stations.per_round=2")
 
 
-def test_a_stale_change_counts_for_less_and_the_weights_are_not_renormalised(tmp_path):
+def test_a_stale_change_counts_in_part_at_once_and_the_rest_is_deferred(tmp_path):
     tiny = TinyRun(tmp_path, *BUFFERED)
     tiny.engine.run(tiny.fleet)
     first, second = tiny.folder.records()
     assert (first["staleness"], second["staleness"]) == ({"0": 0, "1": 0}, {"2": 1, "3": 1})
-    assert tiny.weight() == (1 + 2) / 2 + (3 / 2 + 4 / 2) / 2
+    half = (3 + 4) / 2 / 2
+    assert tiny.weight() == (1 + 2) / 2 + half + half / 8
+    assert tiny.folder.restore().deferred["change/delta/w"][0] == half * 7 / 8
+
+
+@pytest.mark.parametrize(("stations", "per_step"), [(8, 2), (6, 1)])
+def test_stale_updates_that_go_most_of_the_way_settle_and_do_not_swing(tmp_path, stations, per_step):
+    def toward_one(station, task):
+        began_from = tiny.versions.as_received(task.parts[0])["weight/w"][0]
+        return task.phase == PHASE_TRAIN and update(0.7 * (1 - began_from))
+
+    sizes = f"stations.count={stations}", f"stations.per_round={per_step}"
+    rounds = f"training.rounds={20 * stations // per_step}", "training.evaluate_every=1000"
+    tiny = TinyRun(tmp_path, "stations.schedule=buffered", *sizes, *rounds, script=toward_one)
+    tiny.engine.run(tiny.fleet)
+    assert tiny.weight() == pytest.approx(1, abs=0.05)
 
 
 def test_an_update_that_has_arrived_and_a_task_that_is_open_outlive_a_restart(tmp_path):
@@ -36,7 +51,7 @@ def test_an_update_that_has_arrived_and_a_task_that_is_open_outlive_a_restart(tm
     again.engine.run(again.fleet)
     assert asked[0] == (3, "train-1-1")
     assert (2, "train-1-1") not in asked
-    assert again.weight() == 3.25
+    assert again.weight() == 3.46875
 
 
 def test_a_station_that_is_gone_holds_nothing_up_and_its_version_is_let_go(tmp_path):

@@ -19,7 +19,8 @@ from fedrs_server.fleet import ask
 from fedrs_server.reports import summary
 from fedrs_server.rounds import assembly
 from fedrs_server.rounds.requests import training_parts
-from fedrs_server.rounds.schedules import Gathered, Schedule, buffered
+from fedrs_server.rounds.schedules import Gathered, Schedule
+from fedrs_server.rounds.schedules.staleness import StaleUpdates
 from fedrs_server.rounds.setup import prepare
 from fedrs_server.store.progress import Draw
 from fedrs_server.store.run_folder import RunFolder
@@ -47,6 +48,7 @@ class BufferedReplay(Replay):
     def __init__(self, means, records):
         super().__init__(means, records)
         self.plain, self.tasks = means.plain, {}
+        self.stale = StaleUpdates(means.plain, means.requests.encodings.algorithm)
 
     def gather(self, fleet, checkpoint):
         step, parts = checkpoint.progress.round + 1, training_parts(checkpoint)
@@ -55,7 +57,7 @@ class BufferedReplay(Replay):
             self._requests.versions.keep(name)
         tasks = {int(station): self.tasks[step - age] for station, age in self.records[step - 1]["staleness"].items()}
         arrived = ask(fleet, tasks, self.plain.size_limit(PHASE_TRAIN)).arrived
-        return buffered.weighed(self.plain, step, {Update(tasks[s].round, s): arrived[s] for s in arrived}, {})
+        return self.stale.step(checkpoint, {Update(tasks[s].round, s): arrived[s] for s in arrived}, {})
 
 
 def replayed_weights(config, records, out):

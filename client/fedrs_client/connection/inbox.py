@@ -105,10 +105,10 @@ class Inbox:
             self._wait(lambda: self._plan is not None and (even_if_over or self._ending is None))
             return self._plan or ""
 
-    def next_task(self, plan: str) -> Task | None:
-        """Return None if there is no task but an edition to take. A task comes first, as it has a deadline."""
+    def next_task(self, plan: str, timeout: float | None = None) -> Task | None:
+        """Return None if the time is up, or there is an edition to take. A task comes first, as it has a deadline."""
         with self._changed:
-            self._wait(lambda: self._untaken or self._edition is not None or self._is_over(plan))
+            self._wait(lambda: self._untaken or self._edition is not None or self._is_over(plan), timeout)
             if self._is_over(plan):
                 raise RunOverError
             task, self._untaken = self._wanted if self._untaken else None, False

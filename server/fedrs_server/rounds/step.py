@@ -46,7 +46,7 @@ class AlgorithmStep:
         for tensors in (state.weights, buffers, flatten(state.shared), flatten(state.private)):
             if name := first_not_finite(tensors):
                 raise DivergedError(progress.round, f"tensor {name!r} became NaN or infinite")
-        return Checkpoint(state, buffers, progress.changed(figures=self.algorithm.describe(state)))
+        return Checkpoint(state, buffers, progress.changed(figures=self.algorithm.describe(state)), gathered.deferred)
 
     def mend(self, checkpoint: Checkpoint, lost_state: list[int]) -> Checkpoint:
         """The coordinator's mean holds a state that nobody knows any more. Only zero is sure to agree again."""

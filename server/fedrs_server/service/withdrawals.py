@@ -29,7 +29,7 @@ class Withdrawals:
         enrolment: Enrolment,
         progress: Callable[[], Progress],
     ) -> None:
-        self.published = progress().round
+        self.published = 0
         """The last round whose model, summary and report are on disk."""
         self._config = config
         self._folder = folder

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,8 @@ class Checkpoint:
     state: State
     buffers: Tensors
     progress: Progress
+    deferred: Tensors = field(default_factory=Tensors)
+    """Changes that a schedule has taken in, and not yet given to the algorithm."""
 
     @property
     def model(self) -> Tensors:
@@ -63,9 +65,10 @@ def last_round(folder: Path) -> int:
 def save(folder: Path, checkpoint: Checkpoint, appendices: Appendices) -> None:
     state, progress = checkpoint.state, checkpoint.progress
     groups = {"weight": state.weights, "shared": flatten(state.shared), "private": flatten(state.private)}
+    groups |= {"buffer": checkpoint.buffers, "deferred": checkpoint.deferred}
     header = {"stations": state.stations, "tally": progress.model_dump(mode="json"), "appendices": appendices}
     path = _file(folder, progress.round)
-    tensor_file.write(path, FORMAT, flatten({**groups, "buffer": checkpoint.buffers}), header)
+    tensor_file.write(path, FORMAT, flatten(groups), header)
     for old in [file for file in files(folder) if file <= path][_KEPT:]:
         old.unlink()
 
@@ -101,7 +104,7 @@ def _read(path: Path, classes: list[str]) -> tuple[Checkpoint, Appendices]:
         raise DamagedFileError(path, f"it says that it is of round {header.tally.round}")
     shared, private = (unflatten(under(group, tensors)) for group in ("shared", "private"))
     state = State(under("weight", tensors), header.stations, shared, private)
-    return Checkpoint(state, under("buffer", tensors), header.tally), header.appendices
+    return Checkpoint(state, under("buffer", tensors), header.tally, under("deferred", tensors)), header.appendices
 
 
 def _migrate_score(stored: Stored, classes: list[str]) -> None:

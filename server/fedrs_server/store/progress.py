@@ -16,6 +16,8 @@ class Outcome(StrEnum):
     FINISHED = "finished"
     OUT_OF_PRIVACY = "ended by its privacy budget"
     OUT_OF_CONTACTS = "ended by its contact plan"
+    STANDING = "standing"
+    """In the summary of an edition, while the federation goes on."""
     STOPPED = "stopped"
     INTERRUPTED = "interrupted"
     DIVERGED = "diverged"

@@ -45,6 +45,8 @@ class Gathered:
     """Changes to the run's progress, which are committed with the round."""
     lost_state: list[int] = field(default_factory=list)
     """Stations that have said that they lost theirs."""
+    deferred: Tensors = field(default_factory=Tensors)
+    """For the next checkpoint."""
     is_all: bool = False
     """Whether the total stands for every round so far, and so replaces what the algorithm has kept."""
 

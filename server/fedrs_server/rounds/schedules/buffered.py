@@ -4,24 +4,23 @@ After Nguyen et al., "Federated Learning with Buffered Asynchronous Aggregation"
 """
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 
 from fedrs_common.tensors import Tensors
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
-from fedrs_server.aggregation.plain import PlainSummation
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.fleet import Absence, Answers, Dropped, Fleet, Reach
 from fedrs_server.rounds.failures import refusals_failure
 from fedrs_server.rounds.lasting_tasks import LastingTasks
 from fedrs_server.rounds.requests import training_parts
-from fedrs_server.rounds.schedules import pacing
 from fedrs_server.rounds.schedules.base import Gathered, Means, Schedule
 from fedrs_server.rounds.schedules.pacing import Pacing
+from fedrs_server.rounds.schedules.staleness import StaleUpdates
 from fedrs_server.store.checkpoints import Checkpoint
-from fedrs_server.store.progress import Draw, Progress
+from fedrs_server.store.progress import Progress
 from fedrs_server.store.update_buffer import Update, UpdateBuffer
 
 log = logging.getLogger(__name__)
@@ -32,7 +31,7 @@ class Buffered(Schedule):
 
     def __init__(self, means: Means) -> None:
         super().__init__(means)
-        self._plain = means.plain
+        self._stale = StaleUpdates(means.plain, means.requests.encodings.algorithm)
         self._tasks = LastingTasks(means.folder.tasks, means.requests.versions, means.plain)
         self._buffer = UpdateBuffer(means.folder.buffer)
         self._dropped: dict[int, Absence] = {}
@@ -65,7 +64,7 @@ class Buffered(Schedule):
             if answers.arrived or answers.absent:
                 self._settle(fleet, answers, progress)
             elif chosen := self._choice(fleet, answers, progress):
-                return self._step(fleet, chosen, progress)
+                return self._step(fleet, chosen, checkpoint)
             else:
                 task = self._requests.task(PHASE_TRAIN, step, 1, training_parts(checkpoint))
                 self._tasks.issue(fleet, dict.fromkeys(self._free(answers, progress), task))
@@ -105,7 +104,8 @@ class Buffered(Schedule):
         if self._refused and sum(pace.has_rested(s, step, progress.last_counted) for s in hopeful) < pace.per_step:
             raise refusals_failure(step, Sum(absent=self._refused))
 
-    def _step(self, fleet: Fleet, chosen: list[Update], progress: Progress) -> Gathered:
+    def _step(self, fleet: Fleet, chosen: list[Update], checkpoint: Checkpoint) -> Gathered:
+        progress = checkpoint.progress
         step, pace, members = progress.round + 1, self._pacing(fleet.members), fleet.members
         outdated = [s for s, task in self._tasks.open.items() if pace.is_stale(Update(task.round, s), step + 1)]
         self._tasks.close(fleet, outdated)
@@ -117,7 +117,7 @@ class Buffered(Schedule):
                 dropped[update.station] = Absence(Dropped.STALE if update.station in members else Dropped.REVOKED)
         self._dropped = {}
         updates = {update: self._buffer.read(update) for update in chosen}
-        return replace(weighed(self._plain, step, updates, dropped), progress={"used_up": used_up})
+        return replace(self._stale.step(checkpoint, updates, dropped), progress={"used_up": used_up})
 
     def tidy(self, fleet: Fleet, progress: Progress) -> None:
         """Uploads that are under way stay."""
@@ -125,16 +125,3 @@ class Buffered(Schedule):
 
     def _why_not_drawn(self, stations: Collection[int]) -> str:
         return "no update of its own arrived in time"
-
-
-def weighed(
-    plain: PlainSummation, step: int, updates: Mapping[Update, Spool[Chunk]], dropped: Mapping[int, Absence]
-) -> Gathered:
-    """A step's total. Its record has each update's staleness, which is all that a replay needs."""
-    staleness = {update.station: step - update.round for update in updates}
-    weights = {station: pacing.weight(age) for station, age in staleness.items()}
-    total = plain.weighted({update.station: spool for update, spool in updates.items()}, weights)
-    absent = {station: why for station, why in dropped.items() if station not in total.counted} | total.absent
-    gathered = Gathered.of(Draw(step, 1, [], sorted({*staleness, *absent}), []), replace(total, absent=absent))
-    gathered.facts["staleness"] = {str(station): staleness[station] for station in total.counted}
-    return gathered

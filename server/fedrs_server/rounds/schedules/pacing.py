@@ -7,14 +7,6 @@ from dataclasses import dataclass
 from fedrs_server.store.update_buffer import Update
 
 
-def weight(staleness: int) -> float:
-    """Each change already goes most of the way, so the weights are not scaled to add up to one.
-
-    FedBuff's 1 / sqrt(1 + staleness) leaves too much of them, and the model overshoots.
-    """
-    return 1 / (1 + staleness)
-
-
 @dataclass(frozen=True)
 class Pacing:
     stations: int
