@@ -3,7 +3,7 @@
 import logging
 import secrets
 import time
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
@@ -11,11 +11,12 @@ from fedrs_client.connection import transfers
 from fedrs_client.connection.byte_limits import ByteLimits
 from fedrs_client.connection.inbox import TaskOverError
 from fedrs_client.connection.link import Check, Link
+from fedrs_client.connection.transfers import Upload
 from fedrs_client.store.model_cache import ModelCache
 from fedrs_client.work.worker import DeclinedError, Worker
 from fedrs_common import storage
-from fedrs_common.wire import chunks
-from fedrs_common.wire.spool import Spool
+from fedrs_common.wire import identity
+from fedrs_common.wire.spool import Spool, is_sound
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
 from fedrs_proto.v1.tensors_pb2 import Chunk
@@ -43,6 +44,10 @@ class Answering:
         self._note = log.info if self._plan.config.disclosure.cohorts else log.debug
         self._uploaded: dict[int, int] = {}
         """The largest answer so far in each phase, which is the guess at the next one's size."""
+        self._last_size: dict[tuple[int, str], int] = {}
+        """By phase and step, as each step of a masked sum has a deadline of its own."""
+        self._may_warn = True
+        self._held = ModelCache(worker.setup, link, folder / self._plan.run_id)
 
     def perform(self, task: pb.Task, check: Check) -> None:
         began = time.monotonic()
@@ -53,7 +58,7 @@ class Answering:
 
     def _answer_or_decline(self, task: pb.Task, check: Check, began: float) -> None:
         try:
-            answer, is_new = self._answer(task, check)
+            upload = self._upload(task, check, began)
         except DeclinedError as declined:
             self._note("Declining %s: %s", task.key, str(declined) or "told to withhold it")
             refusal = pb.Refusal(task=task.key, reason=declined.reason, detail=str(declined))
@@ -61,34 +66,70 @@ class Answering:
             stub = CoordinatorStub(self._link.channel)
             self._link.persist(lambda: stub.Decline(refusal, timeout=transfers.CALL_TIMEOUT_S), check)
         else:
-            self._outgoing.answer(task, answer.path.suffix[1:], answer.size)
-            transfers.upload(self._link, task, answer, is_new, check)
+            self._outgoing.answer(task, upload.id, upload.size)
+            upload.finish(check)
             self._note("Answered %s in %.1f s", task.key, time.monotonic() - began)
 
-    def _answer(self, task: pb.Task, check: Check) -> tuple[Spool[Chunk], bool]:
-        """Return the answer, and whether it is new. It stays on disk, in case the task comes again after a restart."""
-        folder = self._folder
-        name = storage.fingerprint(self._plan.run_id, task.SerializeToString(deterministic=True).hex())
-        for kept in folder.glob(f"answer-{task.phase}.{name}.*"):
-            with suppress(chunks.PayloadError):
-                if transfers.is_whole(answer := Spool(kept, Chunk)):
-                    return answer, False
-        for outdated in folder.glob(f"answer-{task.phase}.*"):
-            outdated.unlink()
+    def _upload(self, task: pb.Task, check: Check, began: float) -> Upload:
+        """The answer stays on disk, in case the same is asked in another attempt or after a restart."""
+        stem = f"answer-{task.phase}.{storage.fingerprint(self._plan.run_id, identity.of(task))}"
+        kept = next(filter(is_sound, (Spool(file, Chunk) for file in self._folder.glob(f"{stem}.*"))), None)
+        answer = self._answer(task, stem, check, began) if kept is None else kept
+        upload = Upload(self._link, task, answer, is_new=kept is None)
+        self._require_time(task, began, answer.size, lambda: (0, upload.left(check)))
+        return upload
 
-        held = ModelCache(self._worker.setup, self._link, folder / self._plan.run_id)
+    def _answer(self, task: pb.Task, stem: str, check: Check, began: float) -> Spool[Chunk]:
+        for outdated in self._folder.glob(f"answer-{task.phase}.*"):
+            outdated.unlink()
+        held, expected = self._held, self._expected_size(task)
         if downloads := sum(part.bytes for part in task.parts if not held.has(part)):
             self._afford(downloads + self._uploaded.get(task.phase, downloads if task.phase == pb.PHASE_TRAIN else 0))
+
+        def left() -> tuple[int, int]:
+            return sum(held.left(part, check) for part in task.parts), expected
+
+        self._require_time(task, began, downloads + expected, left)
         encoded = self._worker.answer(task, {part.name: held.fetch(part, check) for part in task.parts}, check)
-        answer = Spool(folder / f"answer-{task.phase}.{name}.{secrets.token_hex(8)}", Chunk)
+        answer = Spool(self._folder / f"{stem}.{secrets.token_hex(8)}", Chunk)
         answer.extend(encoded)
         self._uploaded[task.phase] = max(answer.size, self._uploaded.get(task.phase, 0))
+        self._last_size[task.phase, identity.step(task)] = answer.size
         try:
             self._afford(answer.size)
         except DeclinedError:
             answer.delete()
             raise
-        return answer, True
+        if self._link.in_pieces(resuming=False):  # The power may go between contacts, and masks serve only once.
+            storage.sync(answer.path, self._folder)
+        return answer
+
+    def _expected_size(self, task: pb.Task) -> int:
+        """Of an answer that is yet to be worked out. 0 until there has been one, unless the plan fixes its size."""
+        encodings = self._worker.setup.encodings
+        if task.withhold:
+            return 0
+        if encodings.compress or self._worker.secure_sum:
+            return self._last_size.get((task.phase, identity.step(task)), 0)
+        return sum(spec.size * spec.dtype.itemsize for spec in encodings.answer(task.phase).layout.values())
+
+    def _require_time(self, task: pb.Task, began: float, at_most: int, left: Callable[[], tuple[int, int]]) -> None:
+        """`left` gives the bytes to download and to upload. It asks the coordinator, so `at_most` is tried first."""
+        seconds_left = max(0.0, task.seconds_left - (time.monotonic() - began))
+        if not task.seconds_left or self._limits.seconds_for(at_most) <= seconds_left:
+            return
+        down, up = left()
+        if (needed := self._limits.seconds_for(down + up)) <= seconds_left:
+            return
+        detail = (
+            f"{down} bytes down and {up} up take {needed:.0f} s at its --max-rate of {self._limits.max_rate}, and "
+            f"{seconds_left:.0f} s are left. Raise stations.deadline_s, or set stations.away_s"
+        )
+        if self._may_warn:
+            log.warning("This station cannot answer in time: %s", detail)
+        # A line for each task would show which rounds the station was drawn for.
+        self._may_warn = self._plan.config.disclosure.cohorts
+        raise DeclinedError(pb.Refusal.REASON_TOO_SLOW, detail)
 
     def _afford(self, size: int) -> None:
         if not self._limits.affords(size):

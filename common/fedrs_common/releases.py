@@ -22,3 +22,6 @@ PRIVACY_STAGE = 2
 
 EDITIONS = 2
 """From this release on, a coordinator gives the stations the model, and they keep it."""
+
+PIECES = 2
+"""From this release on, both servers move a transfer in pieces, from any byte."""

@@ -1,3 +1,5 @@
+import zlib
+
 import grpc
 import pytest
 
@@ -5,8 +7,10 @@ from fedrs_common.credentials.kits import Role
 from fedrs_common.imagery import partition
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.rpc import channels
+from fedrs_common.wire import pieces
 from fedrs_proto.v1 import data_pb2 as pb
 from fedrs_proto.v1.data_pb2_grpc import DataServerStub
+from fedrs_proto.v1.tensors_pb2 import Stretch
 
 MASKED = ("model.name=mae", "data.image_size=64", "patches.mask_ratio=0.75")
 
@@ -33,6 +37,20 @@ def test_a_station_gets_the_visible_patches_of_its_own_share_and_the_same_ones_e
     server.kill()
     fed.data_server()
     assert fetch(fed, 0, start=5) == (first, scenes[5:])
+
+
+def test_a_scene_goes_on_from_any_byte_unless_the_station_holds_the_start_of_another(federation):
+    fed = federation(*MASKED)
+    fed.data_server()
+    fed.coordinator().says("Coordinating")
+    share, scenes = fetch(fed, 0)
+    stream = b"".join(pieces.framed(scene.SerializeToString()) for scene in scenes[5:])
+    with channels.dial(fed.config.network.data_server, fed.kit(0), Role.DATA_SERVER) as channel:
+        for held, start in ((stream[:100], 100), (bytes(100), 0)):
+            stretch = Stretch(offset=100, checksum=zlib.crc32(held), length=3000)
+            request = pb.ScenesRequest(fingerprint=share.fingerprint, start=5, stretch=stretch)
+            sent = list(DataServerStub(channel).FetchScenePieces(request))
+            assert (b"".join(piece.data for piece in sent), sent[0].anew) == (stream[start:][:3000], not start)
 
 
 def test_only_stations_get_images(federation):

@@ -70,10 +70,11 @@ def test_a_patch_stream_goes_on_from_where_it_was_cut(federation):
     with Proxy(fed.config.network.data_server) as proxy:
         proxy.cut_at["down"], proxy.bytes_per_second = 70_000, 1_000_000
         fed.coordinator()
-        server = fed.data_server()
+        fed.data_server()
         fed.station(0, "--data-server", proxy.address).says("16 images to train on and 4 held out")
-    starts = [int(line.rpartition(" ")[2]) for line in server.output.splitlines() if "from scene" in line]
-    assert starts[0] == 0 < starts[1]
+    (share,) = fed.home.glob("stations/0/share/*.scenes2")
+    assert not proxy.cut_at
+    assert proxy.bytes["down"] - share.stat().st_size < 50_000
 
 
 def test_a_station_sits_out_rather_than_pass_its_budget_even_across_a_restart(federation):

@@ -18,6 +18,8 @@ class Proxy:
         self.cut_at = {}
         """For a direction, the count of bytes at which every connection is cut, once."""
         self.bytes_per_second = None
+        self.slowed = ("up", "down")
+        self.connections = 0
         self.delay_s = 0.0
         self.flowing = threading.Event()
         self.flowing.set()
@@ -51,15 +53,24 @@ class Proxy:
                     continue
                 with self._lock:
                     self._sockets += [near, far]
+                    self.connections += 1
                 for source, sink, direction in ((near, far, "up"), (far, near, "down")):
                     sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._pump, args=(source, sink, direction), daemon=True).start()
 
+    def _rate(self, direction):
+        return self.bytes_per_second if direction in self.slowed else None
+
+    def _portion(self, direction):
+        """A slow link delivers packets, and not bursts of 64 KiB."""
+        rate = self._rate(direction)
+        return max(1400, rate // 200) if rate else 1 << 16
+
     def _pump(self, source, sink, direction):
         with suppress(OSError):
-            while data := source.recv(1 << 16):
+            while data := source.recv(self._portion(direction)):
                 self.flowing.wait()
-                time.sleep(self.delay_s + (len(data) / rate if (rate := self.bytes_per_second) else 0))
+                time.sleep(self.delay_s + (len(data) / rate if (rate := self._rate(direction)) else 0))
                 sink.sendall(data)
                 with self._lock:
                     self.bytes[direction] += len(data)

@@ -7,6 +7,7 @@ from typing import Any
 
 from fedrs_common import storage
 from fedrs_common.errors import FedrsError, InputError
+from fedrs_common.wire import pieces
 
 FORMAT = 1
 # Kept back from transfers, for declining a task and saying goodbye.
@@ -53,7 +54,12 @@ class ByteLimits:
             self._save(self._since)
 
     def affords(self, size: int) -> bool:
-        return self.budget is None or self._earlier + self._since + size * 1.01 + _RESERVE_BYTES <= self.budget
+        cost = max(size * 1.012, pieces.on_the_wire(size, self.max_rate) if self.max_rate else 0)
+        return self.budget is None or self._earlier + self._since + cost + _RESERVE_BYTES <= self.budget
+
+    def seconds_for(self, size: int) -> float:
+        """The least time in which the rate lets a transfer of that size through."""
+        return pieces.on_the_wire(size, self.max_rate) / self.max_rate if self.max_rate else 0.0
 
     def spend(self, size: int) -> None:
         """Wait for the rate to allow `size` bytes, or raise if the budget does not."""

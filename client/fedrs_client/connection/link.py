@@ -1,7 +1,8 @@
 """A station's channel to one server, and the retrying that makes up for a bad link."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import grpc
@@ -9,6 +10,8 @@ import grpc
 from fedrs_client.connection.byte_limits import ByteLimits
 from fedrs_client.connection.inbox import TaskOverError
 from fedrs_client.connection.relay import Relay
+from fedrs_common import releases
+from fedrs_common.config import Config
 from fedrs_common.credentials.kits import Kit, Role
 from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.rpc import channels, proxies
@@ -29,12 +32,14 @@ class Link:
         self.address = address
         self._relay = None if limits.unlimited else Relay(address, limits, on_spent)
         if self._relay:
-            self.channel = channels.dial_this_machine(self._relay.target, kit, server)
+            self.channel = channels.dial_this_machine(self._relay.target, kit, server, self._relay.handshake_s)
         else:
             self.channel = channels.dial(address, kit, server)
         self.route = proxies.route(address)
         self.kit = kit
         self._server = server
+        self._has_pieces = False
+        self._is_poor = limits.max_rate is not None
 
     def __enter__(self) -> "Link":
         return self
@@ -43,6 +48,23 @@ class Link:
         self.channel.close()
         if self._relay:
             self._relay.close()
+
+    def follow(self, config: Config, release: int) -> None:
+        """Learn what kind of run it serves, and the server's release."""
+        self._has_pieces = release >= releases.PIECES
+        self._is_poor |= config.stations.away_s > 0 or config.stations.schedule == "buffered"
+
+    def in_pieces(self, *, resuming: bool) -> bool:
+        return self._has_pieces and (self._is_poor or resuming)
+
+    @contextmanager
+    def transferring(self) -> Iterator[None]:
+        """A link that has cut one transfer may cut the next."""
+        try:
+            yield
+        except grpc.RpcError as error:
+            self._is_poor |= error.code() not in _NOT_WANTED
+            raise
 
     def obstacle(self, error: grpc.RpcError) -> str | None:
         """Why the server cannot be reached, if that is known and the station should wait for it to be cured."""

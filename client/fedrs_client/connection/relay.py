@@ -15,9 +15,12 @@ from typing import cast
 from fedrs_client.connection.byte_limits import BudgetSpentError, ByteLimits
 from fedrs_common import addresses
 from fedrs_common.rpc import proxies
+from fedrs_common.rpc.channels import CONNECT_TIMEOUT_S
+from fedrs_common.wire import framing
 
 _LARGEST_PIECE = 64 * 1024
-_CONNECT_TIMEOUT_S = 20.0
+# Two connections, each way, and what is left of one that was cut.
+_SHARERS = 5
 
 
 class Relay:
@@ -34,6 +37,12 @@ class Relay:
         self.target = f"unix:{path}"
         threading.Thread(target=self._accept, daemon=True).start()
 
+    @property
+    def handshake_s(self) -> float:
+        """How long a handshake may take, with only its share of the rate."""
+        size, rate = framing.CONNECTION_UP + framing.CONNECTION_DOWN, self._limits.max_rate
+        return CONNECT_TIMEOUT_S + (_SHARERS * size / rate if rate else 0)
+
     def close(self) -> None:
         _close(self._listener)
         self._folder.cleanup()
@@ -45,8 +54,8 @@ class Relay:
 
     def _connect(self) -> socket.socket:
         if self._proxy is None:
-            return socket.create_connection(addresses.split(self._address), _CONNECT_TIMEOUT_S)
-        tunnel = http.client.HTTPConnection(self._proxy.address, timeout=_CONNECT_TIMEOUT_S)
+            return socket.create_connection(addresses.split(self._address), CONNECT_TIMEOUT_S)
+        tunnel = http.client.HTTPConnection(self._proxy.address, timeout=CONNECT_TIMEOUT_S)
         host, _, port = self._address.rpartition(":")  # An IPv6 address keeps its brackets.
         tunnel.set_tunnel(host, int(port), {"Host": self._address, **self._proxy.headers})
         tunnel.connect()

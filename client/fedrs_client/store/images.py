@@ -25,15 +25,20 @@ from fedrs_common.imagery.shares import ImageFile
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.releases import STABLE_SPLIT
 from fedrs_common.training import origins
+from fedrs_common.rpc.channels import MAX_MESSAGE_BYTES
 from fedrs_common.training.examples import Views
+from fedrs_common.wire.chunks import PayloadError
+from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1 import data_pb2 as pb
 from fedrs_proto.v1.data_pb2_grpc import DataServerStub
+from fedrs_proto.v1.tensors_pb2 import Piece, Stretch
 
 log = logging.getLogger(__name__)
 
 FORMAT = 2
 _GLANCE_S = 10.0
-_GAPS_AT_A_TIME = 10_000
+# Each call lists them, and a thin link makes many calls.
+_GAPS_AT_A_TIME, _GAPS_IN_PIECES = 10_000, 100
 
 
 @dataclass(frozen=True)
@@ -178,6 +183,9 @@ def _download(
         raise InputError("The data server names its share with something other than letters and digits.")
     store = SceneStore(folder, share.fingerprint, SceneCodec.of(plan.config))
     store.delete_others()
+    link.follow(plan.config, share.release)
+    unfinished = Spool(folder / "scene.partial", pb.Scene)
+    in_pieces = link.in_pieces(resuming=unfinished.received > 0)
 
     def until(last: int, scenes: Iterable[pb.Scene]) -> Iterator[pb.Scene]:
         """A data server of release 1 ignores `only`, and would go on to the end of the share."""
@@ -189,21 +197,46 @@ def _download(
             yield scene
 
     def fetch(first: int, last: int, only: Sequence[int] = ()) -> None:
-        stream = stub.StreamScenes(pb.ScenesRequest(fingerprint=share.fingerprint, start=first, only=only))
-        try:
-            store.extend(until(last, stream))
-        finally:
-            stream.cancel()
+        request = pb.ScenesRequest(fingerprint=share.fingerprint, start=first, only=only)
+        with link.transferring():
+            if in_pieces:
+                store.extend(until(last, _assembled(stub, request, unfinished, check)))
+            else:
+                with transfers.cancelling(stub.StreamScenes(request)) as stream:
+                    store.extend(until(last, stream))
 
     reached = max(store.indices, default=-1) + 1
     gaps = [index for index in range(reached) if index not in store.indices]
-    for start in range(0, len(gaps), _GAPS_AT_A_TIME):
-        some = gaps[start : start + _GAPS_AT_A_TIME]
+    at_a_time = _GAPS_IN_PIECES if in_pieces else _GAPS_AT_A_TIME
+    for start in range(0, len(gaps), at_a_time):
+        some = gaps[start : start + at_a_time]
         fetch(some[0], some[-1], some)
     if reached < share.scenes:
         fetch(reached, share.scenes - 1)
+    unfinished.delete()
     store.sync()
     return share, store
+
+
+def _assembled(
+    stub: DataServerStub, request: pb.ScenesRequest, unfinished: Spool[pb.Scene], check: Check
+) -> Iterator[pb.Scene]:
+    """The scenes, from their pieces. Each call asks for those after the last that was whole."""
+
+    def fetch(stretch: Stretch) -> Iterator[Piece]:
+        request.stretch.CopyFrom(stretch)
+        return stub.FetchScenePieces(request)
+
+    if len(unfinished):  # The last life ended before it could store that scene.
+        unfinished.delete()
+    for _ in transfers.receive(fetch, unfinished):
+        check()
+        if unfinished.received > MAX_MESSAGE_BYTES:
+            raise PayloadError(f"The data server sends a scene of more than {MAX_MESSAGE_BYTES} bytes.")
+        if (scene := unfinished.last()) is not None:
+            unfinished.delete()
+            request.start = scene.index + 1
+            yield scene
 
 
 def _require_agreement(theirs: dict[str, Any], plan: Plan) -> None:

@@ -33,6 +33,7 @@ class ModelCache:
         self._setup = setup
         self._link = link
         self._folder = folder
+        link.follow(setup.plan.config, setup.plan.release)
 
     def has(self, part: pb.Part) -> bool:
         return self._file(part).exists()
@@ -41,6 +42,22 @@ class ModelCache:
         if part.name not in self._setup.encodings.layouts.parts or not part.version.isalnum():
             raise FedrsError("The coordinator names a part that this run does not have.")
         return self._folder / f"{part.name}.{part.version}.held"
+
+    def left(self, part: pb.Part, check: Check) -> int:
+        """The bytes that `fetch` would still download."""
+        if self.has(part):
+            return 0
+        try:
+            held = self._held(part.name) if self._setup.encodings.compress else None
+        except PayloadError:
+            held = None
+        request = pb.PartRequest(part=part, held=versions.name_of(held) if held else "")
+        if request.held == part.version:
+            return 0
+        return transfers.left_to_download(self._link, request, self._partial(request), check)
+
+    def _partial(self, request: pb.PartRequest) -> Spool[Chunk]:
+        return Spool(self._folder / f"{request.part.name}.{request.held}-{request.part.version}.partial", Chunk)
 
     def fetch(self, part: pb.Part, check: Check) -> Tensors:
         try:
@@ -64,10 +81,10 @@ class ModelCache:
         held_version = versions.name_of(held) if held else ""
         if held and held_version == part.version:
             return held
-        spool = Spool(self._folder / f"{part.name}.{held_version}-{part.version}.partial", Chunk)
+        request = pb.PartRequest(part=part, held=held_version)
+        spool = self._partial(request)
         self._drop(f"{part.name}.*.partial", but=spool.path)
 
-        request = pb.PartRequest(part=part, held=held_version)
         transfers.download(self._link, "FetchPart", request, spool, chunks.size_limit(layout), check)
         if held and next(spool.read()).difference:
             wire = versions.advanced(held, chunks.decode(spool.read(), versions.difference_layout(layout)))

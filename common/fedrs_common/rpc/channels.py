@@ -14,11 +14,12 @@ MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 MAX_STREAMS = 16
 """For each station. It uses two, but those of a link that died in silence linger until a ping fails."""
 _PING_EVERY_MS = 30_000
+CONNECT_TIMEOUT_S = 20.0
 
 _BOTH_ENDS: list[tuple[str, Any]] = [
     # Every transfer is chunked, so the cap stays small whatever the model.
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    # Pings find a link that died in silence. Their answer may queue behind a chunk on a slow link.
+    # Pings find a link that died in silence. They queue behind data, so a thin link moves it in short calls.
     ("grpc.keepalive_time_ms", _PING_EVERY_MS),
     ("grpc.keepalive_timeout_ms", 120_000),
     ("grpc.http2.ping_timeout_ms", 120_000),
@@ -85,9 +86,13 @@ def dial(address: str, kit: Kit, server: Role) -> grpc.Channel:
     return grpc.secure_channel(address, *client_settings(kit, server, proxies.find(address)))
 
 
-def dial_this_machine(target: str, kit: Kit, server: Role) -> grpc.Channel:
+def dial_this_machine(target: str, kit: Kit, server: Role, timeout_s: float = CONNECT_TIMEOUT_S) -> grpc.Channel:
     """Never through a proxy, whatever the target looks like."""
-    return grpc.secure_channel(target, *client_settings(kit, server))
+    credentials, options = client_settings(kit, server)
+    # Despite its name, this is how long a handshake may take.
+    return grpc.secure_channel(
+        target, credentials, [*options, ("grpc.min_reconnect_backoff_ms", int(timeout_s * 1000))]
+    )
 
 
 def server_out_of_date(error: grpc.RpcError, address: str) -> str | None:

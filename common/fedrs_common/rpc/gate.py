@@ -34,7 +34,11 @@ class Cargo:
 @dataclass(frozen=True)
 class Rule:
     role: Role
-    cargo: Cargo | None = None
+    cargo: Cargo | Callable[[Any], Cargo] | None = None
+    """A function chooses it by the call's one request."""
+
+    def cargo_for(self, request: Any) -> Cargo | None:
+        return self.cargo(request) if callable(self.cargo) else self.cargo
 
 
 def caller(context: Context) -> Party:
@@ -86,12 +90,12 @@ class Gate(grpc.aio.ServerInterceptor):
             # Messages are converted here and not by gRPC, because to ask one for its size serialises it again.
             def received(data: bytes) -> Any:
                 message = parse(data)
-                self._count(station, rule, Direction.UP, message, len(data))
+                self._count(station, rule.cargo_for(message), Direction.UP, message, len(data))
                 return message
 
             def sent(message: Any) -> bytes:
                 data: bytes = message.SerializeToString()
-                self._count(station, rule, Direction.DOWN, message, len(data))
+                self._count(station, rule.cargo_for(inbound), Direction.DOWN, message, len(data))
                 return data
 
             inbound = (received(data) async for data in request) if handler.request_streaming else received(request)
@@ -138,10 +142,10 @@ class Gate(grpc.aio.ServerInterceptor):
         if station is not None and station in self._revoked:
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, f"station {station} is revoked. Ask for a new id.")
 
-    def _count(self, station: int | None, rule: Rule, direction: Direction, message: Any, size: int) -> None:
+    def _count(self, station: int | None, cargo: Cargo | None, direction: Direction, message: Any, size: int) -> None:
         if station is not None:
             sent = framing.on_the_wire(size)
-            if rule.cargo and rule.cargo.direction == direction:
-                self._record(station, direction, rule.cargo.kind, sent, rule.cargo.raw_size(message))
+            if cargo and cargo.direction == direction:
+                self._record(station, direction, cargo.kind, sent, cargo.raw_size(message))
             else:
                 self._record(station, direction, Kind.CONTROL, sent)

@@ -118,6 +118,10 @@ def _unpack(piece: pb.Slice, target: Array) -> None:
         raise PayloadError(f"tensor {piece.name!r} is damaged: {error}") from error
 
 
+def is_intact(chunk: pb.Chunk) -> bool:
+    return bool(chunk.slices) and all(zlib_ng.crc32(piece.data) == piece.crc32 for piece in chunk.slices)
+
+
 def encode_message(message: Message) -> list[pb.Chunk]:
     """Wrap a small message as a tensor of bytes, so that it is uploaded like any other answer."""
     return encode({"message": np.frombuffer(message.SerializeToString(), np.uint8)}, compress=False)

@@ -434,67 +434,49 @@ class PiecesRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PART_FIELD_NUMBER: _builtins.int
-    OFFSET_FIELD_NUMBER: _builtins.int
-    LENGTH_FIELD_NUMBER: _builtins.int
-    offset: _builtins.int
-    """The bytes are those of the transfer's chunks, each after its length in four bytes, little-endian."""
-    length: _builtins.int
+    STRETCH_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def part(self) -> Global___PartRequest:
         """Left out for the frozen weights. Its `start` is not used."""
 
+    @_builtins.property
+    def stretch(self) -> _tensors_pb2.Stretch: ...
     def __init__(
         self,
         *,
         part: Global___PartRequest | None = ...,
-        offset: _builtins.int = ...,
-        length: _builtins.int = ...,
+        stretch: _tensors_pb2.Stretch | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["part", b"part"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["part", b"part", "stretch", b"stretch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["length", b"length", "offset", b"offset", "part", b"part"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["part", b"part", "stretch", b"stretch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PiecesRequest: _TypeAlias = PiecesRequest  # noqa: Y015
 
 @_typing.final
-class Piece(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    DATA_FIELD_NUMBER: _builtins.int
-    TOTAL_FIELD_NUMBER: _builtins.int
-    data: _builtins.bytes
-    total: _builtins.int
-    """In the first of a call: the size of the whole transfer."""
-    def __init__(
-        self,
-        *,
-        data: _builtins.bytes = ...,
-        total: _builtins.int = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "total", b"total"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Piece: _TypeAlias = Piece  # noqa: Y015
-
-@_typing.final
 class AnswerPiece(_message.Message):
+    """Like a Piece, of an answer's chunks."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     OFFER_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     TOTAL_FIELD_NUMBER: _builtins.int
+    CHECKSUM_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
+    RAW_FIELD_NUMBER: _builtins.int
     offset: _builtins.int
+    """Of this call's first byte. Bytes that have already arrived are ignored, and a gap ends the call."""
     total: _builtins.int
+    """The size and the CRC-32 of all the answer's bytes. If those that have arrived differ, they are dropped."""
+    checksum: _builtins.int
     data: _builtins.bytes
+    raw: _builtins.int
     @_builtins.property
     def offer(self) -> Global___Offer:
-        """These three are in the first message only."""
+        """These four are in the first message only."""
 
     def __init__(
         self,
@@ -502,11 +484,13 @@ class AnswerPiece(_message.Message):
         offer: Global___Offer | None = ...,
         offset: _builtins.int = ...,
         total: _builtins.int = ...,
+        checksum: _builtins.int = ...,
         data: _builtins.bytes = ...,
+        raw: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["offer", b"offer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "offer", b"offer", "offset", b"offset", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checksum", b"checksum", "data", b"data", "offer", b"offer", "offset", b"offset", "raw", b"raw", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -518,18 +502,22 @@ class Offer(_message.Message):
 
     TASK_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
+    IDENTITY_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     answer: _builtins.str
     """A hexadecimal id, new for each answer. It keeps a resumed upload from continuing a different one."""
+    identity: _builtins.str
+    """Names what the task asks. With it, an upload that outlasts its task counts for the next that asks the same."""
     def __init__(
         self,
         *,
         task: _builtins.str = ...,
         answer: _builtins.str = ...,
+        identity: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "identity", b"identity", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -570,7 +558,7 @@ class Receipt(_message.Message):
     chunks: _builtins.int
     """How many chunks the coordinator holds."""
     bytes: _builtins.int
-    """And how many bytes, for SendPieces."""
+    """For SendPieces, how many bytes it holds. The next call starts there."""
     def __init__(
         self,
         *,

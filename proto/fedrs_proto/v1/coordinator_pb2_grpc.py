@@ -69,7 +69,7 @@ class CoordinatorStub:
         self.FetchPieces = channel.unary_stream(
                 '/fedrs.v1.Coordinator/FetchPieces',
                 request_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.PiecesRequest.SerializeToString,
-                response_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Piece.FromString,
+                response_deserializer=fedrs__proto_dot_v1_dot_tensors__pb2.Piece.FromString,
                 _registered_method=True)
         self.SendPieces = channel.stream_unary(
                 '/fedrs.v1.Coordinator/SendPieces',
@@ -174,7 +174,7 @@ def add_CoordinatorServicer_to_server(servicer, server):
             'FetchPieces': grpc.unary_stream_rpc_method_handler(
                     servicer.FetchPieces,
                     request_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.PiecesRequest.FromString,
-                    response_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Piece.SerializeToString,
+                    response_serializer=fedrs__proto_dot_v1_dot_tensors__pb2.Piece.SerializeToString,
             ),
             'SendPieces': grpc.stream_unary_rpc_method_handler(
                     servicer.SendPieces,
@@ -371,7 +371,7 @@ class Coordinator:
             target,
             '/fedrs.v1.Coordinator/FetchPieces',
             fedrs__proto_dot_v1_dot_coordinator__pb2.PiecesRequest.SerializeToString,
-            fedrs__proto_dot_v1_dot_coordinator__pb2.Piece.FromString,
+            fedrs__proto_dot_v1_dot_tensors__pb2.Piece.FromString,
             options,
             channel_credentials,
             insecure,

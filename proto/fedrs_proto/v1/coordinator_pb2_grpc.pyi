@@ -46,7 +46,7 @@ class CoordinatorStub:
     """Sends an answer, or the rest of it. A chunk that has already arrived is ignored."""
     Decline: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.Refusal, _coordinator_pb2.Receipt]
     """Says that no answer will come, so that the round need not wait."""
-    FetchPieces: _grpc.UnaryStreamMultiCallable[_coordinator_pb2.PiecesRequest, _coordinator_pb2.Piece]
+    FetchPieces: _grpc.UnaryStreamMultiCallable[_coordinator_pb2.PiecesRequest, _tensors_pb2.Piece]
     """A stretch of a download's bytes, in small pieces. On a thin link, a cut then loses little and pings get through."""
     SendPieces: _grpc.StreamUnaryMultiCallable[_coordinator_pb2.AnswerPiece, _coordinator_pb2.Receipt]
     """The same for an answer. With no data, it only asks how much has arrived."""
@@ -68,7 +68,7 @@ class CoordinatorAsyncStub(CoordinatorStub):
     """Sends an answer, or the rest of it. A chunk that has already arrived is ignored."""
     Decline: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.Refusal, _coordinator_pb2.Receipt]  # type: ignore[assignment]
     """Says that no answer will come, so that the round need not wait."""
-    FetchPieces: _aio.UnaryStreamMultiCallable[_coordinator_pb2.PiecesRequest, _coordinator_pb2.Piece]  # type: ignore[assignment]
+    FetchPieces: _aio.UnaryStreamMultiCallable[_coordinator_pb2.PiecesRequest, _tensors_pb2.Piece]  # type: ignore[assignment]
     """A stretch of a download's bytes, in small pieces. On a thin link, a cut then loses little and pings get through."""
     SendPieces: _aio.StreamUnaryMultiCallable[_coordinator_pb2.AnswerPiece, _coordinator_pb2.Receipt]  # type: ignore[assignment]
     """The same for an answer. With no data, it only asks how much has arrived."""
@@ -129,7 +129,7 @@ class CoordinatorServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _coordinator_pb2.PiecesRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_coordinator_pb2.Piece], _abc.AsyncIterator[_coordinator_pb2.Piece]]:
+    ) -> _typing.Union[_abc.Iterator[_tensors_pb2.Piece], _abc.AsyncIterator[_tensors_pb2.Piece]]:
         """A stretch of a download's bytes, in small pieces. On a thin link, a cut then loses little and pings get through."""
 
     @_abc_1.abstractmethod

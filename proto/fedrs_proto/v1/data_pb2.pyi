@@ -42,21 +42,25 @@ class Share(_message.Message):
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     SCENES_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
+    RELEASE_FIELD_NUMBER: _builtins.int
     fingerprint: _builtins.str
     """Changes with the share's images and with how they are masked and encoded."""
     scenes: _builtins.int
     settings: _builtins.str
     """JSON: the settings that the share was made with, which must be the coordinator's too."""
+    release: _builtins.int
+    """The data server's release of fedrs. 0 stands for 1."""
     def __init__(
         self,
         *,
         fingerprint: _builtins.str = ...,
         scenes: _builtins.int = ...,
         settings: _builtins.str = ...,
+        release: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "scenes", b"scenes", "settings", b"settings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "release", b"release", "scenes", b"scenes", "settings", b"settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -69,6 +73,7 @@ class ScenesRequest(_message.Message):
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     START_FIELD_NUMBER: _builtins.int
     ONLY_FIELD_NUMBER: _builtins.int
+    STRETCH_FIELD_NUMBER: _builtins.int
     fingerprint: _builtins.str
     start: _builtins.int
     """The first index wanted."""
@@ -76,16 +81,21 @@ class ScenesRequest(_message.Message):
     def only(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """If any are listed, only these indices are wanted: the gaps that an earlier transfer left."""
 
+    @_builtins.property
+    def stretch(self) -> _tensors_pb2.Stretch:
+        """For FetchScenePieces."""
+
     def __init__(
         self,
         *,
         fingerprint: _builtins.str = ...,
         start: _builtins.int = ...,
         only: _abc.Iterable[_builtins.int] | None = ...,
+        stretch: _tensors_pb2.Stretch | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stretch", b"stretch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "only", b"only", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "only", b"only", "start", b"start", "stretch", b"stretch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

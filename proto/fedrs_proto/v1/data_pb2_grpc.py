@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from fedrs_proto.v1 import data_pb2 as fedrs__proto_dot_v1_dot_data__pb2
+from fedrs_proto.v1 import tensors_pb2 as fedrs__proto_dot_v1_dot_tensors__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -45,6 +46,11 @@ class DataServerStub:
                 request_serializer=fedrs__proto_dot_v1_dot_data__pb2.ScenesRequest.SerializeToString,
                 response_deserializer=fedrs__proto_dot_v1_dot_data__pb2.Scene.FromString,
                 _registered_method=True)
+        self.FetchScenePieces = channel.unary_stream(
+                '/fedrs.v1.DataServer/FetchScenePieces',
+                request_serializer=fedrs__proto_dot_v1_dot_data__pb2.ScenesRequest.SerializeToString,
+                response_deserializer=fedrs__proto_dot_v1_dot_tensors__pb2.Piece.FromString,
+                _registered_method=True)
 
 
 class DataServerServicer:
@@ -63,6 +69,13 @@ class DataServerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FetchScenePieces(self, request, context):
+        """The same scenes, a stretch at a time. What the station holds is a part of the first, and no piece spans two.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_DataServerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -75,6 +88,11 @@ def add_DataServerServicer_to_server(servicer, server):
                     servicer.StreamScenes,
                     request_deserializer=fedrs__proto_dot_v1_dot_data__pb2.ScenesRequest.FromString,
                     response_serializer=fedrs__proto_dot_v1_dot_data__pb2.Scene.SerializeToString,
+            ),
+            'FetchScenePieces': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchScenePieces,
+                    request_deserializer=fedrs__proto_dot_v1_dot_data__pb2.ScenesRequest.FromString,
+                    response_serializer=fedrs__proto_dot_v1_dot_tensors__pb2.Piece.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -132,6 +150,33 @@ class DataServer:
             '/fedrs.v1.DataServer/StreamScenes',
             fedrs__proto_dot_v1_dot_data__pb2.ScenesRequest.SerializeToString,
             fedrs__proto_dot_v1_dot_data__pb2.Scene.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchScenePieces(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/fedrs.v1.DataServer/FetchScenePieces',
+            fedrs__proto_dot_v1_dot_data__pb2.ScenesRequest.SerializeToString,
+            fedrs__proto_dot_v1_dot_tensors__pb2.Piece.FromString,
             options,
             channel_credentials,
             insecure,

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from fedrs_proto.v1 import data_pb2 as _data_pb2
+from fedrs_proto.v1 import tensors_pb2 as _tensors_pb2
 from grpc import aio as _aio
 import abc as _abc_1
 import grpc as _grpc
@@ -35,6 +36,8 @@ class DataServerStub:
     def __new__(cls, channel: _aio.Channel) -> DataServerAsyncStub: ...
     DescribeShare: _grpc.UnaryUnaryMultiCallable[_data_pb2.ShareRequest, _data_pb2.Share]
     StreamScenes: _grpc.UnaryStreamMultiCallable[_data_pb2.ScenesRequest, _data_pb2.Scene]
+    FetchScenePieces: _grpc.UnaryStreamMultiCallable[_data_pb2.ScenesRequest, _tensors_pb2.Piece]
+    """The same scenes, a stretch at a time. What the station holds is a part of the first, and no piece spans two."""
 
 @_typing.type_check_only
 class DataServerAsyncStub(DataServerStub):
@@ -43,6 +46,8 @@ class DataServerAsyncStub(DataServerStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     DescribeShare: _aio.UnaryUnaryMultiCallable[_data_pb2.ShareRequest, _data_pb2.Share]  # type: ignore[assignment]
     StreamScenes: _aio.UnaryStreamMultiCallable[_data_pb2.ScenesRequest, _data_pb2.Scene]  # type: ignore[assignment]
+    FetchScenePieces: _aio.UnaryStreamMultiCallable[_data_pb2.ScenesRequest, _tensors_pb2.Piece]  # type: ignore[assignment]
+    """The same scenes, a stretch at a time. What the station holds is a part of the first, and no piece spans two."""
 
 class DataServerServicer(metaclass=_abc_1.ABCMeta):
     """A request cannot choose a station, an image or a mask: the certificate and the data server's config do."""
@@ -60,5 +65,13 @@ class DataServerServicer(metaclass=_abc_1.ABCMeta):
         request: _data_pb2.ScenesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_data_pb2.Scene], _abc.AsyncIterator[_data_pb2.Scene]]: ...
+
+    @_abc_1.abstractmethod
+    def FetchScenePieces(
+        self,
+        request: _data_pb2.ScenesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_tensors_pb2.Piece], _abc.AsyncIterator[_tensors_pb2.Piece]]:
+        """The same scenes, a stretch at a time. What the station holds is a part of the first, and no piece spans two."""
 
 def add_DataServerServicer_to_server(servicer: DataServerServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

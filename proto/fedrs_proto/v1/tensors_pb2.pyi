@@ -161,3 +161,63 @@ class Chunk(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Chunk: _TypeAlias = Chunk  # noqa: Y015
+
+@_typing.final
+class Stretch(_message.Message):
+    """Some bytes of a download. Those are its chunks or scenes, each after its length in four bytes, little-endian."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OFFSET_FIELD_NUMBER: _builtins.int
+    CHECKSUM_FIELD_NUMBER: _builtins.int
+    LENGTH_FIELD_NUMBER: _builtins.int
+    offset: _builtins.int
+    """The size and the CRC-32 of what the station already holds."""
+    checksum: _builtins.int
+    length: _builtins.int
+    """How many more it wants. It gets fewer only at the end."""
+    def __init__(
+        self,
+        *,
+        offset: _builtins.int = ...,
+        checksum: _builtins.int = ...,
+        length: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checksum", b"checksum", "length", b"length", "offset", b"offset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Stretch: _TypeAlias = Stretch  # noqa: Y015
+
+@_typing.final
+class Piece(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
+    ANEW_FIELD_NUMBER: _builtins.int
+    RAW_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    total: _builtins.int
+    """From the coordinator, in the first of a call: the size of the whole transfer."""
+    anew: _builtins.bool
+    """In the first of a call: what the station holds is not the start of this transfer, which begins again here."""
+    raw: _builtins.int
+    """Its share of the transfer's size before compression, for the ledger."""
+    def __init__(
+        self,
+        *,
+        data: _builtins.bytes = ...,
+        total: _builtins.int = ...,
+        anew: _builtins.bool = ...,
+        raw: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["anew", b"anew", "data", b"data", "raw", b"raw", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Piece: _TypeAlias = Piece  # noqa: Y015

@@ -1,11 +1,10 @@
 """Where answers are kept as they arrive."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from fedrs_common.config import Disclosure
-from fedrs_common.wire.chunks import PayloadError
-from fedrs_common.wire.spool import SecretSpool, Spool
+from fedrs_common.wire import identity
+from fedrs_common.wire.spool import SecretSpool, Spool, is_sound
 from fedrs_proto.v1.coordinator_pb2 import Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
 
@@ -19,24 +18,36 @@ class Uploads:
         self._open: dict[tuple[int, int], tuple[str, Spool[Chunk]]] = {}
 
     def whole(self, station: int, task: Task) -> Spool[Chunk] | None:
-        """An answer to the task that had arrived in full before a restart."""
-        for file in self._folder.glob(f"{station}.{task.phase}.{task.key}.*"):
-            spool = self.spool(station, task, file.suffix[1:])
-            with suppress(PayloadError):
-                if (last := spool.last()) is not None and len(spool) >= last.total:
-                    return spool
+        """For a task that is being posted: its answer, if that arrived in an earlier attempt or before a restart.
+
+        An answer to any other task is deleted, since the station is about to replace the state that goes with it.
+        """
+        for file in self._folder.glob(f"{station}.{task.phase}.*"):
+            if file.stem != _stem(station, task):
+                file.unlink(missing_ok=True)
+            elif is_sound(spool := self.spool(station, task, file.suffix[1:])):
+                return spool
         return None
 
     def spool(self, station: int, task: Task, answer_id: str) -> Spool[Chunk]:
         """With whatever has arrived of that answer, also before a restart."""
-        name = f"{station}.{task.phase}.{task.key}.{answer_id}"
+        name = f"{_stem(station, task)}.{answer_id}"
         last_name, last = self._open.get((station, task.phase), ("", None))
-        if last is not None and last_name == name and last.path.exists():
+        if last is not None and last_name == name and self.holds(station, task, last):
             return last
         if last is not None:
             last.delete()
         for other in set(self._folder.glob(f"{station}.{task.phase}.*")) - {self._folder / name}:
-            other.unlink()
+            other.unlink(missing_ok=True)
         spool = self._kind(self._folder / name, Chunk)
         self._open[station, task.phase] = name, spool
         return spool
+
+    def holds(self, station: int, task: Task, spool: Spool[Chunk]) -> bool:
+        """False once another answer has taken its place, or its file has been deleted."""
+        _, last = self._open.get((station, task.phase), ("", None))
+        return last is spool and (not spool.size or spool.path.exists())
+
+
+def _stem(station: int, task: Task) -> str:
+    return f"{station}.{task.phase}.{identity.of(task)}"
