@@ -24,8 +24,8 @@ from fedrs_common.imagery.patches import SceneCodec, View
 from fedrs_common.imagery.shares import ImageFile
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.releases import STABLE_SPLIT
-from fedrs_common.training import origins
 from fedrs_common.rpc.channels import MAX_MESSAGE_BYTES
+from fedrs_common.training import origins
 from fedrs_common.training.examples import Views
 from fedrs_common.wire.chunks import PayloadError
 from fedrs_common.wire.spool import Spool

@@ -100,7 +100,7 @@ class GrpcFleet:
         self._stations.post(tasks, size_limit)
         for station, task in tasks.items():
             # One that is away cannot offer again the answer that it gave before a restart.
-            if not self._stations.roster.online(station, self.now()) and (answer := self._uploads.whole(station, task)):
+            if (answer := self._uploads.whole(station, task)) is not None:
                 self._stations.answered(station, answer)
 
     def collect(self, until: Callable[[Answers], bool]) -> Answers:
