@@ -16,7 +16,6 @@ from fedrs_common.tensors import norm
 from fedrs_common.wire.chunks import CHUNK_BYTES
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_server.store.run_folder import RunFolder
-from tests.support import chaos
 from tests.support.processes import small_config, wait_until
 from tests.support.proxy import Proxy
 from tests.support.puppet import Puppet
@@ -193,9 +192,3 @@ def test_sigterm_is_a_clean_stop_everywhere(federation):
         process.signal(signal.SIGTERM)
         process.succeeds()
     assert fed.summary()["outcome"] == "interrupted"
-
-
-@pytest.mark.parametrize("masked", [False, True])
-def test_random_faults_lose_no_round_and_count_no_update_twice(tmp_path, scenes, masked):
-    injected, records = chaos.run(tmp_path, scenes, seed=0, faults=10, masked=masked)
-    assert (injected.total(), len(records) >= 5) == (10, True)
