@@ -15,7 +15,7 @@ from fedrs_common.process.logs import ids
 _COLUMNS = ("station", "start_s", "end_s", "bytes_per_s")
 _NUMBER = re.compile(r"[0-9]+([.,][0-9]+)?(e[+-]?[0-9]+)?", re.IGNORECASE)
 # A spreadsheet writes 1,200 or 1.200 for a thousand and two hundred, or for one and a fifth, by its language.
-_AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
+_AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _LARGEST = 1e15
 _PROBLEMS_SHOWN = 10
 
@@ -73,11 +73,14 @@ def read(path: Path, stations: int) -> dict[int, Contacts]:
     )
     windows: dict[int, list[Window]] = {station: [] for station in range(stations)}
     problems: list[tuple[int, str]] = []
+    cells = (cell for row in rows for cell in _cells(row, places))
+    plain = [cell for cell in cells if _NUMBER.fullmatch(cell) and not _AMBIGUOUS.fullmatch(cell)]
+    decimal_marks = [mark for mark in ".," if any(mark in cell for cell in plain)]
     for row in rows:
         try:
             if any(row.cells[len(header.cells) :]):
                 raise ValueError("it has more cells than the header. Write numbers with no separator of thousands")
-            station, window = _parsed(row, places, stations)
+            station, window = _parsed(row, places, stations, decimal_marks)
             windows[station].append(window)
         except ValueError as problem:
             problems.append((row.line, str(problem)))
@@ -99,9 +102,13 @@ def _places(header: list[str]) -> list[int] | None:
     return [names.index(name) for name in _COLUMNS] if all(names.count(name) == 1 for name in _COLUMNS) else None
 
 
-def _parsed(row: csv_files.Row, places: Sequence[int], stations: int) -> tuple[int, Window]:
-    cells = (row.cells[place] if place < len(row.cells) else "" for place in places)
-    station, start, end, rate = map(_number, _COLUMNS, cells)
+def _cells(row: csv_files.Row, places: Sequence[int]) -> list[str]:
+    return [row.cells[place] if place < len(row.cells) else "" for place in places]
+
+
+def _parsed(row: csv_files.Row, places: Sequence[int], stations: int, decimal_marks: list[str]) -> tuple[int, Window]:
+    named = zip(_COLUMNS, _cells(row, places), strict=True)
+    station, start, end, rate = (_number(column, cell, decimal_marks) for column, cell in named)
     if not station.is_integer() or station >= stations:
         raise ValueError(f"there is no station {station:g}, as ids run from 0 to {stations - 1}")
     if end <= start:
@@ -111,9 +118,10 @@ def _parsed(row: csv_files.Row, places: Sequence[int], stations: int) -> tuple[i
     return int(station), Window(start, end, rate, row.line)
 
 
-def _number(column: str, cell: str) -> float:
-    if _AMBIGUOUS.fullmatch(cell):
-        raise ValueError(f"{column} is {cell!r}, whose comma may part thousands or decimals. Write it without")
+def _number(column: str, cell: str, decimal_marks: list[str]) -> float:
+    """`decimal_marks` are those that other cells show to be so."""
+    if (ambiguous := _AMBIGUOUS.fullmatch(cell)) and ambiguous[1] not in decimal_marks:
+        raise ValueError(f"{column} is {cell!r}, whose mark may part thousands or decimals. Write it without")
     number = float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else math.nan
     if not number <= _LARGEST:
         raise ValueError(f"{column} is {cell[:40]!r}, and must be a plain number from 0 to {_LARGEST:g}")

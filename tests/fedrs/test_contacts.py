@@ -44,6 +44,7 @@ def test_a_transfer_goes_on_from_one_contact_to_the_next(tmp_path):
     [
         ("Station;Start_s;End s;bytes_per_s;note\r\n0;0;1,5;1E+03;für Köln\r\n;;;;\r\n", "cp1252"),
         ("bytes_per_s\tstation\tstart_s\tend_s\n1000.0\t0.0\t0\t1.5\n", "utf-16"),
+        (HEADER + "0,0.000,1.500,1000.000\n", "utf-8"),
         ('sep=,\n"station","start_s","end_s","bytes_per_s"\n"0", 0, 1.5, 1000,\n\n', "utf-8-sig"),
     ],
 )
@@ -65,7 +66,8 @@ def test_a_plan_is_read_as_spreadsheets_save_it(tmp_path, text, encoding):
         ("1,0,1e999,5", "line 3: end_s is '1e999'"),
         ("1,0,10", "line 3: bytes_per_s is ''"),
         ("1,0,5,400,1000", "line 3: it has more cells"),
-        ('1,0,"5,400",1000', "line 3: end_s is '5,400', whose comma"),
+        ('1,0,"5,400",1000', "line 3: end_s is '5,400', whose mark"),
+        ("1,0,10,20.000", "line 3: bytes_per_s is '20.000', whose mark"),
         ("", "gives stations 1 no contact"),
     ],
 )
