@@ -13,6 +13,7 @@ from fedrs_client.connection import byte_limits
 from fedrs_common import tensor_file
 from fedrs_common.rpc import channels
 from fedrs_common.tensors import norm
+from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import CHUNK_BYTES
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_server.store.run_folder import RunFolder
@@ -45,7 +46,9 @@ def test_a_transfer_cut_at_nine_tenths_resends_at_most_two_chunks(federation, sc
             process.succeeds()
     assert not proxy.cut_at
     assert fed.run.records()[0]["aggregated"] == [0, 1]
-    assert proxy.bytes[direction] - 4 * fed.summary()["parameters"] < 2 * CHUNK_BYTES
+    final_model = chunks.sent_size(chunks.encode(tensor_file.read(fed.run.model, 1)[0], compress=True))
+    needed = 4 * fed.summary()["parameters"] + (final_model if direction == "down" else 0)
+    assert proxy.bytes[direction] - needed < 2 * CHUNK_BYTES
 
 
 @pytest.mark.parametrize("victim", ["coordinator", "station"])

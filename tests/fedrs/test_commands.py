@@ -47,6 +47,7 @@ def test_the_demo_runs_the_cnn_if_the_encoder_cannot_be_downloaded(tmp_path, mon
     assert "could not be downloaded" in result.stdout
     assert "Running the CNN on whole images" in result.stdout
     assert summary(tmp_path / "out")["frozen_parameters"] == 0
+    assert len(list((tmp_path / "out").glob("state/stations/*/report.html"))) == 4
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
