@@ -101,7 +101,7 @@ def test_at_the_lowest_rate_no_connection_is_dropped_under_a_download_or_an_uplo
         assert proxy.connections == 2
 
 
-def test_no_connection_is_dropped_under_a_scene_that_takes_longer_than_a_ping_may(federation, tmp_path):
+def test_a_scene_that_takes_longer_than_a_ping_may_wait_is_never_queued_whole(federation, tmp_path):
     noise = np.random.default_rng(0).integers(256, size=(192, 192, 3), dtype=np.uint8)
     for name, pixels in (("Noise", noise), ("Night", noise * 0)):
         (tmp_path / "large" / name).mkdir(parents=True)
@@ -113,7 +113,11 @@ def test_no_connection_is_dropped_under_a_scene_that_takes_longer_than_a_ping_ma
     with Proxy(fed.config.network.data_server) as proxy:
         options = ("--data-server", proxy.address, "--max-rate", 500 * SCALE)
         station = fed.start(IMPATIENT, "fedrs-client", "--id", 0, *options)
-        wait_until(lambda: "2 images to train on" in station.output or proxy.connections > 1)
+        wait_until(lambda: proxy.bytes["down"] > 0.7 * noise.size)
+        # The proxy has counted all that stands before a ping. Within its 120 s, the station takes in 60,000 bytes.
+        sent, held = proxy.bytes["down"], sum(file.stat().st_size for file in fed.home.glob("stations/0/share/*"))
+        assert sent - held < 60_000
+        station.says("2 images to train on")
         assert (proxy.connections, proxy.bytes["down"] > noise.size) == (1, True)
 
 
