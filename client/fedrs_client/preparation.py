@@ -24,7 +24,7 @@ def frozen_backbone(plan: Plan, options: Options, link: Link, check: Check) -> n
     """None if no part of the model is frozen. It is read anew each time, so that no station idles holding it."""
     if not plan.backbone_sha256 and not plan.blueprint.frozen:
         return None
-    return backbone.obtain(plan, options.weights, options.weights_hint, options.state.backbones, link, check)
+    return backbone.obtain(plan, options.weights, options.weights_hint, options.state, link, check)
 
 
 def prepare(

@@ -144,6 +144,7 @@ class _Run:
     def _prepare(self) -> Worker:
         options, plan, heartbeat = self._options, self._plan, self._heartbeat
         options.limits.join(plan.run_id)
+        self._station.link.follow(plan.config, plan.release)
         _require_policy(options.kit.policy, plan.config)
         if plan.config.privacy.secure_aggregation and plan.release < releases.BOUND_MASKS:
             heartbeat.report("left: upgrade fedrs on the coordinator, whose masks lack a security fix")

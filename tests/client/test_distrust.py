@@ -6,6 +6,8 @@ import torch
 from safetensors.numpy import save_file
 
 from fedrs_client.store import backbone
+from fedrs_client.store.state_folder import StateFolder
+from fedrs_common import tensor_file
 from fedrs_common.algorithms.base import Summand
 from fedrs_common.errors import FedrsError
 from fedrs_common.models import network, weights
@@ -62,13 +64,18 @@ def test_weights_that_the_plan_names_are_never_opened_as_a_path(tmp_path, monkey
     def unavailable(*arguments, **options):
         raise FedrsError("asked the coordinator")
 
+    state = StateFolder(tmp_path / "state", 0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(weights, "hf_hub_download", unavailable)
     monkeypatch.setattr(backbone, "_from_coordinator", unavailable)
     with pytest.raises(FedrsError, match="asked the coordinator"):
-        backbone.obtain(plan, None, None, tmp_path, None, None)
-    named_by_its_operator = backbone.obtain(plan, None, "home/secret", tmp_path, None, None)
+        backbone.obtain(plan, None, None, state, None, None)
+    named_by_its_operator = backbone.obtain(plan, None, "home/secret", state, None, None)
     assert torch.equal(named_by_its_operator.conv1.bias, torch.from_numpy(private["conv1.bias"]))
+
+    tensor_file.write(state.model, 1, {f"backbone.{name}": array for name, array in private.items()}, {})
+    from_its_last_model = backbone.obtain(plan, None, None, state, None, None)
+    assert torch.equal(from_its_last_model.conv1.bias, named_by_its_operator.conv1.bias)
 
 
 def test_under_masks_a_refusal_says_nothing_of_the_stations_tensors(federation):

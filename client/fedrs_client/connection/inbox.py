@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 
+from fedrs_common.wire import identity
 from fedrs_proto.v1.coordinator_pb2 import Edition, Task
 
 Keep = Callable[[str | None, Task | None], None]
@@ -126,10 +127,11 @@ class Inbox:
         return self._ending is not None or self._plan != plan
 
     def _is_unwanted(self, task: Task | None) -> bool:
+        """A task that is sent again at a later contact has less time left, and is still the same work."""
         wanted = self._wanted
         if task is None or task is wanted:
             return False
-        return wanted is None or _timeless(wanted) != _timeless(task)
+        return wanted is None or (wanted.key, identity.of(wanted)) != (task.key, identity.of(task))
 
     def check(self, plan: str, task: Task | None = None, pause: float = 0.0) -> None:
         """Raise if work on `plan`, or on `task`, should stop. First wait up to `pause` seconds for that."""
@@ -139,11 +141,3 @@ class Inbox:
                 raise RunOverError
             if self._is_unwanted(task):
                 raise TaskOverError
-
-
-def _timeless(task: Task) -> Task:
-    """A task that is sent again at a later contact has less time left, and is still the same work."""
-    copy = Task()
-    copy.CopyFrom(task)
-    copy.ClearField("seconds_left")
-    return copy

@@ -52,7 +52,7 @@ class Link:
     def follow(self, config: Config, release: int) -> None:
         """Learn what kind of run it serves, and the server's release."""
         self._has_pieces = release >= releases.PIECES
-        self._is_poor |= config.stations.away_s > 0 or config.stations.schedule == "buffered"
+        self._is_poor |= config.stations.tasks_wait
 
     def in_pieces(self, *, resuming: bool) -> bool:
         return self._has_pieces and (self._is_poor or resuming)

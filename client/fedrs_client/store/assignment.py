@@ -43,5 +43,4 @@ class Assignment:
 
 @functools.lru_cache(maxsize=1)
 def _tasks_wait(plan: str) -> bool:
-    stations = Plan.from_json(plan).config.stations
-    return stations.away_s > 0 or stations.schedule == "buffered"
+    return Plan.from_json(plan).config.stations.tasks_wait

@@ -8,6 +8,7 @@ from torch import nn
 
 from fedrs_client.connection import transfers
 from fedrs_client.connection.link import Check, Link
+from fedrs_client.store.state_folder import StateFolder
 from fedrs_common import tensor_file
 from fedrs_common.errors import DamagedFileError, FedrsError, InputError
 from fedrs_common.models import network, weights
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 
 
-def obtain(plan: Plan, given: str | None, hint: str | None, cache: Path, link: Link, check: Check) -> nn.Module:
+def obtain(plan: Plan, given: str | None, hint: str | None, state: StateFolder, link: Link, check: Check) -> nn.Module:
     """`given` is --weights, which must fit. `hint` is the config's model.weights, which may not exist here."""
     backbone = network.new_backbone(plan.blueprint, plan.config.seed)
     seeded = network.frozen_part(backbone, plan.blueprint)
@@ -35,14 +36,18 @@ def obtain(plan: Plan, given: str | None, hint: str | None, cache: Path, link: L
         if sha256(tensors) != plan.backbone_sha256:
             raise InputError(f"The weights in {given} are not the run's. Leave out --weights to get the right ones.")
     else:
-        file = cache / f"{plan.backbone_sha256[:24]}.safetensors"
-        local = (found for found in _candidates(plan, seeded, hint, file) if sha256(found) == plan.backbone_sha256)
+        file = state.backbones / f"{plan.backbone_sha256[:24]}.safetensors"
+        local = (
+            found
+            for found in _candidates(plan, seeded, hint, file, state.model)
+            if sha256(found) == plan.backbone_sha256
+        )
         tensors = next(local, None) or _from_coordinator(plan, layout, file, link, check)
     network.load(backbone, tensors, share=True)
     return backbone
 
 
-def _candidates(plan: Plan, seeded: Tensors, hint: str | None, file: Path) -> Iterator[Tensors]:
+def _candidates(plan: Plan, seeded: Tensors, hint: str | None, file: Path, last_model: Path) -> Iterator[Tensors]:
     if file.exists():
         try:
             yield tensor_file.read(file, FORMAT)[0]
@@ -51,6 +56,8 @@ def _candidates(plan: Plan, seeded: Tensors, hint: str | None, file: Path) -> It
     # The station's operator may name a path. The coordinator may name only a hub model.
     published = plan.config.model.weights or ""
     sources: list[tuple[Callable[[str], weights.Pretrained], str]] = [(weights.locate, hint)] if hint else []
+    if last_model.exists():
+        sources.append((weights.locate, str(last_model)))
     if is_hub_name(published) and published != hint:
         sources.append((weights.from_hub, published))
     for find, source in sources:

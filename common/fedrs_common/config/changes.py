@@ -52,6 +52,12 @@ def newest_keys(config: Config) -> dict[str, int]:
     return {s.key: mark.release for s in _chosen(config) for mark in s.field.metadata if isinstance(mark, Since)}
 
 
+def unused_newer_keys(config: Config) -> list[str]:
+    """The keys that release 1 lacks, and that are at their defaults."""
+    newer = (s.key for s in _settings(config) if any(isinstance(mark, Since) for mark in s.field.metadata))
+    return [key for key in newer if key not in newest_keys(config)]
+
+
 def differences(stored: Config, given: Config) -> list[str]:
     """Describe each change that would make `given` another run than `stored`."""
     before, after = flat(stored), flat(given)

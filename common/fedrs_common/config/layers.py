@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from fedrs_common import limits, storage
 from fedrs_common.complaints import explain
+from fedrs_common.config import changes
 from fedrs_common.config.schema import FORMAT, Config
 from fedrs_common.config.sections import SAMPLE
 from fedrs_common.errors import InputError, suggestion
@@ -102,6 +103,9 @@ def from_mapping(settings: Mapping[str, Any], folder: Path | None = None) -> Lay
 def to_toml(config: Config, home: Path | None = None) -> str:
     """Write every key that has a value. Paths inside `home` become relative, so that it can be moved."""
     layer = config.model_dump(exclude_none=True)
+    for key in changes.unused_newer_keys(config):  # A station of release 1 may be given this file.
+        name, field = key.split(".")
+        layer[name].pop(field, None)
     for section, key in _paths(layer):
         if home is not None and Path(section[key]).is_relative_to(home.resolve()):
             section[key] = f"./{Path(section[key]).relative_to(home.resolve())}"

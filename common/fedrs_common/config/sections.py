@@ -121,7 +121,7 @@ class Stations(Section):
     away_s: Annotated[float, Field(ge=0), MayChange.FREELY, Since(2)] = 0.0
     schedule: Annotated[Literal["rounds", "buffered", "standing"], Since(2)] = "rounds"
     contacts: Place = None
-    train_s: Annotated[float, Field(ge=0)] = 0.0
+    train_s: Annotated[float, Field(ge=0), Since(2)] = 0.0
 
     @property
     def cohort(self) -> int:

@@ -46,7 +46,7 @@ class StoredAnswers(Generic[Decoded]):
         return list(self._spools)
 
     def leave_out(self, station: int, why: Absence) -> None:
-        del self._spools[station]
+        self._spools.pop(station).delete()  # Or else the next attempt would take it for the station's answer.
         self.absent[station] = why
         self._left_out.append(station)
 

@@ -67,7 +67,7 @@ class Farewell:
     def lacking(self) -> set[int]:
         """Those that took part, and are still owed the model."""
         owed = self._editions.deliveries.owed if self._editions.is_open else set()
-        return owed.difference(self._stations.revoked)
+        return owed.difference(self._stations.revoked, self._stations.withdrawn)
 
     def awaited(self, now: float) -> list[int]:
         return sorted(station for station in self.lacking if self._may_come(station, now))

@@ -135,7 +135,7 @@ class Stations:
         contact.connected = False
         if self._outboxes.get(station) is outbox:
             del self._outboxes[station]
-            if not self.ending.done():
+            if not self.ending.done() and not contact.dismissed:
                 log.info("Station %d is offline", station)
         self._changed.set()
 

@@ -37,5 +37,5 @@ class UpdateBuffer:
     def discard(self, used_up: Mapping[int, int], newest: int) -> None:
         """Those that rounds have used up, and any from a round later than `newest`, whose checkpoint was lost."""
         for update in [u for u in self.waiting if not used_up.get(u.station, 0) < u.round <= newest]:
-            self._file(update).unlink()
+            self._file(update).unlink(missing_ok=True)
             self.waiting.remove(update)
