@@ -42,8 +42,10 @@ def station(federation, scenes, tmp_path):
         link = stack.enter_context(Link(proxy.address, fed.kit(0), Role.COORDINATOR, limits, inbox.fail))
         state, cpu = StateFolder(tmp_path / "state", 0), torch.device("cpu")
         stack.enter_context(state.claimed())
-        options = Options(fed.kit(0), "", state, proxy.address, None, scenes, None, None, None, cpu, limits, False)
-        worker = preparation.prepare(puppet.plan, options, link, inbox, go_on, lambda text: None)
+        options = Options(
+            fed.kit(0), "", state, proxy.address, None, scenes, None, None, None, cpu, limits, False, False
+        )
+        worker = preparation.prepare(puppet.plan, options, inbox, lambda: None, go_on, lambda text: None)
         answers, refusals = [], []
         outgoing = SimpleNamespace(
             answer=lambda task, *said: answers.append(said), refusal=lambda task, refusal: refusals.append(refusal)
