@@ -145,7 +145,7 @@ def revoke(station: int, config_file: Path | None, coordinator: str | None, kit:
     click.echo(
         f"Station {station} is revoked.{'' if answer.seen else ' It has not connected since the coordinator started.'}"
     )
-    click.echo(f"Any contribution that it has made stays in the model: see `fedrs-server withdraw {station}`.")
+    click.echo(f"Its contribution stays in the model unless it is withdrawn: see `fedrs-server withdraw {station}`.")
     if answer.too_few_left:
         click.echo("Too few stations are left for a round. Add one with `fedrs kit add`, or stop the run.")
     if not answer.confirmed:

@@ -41,6 +41,9 @@ class OpenTasks:
     def __contains__(self, station: int) -> bool:
         return station in self._rows
 
+    def __len__(self) -> int:
+        return len(self._rows)
+
     def seconds_left(self, station: int, now: float) -> float:
         """As a task tells it: 0 if a transfer that moves is never cut off."""
         return 0.0 if self._patient else max(self._rows[station].deadline - now, 1e-3)

@@ -30,9 +30,11 @@ class Observer:
         outcome = stations.ending.result() if stations.ending.done() else ""
         traffic = ledger.totals_by_station(self.traffic.entries())
         contacts = {station: Contact(now) for station in stations.revoked} | stations.roster.contacts
+        is_resting = self.plan.config.last_round is None and progress.round and not stations.tasks
+        activity = f"standing at edition {progress.round}" if is_resting else stations.activity or "starting"
         return pb.Status(
             run_id=self.plan.run_id,
-            activity=outcome or "; ".join(filter(None, [stations.activity or "starting", stations.waiting])),
+            activity=outcome or "; ".join(filter(None, [activity, stations.waiting])),
             begun=stations.activity is not None,
             rounds_done=progress.round,
             rounds=min(self.plan.config.last_round or progress.round, 2**32 - 1),

@@ -4,6 +4,7 @@ After Nguyen et al., "Federated Learning with Buffered Asynchronous Aggregation"
 """
 
 import logging
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -43,13 +44,13 @@ class Buffered(Schedule):
         self.tidy(fleet, progress)
         if self.outcome(progress, fleet.members):
             return
-        log.info(
-            "Each step takes %d updates, none more than %d steps old, and one of a station's in every %d steps",
-            *(getattr(self._pacing(fleet.members), figure) for figure in ("per_step", "stalest", "gap")),
-        )
+        pace = self._pacing(fleet.members)
+        bounds = "Each step takes %d updates, none more than %d steps old, and one of a station's in every %d steps"
+        log.info(bounds, pace.per_step, pace.stalest, pace.gap)
         if self._config.stations.wait_for and not progress.round:
             fleet.assemble(self._config.stations.wait_for, [])
-        self._tasks.resume(fleet, lambda s, task: self._last_round_of(s, progress) < task.round <= progress.round + 1)
+        answered = self._last_answered(progress)
+        self._tasks.resume(fleet, lambda station, task: answered[station] < task.round <= progress.round + 1)
 
     def gather(self, fleet: Fleet, checkpoint: Checkpoint) -> Gathered:
         progress, step = checkpoint.progress, checkpoint.progress.round + 1
@@ -73,15 +74,15 @@ class Buffered(Schedule):
         stations = max(1, len(members))
         return Pacing(stations, min(self._config.stations.per_round or stations, stations))
 
-    def _last_round_of(self, station: int, progress: Progress) -> int:
-        waiting = (update.round for update in self._buffer.waiting if update.station == station)
-        return max(waiting, default=progress.used_up.get(station, 0))
+    def _last_answered(self, progress: Progress) -> Counter[int]:
+        """The round of each station's last task that gave an update, or 0."""
+        return Counter(progress.used_up | {update.station: update.round for update in sorted(self._buffer.waiting)})
 
     def _free(self, answers: Answers, progress: Progress) -> list[int]:
         """Those to give a task. One with two updates in the buffer is ahead of the rest, and gets none."""
-        waiting = [update.station for update in self._buffer.waiting]
-        idle = (station for station in answers.idle if station not in self._refused and waiting.count(station) < 2)
-        return [station for station in idle if self._last_round_of(station, progress) <= progress.round]
+        waiting, answered = Counter(update.station for update in self._buffer.waiting), self._last_answered(progress)
+        idle = (station for station in answers.idle if station not in self._refused and waiting[station] < 2)
+        return [station for station in idle if answered[station] <= progress.round]
 
     def _choice(self, fleet: Fleet, answers: Answers, progress: Progress) -> list[Update] | None:
         members = fleet.members
