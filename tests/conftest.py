@@ -7,11 +7,13 @@ from filelock import FileLock
 from hypothesis import settings
 
 from tests.support import images
-from tests.support.processes import Federation, Processes
+from tests.support.processes import Federation, Processes, preload
 
 # Two workers share two cores, and results that are compared bit for bit need one thread count.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["GRPC_VERBOSITY"] = "NONE"
+
+preload("tests.support.warm")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

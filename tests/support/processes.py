@@ -26,9 +26,14 @@ SMALL = (
 )
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
-    ["torch._dynamo", "timm", "opacus", "fedrs_client.work.worker", "fedrs_server.rounds.setup", __name__]
-)
+
+
+def preload(*more):
+    slow = ["torch._dynamo", "timm", "opacus", "fedrs_client.work.worker", "fedrs_server.rounds.setup", __name__]
+    _context.set_forkserver_preload([*slow, *more])
+
+
+preload()
 
 
 def wait_until(condition, what="the condition"):
