@@ -1,3 +1,4 @@
+import compileall
 import os
 import tarfile
 from pathlib import Path
@@ -17,6 +18,13 @@ preload("tests.support.warm")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart(session):
+    """Where Python is told to write no bytecode, each of the hundreds of programs would compile fedrs again."""
+    if not hasattr(session.config, "workerinput"):
+        for folder in ("fedrs", "proto", "common", "server", "client", "data_server"):
+            compileall.compile_dir(session.config.rootpath / folder, quiet=1)
 
 
 @pytest.fixture

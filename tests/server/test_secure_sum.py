@@ -59,7 +59,7 @@ class Cohort:
         self.plain, self.tasks, self.sent, self.revoked = {}, {}, {}, set()
 
     def sum(self, round=1):
-        versions = SimpleNamespace(as_received=MODEL.get)
+        versions = SimpleNamespace(as_received=lambda part: MODEL[part.name])
         task = Task(key="train", phase=PHASE_TRAIN, round=round, parts=[Part(name="model", version="1")])
         summation = SecureSummation(self.encodings, versions, Seals(self.folder / "seals"), "ab", AUTHORITY.pem)
         return summation.sum(self, Request(task, dict.fromkeys(range(self.size), task), scales=[1.0]))

@@ -99,8 +99,9 @@ class GrpcFleet:
     def _post(self, tasks: Mapping[int, Task], size_limit: int) -> None:
         self._stations.post(tasks, size_limit)
         for station, task in tasks.items():
-            # One that is away cannot offer again the answer that it gave before a restart.
-            if (answer := self._uploads.whole(station, task)) is not None:
+            answer = self._uploads.whole(station, task)
+            # One that is online offers it again by itself.
+            if answer is not None and not self._stations.roster.online(station, self.now()):
                 self._stations.answered(station, answer)
 
     def collect(self, until: Callable[[Answers], bool]) -> Answers:
