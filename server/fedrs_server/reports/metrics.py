@@ -14,7 +14,7 @@ from fedrs_proto.v1.control_pb2 import Status
 from fedrs_server.fleet import Dropped
 from fedrs_server.reports.view import RunView
 
-_STATES = ("awaited", "preparing", "idle", "working", "ready", "offline", "revoked")
+_STATES = ("awaited", "preparing", "idle", "working", "ready", "offline", "revoked", "withdrawn")
 
 
 def text(view: RunView) -> bytes:
