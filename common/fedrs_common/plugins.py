@@ -15,10 +15,17 @@ class Registry:
         self._group = f"fedrs.{noun}s"
         self._built_in = built_in
         self._also = also
+        self._found: dict[str, EntryPoint] = {}
+        """Listing entry points reads every installed package's metadata, which takes as long as a small round."""
 
     def find(self, name: str) -> EntryPoint:
         if name in self._built_in:
             return EntryPoint(name, self._built_in[name], self._group)
+        if name not in self._found:
+            self._found[name] = self._installed(name)
+        return self._found[name]
+
+    def _installed(self, name: str) -> EntryPoint:
         installed = entry_points(group=self._group)
         if name in installed.names:
             return installed[name]
