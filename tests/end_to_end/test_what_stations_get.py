@@ -64,7 +64,7 @@ def test_the_coordinator_waits_for_a_station_that_was_away_also_over_a_restart(f
 
     before, coordinator = fed.summary()["bytes"]["down"], fed.coordinator()
     coordinator.says(WAITING)
-    fed.station(2).succeeds()
+    fed.station(2, "--data", scenes).succeeds()  # The data server leaves as soon as this station has the model.
     coordinator.succeeds()
     assert all(holds_the_model(fed, station) for station in range(3))
     assert fed.summary()["bytes"]["down"] - before > booked(fed, 2, "model") > 2 * fed.summary()["parameters"]
