@@ -76,6 +76,10 @@ class Stored(dict[str, Any]):
     def __missing__(self, key: str) -> Any:
         raise DamagedFileError(self.source, f"it lacks {key!r}")
 
+    def pop_checksum(self) -> bool:
+        """Take out what `checksummed` added, and return whether the rest matches it."""
+        return bool(self.pop("checksum", None) == fingerprint(self))
+
     def parsed(self, kind: type[Content]) -> Content:
         """The content as a dataclass or a pydantic model."""
         try:
@@ -115,6 +119,10 @@ def versioned(content: Any, version: int, source: object) -> Stored:
 def fingerprint(*content: Any) -> str:
     """Return a short name for anything that JSON can hold."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def checksummed(content: Mapping[str, Any]) -> dict[str, Any]:
+    return {**content, "checksum": fingerprint(content)}
 
 
 @contextmanager

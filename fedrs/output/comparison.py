@@ -26,4 +26,4 @@ def _read(path: Path) -> RunView:
     if not folder.summary.is_file() or not folder.config.is_file():
         raise InputError(f"{path} is not the folder of a run that has ended: it lacks summary.json or config.toml.")
     summary = storage.read_json(folder.summary, SUMMARY_FORMAT)
-    return RunView(configs.parse(configs.read(folder.config)), summary, folder.records(), [])
+    return RunView(configs.load(folder.config), summary, folder.records(), [])

@@ -75,7 +75,7 @@ class Classifier(nn.Module):
 
 def load_model(path: str | os.PathLike[str]) -> Classifier:
     """Load a model.safetensors, or the one in a run folder or a station's state folder, ready to predict."""
-    file = Path(path, "model.safetensors") if Path(path).is_dir() else Path(path)
+    file = model_file.at(Path(path))
     if not file.is_file():
         raise InputError(f"There is no model at {file}. Name a run folder, or its model.safetensors.")
     return Classifier(*model_file.read(file)).eval()

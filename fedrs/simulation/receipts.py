@@ -30,7 +30,7 @@ class Receipt:
     def _load(self) -> None:
         try:
             stored = storage.read_json(self._file, FORMAT)
-            is_sound = stored.pop("checksum", None) == storage.fingerprint(stored)
+            is_sound = stored.pop_checksum()
         except InputError:
             is_sound = False
         if not is_sound:
@@ -53,5 +53,4 @@ class Receipt:
 
     def record(self, sent: int, raw: int) -> None:
         self._content.shares[self._fingerprint] = (sent, raw)
-        content = asdict(self._content)
-        storage.write_json(self._file, FORMAT, {**content, "checksum": storage.fingerprint(content)})
+        storage.write_json(self._file, FORMAT, storage.checksummed(asdict(self._content)))

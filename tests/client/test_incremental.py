@@ -17,10 +17,16 @@ from fedrs_common.models import network
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.releases import RELEASE
 from fedrs_common.tensors import sha256
-from fedrs_common.training import features, initial_model
+from fedrs_common.training import features, initial_model, origins
 from tests.client.test_caches import cut, flip, zero
 from tests.support.images import CLASSES, write_folder
 from tests.support.processes import small_config
+
+
+def training_digest(source, classes):
+    """From decoding every image, with no cache."""
+    seen = [view for view in source.views(range(source.images)) if not view.held_out]
+    return origins.digest(map(origins.content_of, seen), (view.label for view in seen), classes)
 
 
 class Started(NamedTuple):
@@ -83,7 +89,7 @@ def start(archive, tiny_mae, tmp_path, given, monkeypatch):
             encode = features.encoder(model.frozen, model.blueprint, torch.device("cpu"))
             holdings = folder.holdings(plan, source, encode, progress)
         sides, costs = (holdings.train, holdings.held_out), (sum(given), len(decoded))
-        assert holdings.training_digest == source.training_digest(classes)
+        assert holdings.training_digest == training_digest(source, classes)
         rows = np.concatenate([side.inputs() for side in sides])
         return Started(*costs, [side.labels.tolist() for side in sides], rows, holdings.training_digest)
 
@@ -231,7 +237,7 @@ def test_features_that_release_1_cached_are_taken_over(start, archive, tmp_path)
 def test_the_state_follows_the_files_and_the_digest_only_the_training_images(archive, change, matters):
     def digest(classes):
         config = small_config(None, f"data.classes={classes}")
-        return images.own_folder(archive, config, None, RELEASE).training_digest(classes)
+        return training_digest(images.own_folder(archive, config, None, RELEASE), classes)
 
     state, before = images.own_folder_state(archive), digest(CLASSES)
     (archive / "Sea" / ".DS_Store").touch()

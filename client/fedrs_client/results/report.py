@@ -15,9 +15,8 @@ from fedrs_client.results.alone import Alone
 from fedrs_client.results.scores import Scores
 from fedrs_client.store.state_folder import StateFolder
 from fedrs_client.work.worker import Worker
-from fedrs_common import storage
+from fedrs_common import pages, storage
 from fedrs_common.errors import FedrsError
-from fedrs_common.process.logs import printable
 from fedrs_proto.v1.coordinator_pb2 import Edition
 
 log = logging.getLogger(__name__)
@@ -97,14 +96,4 @@ class Report:
 
 
 def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        # Controls such as a right-to-left override would let a name rearrange the text around it.
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    environment.filters["percent"] = lambda fraction: "\N{EN DASH}" if fraction is None else f"{fraction:.1%}"
-    return environment.get_template("report.html")
+    return pages.environment(jinja2.PackageLoader(__package__, ".")).get_template("report.html")

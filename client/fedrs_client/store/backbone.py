@@ -70,7 +70,6 @@ def _candidates(plan: Plan, seeded: Tensors, hint: str | None, file: Path, last_
 
 def _from_coordinator(plan: Plan, layout: Layout, file: Path, link: Link, check: Check) -> Tensors:
     log.info("Fetching the frozen weights from the coordinator, once")
-    link.follow(plan.config, plan.release)
     spool = Spool(file.with_suffix(".partial"), Chunk)
     try:
         transfers.download(link, "FetchBackbone", BackboneRequest(), spool, chunks.size_limit(layout), check)

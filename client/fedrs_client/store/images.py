@@ -25,7 +25,6 @@ from fedrs_common.imagery.shares import ImageFile
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.releases import STABLE_SPLIT
 from fedrs_common.rpc.channels import MAX_MESSAGE_BYTES
-from fedrs_common.training import origins
 from fedrs_common.training.examples import Views
 from fedrs_common.wire.chunks import PayloadError
 from fedrs_common.wire.spool import Spool
@@ -51,14 +50,6 @@ class Source:
     """The station's own, whose split nobody else has seen."""
     files: Sequence[ImageFile] = ()
     """Those of that folder, by place."""
-
-    def training_digest(self, classes: Sequence[str]) -> str:
-        """Changes exactly when a training image or its class's name does, or when one is added or removed.
-
-        It decodes every image. Once there are holdings, `Holdings.training_digest` is the same, for nothing.
-        """
-        seen = [(origins.content_of(v), v.label) for v in self.views(range(self.images)) if not v.held_out]
-        return origins.digest((content for content, _ in seen), (label for _, label in seen), classes)
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,6 @@ class ModelCache:
         self._setup = setup
         self._link = link
         self._folder = folder
-        link.follow(setup.plan.config, setup.plan.release)
 
     def has(self, part: pb.Part) -> bool:
         return self._file(part).exists()

@@ -55,7 +55,8 @@ def newest_keys(config: Config) -> dict[str, int]:
 def unused_newer_keys(config: Config) -> list[str]:
     """The keys that release 1 lacks, and that are at their defaults."""
     newer = (s.key for s in _settings(config) if any(isinstance(mark, Since) for mark in s.field.metadata))
-    return [key for key in newer if key not in newest_keys(config)]
+    in_use = newest_keys(config)
+    return [key for key in newer if key not in in_use]
 
 
 def differences(stored: Config, given: Config) -> list[str]:

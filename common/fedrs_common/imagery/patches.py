@@ -1,4 +1,4 @@
-"""SceneCodec an image, and packing what is left visible into a Scene message."""
+"""Masking an image, and packing what is left visible into a Scene message."""
 
 import hashlib
 import io

@@ -29,12 +29,8 @@ class EarlierModel:
     tensors: Tensors
 
 
-def file_at(path: Path) -> Path:
-    return path / "model.safetensors" if path.is_dir() else path
-
-
 def read(path: Path) -> EarlierModel:
-    file = file_at(path)
+    file = model_file.at(path)
     if not file.is_file():
         raise InputError(
             f"model.start_from: there is no model at {file}. Name the folder of a run that has ended, "
@@ -134,7 +130,7 @@ def dropped_head_warning(config: Config) -> str | None:
     """If model.weights names a whole model, of which it takes only the backbone."""
     if config.model.weights is None or config.make_algorithm().solves_head:
         return None
-    file = file_at(Path(config.model.weights))
+    file = model_file.at(Path(config.model.weights))
     if not file.is_file() or not _is_from_fedrs(file):
         return None
     return (

@@ -107,8 +107,8 @@ def load(folder: Path, images: int) -> Holdings | None:
         return None
 
 
-def _verified(folder: Path, index: dict[str, Any]) -> Holdings:
-    if index.pop("checksum", None) != storage.fingerprint(index) or index["crc32"] != _checksums(folder):
+def _verified(folder: Path, index: storage.Stored) -> Holdings:
+    if not index.pop_checksum() or index["crc32"] != _checksums(folder):
         raise ValueError("a checksum differs")
     return _holdings(folder, index)
 
@@ -140,7 +140,7 @@ def _checksums(folder: Path) -> dict[str, int]:
 def _write_index(folder: Path, index: Mapping[str, Any]) -> None:
     """The index is what makes a cache finished, so the rows reach the disk before it."""
     storage.sync(*(folder / name for name in _SPLITS))
-    storage.write_json(folder / _INDEX, FORMAT, {**index, "checksum": storage.fingerprint(index)})
+    storage.write_json(folder / _INDEX, FORMAT, storage.checksummed(index))
 
 
 def _holdings(folder: Path, index: Mapping[str, Any]) -> Holdings:

@@ -15,6 +15,11 @@ from fedrs_common.tensors import Arrays, Tensors
 FORMAT = 1
 
 
+def at(path: Path) -> Path:
+    """The file itself, or the one in a run folder or a station's state folder."""
+    return path / "model.safetensors" if path.is_dir() else path
+
+
 def write(path: Path, blueprint: Blueprint, scene_codec: SceneCodec, tensors: Arrays) -> str:
     """Write the model, and return the hash of its tensors."""
     patches = {

@@ -42,8 +42,7 @@ def digest(contents: Iterable[str], labels: Iterable[int], classes: Sequence[str
 
 def write(folder: Path, origins: Origins) -> None:
     """It is not synced, as a file that a crash tears fails its checksum."""
-    content = vars(origins)
-    (folder / _FILE).write_text(json.dumps({"format": FORMAT, **content, "checksum": storage.fingerprint(content)}))
+    (folder / _FILE).write_text(json.dumps({"format": FORMAT, **storage.checksummed(vars(origins))}))
 
 
 def read(folder: Path) -> Origins | None:
@@ -52,7 +51,7 @@ def read(folder: Path) -> Origins | None:
         return None
     try:
         stored = storage.read_json(folder / _FILE, FORMAT)
-        if stored.pop("checksum", None) == storage.fingerprint(stored):
+        if stored.pop_checksum():
             return stored.parsed(Origins)
     except InputError as error:
         log.debug("%s", error)

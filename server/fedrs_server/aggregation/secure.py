@@ -50,8 +50,7 @@ class SecureSummation:
         return max(threshold(cohort), self.smallest)
 
     def sealed_round(self) -> int:
-        sealed = self._seals.load(PHASE_TRAIN)
-        return sealed.round if sealed else 0
+        return self._seals.last_round(PHASE_TRAIN)
 
     def sum(self, fleet: Fleet, request: Request) -> Sum:
         """Once the survivors are fixed and saved, the sum is finished with them or given up, and never redone."""

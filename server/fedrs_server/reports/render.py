@@ -7,16 +7,12 @@ from typing import Any
 import jinja2
 from rich.filesize import decimal
 
+from fedrs_common import pages
 from fedrs_common.config.changes import flat
-from fedrs_common.process.logs import printable
 from fedrs_server.reports import charts
 from fedrs_server.reports.view import RunView
 
 COMPARISON_MARK = '<meta name="generator" content="fedrs comparison">'
-
-
-def _percent(fraction: float | None, digits: int = 1) -> str:
-    return "\N{EN DASH}" if fraction is None else f"{fraction:.{digits}%}"
 
 
 def _size(count: float) -> str:
@@ -32,16 +28,8 @@ def _ago(seconds: float) -> str:
 
 @functools.cache
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        # Controls such as a right-to-left override would let a name rearrange the text around it.
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    environment.filters |= {"percent": _percent, "size": _size, "ago": _ago}
+    environment = pages.environment(jinja2.PackageLoader(__package__))
+    environment.filters |= {"size": _size, "ago": _ago}
     environment.globals |= {
         "charts": charts,
         "percent_tick": lambda value: f"{100 * value:g}%",

@@ -1,20 +1,18 @@
 """Training tasks that stay open while rounds are committed, and across restarts."""
 
-import logging
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from fedrs_common import storage
-from fedrs_common.errors import FedrsError
+from fedrs_common.config import Disclosure
 from fedrs_common.tensors import Tensors
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
+from fedrs_server.aggregation.answers import StoredAnswers
 from fedrs_server.aggregation.plain import PlainSummation
-from fedrs_server.fleet import Absence, Answers, Dropped, Fleet
+from fedrs_server.fleet import Absence, Answers, Fleet
 from fedrs_server.store.model_versions import ModelVersions
-
-log = logging.getLogger(__name__)
 
 FORMAT = 1
 
@@ -25,11 +23,12 @@ Keeper = Callable[[int, Task, Spool[Chunk], Tensors], None]
 class LastingTasks:
     """A station has one at most, in a file of its own. The versions that they name are kept, and no others."""
 
-    def __init__(self, folder: Path, versions: ModelVersions, plain: PlainSummation) -> None:
+    def __init__(self, folder: Path, versions: ModelVersions, plain: PlainSummation, disclosure: Disclosure) -> None:
         self.open: dict[int, Task] = {}
         self._folder = folder
         self._versions = versions
         self._plain = plain
+        self._disclosure = disclosure
 
     def resume(self, fleet: Fleet, is_wanted: Callable[[int, Task], bool]) -> None:
         for file in sorted(self._folder.glob("*.json")):
@@ -52,22 +51,14 @@ class LastingTasks:
 
     def settle(self, fleet: Fleet, answers: Answers, keep: Keeper) -> dict[int, Absence]:
         """Close the tasks that have come to an end. Return why those that gave no valid update gave none."""
-        absent = dict(answers.absent)
-        for station, spool in answers.arrived.items():
-            try:
-                update = self._plain.decode(PHASE_TRAIN, spool)
-            except FedrsError as error:
-                absent[station] = Absence.refused(error)
-                fleet.tell(station, f"The coordinator refused the answer to {self.open[station].key}: {error}")
-            else:
-                keep(station, self.open[station], spool, update)
-        for station, why in absent.items():
-            if why.reason == Dropped.REFUSED:
-                log.warning("Refused the answer of station %d to %s: %s", station, self.open[station].key, why.detail)
+        updates = StoredAnswers(answers, lambda _, spool: self._plain.decode(PHASE_TRAIN, spool))
+        for station, update in updates:
+            keep(station, self.open[station], answers.arrived[station], update)
+        updates.report(fleet, self.open, self._disclosure)
         self.close(fleet, [*answers.arrived, *answers.absent])
         for spool in answers.arrived.values():
             spool.path.unlink(missing_ok=True)
-        return absent
+        return updates.absent
 
     def close(self, fleet: Fleet, stations: Collection[int]) -> None:
         if not stations:

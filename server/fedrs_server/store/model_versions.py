@@ -34,7 +34,7 @@ class ModelVersions:
     """Earlier versions are on disk, so memory does not grow with the rounds."""
 
     def __init__(self, encodings: Encodings, folder: Path) -> None:
-        self._coders = encodings
+        self._encodings = encodings
         self._folder = folder
         self._history = encodings.config.compression.history if encodings.compress else 0
         self._current: dict[str, _Version] = {}
@@ -45,9 +45,11 @@ class ModelVersions:
         self, name: str, arrays: Arrays, steps_before: Sequence[float] = (), *, first: bool = False
     ) -> list[float]:
         """Return the steps of its grid, for the next version. The `first` is kept for ever: new stations hold it."""
-        wire = self._coders.part(name).shrink(arrays, np.random.default_rng(0), steps_before)
+        wire = self._encodings.part(name).shrink(arrays, np.random.default_rng(0), steps_before)
         self._current.pop(name, None)  # Frees the last version before the next is encoded.
-        current = self._current[name] = self._version(name, wire, chunks.encode(wire, compress=self._coders.compress))
+        current = self._current[name] = self._version(
+            name, wire, chunks.encode(wire, compress=self._encodings.compress)
+        )
         if self._history and wire:
             self._archive(name, current.version, current.whole, first=first)
         return codecs.steps_of(wire)
@@ -79,13 +81,13 @@ class ModelVersions:
 
     def _read_kept(self, name: str, version: str) -> _Version:
         whole = list(Spool(self._folder / f"{name}.kept.{version}", Chunk).read())
-        return self._version(name, chunks.decode(whole, self._coders.part(name).layout), whole)
+        return self._version(name, chunks.decode(whole, self._encodings.part(name).layout), whole)
 
     def _find(self, part: Part) -> _Version | None:
         current = self._current.get(part.name)
         if current is not None and current.version == part.version:
             return current
-        if part.name not in self._coders.layouts.parts or not part.version.isalnum():
+        if part.name not in self._encodings.layouts.parts or not part.version.isalnum():
             return None
         try:
             return self._kept(part.name, part.version[:64])
@@ -108,7 +110,7 @@ class ModelVersions:
         found = self._find(part)
         if found is None:
             raise FedrsError(f"Version {part.version} of the {part.name} is missing from {self._folder}.")
-        return self._coders.part(part.name).expand(found.wire)
+        return self._encodings.part(part.name).expand(found.wire)
 
     def has(self, part: Part) -> bool:
         return self._find(part) is not None
@@ -134,7 +136,7 @@ class ModelVersions:
     def _difference(self, name: str, wire: Tensors, whole: list[Chunk], held: str) -> list[Chunk]:
         for file in self._folder.glob(f"{name}.*.{held[:64]}"):
             try:
-                old = chunks.decode(Spool(file, Chunk).read(), self._coders.part(name).layout)
+                old = chunks.decode(Spool(file, Chunk).read(), self._encodings.part(name).layout)
             except (PayloadError, OSError):
                 continue  # A crash tore it, or it has just been pruned.
             change = chunks.encode(versions.difference(wire, old), compress=True)

@@ -139,8 +139,7 @@ class RunFolder:
         return not changed
 
     def _has_open_seal(self) -> bool:
-        sealed = Seals(self.seals).load(PHASE_TRAIN)
-        return sealed is not None and sealed.round > checkpoints.last_round(self.state)
+        return Seals(self.seals).last_round(PHASE_TRAIN) > checkpoints.last_round(self.state)
 
     def traffic(self, *, pooled: bool = False) -> Traffic:
         return Traffic(self._traffic, pooled=pooled)

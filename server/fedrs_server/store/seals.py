@@ -39,6 +39,10 @@ class Seals:
         header = {"round": sealed.round, "model": sealed.model, "seal": seal, "absent": sealed.absent}
         tensor_file.write(self._file(phase), FORMAT, sealed.masked, header)
 
+    def last_round(self, phase: int) -> int:
+        sealed = self.load(phase)
+        return sealed.round if sealed else 0
+
     def load(self, phase: int) -> Sealed | None:
         if not self._file(phase).exists():
             return None

@@ -33,7 +33,7 @@ class Buffered(Schedule):
     def __init__(self, means: Means) -> None:
         super().__init__(means)
         self._stale = StaleUpdates(means.plain, means.requests.encodings.algorithm)
-        self._tasks = LastingTasks(means.folder.tasks, means.requests.versions, means.plain)
+        self._tasks = LastingTasks(means.folder.tasks, means.requests.versions, means.plain, means.config.disclosure)
         self._buffer = UpdateBuffer(means.folder.buffer)
         self._dropped: dict[int, Absence] = {}
         """Since the last step."""

@@ -28,7 +28,7 @@ class Standing(Schedule):
 
     def __init__(self, means: Means) -> None:
         super().__init__(means)
-        self._tasks = LastingTasks(means.folder.tasks, means.requests.versions, means.plain)
+        self._tasks = LastingTasks(means.folder.tasks, means.requests.versions, means.plain, means.config.disclosure)
         self._kept = Contributions(means.folder.contributions)
         self._refused: dict[int, str] = {}
         """The holdings whose statistics were refused, and are not asked for again."""
