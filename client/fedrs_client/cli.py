@@ -74,7 +74,7 @@ def main(
         require_secure_aggregation = own_kit.policy.require_secure_aggregation or min_cohort is not None
     own_kit = replace(own_kit, policy=kits.Policy(require_secure_aggregation, min_cohort or own_kit.policy.min_cohort))
     if data is not None:
-        catalogue.listing(data)  # A wrong folder is reported now, and not when the coordinator is first reached.
+        catalogue.check(data)  # A wrong folder is reported now, and not when the coordinator is first reached.
     folder = StateFolder(state or home.folder / "stations" / str(station), station)
 
     program.interrupt_on_sigterm()

@@ -85,7 +85,7 @@ def _fedrs(
     for source in (source for source in SOURCES if source.name in found):
         groups = discovery.labelled(source, found[source.name], skip_unexpected=skip_unexpected)
         labelled.append((source, [group for group in groups if group[0].class_name in wanted]))
-        lacking = [name for name in wanted if name in source.classes and all(g[0].class_name != name for g in groups)]
+        lacking = [name for name in wanted if name in source.expected and all(g[0].class_name != name for g in groups)]
         note = f"; no folder for {', '.join(lacking)}" if lacking else ""
         click.echo(logs.printable(f"{source.name}: {source.stations} stations from {found[source.name]}{note}"))
     if missing := [f"{source.name} ({source.stations})" for source in SOURCES if source.name not in found]:
@@ -105,6 +105,7 @@ def _single(folder: Path, scheme: str, stations: int, settings: "Settings") -> t
     from fedrs_common.config import parse
     from fedrs_common.dataset.resolve import with_classes
     from fedrs_common.imagery.partition import deal
+    from fedrs_common.names import natural
 
     data = {
         "path": str(folder.resolve()),
@@ -116,7 +117,7 @@ def _single(folder: Path, scheme: str, stations: int, settings: "Settings") -> t
     shares, name = deal(config), folder.resolve().stem
     test = Holding(name, [item for share in shares for item in share.held_out])
     # Chance may leave a small archive with no test set, or a class with no training image. The log has said so.
-    trained = sorted({item.class_name for share in shares for item in share.train})
+    trained = sorted({item.class_name for share in shares for item in share.train}, key=natural)
     ready = {
         "data": {"path": "stations", **({"test_path": "test"} if test.items else {}), "classes": trained},
         "stations": {"count": stations, "partition": "folders"},

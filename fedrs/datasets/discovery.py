@@ -9,7 +9,7 @@ from fedrs_common.dataset.sources import SOURCES, Source
 from fedrs_common.errors import InputError, suggestion
 from fedrs_common.imagery.labels import catalogue, folders
 from fedrs_common.imagery.labels.items import Item
-from fedrs_common.names import class_key
+from fedrs_common.names import class_key, natural
 
 _NAMES = [source.name for source in SOURCES]
 
@@ -45,8 +45,9 @@ def labelled(source: Source, folder: Path, *, skip_unexpected: bool) -> list[lis
         groups.setdefault(item.class_name, []).append(item)
     if (unexpected := [name for name in groups if class_key(name) not in label_map]) and not skip_unexpected:
         raise InputError(
-            f"{folder} has class folders that {source.name} is not known to have: {', '.join(unexpected)}. Rename "
-            f"them, name the right folder with --source {source.name}=FOLDER, or leave them out with --skip-unexpected."
+            f"{folder} has class folders that {source.name} is not known to have: "
+            f"{', '.join(sorted(unexpected, key=natural))}. Rename them, "
+            f"name the right folder with --source {source.name}=FOLDER, or leave them out with --skip-unexpected."
         )
     return [
         [replace(item, class_name=label, side=None) for item in items]

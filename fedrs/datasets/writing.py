@@ -11,6 +11,7 @@ from fedrs.datasets import pictures
 from fedrs.datasets.dealing import Dataset, Holding
 from fedrs.output.progress import tracked
 from fedrs_common import storage
+from fedrs_common.names import natural
 
 FORMAT = 1
 
@@ -33,7 +34,8 @@ def write(folder: Path, dataset: Dataset, classes: Sequence[str], settings: Mapp
 
 
 def _described(holding: Holding) -> dict[str, Any]:
-    return {"source": holding.source, "classes": dict(sorted(Counter(i.class_name for i in holding.items).items()))}
+    counts = Counter(item.class_name for item in holding.items)
+    return {"source": holding.source, "classes": {name: counts[name] for name in sorted(counts, key=natural)}}
 
 
 def _fill(place: Path, holding: Holding) -> None:

@@ -17,7 +17,7 @@ from fedrs_common.errors import InputError, suggestion
 from fedrs_common.imagery.decoding import UnreadableImageError
 from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.labels.items import Item
-from fedrs_common.names import class_key
+from fedrs_common.names import class_key, natural
 from fedrs_common.tensors import Tensors
 from fedrs_server.store.run_folder import RunFolder
 
@@ -51,7 +51,7 @@ def evaluate(model: Classifier, model_path: Path, data: Path) -> dict[str, Any]:
         "classes": [score._asdict() for score in model.task.class_scores(metrics.details)],
         **metrics.details,
         "other_sides": len(listing.items) - len(chosen),
-        "unknown_classes": dict(sorted(unknown.items())),
+        "unknown_classes": {name: unknown[name] for name in sorted(unknown, key=natural)},
         "unreadable": [{"path": str(path), "reason": reason} for path, reason in unreadable],
         "skipped": [{"path": str(path), "reason": reason} for path, reason in listing.skipped],
     }

@@ -33,9 +33,10 @@ SOURCES = {
     "mediumresidential,overpass,parkinglot,river,runway,sparseresidential,storagetanks|golfcourse",
     "OPTIMAL-31/Images": "airplane,airport,beach,bridge,chaparral,dense_residential,desert,forest,freeway,harbor,"
     "industrial_area,meadow,medium_residential,mountain,overpass,parking_lot,rectangular_farmland,runway|island",
-    "RSD46-WHU": "Airplane,Airport,Artificial dense forest land,Bare land,Cross river bridge,Dock,Grassland,"
+    "RSD46-WHU": "Airplane,Airport,Aritificial dense forest land,Bare land,Cross river bridge,Dock,Grassland,"
     "Lrregular farmland,Natural dense forest land,Overpass,Parking lot,Refinery,Regular farmland,Ship,"
-    "Sparse residential area,Steelsmelter|Oiltank,Water",
+    "Sparse residential area,Steal smelter|Oiltank,Water,Aritificial sparse forest land,Low scatterd building,"
+    "Scattered blue root factory building,Scattered red root factory building",
 }
 STATIONS = {
     "NaSC-TG2": 34,
@@ -93,7 +94,9 @@ def small(tmp_path_factory):
 
 def test_all_eight_sources_make_135_disjoint_stations_of_one_source_each(tmp_path):
     used, out = stand_ins(tmp_path / "sources", SOURCES), tmp_path / "fedrs"
-    assert "135 stations, 15 classes" in command("partition", tmp_path / "sources", "--out", out)
+    said = command("partition", tmp_path / "sources", "--out", out)
+    assert "135 stations, 15 classes" in said
+    assert "no folder for" not in said
     test = contents(out / "val_imbalanced")
     assert len(test) == len(used) // 5
     spread = {}

@@ -17,7 +17,7 @@ from fedrs_common import storage
 from fedrs_common.config import Config, parse
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import partition, shares
-from fedrs_common.imagery.labels import catalogue, folders
+from fedrs_common.imagery.labels import catalogue, folders, label_table
 from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec, View
@@ -95,8 +95,8 @@ def own_folder_state(folder: Path) -> str:
         if folder.is_dir():
             found = [shares.version(path) for path in folders.files_under(folder) if folders.is_image(path)]
             return storage.fingerprint(found)
-        items = catalogue.listing(folder).items
-        return storage.fingerprint([(shares.version(i.path), i.class_name, i.side) for i in items if i.path])
+        rows = [(folder.parent / r.file, r.labels, r.side) for r in label_table.read(folder).entries if r.file]
+        return storage.fingerprint(sorted(str((shares.version(path), *said)) for path, *said in rows))
     except (InputError, OSError) as error:
         return storage.fingerprint(str(error))
 

@@ -10,7 +10,7 @@ from fedrs_common import addresses
 from fedrs_common.config.marks import MayChange, Since
 from fedrs_common.limits import LARGEST_FLOAT32, at_most
 from fedrs_common.models import registry as models
-from fedrs_common.names import class_key
+from fedrs_common.names import class_key, class_keys
 from fedrs_common.privacy.graph import SMALLEST_SUM
 
 SAMPLE = "sample"
@@ -76,8 +76,7 @@ class Data(Section):
     @property
     def class_keys(self) -> dict[str, str]:
         """The class for the key of each accepted name."""
-        own = {class_key(name): name for name in self.classes or ()}
-        return {class_key(alias): own.get(class_key(name), name) for alias, name in self.aliases.items()} | own
+        return class_keys(self.classes or (), self.aliases)
 
     @model_validator(mode="after")
     def _bands_and_names_agree(self) -> Self:

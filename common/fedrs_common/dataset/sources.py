@@ -1,7 +1,7 @@
 """The label map of FedRS, as sources.toml gives it."""
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 
 from fedrs_common.names import class_key
@@ -16,6 +16,12 @@ class Source:
     stations: int
     left_out: list[str]
     classes: dict[str, list[str]]
+    unconfirmed: list[str] = field(default_factory=list)
+
+    @property
+    def expected(self) -> list[str]:
+        """The classes that a whole copy has folders for."""
+        return [name for name in self.classes if name not in self.unconfirmed]
 
     @property
     def keys(self) -> tuple[str, ...]:

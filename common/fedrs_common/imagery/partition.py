@@ -15,6 +15,7 @@ from fedrs_common.imagery import holdout, schemes
 from fedrs_common.imagery.decoding import UnreadableImageError
 from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.labels.items import Item
+from fedrs_common.names import natural
 from fedrs_common.releases import RELEASE, STABLE_SPLIT
 
 log = logging.getLogger(__name__)
@@ -89,7 +90,7 @@ def split_by_values(items: Sequence[Item], config: Config, report: Report = _sil
 
 def warn_of_thin_split(source: object, trained: Collection[str], scored: Collection[str], config: Config) -> None:
     """`trained` and `scored` are the classes on each side. Chance can leave a small archive's sides without some."""
-    if untrained := sorted(set(scored) - set(trained)):
+    if untrained := sorted(set(scored) - set(trained), key=natural):
         log.warning(
             "Every image of %s in %s is held out, so none is trained on. Add images, or lower data.test_fraction.",
             ", ".join(map(repr, untrained)),

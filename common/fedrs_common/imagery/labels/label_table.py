@@ -1,84 +1,157 @@
-"""Labelled images in a CSV of path and label, as spreadsheets save it."""
+"""Labelled images in a table, as spreadsheets, competitions and labelling tools write it."""
 
-import unicodedata
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from fedrs_common import csv_files
 from fedrs_common.errors import InputError
-from fedrs_common.imagery.labels.folders import is_image
-from fedrs_common.imagery.labels.items import SIDES, Item, Listing, nfc
+from fedrs_common.imagery.labels import roles, table_header, tags
+from fedrs_common.imagery.labels.items import Item, Listing, Side, nfc
+from fedrs_common.imagery.labels.table_columns import Columns
+from fedrs_common.imagery.labels.table_header import Layout, cell
+from fedrs_common.imagery.labels.table_paths import AmbiguousPathError, Finder, has_image_suffix
 from fedrs_common.names import class_key
 
 SUFFIXES = (".csv", ".tsv")
 
 _NO_HEADER = "It needs a row for each image, under the header path,label."
 _TOO_LARGE = "Keep only its columns of path and label, list fewer images, or put them in class folders."
-_PATH_NAMES = ("path", "filepath", "imagepath", "file", "filename", "image", "imagename")
-_LABEL_NAMES = ("classname", "labelname", "label", "class", "category")
+_ONE_CLASS = "fedrs needs one class for each image"
 
 
-class _Columns(NamedTuple):
-    path: int
-    label: int
-    width: int
-    side: int | None = None
-    has_header: bool = True
+class Entry(NamedTuple):
+    """A row that names an image."""
+
+    line: int
+    written: str
+    file: str | None
+    """Its path from the table's folder, or None if it was not found."""
+    labels: tuple[str, ...]
+    """One for each cell that gives any."""
+    tags: tuple[str, ...]
+    """The same, with any that hold several taken apart."""
+    side: Side | None
 
 
-def scan(table: Path) -> Listing:
-    rows, columns = _parse(table)
-    listing, labels = Listing(), dict[Path, str]()
-    for line, row in rows:
-        cells = [*row, *[""] * columns.width]
-        written, label, where = cells[columns.path], nfc(cells[columns.label]), f"{table}, line {line}"
-        if class_key(written) in _PATH_NAMES:
-            continue
-        if not is_image(Path(written)):
-            listing.skipped.append((table, f"line {line} names no image: {' | '.join(row)[:80]}"))
-            continue
-        if not label or any(row[columns.width :]):
-            problem = "has more cells than the header. Quote any that holds the separator" if label else "has no label"
-            raise InputError(f"{where}: the row of {written} {problem}.")
-        side = SIDES.get(cells[columns.side].lower()) if columns.side is not None else None
-        if columns.side is not None and side is None:
-            raise InputError(f"{where}: the split is {cells[columns.side]!r}. Write train, test or val.")
-        path = _locate(table.parent, written.replace("\\", "/"))
-        if not path.is_file():
-            listing.skipped.append((path, f"line {line} of {table.name} names it, and it does not exist"))
-        elif path not in labels:
-            labels[path] = label
-            name = path.relative_to(table.parent) if path.is_relative_to(table.parent) else path
-            listing.items.append(Item(label, nfc(name.as_posix()), path, side=side))
-        elif class_key(labels[path]) != class_key(label):
-            raise InputError(f"{where}: {written} is {label!r} here and {labels[path]!r} above. Keep one.")
-    listing.items.sort(key=lambda item: Path(item.name))
+@dataclass
+class Table:
+    entries: list[Entry] = field(default_factory=list)
+    skipped: list[tuple[Path, str]] = field(default_factory=list)
+
+
+def read(table: Path, class_keys: Collection[str] = ()) -> Table:
+    """The rows, however many tags each has. An image may have several rows."""
+    finder, found = Finder(table.parent), Table()
+    layout = table_header.layout(csv_files.Sheet(table, _NO_HEADER, _TOO_LARGE), finder)
+    files = _files(table, layout, finder)
+    rows = _naming_images(table, layout, files, found)
+    if not rows:
+        return found
+    columns = Columns(table, layout.header, rows, layout.path)
+    (labels, heading), sides = columns.labels(), columns.sides()
+    distinct = set(labels)
+    for row, own in zip(rows, labels, strict=True) if any("\n" in "".join(own) for own in distinct) else ():
+        if "\n" in "".join(own):
+            raise _open_quote(table, row)
+    names = {label for own in distinct for label in own}
+    # The heading of a one-hot column is one tag, whatever it looks like.
+    parts = {name: (name,) for name in names} if heading is None else tags.in_cells(names, class_keys, heading)
+    split = {own: tuple({class_key(tag): tag for label in own for tag in parts[label]}.values()) for own in distinct}
+    for row, own, side in zip(rows, labels, sides, strict=True):
+        written = row.cells[layout.path]
+        if side is None and columns.is_split:
+            found.skipped.append((table, f"line {row.line} puts {written} on no side of the split"))
+        else:
+            found.entries.append(Entry(row.line, written, files.get(written), own, split[own], side))
+    found.skipped += [(table, reason) for reason in columns.unused]
+    return found
+
+
+def _open_quote(table: Path, row: csv_files.Row) -> InputError:
+    return InputError(f"{table}, line {row.line}: a path or label runs over several lines. Is a quote left open?")
+
+
+def _files(table: Path, layout: Layout, finder: Finder) -> dict[str, str]:
+    try:
+        return finder.files(cell(row, layout.path) for row in layout.rows)
+    except AmbiguousPathError as error:
+        line = next(row.line for row in layout.rows if cell(row, layout.path) == error.written)
+        raise InputError(f"{table}, line {line}: {error}") from None
+
+
+def _naming_images(table: Path, layout: Layout, files: Collection[str], found: Table) -> list[csv_files.Row]:
+    rows = []
+    for row in layout.rows:
+        written = cell(row, layout.path)
+        if "\n" in written:
+            raise _open_quote(table, row)
+        if written in files or has_image_suffix(written):
+            if layout.header and any(row.cells[len(layout.header) :]):
+                raise InputError(
+                    f"{table}, line {row.line}: the row of {written} has more cells than the header. Quote any that "
+                    f"holds the separator. If they are several tags, keep one: {_ONE_CLASS}."
+                )
+            rows.append(row)
+        elif row.cells != layout.header and not table_header.path_columns([written]):
+            found.skipped.append((table, f"line {row.line} names no image: {' | '.join(row.cells)[:80]}"))
+    return rows
+
+
+def scan(table: Path, class_keys: Collection[str] = ()) -> Listing:
+    found, folder = read(table, class_keys), table.parent
+    _refuse_other_kinds(table, found.entries)
+    listing, first = Listing(skipped=found.skipped), dict[str, Entry]()
+    names = {entry.tags[0] for entry in found.entries if entry.tags}
+    unlabelled = {name for name in names if roles.names_no_label(name) and class_key(name) not in class_keys}
+    for entry in found.entries:
+        # A competition keeps the labels of its test side to itself.
+        if not entry.tags and entry.side in (None, "train"):
+            raise InputError(f"{table}, line {entry.line}: the row of {entry.written} has no label.")
+        if entry.file is None:
+            reason = f"line {entry.line} of {table.name} names it, and it does not exist"
+            listing.skipped.append((folder / entry.written.replace("\\", "/"), reason))
+        elif not entry.tags or entry.tags[0] in unlabelled:
+            said = f": it says {entry.tags[0]!r}. {roles.UNLESS_LISTED}" if entry.tags else ""
+            listing.skipped.append((folder / entry.file, f"line {entry.line} of {table.name} gives it no label{said}"))
+        elif (earlier := first.setdefault(entry.file, entry)) is not entry:
+            _check_repeat(table, earlier, entry)
+    # With no labels on the other side, something must still be held out.
+    is_split = {entry.side for entry in first.values()} != {"train"} or all(e.side == "train" for e in found.entries)
+    listing.items = [
+        Item(entry.tags[0], nfc(file), folder / file, side=entry.side if is_split else None)
+        for file, entry in first.items()
+    ]
+    # As paths sort, part by part.
+    listing.items.sort(key=lambda item: item.name[:1] + item.name[1:].replace("/", "\0"))
     return listing
 
 
-def _locate(folder: Path, written: str) -> Path:
-    """macOS stores names decomposed, and a spreadsheet may not."""
-    spellings = [folder / written, *(folder / unicodedata.normalize(form, written) for form in ("NFC", "NFD"))]
-    return next((path for path in spellings if path.exists()), spellings[0])
+def _refuse_other_kinds(table: Path, entries: Collection[Entry]) -> None:
+    labelled = [entry for entry in entries if entry.labels]
+    if labelled and all(has_image_suffix(entry.labels[0]) for entry in labelled):
+        raise InputError(
+            f"{table} is a segmentation set, with {len(labelled)} pairs of image and mask, such as "
+            f"{labelled[0].written} and {labelled[0].labels[0]}. {_ONE_CLASS}. {_NO_HEADER}"
+        )
+    if several := [entry for entry in entries if len(entry.tags) > 1]:
+        entry = several[0]
+        problem = (
+            f"{table} is multi-label: {len(several)} of its {len(entries)} rows have several tags. Line {entry.line} "
+            f"gives {entry.written} {', '.join(map(repr, entry.tags))}. {_ONE_CLASS}, so keep one tag in each row."
+        )
+        if len(entry.labels) > 1:
+            raise InputError(problem)
+        raise roles.DoubtfulLabelsError(f"{problem} If {entry.labels[0]!r} is one class, list all in data.classes.")
 
 
-def _parse(table: Path) -> tuple[list[csv_files.Row], _Columns]:
-    columns, rows = csv_files.read_table(table, _columns, if_no_header=_NO_HEADER, if_too_large=_TOO_LARGE)
-    body = rows[1:] if columns.has_header else rows
-    for line, cells in body:
-        if any("\n" in cells[column] for column in (columns.path, columns.label) if column < len(cells)):
-            raise InputError(f"{table}, line {line}: a path or label runs over several lines. Is a quote left open?")
-    return body, columns
-
-
-def _columns(row: list[str]) -> _Columns | None:
-    names = [class_key(cell) for cell in row]
-    path, label = (next((names.index(n) for n in known if n in names), None) for known in (_PATH_NAMES, _LABEL_NAMES))
-    if path is not None and label is not None:
-        return _Columns(path, label, len(row), side=names.index("split") if "split" in names else None)
-    # With no header that we know, only two columns are unambiguous.
-    filled = [column for column, cell in enumerate(row) if cell]
-    images = [column for column in filled if is_image(Path(row[column]))]
-    if len(filled) == 2 and len(images) == 1:
-        return _Columns(images[0], sum(filled) - images[0], max(filled) + 1, has_header=False)
-    return None
+def _check_repeat(table: Path, earlier: Entry, entry: Entry) -> None:
+    where = f"{table}, line {entry.line}: {entry.written} is"
+    if entry.tags != earlier.tags and class_key(entry.tags[0]) != class_key(earlier.tags[0]):
+        raise InputError(
+            f"{where} {entry.tags[0]!r} here and {earlier.tags[0]!r} above, as in a multi-label table. "
+            f"Keep one: {_ONE_CLASS}."
+        )
+    if entry.side != earlier.side:
+        raise InputError(f"{where} on the {entry.side} side here and on the {earlier.side} side above. Keep one.")

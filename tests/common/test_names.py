@@ -1,0 +1,63 @@
+import itertools
+import random
+
+import pytest
+
+from fedrs_common.config import parse
+from fedrs_common.errors import InputError
+from fedrs_common.names import class_key, natural
+
+DIFFERENT = [
+    *("1-1", "11", "1.1", "-1", "1", "+1", "01", "1.0", "1.10", "1-11", "11-1", "111", "C+", "C-", "C", "C--", "<5m"),
+    *(">5m", "5m", "<-5m", "10²", "102", "-10--5", "-10-5", "10-5", "zone -1", "zone 1", "-", "--", "-.5", ".5"),
+]
+
+
+def test_names_that_differ_in_meaning_stay_apart():
+    assert len(set(map(class_key, DIFFERENT))) == len(DIFFERENT)
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ["Sea Lake", "sea_lake", "SeaLake", "sea-lake", " SEA - LAKE ", "_sea_lake_", "\uff33ea\xa0Lake"],
+        ["class 1", "Class_1", "class-1", "class1", "class - 1"],
+        ["10-20 m", "10_20m", "10 - 20 M"],
+        ["CO₂", "co2"],
+    ],
+)
+def test_spellings_of_one_name_match(spellings):
+    assert len(set(map(class_key, spellings))) == 1
+
+
+def test_names_that_release_1_kept_apart_never_merge():
+    merged = {}
+    for name in map("".join, itertools.product("a12-_ .", repeat=4)):
+        plain = name.replace("-", "").replace("_", "").replace(" ", "")
+        assert merged.setdefault(class_key(name), plain) == plain
+
+
+def test_an_alias_of_release_1_still_finds_its_class_and_never_one_of_two():
+    assert parse({"data": {"classes": ["1-1", "2"], "aliases": {"a": "11"}}}).data.class_keys["a"] == "1-1"
+    assert parse({"data": {"classes": ["1-1", "11"], "aliases": {"a": "11"}}}).data.class_keys["a"] == "11"
+    with pytest.raises(InputError, match=r"not in data\.classes"):
+        parse({"data": {"classes": ["1-11", "11-1"], "aliases": {"a": "111"}}})
+
+
+@pytest.mark.parametrize(
+    "ordered",
+    [
+        ["-10", "-2", "-0.5", "0", "0.25", "0.5", "01", "1", "2", "10", "Forest"],
+        ["class-1", "class-2", "class-10"],
+        ["1.1.2", "1.1.10", "1.2.1", "1.10.1"],
+        ["0-5 m", "5-10 m", "10-20 m"],
+        ["t_-5", "t_-1", "t_3"],
+    ],
+)
+def test_numbers_sort_by_value(ordered):
+    assert sorted(ordered[::-1], key=natural) == ordered
+
+
+def test_names_without_digits_sort_as_text():
+    names = ["".join(random.Random(seed).choices("aAbé -_.(²", k=seed % 5)) for seed in range(500)]
+    assert sorted(names, key=natural) == sorted(names)
