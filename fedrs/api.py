@@ -44,7 +44,8 @@ def simulate(
     folder is kept there, and resumed if it exists. Bad settings raise InputError.
     """
     own = layers.from_mapping(config) if isinstance(config, Mapping) else layers.read(Path(config))
-    settings = resolved(assemble(base=[layers.preset_layer(preset) if preset else {}, own]))
+    settings = assemble(base=[layers.preset_layer(preset) if preset else {}, own])
+    settings = resolved(settings.begun_under(RunFolder(Path(out)).began) if out else settings)
     with ExitStack() as stack:
         folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="fedrs-")))
         summary = simulator.run(settings, folder, device=device, threads=threads, on_round=on_round or (lambda _: None))

@@ -4,10 +4,11 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
-from fedrs_common.process import program
+from fedrs_common.process import program, sensor_options
 from fedrs_common.process.program import PATH, address_option, option
 
 _STARTER_WAIT_S = 5.0
@@ -17,6 +18,7 @@ _STARTER_WAIT_S = 5.0
 @click.version_option(package_name="fedrs")
 @option("--id", "station", type=click.IntRange(min=0), help="The station's id.  [default: that of --kit]")
 @option("--data", type=PATH, help="Its own class folders, or a CSV.  [default: its share from the data server]")
+@sensor_options.declared(option)
 @option("--name", default="", help="What the dashboard and the report call it.")
 @option("--kit", type=PATH, help="[default: kits/station-ID]")
 @option("--state", type=PATH, help="For its model, report, ledger and caches.  [default: stations/ID]")
@@ -42,6 +44,9 @@ _STARTER_WAIT_S = 5.0
 def main(
     station: int | None,
     data: Path | None,
+    bands: Any,
+    scale: Any,
+    nodata: Any,
     name: str,
     kit: Path | None,
     state: Path | None,
@@ -60,15 +65,20 @@ def main(
 ) -> bool:
     """A station of a federation. Run it in the folder that `fedrs init` made, or anywhere with its kit."""
     from fedrs_client.connection.byte_limits import ByteLimits
+    from fedrs_client.own_config import OwnConfig
     from fedrs_client.store.state_folder import StateFolder
     from fedrs_common.credentials import federation, kits
     from fedrs_common.imagery.labels import catalogue
+    from fedrs_common.imagery.sensor import Sensor
 
     if station is None and (kit is None or (station := kits.load(kit).party.station) is None):
         raise click.UsageError("Give --id, or a station's --kit.")
+    if data is None and (bands or scale or nodata):
+        raise click.UsageError("--bands, --scale and --nodata say how to read the station's own images. Give --data.")
     if kit is None and config_file is None:
         _wait_for_starter(Path(kits.KITS_FOLDER), Path(federation.CONFIG_FILE))
     home = federation.Home.at(config_file)
+    own = OwnConfig.checked(home.settings, Sensor(bands, scale, nodata))
     own_kit = kits.find(kits.Party(kits.Role.STATION, station), kit, home.folder)
     if require_secure_aggregation is None:
         require_secure_aggregation = own_kit.policy.require_secure_aggregation or min_cohort is not None
@@ -89,9 +99,9 @@ def main(
                 name=name,
                 state=folder,
                 coordinator=coordinator or home.coordinator(own_kit),
-                data_server=data_server,
+                data_server=data_server or own.data_server,
                 data=data,
-                aliases=home.value("data", "aliases"),
+                own=own,
                 weights=weights,
                 weights_hint=home.text("model", "weights"),
                 device=choose_device(device, threads),

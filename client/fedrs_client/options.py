@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from fedrs_client.connection.byte_limits import ByteLimits
+from fedrs_client.own_config import OwnConfig
 from fedrs_client.store.state_folder import StateFolder
 from fedrs_common.credentials.kits import Kit
 
@@ -18,7 +19,7 @@ class Options:
     coordinator: str
     data_server: str | None
     data: Path | None
-    aliases: object
+    own: OwnConfig
     weights: str | None
     weights_hint: str | None
     device: torch.device

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 
 from torch import nn
 
@@ -50,15 +51,16 @@ def prepare(
         share = f": {done / source.images:.0%}" if plan.config.disclosure.counts else ""
         report(f"{'encoding' if encode else 'decoding'} scenes{share}")
 
-    holdings = state.holdings(plan, source, encode, progress)
+    holdings = replace(state.holdings(plan, source, encode, progress), footprint=source.footprint)
     setup = WorkerSetup.of(plan, options.device, frozen)
     return Worker(setup, state.station, holdings, state.memory(plan), state.secure_sum(plan, options.kit))
 
 
 def _source(plan: Plan, options: Options, inbox: Inbox, check: Check, report: Callable[[str], None]) -> images.Source:
     config = plan.config
+    options.own.require_effect(config, has_own_images=options.data is not None)
     if options.data is not None:
-        return images.own_folder(options.data, config, options.aliases, plan.began)
+        return images.own_folder(options.data, options.own.with_aliases(config), options.own.sensor(config), plan.began)
     if config.data.path is None:
         raise InputError("This federation has no data server. Give the station its own images with --data FOLDER.")
     address = options.data_server or config.network.data_server
@@ -72,6 +74,7 @@ def readiness(worker: Worker, options: Options) -> pb.Readiness:
     if plan.config.disclosure.counts:
         said.train_images, said.test_images = len(holdings.train), len(holdings.held_out)
         said.class_counts.extend(plan.blueprint.task.class_counts(holdings.train.labels))
+        said.pixel_m, said.scene_m = holdings.footprint or (0, 0)
         if plan.config.last_round is None:
             said.holdings = storage.fingerprint(plan.run_id, holdings.training_digest)
     else:

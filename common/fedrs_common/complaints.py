@@ -8,9 +8,11 @@ from pydantic_core import ErrorDetails
 from fedrs_common.errors import suggestion
 
 
-def explain(error: ValidationError, schema: type[BaseModel], prefix: str = "") -> str:
+def explain(error: ValidationError, schema: type[BaseModel], prefix: str = "", *, within_keys: bool = False) -> str:
+    """`within_keys` leaves out what is wrong only between keys, for a part of a config."""
     known = list(_keys(schema, prefix))
-    return " ".join(_sentence(finding, known, prefix) for finding in error.errors())
+    findings = [f for f in error.errors() if not (within_keys and f["type"] == "value_error" and len(f["loc"]) < 2)]
+    return " ".join(_sentence(finding, known, prefix) for finding in findings)
 
 
 def _keys(schema: type[BaseModel], prefix: str) -> Iterator[str]:

@@ -25,3 +25,9 @@ EDITIONS = 2
 
 PIECES = 2
 """From this release on, both servers move a transfer in pieces, from any byte."""
+
+MEANT_VALUES = 2
+"""In a run that began under this release or later, a file's tags and alpha band are read for what they mean."""
+
+NATURAL_CLASSES = 2
+"""In a run that began under this release or later, the class 2 comes before the class 10."""

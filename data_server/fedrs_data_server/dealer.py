@@ -60,4 +60,4 @@ class Dealer:
                 raise CancelledError
 
         dealt = partition.deal_items(self._items, self._config, began, go_on)
-        return Deal(began, dealt, [shares.fingerprint(share, self._config) for share in dealt])
+        return Deal(began, dealt, [shares.fingerprint(share, self._config.begun_under(began)) for share in dealt])

@@ -93,7 +93,7 @@ class ShareService(data_pb2_grpc.DataServerServicer):
         share, only = deal.shares[station], set(request.only)
         places = [place for place in range(request.start, len(share)) if not only or place in only]
         log.log(log_level, "Sending %d scenes to station %d, from scene %d", len(places), station, request.start)
-        return patches.SceneCodec.of(self._config).scenes(share, self._config.classes, places)
+        return patches.SceneCodec.of(self._config.begun_under(deal.began)).scenes(share, self._config.classes, places)
 
 
 async def _next_of(scenes: Iterator[pb.Scene], count: int, context: Context) -> list[pb.Scene]:

@@ -69,7 +69,8 @@ def run(job: Job) -> str:
 
 
 def _run(job: Job) -> Result:
-    config, folder = resolved(Config.model_validate_json(job.config)), RunFolder(Path(job.folder))
+    folder = RunFolder(Path(job.folder))
+    config = resolved(Config.model_validate_json(job.config).begun_under(folder.began))
     try:
         simulator.run(config, folder.path, device=job.device, threads=job.threads, features_in=Path(job.features))
     except DivergedError:  # That is a finding of the study, as long as there is a model to show for it.

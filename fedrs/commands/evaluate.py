@@ -2,10 +2,11 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import click
 
-from fedrs_common.process import logs, program
+from fedrs_common.process import logs, program, sensor_options
 from fedrs_common.process.program import PATH
 
 
@@ -13,9 +14,12 @@ from fedrs_common.process.program import PATH
 @click.argument("model_path", metavar="MODEL", type=PATH)
 @click.argument("data", type=PATH)
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
+@sensor_options.declared()
 @program.device_option
 @program.threads_option
-def evaluate(model_path: Path, data: Path, as_json: bool, device: str, threads: int | None) -> None:
+def evaluate(
+    model_path: Path, data: Path, as_json: bool, bands: Any, scale: Any, nodata: Any, device: str, threads: int | None
+) -> None:
     """Score a model on labelled images: class folders, a CSV or a FedRS dataset.
 
     MODEL is a run folder, a station's state folder, or the model file of either.
@@ -23,8 +27,10 @@ def evaluate(model_path: Path, data: Path, as_json: bool, device: str, threads: 
     from fedrs.predict import evaluation
     from fedrs.predict.classifier import load_model
     from fedrs.predict.evaluation_text import describe
+    from fedrs_common.imagery.sensor import Sensor
     from fedrs_common.models.network import choose_device
 
     model = load_model(model_path).to(choose_device(device, threads))
+    model.read_as(Sensor(bands, scale, nodata))
     report = evaluation.evaluate(model, model_path, data)
     click.echo(json.dumps(report, indent=2) if as_json else "\n".join(map(logs.printable, describe(report))))

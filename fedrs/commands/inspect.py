@@ -13,7 +13,7 @@ from fedrs_common.process.program import PATH
 @click.argument("folder", type=PATH)
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
 def inspect(folder: Path, as_json: bool) -> None:
-    """Show the classes, sizes, bands, duplicates and skipped files of a folder or CSV, and suggest a config."""
+    """Show what a folder, a CSV or a raster holds and what its pixels mean, and suggest a config."""
     from fedrs.datasets import inspection
 
     report = inspection.inspect(folder)

@@ -5,7 +5,6 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from fedrs.output.progress import tracked
 from fedrs_common import seeds
@@ -79,7 +78,7 @@ def _contents(items: Sequence[Item]) -> dict[Item, bytes]:
     contents = {}
     for item in items:
         try:
-            values = decoding.decode(item.path or Path()).values
+            values = decoding.decode(*item.files).content
         except decoding.UnreadableImageError as error:
             log.warning("Skipping an image: %s", error)
         else:

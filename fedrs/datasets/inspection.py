@@ -1,60 +1,127 @@
 """`fedrs inspect`: what an archive holds, before anything trains."""
 
 import logging
-import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tomli_w
 
+from fedrs.datasets.survey import Survey
 from fedrs.output.progress import tracked
 from fedrs_common.imagery import decoding, holdout
-from fedrs_common.imagery.decoding import Raster, UnreadableImageError
-from fedrs_common.imagery.labels import catalogue
-from fedrs_common.imagery.labels.items import Item
+from fedrs_common.imagery.labels import catalogue, folders
+from fedrs_common.imagery.labels.items import Item, Listing
+from fedrs_common.imagery.rasters import scenes
+from fedrs_common.imagery.rasters.opening import opened
+from fedrs_common.imagery.rasters.orientation import Orientation
+from fedrs_common.imagery.rasters.raster import Raster, UnreadableImageError
+from fedrs_common.imagery.rasters.scenes import Files
+from fedrs_common.names import natural
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-_VALUES_SAMPLED = 256
+_PLACES_LOOKED_AT = 100
 _SHOWN = 10
 
 
 def inspect(source: Path) -> dict[str, Any]:
-    found = catalogue.listing(source)
+    found = _listing(source)
     names, skipped = catalogue.class_names(found.items, {}), list(found.skipped)
     tallies: dict[str, Counter[str]] = {key: Counter() for key in ("classes", "sizes", "bands", "types", "split")}
-    twins, deep_values = defaultdict[bytes, list[Item]](list), []
-    for item in tracked(found.items, "Reading"):
-        path = item.path or source
-        try:
-            raster = decoding.decode(path)
-            if raster.valid is not None and not raster.valid.any():
-                raise UnreadableImageError(path, "all of it is nodata")
-        except UnreadableImageError as error:
-            skipped.append((path, error.reason))
-            continue
-        bands, height, width = raster.values.shape
-        facts = (names[item.class_name], f"{width}x{height}", str(bands), raster.values.dtype.name, item.side)
+    twins, survey = defaultdict[bytes, list[Item]](list), Survey(len(found.items))
+    blank: list[tuple[Item, tuple[str | None, ...]]] = []
+
+    def count(facts: Iterable[str | None]) -> None:
         for tally, fact in zip(tallies.values(), facts, strict=True):
             tally.update([fact] if fact else [])
-        twins[holdout.digest(raster.values)].append(item)
-        if raster.values.dtype != np.uint8:
-            deep_values.append(_sample(raster))
+
+    for item in tracked(found.items, "Reading"):
+        try:
+            raster, size = _read(item.files, whole_only=bool(item.class_name))
+            if raster.valid is not None and not raster.valid.any():
+                raise UnreadableImageError(item.files[0], "all of it is nodata")
+        except UnreadableImageError as error:
+            skipped.append((item.files[0], error.reason))
+            continue
+        name, kind = names[item.class_name], raster.values.dtype.name
+        masks = raster.values[[not band.is_measured for band in raster.bands]]
+        if len(masks) and not masks.any():
+            blank.append((item, (name, size, str(len(raster.bands)), kind, item.side)))
+            continue
+        count((name, size, str(len(raster.content)), kind, item.side))
+        twins[holdout.digest(raster.content)].append(item)
+        survey.add(raster, item.files[0])
+    for item, facts in blank:  # Only the other images tell a lake's near infrared from a clear mask.
+        if survey.alpha_is_a_band:
+            count(facts)
+        else:
+            skipped.append((item.files[0], "all of it is transparent"))
     _warn_of_leaks(twins.values())
     report: dict[str, Any] = {key: dict(tally.most_common()) for key, tally in tallies.items()}
-    report["classes"] = dict(sorted(report["classes"].items()))
+    report["classes"] = {name: tallies["classes"][name] for name in sorted(tallies["classes"], key=natural)}
+    footprint = scenes.footprint([item.files for item in found.items])
     return {
         "format": FORMAT,
-        "images": tallies["classes"].total(),
+        "images": tallies["sizes"].total(),
         **report,
+        "footprint": footprint and footprint._asdict(),
+        "findings": [*survey.findings(), *_findings_on_the_ground(found.items)],
         "duplicates": [[str(item.path) for item in group] for group in twins.values() if len(group) > 1],
         "skipped": [{"path": str(path), "reason": reason} for path, reason in skipped],
-        "suggested_config": tomli_w.dumps({"data": _suggestion(source, report, deep_values)}),
+        "suggested_config": tomli_w.dumps({"data": _suggestion(source, report) | survey.suggestion()}),
     }
+
+
+def _listing(source: Path) -> Listing:
+    """A raster, or a folder of nothing but rasters, has no classes, and is looked at for `predict`."""
+    if source.is_file() and folders.is_image(source):
+        return Listing([Item("", source.name, source)])
+    if source.is_dir() and not folders.subfolders(source):
+        paths = filter(folders.is_image, folders.files_under(source))
+        if items := [Item("", path.name, path) for path in paths]:
+            return Listing(items).as_scenes()
+    return catalogue.listing(source)
+
+
+def _read(files: Files, *, whole_only: bool) -> tuple[Raster, str]:
+    """With its size. Of a scene that is too large to train on, pieces from all over it are laid side by side."""
+    try:
+        raster = decoding.decode(*files)
+    except decoding.TooLargeError:
+        if whole_only:
+            raise
+        with opened(*files) as scene:
+            scene.require_small_blocks()
+            pieces = [scene.read(box) for box in scene.samples()]
+            values = np.concatenate([piece.values for piece in pieces], axis=1)
+            masks = [piece.valid for piece in pieces if piece.valid is not None]
+            valid = np.concatenate(masks, axis=1) if masks else None
+            return pieces[0]._replace(values=values, valid=valid), f"{scene.width}x{scene.height}"
+    return raster, f"{raster.values.shape[2]}x{raster.values.shape[1]}"
+
+
+def _findings_on_the_ground(items: Sequence[Item]) -> Iterator[str]:
+    turned, sides, grounds = [], [], defaultdict[object, list[Path]](list)
+    for item in [*items[:_PLACES_LOOKED_AT], *items[:: max(1, len(items) // _PLACES_LOOKED_AT)]]:
+        with suppress(UnreadableImageError), opened(*item.files) as scene:
+            turned += [scene.path] if scene.place.orientation not in (None, Orientation()) else []
+            sides += [scene.pixel_m * (scene.width * scene.height) ** 0.5] if scene.pixel_m else []
+            if scene.band_count == 1 and scene.place.transform and item.name.count("/") > 1 + bool(item.side):
+                grounds[scene.path.parent, scene.place.transform].append(scene.path)
+    if turned:
+        yield f"Some images, such as {turned[0]}, are not stored with north up. They are turned when read"
+    if sides and max(sides) > 1.5 * min(sides):
+        yield f"The images cover from {min(sides):.4g} to {max(sides):.4g} m a side, and all are resized to one square"
+    if layers := next((paths for paths in grounds.values() if len(set(paths)) > 1), None):
+        yield (
+            f"Files of one band in {layers[0].parent} show the same ground, and each is read as an image of its own. "
+            "If they are one scene's bands, name them as in scene_B1.tif, or stack them with gdalbuildvrt -separate"
+        )
 
 
 def _warn_of_leaks(twins: Iterable[list[Item]]) -> None:
@@ -65,31 +132,12 @@ def _warn_of_leaks(twins: Iterable[list[Item]]) -> None:
             log.warning("One image is on both sides of the ready-made split, which flatters the scores: %s", paths)
 
 
-def _sample(raster: Raster) -> Any:
-    values = raster.values.ravel() if raster.valid is None else raster.values[raster.valid]
-    return values[:: max(1, values.size // _VALUES_SAMPLED) | 1].astype(np.float64)
-
-
-def _suggestion(source: Path, report: Mapping[str, Any], deep_values: list[Any]) -> dict[str, Any]:
-    data: dict[str, Any] = {"path": str(source.resolve()), "classes": list(report["classes"])}
-    if report["sizes"]:
-        side = min(map(int, next(iter(report["sizes"])).split("x")))
-        data["image_size"] = min(224, max(16, side // 16 * 16))
-    counts = sorted(map(int, report["bands"]))
-    if not set(counts) <= {1, 3}:
-        data |= {"band_count": counts[0]} if len(counts) == 1 else {"bands": list(range(1, counts[0] + 1))}
-    elif counts == [1] and deep_values:
-        data["band_count"] = 1
-    if deep_values:
-        low, high = np.quantile(np.concatenate(deep_values), [0.001, 0.999])
-        data["scale"] = [-_rounded_up(-low) if low < 0 else 0, _rounded_up(high) if high > 0 else 0 if low < 0 else 1]
-    return data
-
-
-def _rounded_up(value: float) -> float:
-    """To one significant figure."""
-    unit = 10 ** math.floor(math.log10(value))
-    return float(f"{math.ceil(value / unit) * unit:g}")
+def _suggestion(source: Path, report: Mapping[str, Any]) -> dict[str, Any]:
+    if not report["classes"]:
+        return {}
+    side = min(map(int, next(iter(report["sizes"])).split("x")))
+    size = min(224, max(16, side // 16 * 16))
+    return {"path": str(source.resolve()), "classes": list(report["classes"]), "image_size": size}
 
 
 def describe(report: Mapping[str, Any]) -> Iterator[str]:
@@ -99,6 +147,9 @@ def describe(report: Mapping[str, Any]) -> Iterator[str]:
         if entries := [f"{value} ({count})" for value, count in report[key].items()]:
             more = f", and {len(entries) - _SHOWN} more" if len(entries) > _SHOWN else ""
             yield f"{key.title()}: {', '.join(entries[:_SHOWN])}{more}"
+    if footprint := report["footprint"]:
+        yield f"On the ground: pixels of {footprint['pixel_m']:.3g} m, images of {footprint['scene_m']:.4g} m a side"
+    yield from (f"Found: {finding}." for finding in report["findings"])
     lists = {
         "Groups of identical images": [" = ".join(paths) for paths in report["duplicates"]],
         "Skipped": [f"{entry['path']}: {entry['reason']}" for entry in report["skipped"]],

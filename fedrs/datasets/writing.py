@@ -11,6 +11,9 @@ from fedrs.datasets import pictures
 from fedrs.datasets.dealing import Dataset, Holding
 from fedrs.output.progress import tracked
 from fedrs_common import storage
+from fedrs_common.errors import InputError
+from fedrs_common.imagery.labels.items import nfc
+from fedrs_common.imagery.rasters import formats
 from fedrs_common.names import natural
 
 FORMAT = 1
@@ -41,13 +44,24 @@ def _described(holding: Holding) -> dict[str, Any]:
 def _fill(place: Path, holding: Holding) -> None:
     """A file's name begins with its source, which is how a run scores by source. A hard link takes no room."""
     for item in holding.items:
-        origin = (item.path or Path()).resolve()
-        name = Path(item.name)
-        target = place / item.class_name.replace("/", "_").lstrip(".") / "_".join([holding.source, *name.parts[-2:]])
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if target.exists():  # Subfolders of one class may repeat a name.
-            target = target.with_stem(f"{target.stem}_{storage.fingerprint(item.name)[:8]}")
-        try:
-            os.link(origin, target)
-        except OSError:
-            shutil.copy2(origin, target)
+        folder = place / item.class_name.replace("/", "_").lstrip(".")
+        folder.mkdir(parents=True, exist_ok=True)
+        if item.files[0].suffix.lower() == ".vrt":
+            raise InputError(f"{item.path} cannot be moved away from its sources. Convert it with gdal_translate.")
+        names = [(*Path(item.name).parts[-2:-1], nfc(path.name)) for path in item.files]
+        if len(set(names)) < len(names):  # Each band has a folder.
+            names = [(f"{path.stem}_{path.parent.name}{path.suffix}",) for path in item.files]
+        targets = [folder / "_".join([holding.source, *name]) for name in names]
+        if targets[0].exists():  # Subfolders of one class may repeat a name.
+            targets = [path.with_stem(f"{path.stem}_{storage.fingerprint(item.name)[:8]}") for path in targets]
+        for origin, target in zip(item.files, targets, strict=True):
+            _link(origin, target)
+            for sidecar in formats.sidecars(origin):
+                _link(sidecar, target.with_name(target.stem + sidecar.name.removeprefix(origin.stem)))
+
+
+def _link(origin: Path, target: Path) -> None:
+    try:
+        os.link(origin.resolve(), target)
+    except OSError:
+        shutil.copy2(origin, target)

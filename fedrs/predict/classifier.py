@@ -1,6 +1,7 @@
 """A saved model as a PyTorch module that needs no config."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ from torch import Tensor, nn
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import patches
 from fedrs_common.imagery.patches import SceneCodec
+from fedrs_common.imagery.rasters.ground import Footprint
+from fedrs_common.imagery.sensor import Sensor
 from fedrs_common.models import network
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.models.registry import PATCH
@@ -28,7 +31,12 @@ class Classifier(nn.Module):
     positions: Tensor | None
 
     def __init__(
-        self, blueprint: Blueprint, scene_codec: SceneCodec, positions: list[int] | None, tensors: Arrays
+        self,
+        blueprint: Blueprint,
+        scene_codec: SceneCodec,
+        positions: list[int] | None,
+        tensors: Arrays,
+        footprint: Footprint | None = None,
     ) -> None:
         super().__init__()
         self.classes = list(blueprint.classes)
@@ -36,6 +44,7 @@ class Classifier(nn.Module):
         self.image_size = blueprint.image_size
         self.bands = blueprint.bands
         self.scene_codec = scene_codec
+        self.footprint = footprint
         self.network = network.restored(network.new_backbone(blueprint), blueprint, tensors)
         self.register_buffer("mean", torch.tensor(blueprint.mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(blueprint.std).view(-1, 1, 1))
@@ -51,9 +60,13 @@ class Classifier(nn.Module):
         scores: Tensor = self.network.head(self.network.backbone(visible.flatten(2, 3), self.positions))
         return scores
 
-    def read(self, path: str | os.PathLike[str]) -> Tensor:
-        """Read one image file as the stations read theirs. Stack several to make a batch."""
-        return self.prepare(self.scene_codec.reader.read(Path(path)))
+    def read_as(self, own: Sensor) -> None:
+        """From here on, read files that are not like the training images."""
+        self.scene_codec = replace(self.scene_codec, reader=replace(self.scene_codec.reader, own=own))
+
+    def read(self, path: str | os.PathLike[str], *later_bands: str | os.PathLike[str]) -> Tensor:
+        """Read one image as the stations read theirs. Stack several to make a batch."""
+        return self.prepare(self.scene_codec.reader.read(*map(Path, (path, *later_bands))))
 
     def prepare(self, pixels: Array) -> Tensor:
         """A model that learnt from JPEG patches is given JPEG patches."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedrs.output.progress import tracked
+from fedrs.predict import resolution
 from fedrs.predict.classifier import Classifier
 from fedrs.predict.predictions import BATCH
 from fedrs_common import config as configs
@@ -37,6 +38,7 @@ def evaluate(model: Classifier, model_path: Path, data: Path) -> dict[str, Any]:
             f"The model knows none of the classes of {archive}, such as {first!r}.{suggestion(first, model.classes)} "
             f"Name them as the model does: {', '.join(model.classes)}."
         )
+    resolution.warn_of_other_ground(model, [item.files for item in known])
     counts, unreadable = _counted(model, known)
     if (metrics := model.task.metrics(counts)) is None:
         path, reason = unreadable[0]
@@ -83,7 +85,7 @@ def _counted(model: Classifier, items: Sequence[Item]) -> tuple[Tensors, list[tu
         for item in items[start : start + BATCH]:
             assert item.path is not None
             try:
-                images.append(model.read(item.path))
+                images.append(model.read(*item.files))
             except UnreadableImageError as error:
                 unreadable.append((item.path, error.reason))
             else:

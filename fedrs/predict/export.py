@@ -41,6 +41,8 @@ def write_onnx(model: Classifier, out: Path) -> None:
     if program is None:
         raise FedrsError("PyTorch's exporter gave no model.")
     described = {"format": FORMAT, "classes": model.classes, **asdict(model.scene_codec.reader)}
+    del described["own"]
+    described |= model.footprint._asdict() if model.footprint else {}
     program.model.metadata_props["fedrs"] = json.dumps(described)
     with storage.replacing(out) as draft:
         draft.write_bytes(program.model_proto.SerializeToString())

@@ -7,11 +7,14 @@ from pathlib import Path
 from torch import Tensor
 
 from fedrs.output.progress import tracked
+from fedrs.predict import resolution
 from fedrs.predict.classifier import Classifier
 from fedrs_common import storage
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.decoding import UnreadableImageError
 from fedrs_common.imagery.labels import folders
+from fedrs_common.imagery.rasters import scenes
+from fedrs_common.imagery.rasters.scenes import Files
 
 log = logging.getLogger(__name__)
 
@@ -19,21 +22,32 @@ BATCH = 16
 _HEADER = "path,class,confidence"
 
 
+def scenes_at(source: Path) -> list[Files]:
+    """One file, or all the scenes under a folder."""
+    if not source.is_dir():
+        return [(source,)]
+    found = scenes.grouped([list(filter(folders.is_image, folders.files_under(source)))])
+    for path, reason in found.skipped:
+        log.warning("Skipping %s: %s", path, reason)
+    return found.scenes
+
+
 def write_table(model: Classifier, source: Path, out: Path) -> int:
     """Return how many images were classified."""
-    files = list(filter(folders.is_image, folders.files_under(source))) if source.is_dir() else [source]
+    found = scenes_at(source)
     if out.exists() and out.stat().st_size and not _is_table(out):
         raise InputError(
             f"{out} exists and is not a table of predictions, so it is left as it is. Choose another --out."
         )
+    resolution.warn_of_other_ground(model, found)
     rows = []
-    for start in tracked(range(0, len(files), BATCH), "Classifying"):
+    for start in tracked(range(0, len(found), BATCH), "Classifying"):
         images: dict[Path, Tensor] = {}
-        for file in files[start : start + BATCH]:
+        for files in found[start : start + BATCH]:
             try:
-                images[file] = model.read(file)
+                images[files[0]] = model.read(*files)
             except UnreadableImageError as error:
-                if file == source:
+                if files[0] == source:
                     raise
                 log.warning("Skipping an image: %s", error)
         if images:

@@ -70,10 +70,10 @@ def start(
         if config.data.test_path is None:
             raise InputError(f"--test-path moves data.test_path, which {config_file} does not set. Set it there too.")
         config = assemble(file=config_file, assignments=[f"data.test_path={test_path.resolve()}"])
-    config = deployable(config)
+    folder = RunFolder(run_path or config_file.parent / "run")
+    config = deployable(config.begun_under(folder.began))
     own_kit = kits.find(kits.Party(kits.Role.COORDINATOR), kit, config_file.parent)
     address = addresses.listening(listen, config.network.coordinator)
-    folder = RunFolder(run_path or config_file.parent / "run")
 
     revocations = StationList(revoked or config_file.parent / federation.REVOKED_FILE)
     program.interrupt_on_sigterm()

@@ -13,6 +13,7 @@ from fedrs_client.connection.byte_limits import ByteLimits
 from fedrs_client.connection.inbox import Inbox
 from fedrs_client.connection.link import Link
 from fedrs_client.options import Options
+from fedrs_client.own_config import OwnConfig
 from fedrs_client.store.state_folder import StateFolder
 from fedrs_common.credentials.kits import Role
 from fedrs_common.wire import pieces
@@ -43,7 +44,7 @@ def station(federation, scenes, tmp_path):
         state, cpu = StateFolder(tmp_path / "state", 0), torch.device("cpu")
         stack.enter_context(state.claimed())
         options = Options(
-            fed.kit(0), "", state, proxy.address, None, scenes, None, None, None, cpu, limits, False, False
+            fed.kit(0), "", state, proxy.address, None, scenes, OwnConfig(), None, None, cpu, limits, False, False
         )
         worker = preparation.prepare(puppet.plan, options, inbox, lambda: None, go_on, lambda text: None)
         answers, refusals = [], []

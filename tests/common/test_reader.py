@@ -109,11 +109,12 @@ def test_a_scale_that_does_not_suit_the_values_is_warned_of(tmp_path, caplog):
     assert "reflectance.tif lie outside the scale" in caplog.text
 
 
-@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif", "a.jp2"])
+@pytest.mark.parametrize("name", ["a.jpg", "placed.jpg", "a.png", "a.tif", "a.jp2"])
 @pytest.mark.parametrize("kept", [0, 0.02, 0.6])
 def test_a_file_cut_short_is_unreadable(tmp_path, name, kept):
     path = tmp_path / name
-    Image.fromarray(RGB).save(path) if name == "a.jpg" else write_raster(path, BANDS)
+    Image.fromarray(RGB).save(path) if name.endswith("jpg") else write_raster(path, BANDS)
+    (tmp_path / "placed.jgw").write_text("10\n0\n0\n-10\n5\n5\n")
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(UnreadableImageError, match=name):
         PLAIN.read(path)

@@ -2,6 +2,11 @@
 
 import shutil
 
+import numpy as np
+import pytest
+from PIL import Image
+
+import fedrs
 from fedrs.simulation import simulator
 from fedrs_common import config as configs
 from fedrs_common.imagery import partition
@@ -42,3 +47,29 @@ def test_gaps_are_filled_from_a_data_server_of_release_1(federation, release_1, 
     output, rows = started(fed)
     assert "The data server is of release 1" in output
     assert rows == rows_of(share, fed.config)
+
+
+def test_a_run_and_a_model_of_release_1_keep_reading_files_and_ordering_classes_as_they_did(release_1, tmp_path):
+    for label in (2, 10):
+        for number in range(6):
+            values = images.noise(3, 1000, 1000 + 200 * label, "uint16", 16, seed=label * number)
+            path = tmp_path / "archive" / str(label) / f"{number}.tif"
+            images.write_raster(path, values, scales=[1e-4] * 3, offsets=[-0.1] * 3)
+    Image.fromarray(images.noise(4, 0, 99, "uint8", 16).T).save(picture := tmp_path / "picture.tif")
+    config = {"data": {"path": str(tmp_path / "archive"), "image_size": 16, "scale": 3000}, "stations": {"count": 2}}
+    script = (
+        f"import fedrs, numpy; config = {config!r}\n"
+        "for out, rounds in (('half', 1), ('whole', 2)):\n"
+        "    fedrs.simulate({**config, 'training': {'rounds': rounds}}, out)\n"
+        f"numpy.save('seen', [fedrs.load_model('whole').read(file) for file in {[str(path), str(picture)]}])"
+    )
+    release_1("-c", script, cwd=tmp_path).ends()
+    resumed = fedrs.simulate({**config, "training": {"rounds": 2}}, tmp_path / "half")
+    assert resumed.summary["weights_sha256"] == summary(tmp_path / "whole")["weights_sha256"]
+    for run in ("whole", "half"):
+        model = fedrs.load_model(tmp_path / run)
+        assert model.classes == ["10", "2"]
+        assert np.array_equal([model.read(path), model.read(picture)], np.load(tmp_path / "seen.npy"))
+    fedrs.simulate({**config, "training": {"rounds": 1}}, tmp_path / "new")
+    model = fedrs.load_model(tmp_path / "new")
+    assert (model.classes, model.read(path).mean()) == (["2", "10"], pytest.approx(1 / 3, abs=0.02))

@@ -2,6 +2,7 @@ import itertools
 import os
 from contextlib import contextmanager
 
+import numpy as np
 from PIL import Image
 
 from fedrs_common.imagery import holdout, samples
@@ -32,8 +33,12 @@ def write_even_folder(root, per_class, classes=CLASSES, size=32):
     return root
 
 
-def write_raster(path, values, colours=None, palette=None, **profile):
-    """Write bands, rows and columns, on a 10 m grid in UTM zone 32."""
+def noise(bands, low, high, dtype, side=32, seed=0):
+    return np.random.default_rng(seed).uniform(low, high, (bands, side, side)).astype(dtype)
+
+
+def write_raster(path, values, colours=None, palette=None, pixel_m=10, left=0, **profile):
+    """Write bands, rows and columns, by default on a 10 m grid in UTM zone 32."""
     import rasterio
     from rasterio.enums import ColorInterp
 
@@ -42,14 +47,17 @@ def write_raster(path, values, colours=None, palette=None, **profile):
         ".jp2": {"driver": "JP2OpenJPEG", "quality": 100, "reversible": True},
         ".png": {"driver": "PNG"},
     }[path.suffix]
-    place = {"crs": "EPSG:32632", "transform": rasterio.Affine(10, 0, 500_000, 0, -10, 5_000_000)}
+    of_bands = {key: profile.pop(key) for key in ("scales", "offsets", "descriptions") if key in profile}
+    place = {"crs": "EPSG:32632", "transform": rasterio.Affine(pixel_m, 0, 500_000 + left, 0, -pixel_m, 5_000_000)}
     size = dict(zip(("count", "height", "width"), values.shape, strict=True))
     path.parent.mkdir(parents=True, exist_ok=True)
-    with rasterio.open(path, "w", dtype=values.dtype, **size, **place, **options, **profile) as file:
+    with rasterio.open(path, "w", dtype=values.dtype, **size, **options, **place | profile) as file:
         if colours:
             file.colorinterp = [ColorInterp[colour] for colour in colours]
         if palette:
             file.write_colormap(1, palette)
+        for key, value in of_bands.items():
+            setattr(file, key, value)
         file.write(values)
     return path
 

@@ -63,6 +63,8 @@ class Ledger:
             counts = zip(plan.blueprint.classes, readiness.class_counts, strict=False)
             by_class = "; ".join(f"{name} {count}" for name, count in counts if count)
             detail = f"{readiness.test_images} images held out and {readiness.train_images} to train on: {by_class}"
+        if readiness.scene_m:
+            detail += f". Its scenes cover {readiness.scene_m:g} m a side, in pixels of {readiness.pixel_m:g} m"
         name = f"declaration-{storage.fingerprint(plan.run_id, detail, readiness.holdings)}"
         if name != self._last_declaration:
             self._add(plan, None, "declaration", readiness.ByteSize(), detail, name)

@@ -35,7 +35,7 @@ def of_weights(learner: Learner, held_out: Examples, model: Tensors) -> Scores |
 def of_file(file: Path, worker: Worker, device: torch.device) -> Scores | None:
     """The file's classes may differ from those by which the station's images are labelled. They are matched by name."""
     plan = worker.setup.plan
-    blueprint, _, _, tensors = model_file.read(file)
+    blueprint, _, _, tensors, _ = model_file.read(file)
     classes = tuple(dict.fromkeys([*plan.blueprint.classes, *blueprint.classes]))
     widened = plan.blueprint.model_copy(update={"classes": classes})
     module = initial_network(plan.model_copy(update={"blueprint": widened}))

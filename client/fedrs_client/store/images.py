@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,16 @@ from fedrs_client.connection.link import Check, Link
 from fedrs_client.store import split_watch
 from fedrs_client.store.scene_store import SceneStore
 from fedrs_common import storage
-from fedrs_common.config import Config, parse
+from fedrs_common.config import Config
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import partition, shares
 from fedrs_common.imagery.labels import catalogue, folders, label_table
 from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec, View
+from fedrs_common.imagery.rasters import scenes
+from fedrs_common.imagery.rasters.ground import Footprint
+from fedrs_common.imagery.sensor import Sensor
 from fedrs_common.imagery.shares import ImageFile
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.releases import STABLE_SPLIT
@@ -50,6 +53,7 @@ class Source:
     """The station's own, whose split nobody else has seen."""
     files: Sequence[ImageFile] = ()
     """Those of that folder, by place."""
+    footprint: Footprint | None = None
 
 
 @dataclass(frozen=True)
@@ -62,28 +66,26 @@ class _Receipt:
     """How many the share has. Format 1 does not say."""
 
 
-def local(share: Share, config: Config, folder: Path | None = None) -> Source:
+def local(share: Share, config: Config, folder: Path | None = None, own: Sensor | None = None) -> Source:
+    scene_codec = SceneCodec.of(config, own)
     return Source(
-        shares.fingerprint(share, config),
+        shares.fingerprint(share, config, own),
         len(share),
-        lambda places: SceneCodec.of(config).views(share, config.classes, places),
+        lambda places: scene_codec.views(share, config.classes, places),
         folder,
-        shares.files(share, config) if folder else (),
+        shares.files(share, config, own) if folder else (),
     )
 
 
-def own_folder(folder: Path, config: Config, own_aliases: Any, began: int) -> Source:
-    """`own_aliases` is data.aliases from the station's own config file, and adds to the federation's."""
-    if own_aliases:
-        settings = config.model_dump(exclude_none=True)
-        settings["data"]["aliases"] = (
-            config.data.aliases | own_aliases if isinstance(own_aliases, dict) else own_aliases
-        )
-        config = parse(settings)
+def own_folder(folder: Path, config: Config, own: Sensor | None, began: int) -> Source:
+    config = config.begun_under(began)
+    if own and (said := {key: value for key, value in vars(own).items() if value is not None}):
+        log.info("Reading its own images with %s", ", ".join(f"{key} {list(value)}" for key, value in said.items()))
     items = catalogue.matched(catalogue.scan(folder, config.data.class_keys), config, folder)
     share, undecided = partition.split_unread(items, config, began)
     # A folder has a ready-made split for all of its images, or for none.
-    return _split_as_read(undecided, config, folder) if undecided else local(share, config, folder)
+    source = _split_as_read(undecided, config, folder, own) if undecided else local(share, config, folder, own)
+    return replace(source, footprint=scenes.footprint([item.files for item in items]))
 
 
 def own_folder_state(folder: Path) -> str:
@@ -93,25 +95,25 @@ def own_folder_state(folder: Path) -> str:
     """
     try:
         if folder.is_dir():
-            found = [shares.version(path) for path in folders.files_under(folder) if folders.is_image(path)]
+            found = [scenes.version((path,)) for path in folders.files_under(folder) if folders.is_image(path)]
             return storage.fingerprint(found)
         rows = [(folder.parent / r.file, r.labels, r.side) for r in label_table.read(folder).entries if r.file]
-        return storage.fingerprint(sorted(str((shares.version(path), *said)) for path, *said in rows))
+        return storage.fingerprint(sorted(str((scenes.version((path,)), *said)) for path, *said in rows))
     except (InputError, OSError) as error:
         return storage.fingerprint(str(error))
 
 
-def _split_as_read(items: Sequence[Item], config: Config, folder: Path) -> Source:
+def _split_as_read(items: Sequence[Item], config: Config, folder: Path, own: Sensor | None) -> Source:
     """The fingerprint leaves the sides out, so that a station finds its cache without decoding an image."""
-    scene_codec = SceneCodec.of(config)
+    scene_codec = SceneCodec.of(config, own)
 
     def views(places: Sequence[int]) -> Iterator[View]:
         for place in places:
             for view in scene_codec.views(partition.split_by_values([items[place]], config), config.classes):
                 yield view._replace(place=place)
 
-    fingerprint = storage.fingerprint("by values", shares.fingerprint(Share(list(items)), config))
-    return Source(fingerprint, len(items), views, folder, shares.files_split_by_values(items, config))
+    fingerprint = storage.fingerprint("by values", shares.fingerprint(Share(list(items)), config, own))
+    return Source(fingerprint, len(items), views, folder, shares.files_split_by_values(items, config, own))
 
 
 def dealt(plan: Plan, link: Link, folder: Path, check: Check, report: Callable[[str], None]) -> Source:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from fedrs_common import algorithms, releases
 from fedrs_common.config.sections import (
@@ -50,6 +50,12 @@ class Config(Section):
     patches: Patches = Patches()
     compression: Compression = Compression()
     privacy: Privacy = Privacy()
+    _began: int = PrivateAttr(releases.RELEASE)
+
+    @property
+    def began(self) -> int:
+        """The release under which its run began. No file states it: a run folder or a plan knows."""
+        return self._began
 
     @property
     def classes(self) -> list[str]:
@@ -116,11 +122,17 @@ class Config(Section):
         algorithm = algorithms.create(self.training.algorithm, self.algorithm)
         return algorithm.under_masks() if self.privacy.secure_aggregation else algorithm
 
+    def begun_under(self, release: int) -> Self:
+        config = self.model_copy()
+        config._began = release
+        return config
+
     def as_of(self, release: int) -> Self:
         """Fill in the defaults that depend on the release under which a run began."""
+        config = self.begun_under(release)
         if self.training.max_grad_norm is None and release >= releases.CLIPPED_GRADIENTS:
-            return self.changed("training", max_grad_norm=self.make_algorithm().gradient_limit)
-        return self
+            return config.changed("training", max_grad_norm=self.make_algorithm().gradient_limit)
+        return config
 
     def changed(self, section: str, **values: Any) -> Self:
         """Return a copy with some keys of one section replaced. The values are not validated."""

@@ -2,9 +2,20 @@
 
 import math
 from collections import Counter
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
 
 from fedrs_common import addresses
 from fedrs_common.config.marks import MayChange, Since
@@ -21,6 +32,26 @@ def _address(value: str) -> str:
     return value
 
 
+def _taking(forms: str) -> WrapValidator:
+    """One sentence for a key with several forms, in place of a complaint about each form."""
+
+    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(f"it takes {forms}, and not {value!r}") from None
+
+    return WrapValidator(validate)
+
+
+def _band_name(name: str) -> str:
+    if not name.strip() or name.strip().isdecimal():
+        raise ValueError("a number has no quotes")
+    return name
+
+
+Scale: TypeAlias = tuple[float, float] | tuple[tuple[float, float], ...]
+"""The range of every band, or one for each."""
 Address = Annotated[str, AfterValidator(_address)]
 Split = Literal["NIID-1", "NIID-2", "RS5-NIID-1", "RS5-NIID-2"]
 Count = Annotated[int, Field(ge=1)]
@@ -29,6 +60,8 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 Text = Annotated[str, Field(min_length=1)]
 ClassNames = Annotated[list[Text], Field(min_length=2, max_length=1000)]
 Place = Annotated[Text | None, MayChange.BY_MOVING]
+Ends = Annotated[list[float], Field(min_length=2, max_length=2)]
+Bands = Annotated[list[Count | Annotated[str, AfterValidator(_band_name)]], Field(min_length=1, max_length=256)]
 
 
 class Section(BaseModel):
@@ -51,22 +84,50 @@ class Data(Section):
     test_fraction: Fraction = 0.2
     image_size: Annotated[int, Field(ge=16, le=1024)] | None = None
     aliases: Annotated[dict[str, Text], MayChange.BY_ADDING] = Field(default_factory=dict)
-    bands: Annotated[list[Count], Field(min_length=1, max_length=256)] | None = None
+    bands: Annotated[Bands | None, _taking('up to 256 numbers from 1 or names, such as [4, 3, 2] or ["B04"]')] = None
     band_count: Annotated[int, Field(ge=1, le=256)] | None = None
-    scale: Positive | Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    scale: Annotated[
+        Positive | Ends | Annotated[list[Ends], Field(min_length=1)] | None,
+        _taking("a range such as [0, 10000], or one for each band, such as [[0, 10000], [-25, 0]]"),
+    ] = None
+    nodata: Annotated[
+        float | Annotated[list[float], Field(min_length=1)] | None,
+        _taking("a number or a list of them (NaN is always nodata)"),
+        Since(2),
+    ] = None
+    pixel_m: Annotated[Positive | None, MayChange.FREELY, Since(2)] = None
+    scene_m: Annotated[Positive | None, MayChange.FREELY, Since(2)] = None
     mean: list[float] | None = None
     std: list[Positive] | None = None
 
     @property
     def channels(self) -> int:
         """How many bands the model takes."""
-        return len(self.bands) if self.bands else self.band_count or len(self.mean or "RGB")
+        return len(self.bands) if self.bands else self.band_count or len(self.mean or self._band_ranges or "RGB")
 
     @property
-    def value_range(self) -> tuple[float, float] | None:
-        if self.scale is None:
-            return None
-        return (self.scale[0], self.scale[1]) if isinstance(self.scale, list) else (0.0, self.scale)
+    def _band_ranges(self) -> tuple[tuple[float, float], ...]:
+        """Empty unless each band has its own."""
+        listed = self.scale if isinstance(self.scale, list) else []
+        return tuple((ends[0], ends[1]) for ends in listed if isinstance(ends, list))
+
+    @property
+    def value_range(self) -> Scale | None:
+        if not isinstance(self.scale, list):
+            return None if self.scale is None else (0.0, self.scale)
+        ends = [end for end in self.scale if not isinstance(end, list)]
+        return (ends[0], ends[1]) if ends else self._band_ranges
+
+    @property
+    def nodata_values(self) -> tuple[float, ...] | None:
+        return None if self.nodata is None else tuple(self.nodata if isinstance(self.nodata, list) else [self.nodata])
+
+    @property
+    def newer_forms(self) -> str | None:
+        """What it makes of release 1's keys that release 1 cannot read."""
+        if any(isinstance(band, str) for band in self.bands or ()):
+            return "names in data.bands"
+        return "a range for each band in data.scale" if self._band_ranges else None
 
     @property
     def is_rgb(self) -> bool:
@@ -80,11 +141,15 @@ class Data(Section):
 
     @model_validator(mode="after")
     def _bands_and_names_agree(self) -> Self:
-        if self.value_range and self.value_range[0] >= self.value_range[1]:
-            raise ValueError("data.scale is the lowest value and then the highest, such as [0, 10000]")
-        low, high = self.value_range or (0, 0)
-        if max(-low, high, high - low) > LARGEST_FLOAT32:
-            raise ValueError(f"the ends and the width of data.scale may be at most {LARGEST_FLOAT32:g}. Narrow it")
+        for low, high in np.reshape(self.value_range or (), (-1, 2)).tolist():
+            if low >= high:
+                raise ValueError("data.scale is the lowest value and then the highest, such as [0, 10000]")
+            if max(-low, high, high - low) > LARGEST_FLOAT32:
+                raise ValueError(f"the ends and the width of data.scale may be at most {LARGEST_FLOAT32:g}. Narrow it")
+        if self._band_ranges and len(self._band_ranges) != self.channels:
+            raise ValueError(f"data.scale needs one range for all bands, or one for each of the {self.channels}")
+        if (self.pixel_m is None) != (self.scene_m is None):
+            raise ValueError("data.pixel_m and data.scene_m go together, such as 10 and 640. Set both, or neither")
         if self.bands and self.band_count not in (None, len(self.bands)):
             raise ValueError(
                 f"data.bands names {len(self.bands)} bands, and data.band_count is {self.band_count}. Remove it"

@@ -15,10 +15,13 @@ from fedrs_common.config.sections import SAMPLE
 from fedrs_common.dataset import layout, test_sets
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import decoding
-from fedrs_common.imagery.decoding import Raster, UnreadableImageError
 from fedrs_common.imagery.labels import catalogue, folders
 from fedrs_common.imagery.labels.items import Item
+from fedrs_common.imagery.rasters import scenes
+from fedrs_common.imagery.rasters.raster import Raster, UnreadableImageError
 from fedrs_common.imagery.reader import Reader
+from fedrs_common.names import natural
+from fedrs_common.releases import MEANT_VALUES, NATURAL_CLASSES
 
 _IMAGES_LOOKED_AT = 64
 
@@ -43,12 +46,16 @@ def resolved(config: Config) -> Config:
     data, settings = config.data, config.model_dump(exclude_none=True)
     settings["data"]["image_size"] = config.image_size
     settings["algorithm"] = config.make_algorithm().model_dump(exclude_none=True)
+    items: list[Item] = []
     if data.classes is None or (data.band_count is None and data.path and Path(data.path).exists()):
         items = catalogue.dealt_images(config)
         settings["data"] |= {"classes": data.classes or _classes(config, items), **_looked_at(config, items)}
     elif data.band_count is None and data.test_path and Path(data.test_path).exists():
         settings["data"] |= _looked_at(config, catalogue.scan(test_sets.located(config)[0][1], data.class_keys))
-    return parse(settings)
+    if data.pixel_m is None and data.path and Path(data.path).exists():
+        footprint = scenes.footprint([item.files for item in items or catalogue.dealt_images(config)])
+        settings["data"] |= footprint._asdict() if footprint else {}
+    return parse(settings).begun_under(config.began)
 
 
 def with_classes(config: Config) -> Config:
@@ -57,7 +64,8 @@ def with_classes(config: Config) -> Config:
 
 
 def _classes(config: Config, items: Sequence[Item]) -> list[str]:
-    classes = sorted(set(catalogue.class_names(items, config.data.aliases).values()))
+    names = set(catalogue.class_names(items, config.data.aliases).values())
+    classes = sorted(names, key=natural) if config.began >= NATURAL_CLASSES else sorted(names)
     if len(classes) < 2:
         raise InputError(f"{config.data.path} holds only the class {classes[0]!r}. {folders.EXPECTED}")
     return classes
@@ -68,10 +76,7 @@ def _looked_at(config: Config, items: Sequence[Item]) -> dict[str, Any]:
     data, rasters = config.data, list(_decoded(items[:: max(1, len(items) // _IMAGES_LOOKED_AT)]))
     found: dict[str, Any] = {"band_count": data.channels}
     if rasters and not data.bands and not data.band_count:
-        counts = [
-            3 if raster.values.dtype == np.uint8 and len(raster.values) == 1 else len(raster.values)
-            for _, raster in rasters
-        ]
+        counts = [_band_count(raster, config.began) for _, raster in rasters]
         found["band_count"] = max(counts, key=counts.count)
     reader = Reader.of(config.changed("data", **found))
     pixels = [image[valid][::16] for image, valid in (reader.convert(raster, path) for path, raster in rasters)]
@@ -88,10 +93,15 @@ def _decoded(items: Sequence[Item]) -> Iterator[tuple[Path, Raster]]:
     for item in items:
         if item.path is not None:
             with suppress(UnreadableImageError):  # It is named when its turn comes.
-                raster = decoding.decode(item.path)
-                step = max(1, max(raster.values.shape[1:]) // 128)
-                valid = None if raster.valid is None else raster.valid[:, ::step, ::step].copy()
-                yield item.path, raster._replace(values=raster.values[:, ::step, ::step].copy(), valid=valid)
+                yield item.path, decoding.decode(*item.files).thinned(128)
+
+
+def _band_count(raster: Raster, began: int) -> int:
+    """A grey picture counts as one in colour."""
+    count = len(raster.content)
+    if began < MEANT_VALUES:
+        count = 1 if raster.stacked else sum(band.alpha is None for band in raster.bands)
+    return 3 if raster.values.dtype == np.uint8 and count == 1 else count
 
 
 def deployable(config: Config) -> Config:

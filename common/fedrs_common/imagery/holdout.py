@@ -5,13 +5,13 @@ Stored runs depend on this rule. A change to it would score a resumed run on ima
 
 import functools
 import hashlib
-from pathlib import Path
 
 import numpy as np
 
 from fedrs_common import seeds
 from fedrs_common.imagery import decoding
-from fedrs_common.imagery.decoding import UnreadableImageError
+from fedrs_common.imagery.rasters import scenes
+from fedrs_common.imagery.rasters.scenes import Files
 from fedrs_common.tensors import Array
 
 
@@ -28,16 +28,11 @@ def draw(content: bytes, seed: int) -> float:
     return seeds.derive(seed, "held out", content.hex()) / 2**63
 
 
-def is_held_out(path: Path, seed: int, fraction: float) -> bool:
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise UnreadableImageError(path, error.strerror) from error
-    version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return draw(_file_digest(path, version), seed) < fraction
+def is_held_out(files: Files, seed: int, fraction: float) -> bool:
+    return draw(_scene_digest(files, scenes.version(files)), seed) < fraction
 
 
 @functools.cache
-def _file_digest(path: Path, version: tuple[int, ...]) -> bytes:
-    """A process, and each that it forks, decodes a version of a file once. A failure is not remembered."""
-    return digest(decoding.decode(path).values)
+def _scene_digest(files: Files, version: tuple[str | int, ...]) -> bytes:
+    """A process, and each that it forks, decodes a version of a scene once. A failure is not remembered."""
+    return digest(decoding.decode(*files).content)

@@ -78,9 +78,8 @@ def split_by_values(items: Sequence[Item], config: Config, report: Report = _sil
     for done, item in enumerate(items):
         if done % _REPORT_EVERY == 0:
             report(f"splitting images: {done} of {len(items)}")
-        assert item.path is not None
         try:
-            is_held_out = holdout.is_held_out(item.path, config.seed, config.held_out_fraction)
+            is_held_out = holdout.is_held_out(item.files, config.seed, config.held_out_fraction)
         except UnreadableImageError as error:
             log.warning("Skipping an image: %s", error)
         else:

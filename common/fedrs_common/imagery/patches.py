@@ -4,8 +4,8 @@ import hashlib
 import io
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -16,6 +16,7 @@ from fedrs_common.imagery import lossless
 from fedrs_common.imagery.decoding import UnreadableImageError
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.reader import Reader
+from fedrs_common.imagery.sensor import Sensor
 from fedrs_common.models.registry import PATCH
 from fedrs_common.tensors import Array
 from fedrs_common.wire.chunks import PayloadError
@@ -47,10 +48,14 @@ class SceneCodec:
     """None for lossless."""
 
     @classmethod
-    def of(cls, config: Config) -> Self:
+    def of(cls, config: Config, own: Sensor | None = None) -> Self:
         settings = config.patches
         jpeg = settings.codec == "jpeg" or (settings.codec == "auto" and settings.mask_ratio > 0 and config.data.is_rgb)
-        return cls(config.seed, Reader.of(config), settings.mask_ratio, settings.quality if jpeg else None)
+        return cls(config.seed, Reader.of(config, own), settings.mask_ratio, settings.quality if jpeg else None)
+
+    def settings(self) -> dict[str, Any]:
+        """For fingerprints."""
+        return {**asdict(self), "reader": self.reader.settings()}
 
     @property
     def size(self) -> int:

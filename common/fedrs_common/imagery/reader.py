@@ -1,21 +1,19 @@
 """The one reader of the station, the data server and `predict`: from a file to the square that a model takes."""
 
-import functools
-import logging
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
 
 from fedrs_common.config import Config
-from fedrs_common.errors import InputError
-from fedrs_common.imagery import decoding
-from fedrs_common.imagery.decoding import Raster, UnreadableImageError
+from fedrs_common.config.sections import Scale
+from fedrs_common.imagery import decoding, sensor
+from fedrs_common.imagery.rasters.raster import Alpha, Raster, UnreadableImageError
+from fedrs_common.imagery.sensor import Sensor, warn_once
+from fedrs_common.releases import MEANT_VALUES, RELEASE
 from fedrs_common.tensors import Array
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,69 +22,119 @@ class Reader:
 
     size: int
     band_count: int = 3
-    bands: tuple[int, ...] | None = None
-    """Which of a file's bands to take, counted from 1."""
-    scale: tuple[float, float] | None = None
+    bands: tuple[int | str, ...] | None = None
+    scale: Scale | None = None
+    nodata: tuple[float, ...] | None = None
+    release: int = RELEASE
+    """The one under which the run began. Its model learnt from files as that release read them."""
+    own: Sensor = field(default_factory=Sensor)
+    """For files that are not like the federation's. It changes how they are read, and not what is given."""
 
     @classmethod
-    def of(cls, config: Config) -> Self:
-        data = config.data
-        return cls(config.image_size, data.channels, tuple(data.bands) if data.bands else None, data.value_range)
+    def of(cls, config: Config, own: Sensor | None = None) -> Self:
+        common = Sensor.of(config.data)
+        shape = config.image_size, config.data.channels
+        return cls(*shape, common.bands, common.scale, common.nodata, config.began, own or Sensor())
+
+    def __post_init__(self) -> None:
+        self.own.require_fit(self.band_count)
 
     @property
     def dtype(self) -> np.dtype[np.unsignedinteger]:
         return np.dtype(np.uint8 if self.scale is None else np.uint16)
 
-    def read(self, path: Path) -> Array:
-        pixels, valid = self.convert(decoding.decode(path), path)
+    def settings(self) -> dict[str, Any]:
+        """For fingerprints. A key that release 1 lacks is there only if it is used, so that its caches are found."""
+        unused = {"nodata": None, "release": 1, "own": asdict(Sensor())}
+        return {key: value for key, value in asdict(self).items() if key not in unused or value != unused[key]}
+
+    def read(self, *files: Path) -> Array:
+        """From one file, or from one for each band."""
+        pixels, valid = self.convert(decoding.decode(*files), files[0])
         if not valid.any():
-            raise UnreadableImageError(path, "all of it is nodata")
+            raise UnreadableImageError(files[0], "all of it is nodata or transparent")
         return resized(pixels, self.size)
 
     def convert(self, raster: Raster, path: object) -> tuple[Array, Array]:
         """Return the pixels, with nodata as zero, and where any band has data."""
-        chosen = self._chosen(raster, path)
-        values, valid = raster.values[chosen], None if raster.valid is None else raster.valid[chosen]
-        if values.dtype != np.uint8:
-            values = self._scaled(values, valid, path)
-        elif self.scale is not None:
-            values = values * np.uint16(257)  # Eight bits always span the whole range.
+        chosen = self.own.over(Sensor(self.bands, self.scale, self.nodata))
+        if self.release < MEANT_VALUES:
+            raster, chosen = self._as_in_release_1(raster, chosen, path)
+        taken, masks = sensor.choose(raster, chosen.bands, self.band_count, path)
+        values, declared = raster.values[taken], _each(chosen.scale, self.band_count)
+        ranges = [
+            sensor.stored_range(own, raster.bands[index], values.dtype, path)
+            for own, index in zip(declared, taken, strict=True)
+        ]
+        valid = None if raster.valid is None else raster.valid[taken]
+        if chosen.nodata:
+            valid = ~sensor.holds(values, chosen.nodata) & (True if valid is None else valid)
+        if valid is not None and values.dtype.kind != "f" and self.release >= MEANT_VALUES:
+            valid = _with_coincidences(valid, values, ranges)
+        if masks:
+            valid = np.broadcast_to(raster.values[masks].all(axis=0), values.shape) & (True if valid is None else valid)
+        if values.dtype == np.uint8 and set(ranges) == {(0, 255)}:
+            pixels = values if self.scale is None else values * np.uint16(257)
+        else:
+            pixels = self._scaled(values, valid, ranges, declared, path)
         if valid is None:
-            return values.transpose(1, 2, 0), np.ones(values.shape[1:], bool)
-        return (values * valid).transpose(1, 2, 0), np.asarray(valid.any(axis=0))
+            return pixels.transpose(1, 2, 0), np.ones(pixels.shape[1:], bool)
+        return (pixels * valid).transpose(1, 2, 0), np.asarray(valid.any(axis=0))
 
-    def _chosen(self, raster: Raster, path: object) -> list[int]:
-        count = len(raster.values)
-        if self.bands is not None and max(self.bands) <= count:
-            return [band - 1 for band in self.bands]
-        if self.bands is None and count == self.band_count:
-            return raster.in_rgb_order()
-        if count == 1 and raster.values.dtype == np.uint8 and max(self.bands or [self.band_count]) <= 3:
-            return [0] * self.band_count  # A grey picture is a colour picture whose bands are equal.
-        wanted = f"band {max(self.bands)}" if self.bands else f"{self.band_count}"
-        raise InputError(
-            f"{path} has {count} bands, and the model takes {wanted}. Choose bands that every file has with "
-            "data.bands (--bands for predict), or move the file away."
-        )
+    def _as_in_release_1(self, raster: Raster, chosen: Sensor, path: object) -> tuple[Raster, Sensor]:
+        """It knew no tags and no second page, took all alpha for a mask, and gave eight bits their whole range."""
+        if any(band.offset for band in raster.bands):
+            warn_once(path, "{} declares an offset, which a model of release 1 ignores. Allow for it with --scale")
+        order = sorted(range(len(raster.bands)), key=lambda index: raster.bands[index].alpha is not None)
+        if raster.stacked and not chosen.bands and len(order) != self.band_count:
+            warn_once(path, "A model of release 1 takes only the first band of {}")
+            order = order[:1]
+        if len(order) not in (2, 4):  # GDAL masks by alpha only after one band or three.
+            order = [index for index in order if raster.bands[index].alpha is not Alpha.MEASUREMENT]
+        bands = (raster.bands[index] for index in order)
+        plain = tuple(band._replace(gain=1.0, offset=0.0, alpha=band.alpha and Alpha.EITHER) for band in bands)
+        if raster.values.dtype == np.uint8:
+            chosen = Sensor(chosen.bands, self.own.scale, chosen.nodata)
+        return Raster(raster.values[order], None if raster.valid is None else raster.valid[order], plain), chosen
 
-    def _scaled(self, values: Array, valid: Array | None, path: object) -> Array:
-        if self.scale is None:
-            raise InputError(
-                f"{path} holds {values.dtype} values, whose range is not known. Declare it with data.scale "
-                "(--scale for predict), such as [0, 10000]. `fedrs inspect` suggests one."
+    def _scaled(
+        self,
+        values: Array,
+        valid: Array | None,
+        ranges: list[sensor.Range],
+        declared: list[sensor.Range | None],
+        path: object,
+    ) -> Array:
+        pixels, shares_outside = np.empty(values.shape, self.dtype), []
+        for index, (low, high) in enumerate(ranges):
+            with np.errstate(all="ignore"):  # Nodata may be NaN or enormous.
+                fractions = (values[index].astype(np.float32) - low) / (high - low)
+            pixels[index] = np.rint(np.nan_to_num(fractions).clip(0, 1) * np.iinfo(self.dtype).max)
+            seen = fractions if valid is None else fractions[valid[index]]
+            is_crushed = seen.size and 0 < seen.max() < 1e-3 and 2 * np.ptp(seen) > seen.max()
+            shares_outside.append(1.0 if is_crushed else np.mean((seen < 0) | (seen > 1)) if seen.size else 0.0)
+        if np.mean(shares_outside) > 0.5:
+            warn_once(path, "Most values of {} lie outside the scale, or in its lowest thousandth")
+        elif lost := [index for index, share in enumerate(shares_outside) if share > 0.95]:
+            warn_once(
+                path,
+                f"The model's band {', '.join(str(index + 1) for index in lost)} of {{}} lies outside the scale "
+                f"{list(declared[lost[0]] or ())}, or in its lowest thousandth, and is lost. "
+                "Give data.scale a range for each band: `fedrs inspect` suggests them",
             )
-        low, high = self.scale
-        with np.errstate(all="ignore"):  # Nodata may be NaN or enormous.
-            fractions = (values.astype(np.float32) - low) / (high - low)
-        seen = fractions if valid is None else fractions[valid]
-        if seen.size and (np.mean((seen < 0) | (seen > 1)) > 0.5 or 0 < seen.max() < 1e-3):
-            _warn_of_scale(path, self.scale)
-        return np.asarray(np.rint(np.nan_to_num(fractions).clip(0, 1) * 65535), np.uint16)
+        return pixels
 
 
-@functools.lru_cache(maxsize=1)  # A map is read in many windows, and one warning is enough.
-def _warn_of_scale(path: object, scale: tuple[float, float]) -> None:
-    log.warning("Most values of %s lie outside the scale %s, or in its lowest thousandth", path, list(scale))
+def _each(scale: Scale | None, count: int) -> list[sensor.Range | None]:
+    if scale is None:
+        return [None] * count
+    return [(low, high) for low, high in np.broadcast_to(scale, (count, 2)).tolist()]
+
+
+def _with_coincidences(valid: Array, values: Array, ranges: list[sensor.Range]) -> Array:
+    """With nodata 255, the red of (255, 240, 240) is a measurement: the other bands have data, and it is in range."""
+    lows, highs = np.sort(ranges).T[..., None, None]
+    return np.asarray(valid | (valid.any(axis=0) & (values >= lows) & (values <= highs)))
 
 
 def resized(pixels: Array, size: int) -> Array:

@@ -2,8 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedrs_common import storage
@@ -11,6 +9,8 @@ from fedrs_common.config import Config
 from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec
+from fedrs_common.imagery.rasters import scenes
+from fedrs_common.imagery.sensor import Sensor
 
 
 class ImageFile(NamedTuple):
@@ -23,9 +23,9 @@ class ImageFile(NamedTuple):
     """None if that follows from its values, and so is as it was for the same stamp."""
 
 
-def settings(config: Config) -> dict[str, Any]:
+def settings(config: Config, own: Sensor | None = None) -> dict[str, Any]:
     return {
-        **json.loads(json.dumps(asdict(SceneCodec.of(config)))),  # With lists for tuples, as it arrives over the wire.
+        **json.loads(json.dumps(SceneCodec.of(config, own).settings())),  # With lists for tuples, as on the wire.
         "classes": config.classes,
         "test_fraction": config.held_out_fraction,
         "limit_per_class": config.data.limit_per_class,
@@ -36,35 +36,28 @@ def settings(config: Config) -> dict[str, Any]:
 
 def deal_settings(config: Config, began: int) -> dict[str, Any]:
     """The settings on which the data server and the coordinator must agree."""
-    return {**settings(config), "count": config.stations.count, "began": began}
+    common = settings(config)
+    common["reader"].pop("release", None)  # `began` says it, and a data server of release 1 has neither.
+    return {**common, "count": config.stations.count, "began": began}
 
 
-def fingerprint(share: Share, config: Config) -> str:
+def fingerprint(share: Share, config: Config, own: Sensor | None = None) -> str:
     stamps = [[item.stamp() for item in part] for part in (share.train, share.held_out)]
-    return storage.fingerprint(settings(config), stamps)
+    return storage.fingerprint(settings(config, own), stamps)
 
 
-def files(share: Share, config: Config) -> list[ImageFile]:
+def files(share: Share, config: Config, own: Sensor | None = None) -> list[ImageFile]:
     """In the order of their places."""
-    reading = asdict(SceneCodec.of(config))
+    reading = SceneCodec.of(config, own).settings()
     return [*_files(share.train, config, reading, False), *_files(share.held_out, config, reading, True)]
 
 
-def files_split_by_values(items: Sequence[Item], config: Config) -> list[ImageFile]:
-    return _files(items, config, [asdict(SceneCodec.of(config)), config.held_out_fraction], None)
+def files_split_by_values(items: Sequence[Item], config: Config, own: Sensor | None = None) -> list[ImageFile]:
+    return _files(items, config, [SceneCodec.of(config, own).settings(), config.held_out_fraction], None)
 
 
 def _files(items: Sequence[Item], config: Config, reading: Any, held_out: bool | None) -> list[ImageFile]:
     labels = {name: label for label, name in enumerate(config.classes)}
     way = storage.fingerprint(reading)
-    stamps = (storage.fingerprint(way, version(item.path) if item.path else item.name) for item in items)
+    stamps = (storage.fingerprint(way, scenes.version(item.files) or item.name) for item in items)
     return [ImageFile(stamp, labels[item.class_name], held_out) for stamp, item in zip(stamps, items, strict=True)]
-
-
-def version(path: Path) -> tuple[str | int, ...]:
-    """A copy can keep a file's size and time of modification, but not its inode and its time of change."""
-    try:
-        status = path.stat()
-    except OSError:
-        return (str(path.absolute()),)
-    return (str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)

@@ -1,8 +1,8 @@
 """What a coordinator tells its stations about the run."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from fedrs_common import releases, storage
 from fedrs_common.algorithms import ALWAYS_PRIVATE
@@ -31,6 +31,11 @@ class Plan(BaseModel):
     began: int = 1
     """The release under which the run began, whose rules it keeps."""
 
+    @model_validator(mode="after")
+    def _config_knows_its_release(self) -> Self:
+        object.__setattr__(self, "config", self.config.begun_under(self.began))
+        return self
+
     @property
     def commitment(self) -> str:
         """Names the run and all that shapes an answer. Stations sign it, so none can be given a plan of its own."""
@@ -41,6 +46,8 @@ class Plan(BaseModel):
     def needs(self) -> tuple[int, str]:
         """The oldest release whose stations can take part, and what an older one lacks."""
         needs = [(1, ""), *((release, f"the key {key}") for key, release in changes.newest_keys(self.config).items())]
+        if forms := self.config.data.newer_forms:
+            needs.append((releases.MEANT_VALUES, forms))
         if self.config.privacy.secure_aggregation:
             needs.append((releases.BOUND_MASKS, "a security fix to secure aggregation"))
         if self.config.private and self.config.training.algorithm != ALWAYS_PRIVATE:

@@ -15,6 +15,7 @@ from fedrs_common.errors import InputError
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.names import class_key
+from fedrs_common.releases import MEANT_VALUES
 from fedrs_common.tensors import Tensors
 from fedrs_common.training import model_file
 
@@ -38,7 +39,7 @@ def read(path: Path) -> EarlierModel:
         )
     if _is_from_fedrs(file) is False:
         raise InputError(f"model.start_from: {file} was not written by fedrs. Name it in model.weights instead.")
-    blueprint, scene_codec, _, tensors = model_file.read(file)
+    blueprint, scene_codec, _, tensors, _ = model_file.read(file)
     return EarlierModel(file, blueprint, scene_codec, tensors)
 
 
@@ -109,6 +110,8 @@ def announce(earlier: EarlierModel, config: Config) -> None:
     )
     # These describe the files or the link and not the network, so another archive may need others.
     then, today = _reading(earlier.scene_codec), _reading(SceneCodec.of(config))
+    if earlier.scene_codec.reader.release < MEANT_VALUES <= config.began and config.data.scale is not None:
+        log.warning("The earlier model ignored scale and offset tags, and this run honours any that its files have")
     if changed := [f"{key} was {then[key]} and is {today[key]}" for key in then if then[key] != today[key]]:
         log.warning(
             "The earlier model saw its images otherwise: %s. If that is not meant, set them as they were.",
@@ -121,6 +124,7 @@ def _reading(scene_codec: SceneCodec) -> dict[str, object]:
     return {
         "data.bands": list(reader.bands) if reader.bands else "unset",
         "data.scale": list(reader.scale) if reader.scale else "unset",
+        "data.nodata": list(reader.nodata) if reader.nodata else "unset",
         "patches.mask_ratio": scene_codec.ratio,
         "patches.codec": "lossless" if quality is None else f"JPEG at quality {quality}",
     }

@@ -15,6 +15,7 @@ from zlib_ng import zlib_ng
 from fedrs_common import storage
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.patches import View
+from fedrs_common.imagery.rasters.ground import Footprint
 from fedrs_common.process import heap
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.tensors import Array
@@ -75,6 +76,7 @@ class Holdings:
     """Of all these images in their share."""
     training_digest: str = ""
     """Names the training images and their classes. It does not depend on their files' names, or on the encoder."""
+    footprint: Footprint | None = None
 
     def moved_to(self, folder: Path) -> Self:
         train, held_out = (replace(side, file=folder / side.file.name) for side in (self.train, self.held_out))

@@ -1,18 +1,20 @@
 """model.safetensors: a whole model, with what is needed to feed it."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from fedrs_common import tensor_file
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.patches import SceneCodec
+from fedrs_common.imagery.rasters.ground import Footprint
 from fedrs_common.imagery.reader import Reader
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.tensors import Arrays, Tensors
 
-FORMAT = 1
+FORMAT = 2
 
 
 def at(path: Path) -> Path:
@@ -20,7 +22,9 @@ def at(path: Path) -> Path:
     return path / "model.safetensors" if path.is_dir() else path
 
 
-def write(path: Path, blueprint: Blueprint, scene_codec: SceneCodec, tensors: Arrays) -> str:
+def write(
+    path: Path, blueprint: Blueprint, scene_codec: SceneCodec, tensors: Arrays, footprint: Footprint | None = None
+) -> str:
     """Write the model, and return the hash of its tensors."""
     patches = {
         "mask_ratio": scene_codec.ratio,
@@ -29,7 +33,7 @@ def write(path: Path, blueprint: Blueprint, scene_codec: SceneCodec, tensors: Ar
         "positions": scene_codec.positions(b"prediction").tolist() if scene_codec.ratio > 0 else None,
     }
     header = {"blueprint": blueprint.model_dump(mode="json"), "reader": asdict(scene_codec.reader), "patches": patches}
-    return tensor_file.write(path, FORMAT, tensors, header)
+    return tensor_file.write(path, FORMAT, tensors, {**header, "footprint": footprint and footprint._asdict()})
 
 
 class _Patches(BaseModel):
@@ -42,15 +46,26 @@ class _Header(BaseModel):
     blueprint: Blueprint
     reader: Reader
     patches: _Patches
+    footprint: Footprint | None = None
 
 
-def read(path: Path) -> tuple[Blueprint, SceneCodec, list[int] | None, Tensors]:
+class Saved(NamedTuple):
+    blueprint: Blueprint
+    scene_codec: SceneCodec
+    positions: list[int] | None
+    tensors: Tensors
+    footprint: Footprint | None
+    """That of the training scenes, if it is known."""
+
+
+def read(path: Path) -> Saved:
     tensors, stored = tensor_file.read(path, FORMAT)
     if "blueprint" not in stored:
         raise InputError(f"{path} is not a model. Name a run folder, or its model.safetensors.")
     header = stored.parsed(_Header)
-    scene_codec = SceneCodec(0, header.reader, header.patches.mask_ratio, header.patches.jpeg_quality)
-    return header.blueprint, scene_codec, header.patches.positions, tensors
+    reader = replace(header.reader, release=1) if stored.format == 1 else header.reader
+    scene_codec = SceneCodec(0, reader, header.patches.mask_ratio, header.patches.jpeg_quality)
+    return Saved(header.blueprint, scene_codec, header.patches.positions, tensors, header.footprint)
 
 
 def read_head(head: bytes, source: object) -> tuple[list[str], Blueprint]:

@@ -122,6 +122,8 @@ class Readiness(_message.Message):
     CLASS_COUNTS_FIELD_NUMBER: _builtins.int
     WITNESS_FIELD_NUMBER: _builtins.int
     HOLDINGS_FIELD_NUMBER: _builtins.int
+    PIXEL_M_FIELD_NUMBER: _builtins.int
+    SCENE_M_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The run that the station has prepared for."""
     train_images: _builtins.int
@@ -133,6 +135,9 @@ class Readiness(_message.Message):
     """Whether its images came from the data server."""
     holdings: _builtins.str
     """In a standing federation. It changes when the station's training images do, and says nothing else of them."""
+    pixel_m: _builtins.float
+    """The sides of a pixel and of a scene on the ground, if its own files say. They are left out with the counts."""
+    scene_m: _builtins.float
     @_builtins.property
     def class_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Its training images in each class."""
@@ -152,10 +157,12 @@ class Readiness(_message.Message):
         class_counts: _abc.Iterable[_builtins.int] | None = ...,
         witness: Global___Witness | None = ...,
         holdings: _builtins.str = ...,
+        pixel_m: _builtins.float = ...,
+        scene_m: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["witness", b"witness"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backbone_sha256", b"backbone_sha256", "class_counts", b"class_counts", "dealt", b"dealt", "holdings", b"holdings", "run_id", b"run_id", "test_images", b"test_images", "train_images", b"train_images", "witness", b"witness"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backbone_sha256", b"backbone_sha256", "class_counts", b"class_counts", "dealt", b"dealt", "holdings", b"holdings", "pixel_m", b"pixel_m", "run_id", b"run_id", "scene_m", b"scene_m", "test_images", b"test_images", "train_images", b"train_images", "witness", b"witness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,10 +1,13 @@
 """What a run leaves for its user: the model, the summary, the report and a line for each round."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fedrs_common import storage
+from fedrs_common.config import Config
 from fedrs_common.imagery.patches import SceneCodec
+from fedrs_common.imagery.rasters.ground import Footprint
 from fedrs_common.process.logs import by_reason, ids
 from fedrs_common.tensors import Tensors
 from fedrs_common.training import model_file
@@ -19,6 +22,8 @@ from fedrs_server.store.progress import Outcome, Progress
 if TYPE_CHECKING:  # They import PyTorch, which reading a summary does without.
     from fedrs_server.rounds.engine import Engine
     from fedrs_server.rounds.setup import Setup
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 _PRIVACY_KEYS = {"epsilon", "insider_epsilon", "delta", "noise_multiplier"}
@@ -50,7 +55,24 @@ def write_model(setup: "Setup", checkpoint: Checkpoint) -> str:
     """Return the hash of its tensors."""
     frozen = {f"backbone.{name}": array for name, array in setup.frozen.items()}
     tensors = Tensors({**frozen, **checkpoint.model})
-    return model_file.write(setup.folder.model, setup.plan.blueprint, SceneCodec.of(setup.config), tensors)
+    footprint = _footprint(setup.config, checkpoint.progress)
+    return model_file.write(setup.folder.model, setup.plan.blueprint, SceneCodec.of(setup.config), tensors, footprint)
+
+
+def _footprint(config: Config, progress: Progress) -> Footprint | None:
+    """The config's, or else the middle one of the stations'."""
+    said = {station: Footprint(p.pixel_m, p.scene_m) for station, p in progress.profiles.items() if p.scene_m}
+    footprint = Footprint.typical(list(said.values())) if said else None
+    if config.data.pixel_m and config.data.scene_m:
+        footprint = Footprint(config.data.pixel_m, config.data.scene_m)
+    if footprint and (unlike := [station for station, own in said.items() if not footprint.is_like(own.scene_m)]):
+        log.warning(
+            "The model is for scenes of %g m a side, and those of stations %s cover other ground. "
+            "Cut all to one size on the ground, or give `fedrs predict` a --window",
+            footprint.scene_m,
+            ids(unlike),
+        )
+    return footprint
 
 
 def so_far(setup: "Setup", progress: Progress, entries: Sequence[Entry]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple, Protocol
@@ -118,7 +119,11 @@ class Stations:
     def enrol(self, station: int, readiness: Readiness) -> None:
         name = self.roster.contacts[station].name
         counts = tuple(readiness.class_counts) if len(readiness.class_counts) == self._classes else ()
-        profile = Profile(name, readiness.train_images, readiness.test_images, counts, readiness.holdings)
+        sides = (readiness.pixel_m, readiness.scene_m)
+        pixel_m, scene_m = sides if all(0 < side < math.inf for side in sides) else (0.0, 0.0)
+        profile = Profile(
+            name, readiness.train_images, readiness.test_images, counts, readiness.holdings, pixel_m, scene_m
+        )
         self.declared[station] = Declaration(profile, readiness)
         self.roster.enrolled.add(station)
 

@@ -33,6 +33,9 @@ class Profile(NamedTuple):
     class_counts: tuple[int, ...] = ()
     holdings: str = ""
     """In a standing federation, a name that changes when its training images do."""
+    pixel_m: float = 0.0
+    scene_m: float = 0.0
+    """On the ground. Both are zero unless its own files say."""
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ def listing(source: Path, class_keys: Mapping[str, str] | None = None) -> Listin
         found = label_table.scan(source, class_keys or ())
     else:
         found = folders.scan(source, class_keys or ())
+    found = found.as_scenes()
     if not found.items:
         first = f" {found.skipped[0][0]} is skipped because {found.skipped[0][1]}." if found.skipped else ""
         tables = sorted(path for path in source.glob("*") if path.suffix.lower() in label_table.SUFFIXES)

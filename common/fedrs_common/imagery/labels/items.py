@@ -1,12 +1,15 @@
 """A labelled image that has not been read yet, and a list of them."""
 
 import unicodedata
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from fedrs_common.imagery import samples
-from fedrs_common.imagery.decoding import Raster
+from fedrs_common.imagery.rasters import scenes
+from fedrs_common.imagery.rasters.raster import RGB_BANDS, Raster
+from fedrs_common.imagery.rasters.scenes import Files
 from fedrs_common.imagery.reader import Reader
 from fedrs_common.tensors import Array
 
@@ -29,20 +32,26 @@ class Item:
     """The station whose ready-made folder it is in."""
     side: Side | None = None
     """Its place in a ready-made split."""
+    later_bands: Files = ()
+    """If each band has a file, and `path` is the first."""
+
+    @property
+    def files(self) -> Files:
+        return () if self.path is None else (self.path, *self.later_bands)
 
     def read(self, reader: Reader) -> Array:
         if self.path is not None:
-            return reader.read(self.path)
+            return reader.read(*self.files)
         kind, _, number = self.name.partition("/")
         scene = samples.scene(kind, int(number), reader.size).transpose(2, 0, 1)
-        return reader.convert(Raster(scene, None, ("red", "green", "blue")), "A sample scene")[0]
+        return reader.convert(Raster(scene, None, RGB_BANDS), "A sample scene")[0]
 
     def stamp(self) -> tuple[str, str, int, int]:
         """What changes when the file or its label does."""
         if self.path is None or not self.path.exists():
             return (self.name, self.class_name, 0, 0)
-        status = self.path.stat()
-        return (self.name, self.class_name, status.st_size, status.st_mtime_ns)
+        found = [path.stat() for path in scenes.read_with(self.files) if path.exists()]
+        return (self.name, self.class_name, sum(one.st_size for one in found), sum(one.st_mtime_ns for one in found))
 
 
 @dataclass
@@ -50,6 +59,20 @@ class Listing:
     items: list[Item] = field(default_factory=list)
     skipped: list[tuple[Path, str]] = field(default_factory=list)
     """What looks as if it was meant to be used and is not, with the reason."""
+
+    def as_scenes(self) -> "Listing":
+        """With one item for all the files that hold one scene's bands."""
+        by_label = defaultdict[tuple[str, Side | None], dict[Path, Item]](dict)
+        for item in self.items:
+            by_label[item.class_name, item.side][item.path or Path()] = item
+        found = scenes.grouped([list(items) for items in by_label.values()])
+        later = {files[0]: files[1:] for files in found.scenes}
+        items = [
+            replace(item, later_bands=rest) if rest else item
+            for item in self.items
+            if (rest := later.get(item.path or Path())) is not None
+        ]
+        return replace(self, items=items, skipped=self.skipped + found.skipped)
 
 
 def nfc(text: str) -> str:

@@ -1,0 +1,96 @@
+"""What a station takes from its config file and its options, and the keys there that would have no effect."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from fedrs_common.complaints import explain
+from fedrs_common.config import Config, changes, parse
+from fedrs_common.config.layers import Layer
+from fedrs_common.errors import InputError
+from fedrs_common.imagery.sensor import Sensor
+
+log = logging.getLogger(__name__)
+
+_FOR_OWN_IMAGES = ("data.aliases", "data.bands", "data.scale", "data.nodata")
+_READ = (*_FOR_OWN_IMAGES, "network.coordinator", "network.data_server", "model.weights")
+_PATHS = ("data.path", "data.test_path")
+_NOT_TOLD = ("model.pretrained", "stations.train_s")
+_CURES = {"data.path": " Its images are given with --data.", "data.band_count": " Its bands are given in data.bands."}
+
+
+@dataclass(frozen=True)
+class OwnConfig:
+    """The file is either the station's own or a copy of the federation's, which is known by its stations.count."""
+
+    settings: Layer = field(default_factory=dict)
+    flags: Sensor = field(default_factory=Sensor)
+
+    @classmethod
+    def checked(cls, settings: Layer, flags: Sensor) -> Self:
+        """Refuse what is wrong under any plan."""
+        own = cls(settings, flags)
+        if not own._is_federations:
+            try:
+                Config.model_validate(settings)
+            except ValidationError as error:
+                if complaint := explain(error, Config, within_keys=True):
+                    raise InputError(complaint) from None
+        own._file_sensor()
+        return own
+
+    @property
+    def _is_federations(self) -> bool:
+        return "stations.count" in dict(self._keys())
+
+    @property
+    def data_server(self) -> str | None:
+        """The federation's file may be older than the address that the coordinator names."""
+        return None if self._is_federations else dict(self._keys()).get("network.data_server")
+
+    def _keys(self) -> Iterator[tuple[str, Any]]:
+        for name, content in self.settings.items():
+            if isinstance(content, dict):
+                yield from ((f"{name}.{key}", value) for key, value in content.items())
+            else:
+                yield name, content
+
+    def _file_sensor(self) -> Sensor:
+        data = {key.removeprefix("data."): value for key, value in self._keys() if key in _FOR_OWN_IMAGES[1:]}
+        return Sensor.of(parse({"data": {**data, "path": "own", "image_size": 16}}).data)
+
+    def sensor(self, config: Config) -> Sensor:
+        """What differs from the federation's way of reading."""
+        own, common = vars(self.flags.over(self._file_sensor())), vars(Sensor.of(config.data))
+        return Sensor(**{key: value for key, value in own.items() if value != common[key]})
+
+    def with_aliases(self, config: Config) -> Config:
+        if not (own := dict(self._keys()).get("data.aliases")):
+            return config
+        settings = config.model_dump(exclude_none=True)
+        settings["data"]["aliases"] = config.data.aliases | own if isinstance(own, dict) else own
+        return parse(settings).begun_under(config.began)
+
+    def require_effect(self, config: Config, *, has_own_images: bool) -> None:
+        """A key that the station does not read may only repeat the plan."""
+        planned, idle = changes.flat(config), []
+        own_way = {f"data.{key}" for key, value in vars(self.sensor(config)).items() if value is not None}
+        if self.with_aliases(config).data.aliases != config.data.aliases:
+            own_way.add("data.aliases")
+        if own_way and not has_own_images:
+            idle.append(f"{', '.join(sorted(own_way))} would have no effect without --data.")
+        for key, value in () if self._is_federations else self._keys():
+            agrees = bool(planned[key]) if key in _PATHS else value == planned.get(key)
+            if key not in _READ and not agrees:
+                idle.append(f"{key} would have no effect, as the coordinator decides it.{_CURES.get(key, '')}")
+        if self._is_federations:
+            fixed = changes.fixed(config).keys() - {*_READ, *_NOT_TOLD}
+            stale = [key for key, value in self._keys() if key in fixed and value != planned[key]]
+            idle += [f"{', '.join(stale)} has no effect, as the coordinator has another value."] if stale else []
+        if idle and self._is_federations:
+            log.warning("In this station's copy of the federation's config, %s", " ".join(idle))
+        elif idle:
+            raise InputError(f"In this station's config, {' '.join(idle)} A station reads only {', '.join(_READ)}.")

@@ -1,0 +1,1 @@
+"""What a file says of its pixels: its bands, its masks and its place on the ground."""

@@ -1,0 +1,248 @@
+"""A scene that is open in GDAL and read a window at a time, be it one file, its pages, or a file for each band."""
+
+import itertools
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedrs_common.imagery.rasters import band_names, formats, vrt
+from fedrs_common.imagery.rasters.ground import Place
+from fedrs_common.imagery.rasters.orientation import Box, Orientation
+from fedrs_common.imagery.rasters.raster import RGB_BANDS, Alpha, Band, Raster, UnreadableImageError
+from fedrs_common.tensors import Array
+
+log = logging.getLogger(__name__)
+
+MAX_BLOCK_BYTES = 2**30
+"""Of what is decoded in one piece: a tile or strip of a file, or some windows of a map."""
+_GDAL_SETTINGS = {
+    # It asks for each sidecar by name, and does not list a folder of a million files to find them.
+    "GDAL_DISABLE_READDIR_ON_OPEN": True,
+    # Without these two, a picture that is cut short is read with no error.
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
+}
+_MOST_PAGES = 256
+_SAMPLES_A_SIDE, _SAMPLE_SIDE = 8, 64
+
+
+class OtherGroundError(UnreadableImageError):
+    """Files that were opened as one scene's bands show different ground."""
+
+
+class _Layer(NamedTuple):
+    """One file or page."""
+
+    dataset: Any
+    path: Path
+    driver: str
+
+
+@contextmanager
+def opened(*files: Path) -> Iterator["OpenScene"]:
+    """rasterio is imported only now, because most archives never need it."""
+    import rasterio
+
+    with ExitStack() as stack:
+        stack.enter_context(rasterio.Env(**_GDAL_SETTINGS))
+        yield OpenScene([layer for path in files for layer in _layers(path, stack)])
+
+
+def _layers(path: Path, stack: ExitStack) -> list[_Layer]:
+    import rasterio
+
+    def layer(name: object, driver: str) -> _Layer:
+        with warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
+            return _Layer(stack.enter_context(rasterio.open(name, driver=driver)), path, driver)
+
+    try:
+        driver = formats.driver_of(path, formats.head_of(path))
+        if driver is None:
+            raise UnreadableImageError(path, "it is not an image of a known kind")
+        formats.require_plain_sidecars(path)
+        first = layer(vrt.checked_copy(path, stack) if driver == "VRT" else path.absolute(), driver)
+        names = first.dataset.subdatasets if driver == "GTiff" else []
+        pages = [layer(name, driver) for name in names[1:_MOST_PAGES]]
+    except (OSError, rasterio.errors.RasterioError) as error:
+        raise UnreadableImageError(path, getattr(error, "strerror", None) or error) from error
+    if not first.dataset.count:
+        raise UnreadableImageError(path, "it has no bands")
+    if driver == "VRT" and not vrt.rescales(path):
+        _warn_of_lost_tags(first)
+    are_bands = all((page.dataset.count, page.dataset.shape) == (1, first.dataset.shape) for page in [first, *pages])
+    if pages and not (are_bands and len(names) <= _MOST_PAGES):
+        log.warning("Only the first of the %d pages of %s is read. Save the others as files", len(names), path)
+        return [first]
+    return [first, *pages]
+
+
+def _warn_of_lost_tags(mosaic: _Layer) -> None:
+    """A VRT gives its sources' stored values under its own scale and offset."""
+    own = set(zip(mosaic.dataset.scales, mosaic.dataset.offsets, strict=True))
+    for source in vrt.sources(mosaic.path):
+        with opened(source) as scene:
+            theirs = set(zip(scene.dataset.scales, scene.dataset.offsets, strict=True))
+        if not theirs & own:
+            log.warning(
+                "%s declares another scale or offset than %s, which reads its values as stored. "
+                "Convert the sources with gdal_translate -unscale",
+                source,
+                mosaic.path,
+            )
+            return
+
+
+class OpenScene:
+    """Its width, its height and every box are those of the upright scene."""
+
+    def __init__(self, layers: Sequence[_Layer]) -> None:
+        self._layers = layers
+        self.path = layers[0].path
+        finest = max(layers, key=lambda layer: layer.dataset.width * layer.dataset.height)
+        self.dataset = finest.dataset
+        """Coarser bands are brought to its grid."""
+        self.place = Place.of(self.dataset, finest.path)
+        exif = self.dataset.tags().get("EXIF_Orientation", "") if finest.driver == "JPEG" else ""
+        self.orientation = self.place.orientation or Orientation.of_exif(int(exif) if exif.isdecimal() else 1)
+        self.height, self.width = self.dataset.shape[:: -1 if self.orientation.transposed else 1]
+        self.band_count = sum(layer.dataset.count for layer in layers)
+        for layer in layers:
+            if layer.path != finest.path and not _covers_the_same(layer.dataset, self.dataset):
+                raise OtherGroundError(layer.path, f"it does not cover the ground of its scene's {finest.path.name}")
+
+    @property
+    def pixel_m(self) -> float | None:
+        return self.place.pixel_m(self.dataset.width, self.dataset.height)
+
+    @property
+    def pixel_bytes(self) -> int:
+        return sum(_pixel_bytes(layer.dataset) for layer in self._layers)
+
+    def require_small_blocks(self) -> None:
+        for dataset, path, _ in self._layers:
+            rows, columns = dataset.block_shapes[0]
+            if rows * columns * _pixel_bytes(dataset) > MAX_BLOCK_BYTES:
+                raise UnreadableImageError(
+                    path,
+                    f"its blocks of {columns} by {rows} pixels are past the limit of 1 GiB each. "
+                    "Save it with smaller tiles",
+                )
+
+    def stored_box(self, box: Box) -> Box:
+        return self.orientation.stored_box(box, self.width, self.height)
+
+    def read(self, box: Box | None = None) -> Raster:
+        box = self.stored_box(box or Box(0, 0, self.width, self.height))
+        parts = [self._part(layer, bands, box) for layer, bands in zip(self._layers, self._bands, strict=True)]
+        values = _joined([part.values for part in parts])
+        valid = None
+        if any(part.valid is not None for part in parts):
+            masks = [np.ones(part.values.shape, bool) if part.valid is None else part.valid for part in parts]
+            valid = self.orientation.upright(_joined(masks))
+        bands = tuple(band for part in parts for band in part.bands)
+        return Raster(self.orientation.upright(values), valid, bands, stacked=len(parts) > 1)
+
+    def samples(self) -> list[Box]:
+        """Small boxes all over it, for judging a scene that is too large to read."""
+        width, height = min(self.width, _SAMPLE_SIDE), min(self.height, _SAMPLE_SIDE)
+        tops, lefts = (
+            np.linspace(0, whole - part, min(_SAMPLES_A_SIDE, -(-whole // part)), dtype=int).tolist()
+            for whole, part in ((self.height, height), (self.width, width))
+        )
+        return [Box(left, top, width, height) for top, left in itertools.product(tops, lefts)]
+
+    @cached_property
+    def _bands(self) -> list[tuple[Band, ...]]:
+        """They are judged once, so that every window is read alike."""
+        return [tuple(self._band(layer, index) for index in layer.dataset.indexes) for layer in self._layers]
+
+    def _band(self, layer: _Layer, index: int) -> Band:
+        dataset, at = layer.dataset, index - 1
+        colour, name, alpha = dataset.colorinterp[at].name, dataset.descriptions[at] or "", None
+        has_band_files = self._layers[-1].path != self.path
+        if has_band_files and (found := band_names.in_path(layer.path)):
+            name = found.band
+        if colour == "alpha" and dataset.count > 1:
+            with _reading(layer):
+                windows = (self._window(dataset, self.stored_box(box)) for box in self.samples())
+                seen = np.concatenate([dataset.read(index, **window).ravel() for window in windows])
+            alpha = Alpha.judged(_at_full_depth(seen, dataset), in_picture=layer.driver in formats.PICTURES)
+        return Band(colour, name, dataset.scales[at] or 1.0, dataset.offsets[at], alpha)
+
+    def _window(self, dataset: Any, box: Box) -> dict[str, Any]:
+        from rasterio.windows import Window
+
+        across, down = dataset.width / self.dataset.width, dataset.height / self.dataset.height
+        window = Window(box.left * across, box.top * down, box.width * across, box.height * down)
+        return {"window": window, "out_shape": (box.height, box.width)}
+
+    def _part(self, layer: _Layer, bands: tuple[Band, ...], box: Box) -> Raster:
+        dataset, window = layer.dataset, self._window(layer.dataset, box)
+        if any(name.startswith("complex") for name in dataset.dtypes):
+            raise UnreadableImageError(layer.path, "its values are complex. Convert them to amplitudes")
+        flags = {flag.name for of_band in dataset.mask_flag_enums for flag in of_band}
+        with _reading(layer):
+            if len(set(dataset.dtypes)) == 1:
+                values = dataset.read(**window)
+            else:
+                values = np.stack([dataset.read(index, **window) for index in dataset.indexes])
+            is_masked = flags != {"all_valid"} and "alpha" not in flags
+            valid = dataset.read_masks(**window) > 0 if is_masked else None
+        if values.dtype.kind == "f":
+            valid = np.isfinite(values) & (True if valid is None else valid)
+        is_indexed = bands[0].colour == "palette" and not any(band.is_measured for band in bands[1:])
+        if is_indexed and (painted := _painted(Raster(values, valid, bands), dataset)) is not None:
+            return painted
+        return Raster(_at_full_depth(values, dataset), valid, bands)
+
+
+@contextmanager
+def _reading(layer: _Layer) -> Iterator[None]:
+    from rasterio.errors import RasterioError
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except RasterioError as error:
+        raise UnreadableImageError(layer.path, error.__cause__ or error) from error
+
+
+def _joined(arrays: Sequence[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _pixel_bytes(dataset: Any) -> int:
+    """NumPy has no complex integers, which GDAL stores in four bytes."""
+    return sum(4 if name == "complex_int16" else np.dtype(name).itemsize for name in dataset.dtypes)
+
+
+def _covers_the_same(one: Any, other: Any) -> bool:
+    if one.transform.is_identity or other.transform.is_identity:
+        return bool(abs(one.width / other.width - one.height / other.height) * other.height <= 1)
+    return bool(one.crs == other.crs and np.allclose(one.bounds, other.bounds, rtol=0, atol=max(one.res + other.res)))
+
+
+def _at_full_depth(values: Array, dataset: Any) -> Array:
+    """GDAL gives a picture of fewer than eight bits as it is stored, and Pillow spreads it from 0 to 255."""
+    bits = int(dataset.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8)) if values.dtype == np.uint8 else 8
+    return values if bits >= 8 else np.rint(values * (255 / (2**bits - 1))).astype(np.uint8)
+
+
+def _painted(raster: Raster, dataset: Any) -> Raster | None:
+    """A band of indices as their colours, with any alpha band after them. None if it has no table of colours."""
+    try:
+        table = dataset.colormap(1)
+    except ValueError:
+        return None
+    palette = np.array([*(table[index] for index in range(len(table))), (0, 0, 0, 0)], np.uint8)
+    indices = raster.values[0].astype(np.int64)
+    colours = palette[np.where((indices >= 0) & (indices < len(table)), indices, -1)].transpose(2, 0, 1)
+    values = np.concatenate([colours[:3], (raster.values[1:] > 0) * np.uint8(255)])
+    valid = (colours[3] > 0) & (True if raster.valid is None else raster.valid[0])
+    return Raster(values, np.broadcast_to(valid, values.shape), RGB_BANDS + raster.bands[1:])

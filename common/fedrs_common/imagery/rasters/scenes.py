@@ -1,0 +1,109 @@
+"""Which files make up each scene: one alone, one for each band, or a VRT with its sources."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+from fedrs_common.imagery.rasters import band_names, formats, vrt
+from fedrs_common.imagery.rasters.ground import Footprint
+from fedrs_common.imagery.rasters.opening import OtherGroundError, opened
+from fedrs_common.imagery.rasters.raster import UnreadableImageError
+
+Files: TypeAlias = tuple[Path, ...]
+"""Those that hold one scene's bands, in order."""
+
+_SCENES_MEASURED = 16
+
+
+class Grouped(NamedTuple):
+    scenes: list[Files]
+    """In the order of the paths that were given."""
+    skipped: list[tuple[Path, str]]
+
+
+def grouped(classes: Sequence[Sequence[Path]]) -> Grouped:
+    """Files of different classes are never one scene."""
+    paths = [path for of_class in classes for path in of_class]
+    skipped = dict(_read_through_vrts(paths))
+    by_scene = defaultdict[tuple[Path, str, str, int], dict[Path, str]](dict)
+    for label, of_class in enumerate(classes):
+        for path in of_class:
+            if path not in skipped and (found := band_names.in_path(path)):
+                by_scene[*found.scene, label][path] = band_names.key(found.band)
+    verdicts: dict[frozenset[str], bool] = {}
+    for bands in by_scene.values():
+        if (kind := frozenset(bands.values())) not in verdicts:  # An archive can have millions of files.
+            verdicts[kind] = len(kind) > 1 and _are_bands(list(bands))
+    kinds = Counter(kind for bands in by_scene.values() if verdicts[kind := frozenset(bands.values())])
+    usual = max(kinds, key=lambda kind: (kinds[kind], len(kind)), default=frozenset[str]())
+    stacks: dict[Path, Files] = {}
+    prefixes = defaultdict[Path, list[str]](list)
+    for (folder, prefix, *_), bands in by_scene.items():
+        if (kind := frozenset(bands.values())) < usual:  # Its later bands would be taken for earlier ones.
+            lacking = ", ".join(sorted(usual - kind, key=band_names.order)).upper()
+            skipped |= dict.fromkeys(bands, f"its scene lacks the band {lacking}, which the others have")
+        elif verdicts[kind]:
+            finest = {band: path for path, band in sorted(bands.items(), reverse=True)}  # _10m is before _20m.
+            files = tuple(finest[band] for band in sorted(finest, key=band_names.order))
+            skipped |= dict.fromkeys(bands.keys() - files, "its scene has that band in another file")
+            stacks |= dict.fromkeys(files, files)
+            prefixes[folder].append(prefix)
+    for path in paths:
+        if path not in stacks and path.name.startswith(tuple(prefixes.get(path.parent, ()))):
+            skipped.setdefault(path, "it lies with a scene's bands, and is not named as one of them")
+    scenes = dict.fromkeys(stacks.get(path, (path,)) for path in paths if path not in skipped)
+    return Grouped(list(scenes), sorted(skipped.items()))
+
+
+def _read_through_vrts(paths: Sequence[Path]) -> Iterator[tuple[Path, str]]:
+    readers = {source: path for path in paths if path.suffix.lower() == ".vrt" for source in vrt.sources(path)}
+    for path in paths if readers else ():
+        if readers.get(path.resolve(), path) != path:
+            yield path, f"it is read as a part of {readers[path.resolve()].name}"
+
+
+def _are_bands(paths: Sequence[Path]) -> bool:
+    """Names can mislead: tile_B1 and tile_B2 may be neighbours on a grid, or whole pictures."""
+    try:
+        with opened(*paths) as scene:
+            return scene.band_count == len(paths)
+    except OtherGroundError:
+        return False
+    except UnreadableImageError:
+        return True  # The scene is named when it is read.
+
+
+def read_with(files: Files) -> list[Path]:
+    """The files, and all others that a change to would change the scene."""
+    sources = [source for path in files if path.suffix.lower() == ".vrt" for source in vrt.sources(path)]
+    return [related for path in (*files, *sources) for related in (path, *formats.sidecars(path))]
+
+
+def version(files: Files) -> tuple[str | int, ...]:
+    """A copy can keep a file's size and time of modification, but not its inode and its time of change."""
+    facts: list[str | int] = []
+    for path in read_with(files):
+        facts.append(str(path.absolute()))
+        with suppress(OSError):
+            status = path.stat()
+            facts += [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+    return tuple(facts)
+
+
+def footprint(scenes: Sequence[Files]) -> Footprint | None:
+    """From a few of them. None unless most of those say."""
+    measured = [_footprint(files) for files in scenes[:: max(1, len(scenes) // _SCENES_MEASURED)]]
+    known = [one for one in measured if one is not None]
+    return Footprint.typical(known) if 2 * len(known) > len(measured) else None
+
+
+def _footprint(files: Files) -> Footprint | None:
+    with suppress(UnreadableImageError, OSError):
+        if formats.driver_of(files[0], formats.head_of(files[0])) in formats.PICTURES and len(read_with(files)) == 1:
+            return None
+        with opened(*files) as scene:
+            if pixel_m := scene.pixel_m:
+                return Footprint(pixel_m, pixel_m * (scene.width * scene.height) ** 0.5)
+    return None

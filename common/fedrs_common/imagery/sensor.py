@@ -1,0 +1,169 @@
+"""How files become what a model sees: which of their bands, over which range, and what stands for no data."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from fedrs_common.config.sections import Data, Scale
+from fedrs_common.errors import InputError
+from fedrs_common.imagery.rasters import band_names
+from fedrs_common.imagery.rasters.raster import RGB, Alpha, Band, Raster
+from fedrs_common.tensors import Array
+
+log = logging.getLogger(__name__)
+
+Range: TypeAlias = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """What is left as None is the federation's."""
+
+    bands: tuple[int | str, ...] | None = None
+    """By number from 1, or by name."""
+    scale: Scale | None = None
+    nodata: tuple[float, ...] | None = None
+
+    @classmethod
+    def of(cls, data: Data) -> Self:
+        return cls(tuple(data.bands) if data.bands else None, data.value_range, data.nodata_values)
+
+    def over(self, other: "Sensor") -> "Sensor":
+        return Sensor(self.bands or other.bands, self.scale or other.scale, self.nodata or other.nodata)
+
+    def require_fit(self, band_count: int) -> None:
+        if self.bands and len(self.bands) != band_count:
+            raise InputError(f"--bands (data.bands) names {len(self.bands)} bands, and the model takes {band_count}.")
+        if np.ndim(self.scale or ()) == 2 and len(self.scale or ()) != band_count:
+            raise InputError(
+                f"--scale (data.scale) has {len(self.scale or ())} ranges, and the model takes {band_count} bands. "
+                "Give one range for all, or one for each."
+            )
+
+
+def warn_once(path: object, problem: str) -> None:
+    """Of the first file in each folder with that problem. `problem` has {} in place of the file."""
+    if not (named := _named(path.parent if isinstance(path, Path) else path, problem)):
+        named.append(path)
+        log.warning("%s", problem.replace("{}", str(path), 1))
+
+
+@functools.lru_cache(maxsize=4096)
+def _named(folder: object, problem: str) -> list[object]:
+    return []
+
+
+class Choice(NamedTuple):
+    """Indices of a raster's bands."""
+
+    taken: list[int]
+    masks: list[int]
+
+
+def choose(raster: Raster, wanted: Sequence[int | str] | None, count: int, path: object) -> Choice:
+    taken = _named_bands(raster, wanted, path) if wanted else _all_bands(raster, count, path)
+    masks = [index for index, band in enumerate(raster.bands) if not band.is_measured and index not in taken]
+    return Choice(taken, masks)
+
+
+def _is_grey(raster: Raster) -> bool:
+    """A grey picture is a colour picture whose bands are equal."""
+    return sum(band.is_measured for band in raster.bands) == 1 and raster.values.dtype == np.uint8
+
+
+def _all_bands(raster: Raster, count: int, path: object) -> list[int]:
+    def holding(*kinds: Alpha) -> list[int]:
+        return [index for index, band in enumerate(raster.bands) if band.alpha is None or band.alpha in kinds]
+
+    measured = holding(Alpha.MEASUREMENT)
+    for taken in (measured, holding(Alpha.MEASUREMENT, Alpha.EITHER), holding()):
+        if len(taken) == count:
+            if len(taken) < len(measured):
+                warn_once(path, "The band of {} that is tagged as alpha holds measurements. The model does not take it")
+            colours = [raster.bands[index].colour for index in taken]
+            return [taken[colours.index(colour)] for colour in RGB] if sorted(colours) == sorted(RGB) else taken
+    if _is_grey(raster) and count <= 3:
+        return measured * count
+    raise _misfit(raster, str(count), path)
+
+
+def _named_bands(raster: Raster, wanted: Sequence[int | str], path: object) -> list[int]:
+    is_colour = all(band in (1, 2, 3) or str(band).lower() in RGB for band in wanted)
+    if _is_grey(raster) and is_colour and (len(wanted) > 2 or len(raster.bands) == 1):
+        return [next(index for index, band in enumerate(raster.bands) if band.is_measured)] * len(wanted)
+    taken = [_called(band, raster, path) if isinstance(band, str) else band - 1 for band in wanted]
+    if max(taken) >= len(raster.bands):
+        raise _misfit(raster, f"band {max(taken) + 1}", path)
+    for index in taken:
+        if raster.bands[index].alpha is Alpha.MASK:
+            warn_once(path, f"Band {index + 1} of {{}} is taken as a band, though it looks like a true alpha mask")
+    return taken
+
+
+def _called(name: str, raster: Raster, path: object) -> int:
+    """By its description, or else by its colour."""
+    key = band_names.key(name)
+    for names in ([band.name for band in raster.bands], [band.colour for band in raster.bands]):
+        matches = [index for index, own in enumerate(names) if band_names.key(own) == key]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise InputError(f"{path} has {len(matches)} bands called {name!r}. Choose its bands by number.")
+    known = [band.name or band.colour for band in raster.bands if band.name or band.colour in RGB]
+    raise InputError(
+        f"{path} has no band called {name!r}. It names {', '.join(known) or 'none'}. "
+        "Choose its bands by number or by those names, with data.bands (--bands for a station or for predict)."
+    )
+
+
+def _misfit(raster: Raster, wanted: str, path: object) -> InputError:
+    return InputError(
+        f"{path} has {len(raster.content)} bands, and the model takes {wanted}. Choose bands that every file has "
+        "with data.bands (--bands for a station or for predict), or move the file away."
+    )
+
+
+def stored_range(declared: Range | None, band: Band, dtype: np.dtype[np.generic], path: object) -> Range:
+    """The stored values that the model sees as 0 and as 1."""
+    if declared is None and dtype != np.uint8:
+        raise InputError(
+            f"{path} holds {dtype} values, whose range is not known. Declare it with data.scale "
+            "(--scale for a station or for predict), such as [0, 10000]. `fedrs inspect` suggests one."
+        )
+    if declared is None:
+        if band.is_calibrated:
+            warn_once(path, "{} has scale and offset tags, which count only with data.scale. It is read from 0 to 255")
+        return 0, 255
+    low, high = ((end - band.offset) / band.gain for end in declared)
+    if band.is_calibrated and _reached(low, high, dtype) < 0.1:
+        # Such as 0 to 10000 for reflectances that are tagged with 0.0001: the range counts the stored steps.
+        low, high = (end - band.offset / band.gain for end in declared)
+        if band.offset and declared[0]:
+            warn_once(path, f"With the offset that {{}} declares, the scale stands for its stored {low:g} to {high:g}")
+    if dtype == np.uint8 and (_reached(low, high, dtype) < 0.5 or abs(high - low) <= 2):
+        warn_once(path, f"The scale {list(declared)} is not one of eight bits, so {{}} is read from 0 to 255")
+        return 0, 255
+    return low, high
+
+
+def _reached(one: float, other: float, dtype: np.dtype[np.generic]) -> float:
+    """The share of a range that values of that type can take."""
+    if dtype.kind == "f":
+        return 1.0
+    limits, (low, high) = np.iinfo(dtype.name), sorted((one, other))
+    return (min(high, limits.max) - max(low, limits.min)) / (high - low)
+
+
+def holds(values: Array, nodata: Sequence[float]) -> Array:
+    """Where the values are one of `nodata`. A float such as -3.4e38 is seldom typed in full."""
+    if values.dtype.kind != "f":
+        return np.isin(values, nodata)
+    with np.errstate(all="ignore"):
+        tolerances = [(value, 1e-3 if abs(value) > 1e30 else 1e-7) for value in nodata]
+        matches = [np.isclose(values, np.float64(value), rtol, 0) for value, rtol in tolerances]
+    return np.asarray(np.any(matches, axis=0))

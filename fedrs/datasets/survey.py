@@ -1,0 +1,191 @@
+"""What the pixels of an archive mean, gathered scene by scene: fill, ranges, tags and masks."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedrs_common.imagery.rasters import band_names
+from fedrs_common.imagery.rasters.raster import RGB, Alpha, Band, Raster
+from fedrs_common.tensors import Array
+
+_PIXELS_SAMPLED = 200_000
+_FAR = 10
+"""A fill is this many times farther from the other values than they are from each other, or is a usual one."""
+_USUAL_FILLS = (-999, -9999, -99999, -32768, -32767, 32767, 65535)
+_DIM = 100
+_NARROWER = 100
+"""A band whose values span this many times less than the widest has a range of its own."""
+
+
+class _Sample(NamedTuple):
+    values: Array
+    """Bands and pixels, as stored. NaN for no data."""
+    bands: tuple[Band, ...]
+    is_integer: bool
+    is_deep: bool
+
+
+class Survey:
+    def __init__(self, scenes: int) -> None:
+        self._pixels_a_scene = max(4, _PIXELS_SAMPLED // scenes)
+        self._samples: list[_Sample] = []
+        self._pixels = 0
+        self._fills = Counter[float]()
+        self._white_borders = 0
+        self._stacked: list[Path] = []
+        self._tags = defaultdict[tuple[tuple[float, float], ...], list[Path]](list)
+        self._names = Counter[tuple[str, ...]]()
+        self._alphas = Counter[Alpha]()
+
+    def add(self, raster: Raster, path: Path) -> None:
+        bands, values = tuple(band for band in raster.bands if band.is_measured), raster.content
+        valid = np.ones(raster.values.shape, bool) if raster.valid is None else raster.valid
+        masks = [not band.is_measured for band in raster.bands]
+        hidden = ~raster.values[masks].all(axis=0) & bool(raster.values[masks].any())
+        valid = valid[np.logical_not(masks)] & ~hidden
+        self._pixels += values[0].size
+        for fill, is_fill in _fills(values, valid):
+            if fill == 255 and values.dtype == np.uint8:  # So are snow, cloud and roofs.
+                self._white_borders += 1
+            else:
+                self._fills[fill] += int(is_fill.any(axis=0).sum())
+                valid = valid & ~is_fill
+        step = max(1, values[0].size // self._pixels_a_scene) | 1
+        some, known = (array.reshape(len(values), -1)[:, ::step] for array in (values, valid))
+        kind = values.dtype
+        self._samples.append(
+            _Sample(np.where(known, some.astype(float), np.nan), bands, kind.kind != "f", kind != np.uint8)
+        )
+        if kind != np.uint8 or any(band.is_calibrated for band in bands):
+            self._tags[tuple(dict.fromkeys((band.gain, band.offset) for band in bands))].append(path)
+        self._names[tuple(band.name or (band.colour if band.colour in RGB else "") for band in bands)] += 1
+        for band in raster.bands:
+            if band.alpha is not None:
+                self._alphas[band.alpha] += 1
+        if raster.stacked:
+            self._stacked.append(path)
+
+    @property
+    def alpha_is_a_band(self) -> bool:
+        return self._alphas[Alpha.MEASUREMENT] > self._alphas[Alpha.MASK]
+
+    def _bands(self) -> list[int] | list[str] | None:
+        """None for pictures. Files that differ are matched by their bands' names, if three or more are shared."""
+        counts = {len(names) for names in self._names}
+        if self.alpha_is_a_band:
+            return list(range(1, max(counts) + 1))
+        shared = set.intersection(*({band_names.key(name) for name in names if name} for names in self._names))
+        is_deep = any(sample.is_deep for sample in self._samples)
+        if counts <= {1, 3} and not is_deep:
+            return None
+        if len(self._names) > 1 and len(shared) >= min(3, *counts):
+            return [name for name in next(iter(self._names)) if band_names.key(name) in shared]
+        if counts == {3}:
+            return None
+        return list(range(1, min(counts) + 1))
+
+    def suggestion(self) -> dict[str, Any]:
+        if not self._samples:
+            return {}
+        bands, fills = self._bands(), sorted(self._fills)
+        nodata = [int(fill) if fill.is_integer() and abs(fill) < 2**31 else fill for fill in fills]
+        found = {
+            "bands": bands,
+            "scale": self._scale(bands),
+            "nodata": nodata[0] if len(nodata) == 1 else nodata or None,
+        }
+        return {key: value for key, value in found.items() if value is not None}
+
+    def _scale(self, bands: list[int] | list[str] | None) -> list[Any] | None:
+        deep = [sample for sample in self._samples if sample.is_deep]
+        samples = deep or self._samples
+        # Beside integers with no tags, a range can only be one of stored steps.
+        in_steps = any(sample.is_integer and not any(b.is_calibrated for b in sample.bands) for sample in samples)
+        chosen: Sequence[int | str] = bands or range(1, 4)
+        by_band = defaultdict[int, list[Array]](list)
+        for sample in samples:
+            keys = [band_names.key(band.name or band.colour) for band in sample.bands]
+            for place, wanted in enumerate(chosen):
+                index = keys.index(band_names.key(wanted)) if isinstance(wanted, str) else wanted - 1
+                if index < len(keys):
+                    band = sample.bands[index]
+                    meant = sample.values[index] * band.gain + band.offset
+                    by_band[place].append(meant / band.gain if in_steps and sample.is_integer else meant)
+        known = [values[np.isfinite(values)] for values in map(np.concatenate, by_band.values())]
+        ends = [np.quantile(values, [0.001, 0.999]) if values.size else np.zeros(2) for values in known]
+        if not deep and len(self._tags) < 2:
+            is_dim = 2 < (top := max(high for _, high in ends)) < _DIM and not self._tags
+            return _rounded(0, top) if is_dim else None
+        widest_low, widest_high = max(ends, key=np.ptp)
+
+        def is_apart(low: float, high: float) -> bool:
+            other_sign = (high <= 0 < widest_high or widest_high <= 0 < high) and low < high
+            return other_sign or 0 < _NARROWER * max(abs(low), abs(high)) < widest_high - widest_low
+
+        together = [(low, high) for low, high in ends if not is_apart(low, high)]
+        common = _rounded(min(low for low, _ in together), max(high for _, high in together))
+        ranges = [_rounded(low, high) if is_apart(low, high) else common for low, high in ends]
+        return common if len(together) == len(ends) else ranges
+
+    def findings(self) -> Iterator[str]:
+        suggested = self.suggestion()
+        for fill, pixels in sorted(self._fills.items()):
+            yield f"{fill:g} looks like a fill that no tag declares: {pixels / self._pixels:.2%} of the pixels"
+        if self._white_borders:
+            yield f"{self._white_borders} images have a white border. If it is a fill, set data.nodata = 255"
+        for tags, paths in self._tags.items() if set(self._tags) != {((1, 0),)} else ():
+            said = " or ".join(f"scale {gain:g} and offset {offset:g}" for gain, offset in tags)
+            declared = "no scale or offset" if tags == ((1, 0),) else f"{said}, which data.scale allows for"
+            yield f"{len(paths)} images, such as {paths[0]}, declare {declared}"
+        if np.ndim(suggested.get("scale", ())) == 2:
+            yield "No one range suits all bands, so data.scale has one for each"
+        elif "scale" in suggested and not self._tags:
+            yield "The eight-bit values use only a part of their range, which data.scale stretches"
+        meanings = {
+            Alpha.MEASUREMENT: "that holds measurements, such as near infrared. It is a band, and masks nothing",
+            Alpha.MASK: "that masks them",
+            Alpha.EITHER: "that could be a mask or a measurement. It masks them, unless data.bands names it",
+        }
+        for alpha, count in self._alphas.items():
+            yield f"{count} images have a band tagged as alpha {meanings[alpha]}"
+        for names, count in self._names.most_common(5):
+            if any(names) and (names != RGB or len(self._names) > 1):
+                yield f"{count} images name their bands {', '.join(name or '?' for name in names)}"
+        if len({len(names) for names in self._names}) > 1 and "bands" in suggested:
+            yield "The images differ in their bands. Check that data.bands means the same in all of them"
+        if self._stacked:
+            yield f"{len(self._stacked)} images, such as {self._stacked[0]}, have a file or a page for each band"
+
+
+def _fills(values: Array, valid: Array) -> Iterator[tuple[float, Array]]:
+    """The lowest and the highest value, if they are fills, each with where it is."""
+    seen = values[valid] if not valid.all() else values.ravel()
+    for extreme in {seen.min(), seen.max()} if seen.size else ():
+        value = float(extreme)
+        if value in (0, 255):
+            everywhere = (values == extreme).all(axis=0) & valid.any(axis=0)
+            edges = (everywhere[0], everywhere[-1], everywhere[:, 0], everywhere[:, -1])
+            if max(edge.mean() for edge in edges) >= 0.5 and 0.02 <= everywhere.mean() < 1:
+                yield value, np.broadcast_to(everywhere, values.shape)
+        elif values.dtype != np.uint8:
+            others = seen[seen != extreme].astype(float)
+            gap, width = (np.abs(others - value).min(), np.ptp(others)) if others.size else (math.inf, 0)
+            is_usual = value in _USUAL_FILLS or abs(value) > 1e30
+            is_repeated = seen.size - others.size >= 0.01 * values[0].size and others.size > 1
+            if (is_usual and gap > 0.05 * width) or (is_repeated and gap > _FAR * width > 0):
+                yield value, (values == extreme) & valid
+
+
+def _rounded(low: float, high: float) -> list[float]:
+    """Outwards to one significant figure, and taking in zero. A few values just below it do not count."""
+    low = low if low < -0.01 * max(high, 0) else 0
+    return [-_rounded_up(-low) if low < 0 else 0, _rounded_up(high) if high > 0 else 0 if low < 0 else 1]
+
+
+def _rounded_up(value: float) -> float:
+    unit = 10 ** math.floor(math.log10(value))
+    return float(f"{math.ceil(value / unit) * unit:g}")
