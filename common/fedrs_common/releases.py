@@ -31,3 +31,9 @@ MEANT_VALUES = 2
 
 NATURAL_CLASSES = 2
 """In a run that began under this release or later, the class 2 comes before the class 10."""
+
+WEBP = 2
+"""From this release on, stations read scenes in WebP."""
+
+SAMPLED_SCORES = 2
+"""In a run that began under this release or later, a sample of the stations scores the rounds in between."""

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -102,6 +101,6 @@ def _scene_bytes(config: Config, summary: Result) -> dict[str, float]:
     }
     if config.data.is_rgb:
         sample = Share(items[:: max(1, len(items) // _SCENES_WEIGHED)])
-        whole = replace(scene_codec, ratio=0.0, jpeg_quality=config.patches.quality)
+        whole = SceneCodec(config.seed, reader, 0.0, config.patches.quality)
         sizes["jpeg"] = fmean(scene.ByteSize() for scene in whole.scenes(sample, config.classes))
     return sizes

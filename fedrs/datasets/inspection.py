@@ -1,5 +1,6 @@
 """`fedrs inspect`: what an archive holds, before anything trains."""
 
+import json
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -73,7 +74,7 @@ def inspect(source: Path) -> dict[str, Any]:
         "findings": [*survey.findings(), *_findings_on_the_ground(found.items)],
         "duplicates": [[str(item.path) for item in group] for group in twins.values() if len(group) > 1],
         "skipped": [{"path": str(path), "reason": reason} for path, reason in skipped],
-        "suggested_config": tomli_w.dumps({"data": _suggestion(source, report) | survey.suggestion()}),
+        "suggested_config": _as_toml(_suggestion(source, report), survey.suggestion()),
     }
 
 
@@ -138,6 +139,12 @@ def _suggestion(source: Path, report: Mapping[str, Any]) -> dict[str, Any]:
     side = min(map(int, next(iter(report["sizes"])).split("x")))
     size = min(224, max(16, side // 16 * 16))
     return {"path": str(source.resolve()), "classes": list(report["classes"]), "image_size": size}
+
+
+def _as_toml(archive: Mapping[str, Any], reading: Mapping[str, Any]) -> str:
+    """A list of bands or ranges takes one line, where it is the same in JSON and TOML."""
+    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in reading.items())
+    return tomli_w.dumps({"data": archive}) + "".join(lines)
 
 
 def describe(report: Mapping[str, Any]) -> Iterator[str]:

@@ -136,29 +136,33 @@ class Survey:
         for fill, pixels in sorted(self._fills.items()):
             yield f"{fill:g} looks like a fill that no tag declares: {pixels / self._pixels:.2%} of the pixels"
         if self._white_borders:
-            yield f"{self._white_borders} images have a white border. If it is a fill, set data.nodata = 255"
+            yield f"A white border in {_images(self._white_borders)}. If it is a fill, set data.nodata = 255"
         for tags, paths in self._tags.items() if set(self._tags) != {((1, 0),)} else ():
             said = " or ".join(f"scale {gain:g} and offset {offset:g}" for gain, offset in tags)
-            declared = "no scale or offset" if tags == ((1, 0),) else f"{said}, which data.scale allows for"
-            yield f"{len(paths)} images, such as {paths[0]}, declare {declared}"
+            declared = "no scale or offset" if tags == ((1, 0),) else said
+            yield f"Tags with {declared} in {_images(len(paths))}, such as {paths[0]}. data.scale allows for them"
         if np.ndim(suggested.get("scale", ())) == 2:
             yield "No one range suits all bands, so data.scale has one for each"
         elif "scale" in suggested and not self._tags:
             yield "The eight-bit values use only a part of their range, which data.scale stretches"
         meanings = {
             Alpha.MEASUREMENT: "that holds measurements, such as near infrared. It is a band, and masks nothing",
-            Alpha.MASK: "that masks them",
-            Alpha.EITHER: "that could be a mask or a measurement. It masks them, unless data.bands names it",
+            Alpha.MASK: "that is a mask",
+            Alpha.EITHER: "that could be a mask or a measurement. It masks, unless data.bands names it",
         }
         for alpha, count in self._alphas.items():
-            yield f"{count} images have a band tagged as alpha {meanings[alpha]}"
+            yield f"In {_images(count)}, a band tagged as alpha {meanings[alpha]}"
         for names, count in self._names.most_common(5):
             if any(names) and (names != RGB or len(self._names) > 1):
-                yield f"{count} images name their bands {', '.join(name or '?' for name in names)}"
+                yield f"The bands {', '.join(name or '?' for name in names)} in {_images(count)}"
         if len({len(names) for names in self._names}) > 1 and "bands" in suggested:
             yield "The images differ in their bands. Check that data.bands means the same in all of them"
         if self._stacked:
-            yield f"{len(self._stacked)} images, such as {self._stacked[0]}, have a file or a page for each band"
+            yield f"A file or a page for each band in {_images(len(self._stacked))}, such as {self._stacked[0]}"
+
+
+def _images(count: int) -> str:
+    return f"{count} image{'s' * (count != 1)}"
 
 
 def _fills(values: Array, valid: Array) -> Iterator[tuple[float, Array]]:

@@ -10,7 +10,7 @@ from fedrs_common.config import SAMPLE, Config, preset_layer
 from fedrs_common.config.layers import Layer
 from fedrs_common.dataset.resolve import assemble, deployable
 
-_PRESET = "one-shot"
+_PRESET = "thin-link"
 _SMALL: Layer = {
     "data": {"path": SAMPLE, "limit_per_class": 40},
     "stations": {"count": 4, "per_round": None, "drop": 0},
@@ -20,6 +20,7 @@ _MOST_ROUNDS = 5
 _WITHOUT_ENCODER: Layer = {
     "model": None,
     "patches": None,
+    "compression": None,
     "algorithm": None,
     "training": {"algorithm": "fedavg", "rounds": 10, "epochs": 5, "batch_size": 8, "optimizer": "sgd", "lr": 0.005},
 }

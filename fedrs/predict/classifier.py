@@ -69,8 +69,8 @@ class Classifier(nn.Module):
         return self.prepare(self.scene_codec.reader.read(*map(Path, (path, *later_bands))))
 
     def prepare(self, pixels: Array) -> Tensor:
-        """A model that learnt from JPEG patches is given JPEG patches."""
-        if self.scene_codec.jpeg_quality is not None:
+        """A model that learnt from lossy patches is given them with the same loss."""
+        if self.scene_codec.quality is not None:
             positions = None if self.positions is None else self.positions.cpu().numpy()
             pixels = patches.pasted(self.scene_codec.unpack(self.scene_codec.pack(pixels, positions)), self.image_size)
         return torch.from_numpy(pixels.astype(np.float32) / np.iinfo(pixels.dtype).max).permute(2, 0, 1)

@@ -1,7 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
 
+from fedrs_common.dataset.resolve import assemble
+from fedrs_common.errors import InputError
 from fedrs_common.imagery import patches, samples
 from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.partition import Share
@@ -69,3 +73,50 @@ def test_real_scenes_of_any_size_cost_about_three_kilobytes(real_data):
     assert len(scenes) == 300
     assert np.mean([scene.ByteSize() for scene in scenes]) < 3200
     assert patches.raw_size(scenes[0]) == 39 * 16 * 16 * 3
+
+
+def budgeted(scene_bytes, *more):
+    settings = ["model.name=mae", f"patches.scene_bytes={scene_bytes}", *more]
+    return SceneCodec.of(assemble(data="sample", assignments=settings))
+
+
+def test_a_lattice_is_even_the_same_for_every_scene_and_sends_no_positions():
+    lattice = replace(scene_codec(0.8), lattice=True)
+    scene = lattice.pack(SCENE)
+    view, lines = lattice.unpack(scene), [1, 3, 5, 8, 10, 12]
+    assert view.positions.tolist() == [14 * row + column for row in lines for column in lines]
+    assert (list(scene.positions), patches.raw_size(scene)) == ([], 36 * 16 * 16 * 3)
+    assert np.array_equal(patches.cut(view.pixels), patches.cut(SCENE)[view.positions])
+    with pytest.raises(PayloadError, match="size and the mask"):
+        replace(lattice, ratio=0.5).unpack(scene)
+
+
+@pytest.mark.parametrize(("scene_bytes", "visible"), [(300, 9), (1400, 64), (9000, 81)])
+def test_a_budget_picks_the_lattice_and_hides_the_rest_from_the_codec(scene_bytes, visible):
+    codec = budgeted(scene_bytes)
+    sent = codec.pack(SCENE)
+    positions = codec.unpack(sent).positions
+    assert len(positions) == visible
+    shown = np.isin(np.arange(196), positions).reshape(14, 14).repeat(16, 0).repeat(16, 1)
+    assert codec.pack(np.where(shown[..., None], SCENE, 255 - SCENE)) == sent
+
+
+@pytest.mark.parametrize("more", [(), ("patches.mask_ratio=0",), ("patches.mask=random",), ("model.name=cnn",)])
+def test_no_scene_passes_its_budget_and_a_larger_one_gives_a_closer_picture(more):
+    static, errors = images.noise(3, 0, 256, "uint8", 224).T.copy(), []
+    for scene_bytes in (400, 1400):
+        codec = budgeted(scene_bytes, "data.image_size=224", *more)
+        for pixels in (static, SCENE):
+            scene = codec.pack(pixels)
+            scene.index, scene.label, scene.held_out = 2**27, 999, True
+            assert scene.ByteSize() <= scene_bytes
+        errors.append(np.abs(patches.pasted(codec.unpack(scene), 224).astype(int) - SCENE).mean())
+    assert errors[1] < errors[0]
+
+
+@pytest.mark.parametrize(
+    ("setting", "phrase"), [("patches.codec=jpeg", "WebP's quality"), ("data.scale=9", "8-bit RGB")]
+)
+def test_a_budget_that_cannot_be_kept_is_refused(setting, phrase):
+    with pytest.raises(InputError, match=phrase):
+        budgeted(1400, setting)

@@ -67,11 +67,11 @@ def bands_in_two_orders(path, label, seed):
             "-9999 looks like a fill that no tag declares: 1.25%",
         ),
         (nir_tagged_alpha, "4", {"bands": [1, 2, 3, 4]}, "tagged as alpha that holds measurements"),
-        (file_per_band, "4", {"scale": [0, 3000]}, "a file or a page for each band"),
+        (file_per_band, "4", {"scale": [0, 3000]}, "A file or a page for each band"),
         (offsets, "4", {"scale": [0, 0.2]}, "scale 0.0001 and offset -0.1"),
-        (offsets_beside_no_tags, "4", {"scale": [0, 2000]}, "declare no scale or offset"),
+        (offsets_beside_no_tags, "4", {"scale": [0, 2000]}, "with no scale or offset"),
         (dim, "3", {"scale": [0, 60]}, "only a part of their range"),
-        (bands_in_two_orders, "3", {"bands": ["B02", "B03", "B04"]}, "name their bands B04, B03, B02"),
+        (bands_in_two_orders, "3", {"bands": ["B02", "B03", "B04"]}, "The bands B04, B03, B02"),
     ],
 )
 def test_what_is_found_is_named_and_the_suggestion_learns(tmp_path, write, bands, suggested, finding):

@@ -1,5 +1,6 @@
 """A whole config: what follows from its sections, and the combinations of them that cannot work."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
@@ -24,6 +25,8 @@ from fedrs_common.privacy.graph import LARGEST_COMPLETE, threshold
 
 FORMAT = 1
 _LARGEST_SCENE_BYTES = 3.5 * 2**20  # A scene travels in one message.
+_LONGEST_WEBP_STRIP = 1023
+_BYTES_A_PATCH = 20  # More patches at a lower quality beat fewer at a higher one, down to about this.
 _MOST_PLANNED_ROUNDS = 1e300  # The accountant multiplies floats by it.
 
 
@@ -66,6 +69,19 @@ class Config(Section):
     @property
     def image_size(self) -> int:
         return self.data.image_size or self.model.traits.image_size
+
+    @property
+    def scene_codec(self) -> str:
+        patches = self.patches
+        if patches.codec != "auto":
+            return patches.codec
+        if patches.scene_bytes:
+            return "webp"
+        return "jpeg" if patches.mask_ratio > 0 and self.data.is_rgb else "lossless"
+
+    @property
+    def visible_patches(self) -> int:
+        return visible_patches(self.image_size, self.patches.mask_ratio, lattice=self.patches.on_lattice)
 
     @property
     def private(self) -> bool:
@@ -157,15 +173,21 @@ class Config(Section):
         if ratio > 0 and not traits.takes_positions:
             able = models.named_with("takes_positions")
             raise ValueError(f"{name} needs whole images. Set patches.mask_ratio = 0, or model.name = {able!r}")
-        if self.patches.codec == "jpeg" and not self.data.is_rgb:
-            raise ValueError("JPEG carries only 8-bit RGB. Set patches.codec = 'lossless'")
+        if self.scene_codec != "lossless" and not self.data.is_rgb:
+            cure = "Remove patches.scene_bytes" if self.patches.scene_bytes else "Set patches.codec = 'lossless'"
+            raise ValueError(f"JPEG and WebP carry only 8-bit RGB. {cure}")
+        if self.scene_codec == "webp" and ratio > 0 and not self.patches.on_lattice:
+            if self.visible_patches > _LONGEST_WEBP_STRIP:
+                raise ValueError(f"WebP holds {_LONGEST_WEBP_STRIP} random patches. Set patches.mask = 'lattice'")
+            if (self.patches.scene_bytes or math.inf) < 200 + 3 * self.visible_patches:
+                raise ValueError("the positions of random patches would fill patches.scene_bytes. Raise it")
         if self.image_size**2 * self.data.channels * (1 if self.data.scale is None else 2) > _LARGEST_SCENE_BYTES:
             raise ValueError(
                 f"a scene of {self.data.channels} bands at this size passes 3.5 MiB. Lower data.image_size"
             )
         if traits.patch and self.image_size % traits.patch:
             raise ValueError(f"{name} needs a data.image_size that is a multiple of {traits.patch}, such as 224")
-        if ratio > 0 and visible_patches(self.image_size, ratio) == 0:
+        if ratio > 0 and self.visible_patches == 0:
             raise ValueError(f"patches.mask_ratio = {ratio} leaves no patch of an image visible. Lower it")
         algorithm = self.make_algorithm()
         if algorithm.counts_steps and self.training.optimizer != "sgd":
@@ -253,6 +275,14 @@ class Config(Section):
         return self
 
 
-def visible_patches(image_size: int, mask_ratio: float) -> int:
-    """Round down as MAE does, but not for the error in a float such as 1 - 0.8."""
-    return int(round((image_size // PATCH) ** 2 * (1 - mask_ratio), 6))
+def visible_patches(image_size: int, mask_ratio: float, *, lattice: bool = False) -> int:
+    """Round down as MAE does, but not for the error in a float such as 1 - 0.8. A lattice rounds down to a square."""
+    count = int(round((image_size // PATCH) ** 2 * (1 - mask_ratio), 6))
+    return math.isqrt(count) ** 2 if lattice else count
+
+
+def ratio_for_budget(image_size: int, scene_bytes: int) -> float:
+    """That of the largest lattice that the bytes can carry, with at least half of the image masked."""
+    total = (image_size // PATCH) ** 2
+    visible = max(1, math.isqrt(min(scene_bytes // _BYTES_A_PATCH, total // 2))) ** 2
+    return math.floor(1e4 * (1 - visible / total)) / 1e4

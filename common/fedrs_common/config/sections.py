@@ -185,6 +185,7 @@ class Stations(Section):
     away_s: Annotated[float, Field(ge=0), MayChange.FREELY, Since(2)] = 0.0
     schedule: Annotated[Literal["rounds", "buffered", "standing"], Since(2)] = "rounds"
     contacts: Place = None
+    scorers: Annotated[Count | None, MayChange.FREELY, Since(2)] = None
     train_s: Annotated[float, Field(ge=0), Since(2)] = 0.0
 
     @property
@@ -314,8 +315,20 @@ class Training(Section):
 
 class Patches(Section):
     mask_ratio: Fraction = 0.0
-    codec: Literal["auto", "jpeg", "lossless"] = "auto"
+    mask: Annotated[Literal["auto", "random", "lattice"], Since(2)] = "auto"
+    codec: Literal["auto", "jpeg", "webp", "lossless"] = "auto"
     quality: Annotated[int, Field(ge=1, le=100)] = 85
+    scene_bytes: Annotated[Annotated[int, Field(ge=300)] | None, Since(2)] = None
+
+    @property
+    def on_lattice(self) -> bool:
+        return self.mask_ratio > 0 and (self.mask == "lattice" or (self.mask == "auto" and bool(self.scene_bytes)))
+
+    @model_validator(mode="after")
+    def _budget_can_be_kept(self) -> Self:
+        if self.scene_bytes and self.codec not in ("auto", "webp"):
+            raise ValueError("patches.scene_bytes is kept by choosing WebP's quality. Remove it, or patches.codec")
+        return self
 
 
 class Compression(Section):

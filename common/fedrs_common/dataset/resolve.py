@@ -10,7 +10,7 @@ import numpy as np
 
 from fedrs_common.algorithms import BASELINES
 from fedrs_common.config.layers import Layer, combined, parse
-from fedrs_common.config.schema import Config
+from fedrs_common.config.schema import Config, ratio_for_budget
 from fedrs_common.config.sections import SAMPLE
 from fedrs_common.dataset import layout, test_sets
 from fedrs_common.errors import InputError
@@ -38,7 +38,11 @@ def assemble(
 ) -> Config:
     """Combine a command's options. If `data.path` is a FedRS dataset, it decides the stations and the test sets."""
     layers = combined(base=base, preset=preset, file=file, data=data, assignments=assignments)
-    return parse(layout.spelled_out(layers))
+    config = parse(layers := layout.spelled_out(layers))
+    budget, patches = config.patches.scene_bytes, layers.get("patches", {})
+    if budget and "mask_ratio" not in patches and config.model.traits.takes_positions:
+        return parse({**layers, "patches": {**patches, "mask_ratio": ratio_for_budget(config.image_size, budget)}})
+    return config
 
 
 def resolved(config: Config) -> Config:

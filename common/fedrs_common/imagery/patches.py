@@ -1,18 +1,16 @@
 """Masking an image, and packing what is left visible into a Scene message."""
 
-import hashlib
-import io
 import logging
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from PIL import Image
 
 from fedrs_common.config import Config
 from fedrs_common.config.schema import visible_patches
-from fedrs_common.imagery import lossless
+from fedrs_common.imagery import lossless, lossy, masks
 from fedrs_common.imagery.decoding import UnreadableImageError
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.reader import Reader
@@ -23,6 +21,11 @@ from fedrs_common.wire.chunks import PayloadError
 from fedrs_proto.v1.data_pb2 import Scene
 
 log = logging.getLogger(__name__)
+
+
+_FORMATS = {"JPEG": Scene.FORMAT_JPEG, "WEBP": Scene.FORMAT_WEBP}
+_LATER_FIELDS_BYTES = 17
+"""At most, for a scene's index, label, side and format, and the length of its image."""
 
 
 class View(NamedTuple):
@@ -44,61 +47,86 @@ class SceneCodec:
     seed: int
     reader: Reader
     ratio: float
-    jpeg_quality: int | None
-    """None for lossless."""
+    quality: int | None
+    """None for lossless. With a budget, the highest that is used."""
+    format: lossy.Format = "JPEG"
+    lattice: bool = False
+    budget: int | None = None
+    """The most bytes of a Scene message."""
 
     @classmethod
     def of(cls, config: Config, own: Sensor | None = None) -> Self:
-        settings = config.patches
-        jpeg = settings.codec == "jpeg" or (settings.codec == "auto" and settings.mask_ratio > 0 and config.data.is_rgb)
-        return cls(config.seed, Reader.of(config, own), settings.mask_ratio, settings.quality if jpeg else None)
+        settings, codec = config.patches, config.scene_codec
+        quality = None if codec == "lossless" else settings.quality
+        format: lossy.Format = "WEBP" if codec == "webp" else "JPEG"
+        reader = Reader.of(config, own)
+        return cls(config.seed, reader, settings.mask_ratio, quality, format, settings.on_lattice, settings.scene_bytes)
 
     def settings(self) -> dict[str, Any]:
-        """For fingerprints."""
-        return {**asdict(self), "reader": self.reader.settings()}
+        """For fingerprints, under release 1's names. What it lacks is there only if it is used."""
+        newer = {"webp": self.format == "WEBP", "lattice": self.lattice, "budget": self.budget}
+        common = {"seed": self.seed, "reader": self.reader.settings(), "ratio": self.ratio}
+        return {**common, "jpeg_quality": self.quality, **{key: value for key, value in newer.items() if value}}
 
     @property
     def size(self) -> int:
         return self.reader.size
 
+    @property
+    def _visible(self) -> int:
+        """Zero if nothing is masked."""
+        return visible_patches(self.size, self.ratio, lattice=self.lattice) if self.ratio > 0 else 0
+
+    @property
+    def _coded_shape(self) -> tuple[int, int]:
+        """A lattice's patches keep their neighbours, from which the image codec predicts them. Others form a strip."""
+        if not self._visible:
+            return self.size, self.size
+        across = math.isqrt(self._visible) if self.lattice else 1
+        return PATCH * self._visible // across, PATCH * across
+
     def positions(self, content: bytes) -> Array:
-        """The first patches of an order fixed by the seed and the content, so masks nest across ratios."""
-        total = (self.size // PATCH) ** 2
-        ranks = hashlib.shake_256(b"%d:" % self.seed + hashlib.sha256(content).digest()).digest(8 * total)
-        order = np.argsort(np.frombuffer(ranks, "<u8"), kind="stable")
-        return np.sort(order[: visible_patches(self.size, self.ratio)])
+        if self.lattice:
+            return masks.on_lattice(self.size // PATCH, self._visible)
+        return masks.at_random(self.size // PATCH, self._visible, self.seed, content)
 
     def pack(self, pixels: Array, positions: Array | None = None) -> Scene:
         """Only the visible patches reach the image codec, so it can leak nothing of the others."""
         scene = Scene(size=self.size, pixel_bytes=pixels.shape[-1] * pixels.itemsize)
-        if self.ratio > 0:
+        if self._visible:
             positions = self.positions(pixels.tobytes()) if positions is None else positions
-            scene.positions.extend(positions.tolist())
-            pixels = cut(pixels)[positions].reshape(-1, PATCH, pixels.shape[-1])
-        if self.jpeg_quality is None or pixels.dtype != np.uint8:
+            if self.lattice:
+                scene.lattice = math.isqrt(self._visible)
+            else:
+                scene.positions.extend(positions.tolist())
+            pixels = _joined(cut(pixels)[positions], self._coded_shape[1] // PATCH)
+        if self.quality is None or pixels.dtype != np.uint8:
             scene.format, (scene.packing, scene.image) = Scene.FORMAT_LOSSLESS, lossless.encode(pixels)
+        elif self.budget is None:
+            scene.format, scene.image = _FORMATS[self.format], lossy.encode(pixels, self.format, self.quality)
         else:
-            buffer = io.BytesIO()
-            Image.fromarray(pixels).save(buffer, "JPEG", quality=self.jpeg_quality, optimize=True)
-            scene.format, scene.image = Scene.FORMAT_JPEG, buffer.getvalue()
+            room = self.budget - scene.ByteSize() - _LATER_FIELDS_BYTES
+            scene.format, scene.image = Scene.FORMAT_WEBP, lossy.fitted(pixels, room, self.quality)
         return scene
 
     def unpack(self, scene: Scene) -> View:
-        visible = visible_patches(self.size, self.ratio) if self.ratio > 0 else 0
-        positions = np.array(scene.positions, np.int64)
-        height, width = (PATCH * visible, PATCH) if visible else (self.size, self.size)
+        positions = self.positions(b"") if self.lattice else np.array(scene.positions, np.int64)
         try:
-            if len(positions) != visible or (positions >= (self.size // PATCH) ** 2).any():
+            if (
+                not _patch_count(scene) == len(positions) == self._visible
+                or (positions >= (self.size // PATCH) ** 2).any()
+            ):
                 raise ValueError("it does not have the size and the mask of this run")
             if scene.format == Scene.FORMAT_LOSSLESS:
-                pixels = lossless.decode(
-                    scene.packing, scene.image, (height, width, self.reader.band_count), self.reader.dtype
-                )
+                shape = (*self._coded_shape, self.reader.band_count)
+                pixels = lossless.decode(scene.packing, scene.image, shape, self.reader.dtype)
             else:
-                pixels = _from_jpeg(scene.image, height, width)
+                pixels = lossy.decode(scene.image, self.format, *self._coded_shape)
         except (OSError, ValueError, SyntaxError) as error:
             raise PayloadError(f"scene {scene.index} cannot be used: {error}") from error
-        return View(pixels, positions if visible else None, scene.label, scene.held_out, scene.index)
+        if not self._visible:
+            return View(pixels, None, scene.label, scene.held_out, scene.index)
+        return View(_joined(cut(pixels), 1), positions, scene.label, scene.held_out, scene.index)
 
     def scenes(self, share: Share, classes: Sequence[str], places: Sequence[int] | None = None) -> Iterator[Scene]:
         """Pack a share, or the images at some places in it."""
@@ -109,16 +137,9 @@ class SceneCodec:
 
     def views(self, share: Share, classes: Sequence[str], places: Sequence[int] | None = None) -> Iterator[View]:
         """See local images exactly as if the data server had sent them."""
-        if self.ratio == 0 and self.jpeg_quality is None:
+        if self.ratio == 0 and self.quality is None:
             return _whole_views(share, classes, self.reader, places)
         return map(self.unpack, self.scenes(share, classes, places))
-
-
-def _from_jpeg(data: bytes, height: int, width: int) -> Array:
-    with Image.open(io.BytesIO(data), formats=["JPEG"]) as image:
-        if image.size != (width, height):
-            raise ValueError(f"it is not {width} by {height} pixels")
-        return np.asarray(image.convert("RGB"))
 
 
 def _whole_views(share: Share, classes: Sequence[str], reader: Reader, places: Sequence[int] | None) -> Iterator[View]:
@@ -138,6 +159,11 @@ def cut(pixels: Array) -> Array:
     return grid.swapaxes(1, 2).reshape(-1, PATCH, PATCH, bands)
 
 
+def _joined(patches: Array, across: int) -> Array:
+    bands = patches.shape[-1]
+    return patches.reshape(-1, across, PATCH, PATCH, bands).swapaxes(1, 2).reshape(-1, across * PATCH, bands)
+
+
 def pasted(view: View, size: int) -> Array:
     """The whole image, with black where it is masked."""
     if view.positions is None:
@@ -145,9 +171,13 @@ def pasted(view: View, size: int) -> Array:
     side, bands = size // PATCH, view.pixels.shape[-1]
     grid = np.zeros((side * side, PATCH, PATCH, bands), view.pixels.dtype)
     grid[view.positions] = cut(view.pixels)
-    return grid.reshape(side, side, PATCH, PATCH, bands).swapaxes(1, 2).reshape(size, size, bands)
+    return _joined(grid, side)
+
+
+def _patch_count(scene: Scene) -> int:
+    return len(scene.positions) or scene.lattice**2
 
 
 def raw_size(scene: Scene) -> int:
     """The size of the scene's visible pixels before compression."""
-    return scene.pixel_bytes * (len(scene.positions) * PATCH**2 or scene.size**2)
+    return scene.pixel_bytes * (_patch_count(scene) * PATCH**2 or scene.size**2)

@@ -48,6 +48,8 @@ class Plan(BaseModel):
         needs = [(1, ""), *((release, f"the key {key}") for key, release in changes.newest_keys(self.config).items())]
         if forms := self.config.data.newer_forms:
             needs.append((releases.MEANT_VALUES, forms))
+        if self.config.patches.codec == "webp":
+            needs.append((releases.WEBP, "WebP"))
         if self.config.privacy.secure_aggregation:
             needs.append((releases.BOUND_MASKS, "a security fix to secure aggregation"))
         if self.config.private and self.config.training.algorithm != ALWAYS_PRIVATE:

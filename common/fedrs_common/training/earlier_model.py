@@ -120,13 +120,15 @@ def announce(earlier: EarlierModel, config: Config) -> None:
 
 
 def _reading(scene_codec: SceneCodec) -> dict[str, object]:
-    reader, quality = scene_codec.reader, scene_codec.jpeg_quality
+    reader, quality = scene_codec.reader, scene_codec.quality
     return {
         "data.bands": list(reader.bands) if reader.bands else "unset",
         "data.scale": list(reader.scale) if reader.scale else "unset",
         "data.nodata": list(reader.nodata) if reader.nodata else "unset",
         "patches.mask_ratio": scene_codec.ratio,
-        "patches.codec": "lossless" if quality is None else f"JPEG at quality {quality}",
+        "patches.codec": "lossless" if quality is None else f"{scene_codec.format} at quality {quality}",
+        "patches.mask": "lattice" if scene_codec.lattice else "random",
+        "patches.scene_bytes": scene_codec.budget or "unset",
     }
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from fedrs_common import tensor_file
 from fedrs_common.errors import InputError
+from fedrs_common.imagery import lossy
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.imagery.rasters.ground import Footprint
 from fedrs_common.imagery.reader import Reader
@@ -28,7 +29,10 @@ def write(
     """Write the model, and return the hash of its tensors."""
     patches = {
         "mask_ratio": scene_codec.ratio,
-        "jpeg_quality": scene_codec.jpeg_quality,
+        "jpeg_quality": scene_codec.quality,
+        "format": scene_codec.format,
+        "lattice": scene_codec.lattice,
+        "budget": scene_codec.budget,
         # A head trained on masked features needs masked features to predict, so one mask is fixed for that.
         "positions": scene_codec.positions(b"prediction").tolist() if scene_codec.ratio > 0 else None,
     }
@@ -40,6 +44,9 @@ class _Patches(BaseModel):
     mask_ratio: float
     jpeg_quality: int | None
     positions: list[int] | None
+    format: lossy.Format = "JPEG"
+    lattice: bool = False
+    budget: int | None = None
 
 
 class _Header(BaseModel):
@@ -64,7 +71,8 @@ def read(path: Path) -> Saved:
         raise InputError(f"{path} is not a model. Name a run folder, or its model.safetensors.")
     header = stored.parsed(_Header)
     reader = replace(header.reader, release=1) if stored.format == 1 else header.reader
-    scene_codec = SceneCodec(0, reader, header.patches.mask_ratio, header.patches.jpeg_quality)
+    sent = header.patches
+    scene_codec = SceneCodec(0, reader, sent.mask_ratio, sent.jpeg_quality, sent.format, sent.lattice, sent.budget)
     return Saved(header.blueprint, scene_codec, header.patches.positions, tensors, header.footprint)
 
 

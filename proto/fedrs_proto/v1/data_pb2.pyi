@@ -115,12 +115,16 @@ class Scene(_message.Message):
         FORMAT_JPEG: Scene._Format.ValueType  # 1
         FORMAT_LOSSLESS: Scene._Format.ValueType  # 2
         """Band planes of 8 or 16 bits, differenced between bands, columns and rows, and packed as signed integers."""
+        FORMAT_WEBP: Scene._Format.ValueType  # 3
+        """Its sides may have been halved, up to four times, to fit a budget."""
 
     class Format(_Format, metaclass=_FormatEnumTypeWrapper): ...
     FORMAT_UNSPECIFIED: Scene.Format.ValueType  # 0
     FORMAT_JPEG: Scene.Format.ValueType  # 1
     FORMAT_LOSSLESS: Scene.Format.ValueType  # 2
     """Band planes of 8 or 16 bits, differenced between bands, columns and rows, and packed as signed integers."""
+    FORMAT_WEBP: Scene.Format.ValueType  # 3
+    """Its sides may have been halved, up to four times, to fit a budget."""
 
     INDEX_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
@@ -131,6 +135,7 @@ class Scene(_message.Message):
     IMAGE_FIELD_NUMBER: _builtins.int
     PACKING_FIELD_NUMBER: _builtins.int
     PIXEL_BYTES_FIELD_NUMBER: _builtins.int
+    LATTICE_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """Its place in the share. An unreadable image leaves a gap."""
     label: _builtins.int
@@ -140,14 +145,16 @@ class Scene(_message.Message):
     """The side of the whole square image, in pixels."""
     format: Global___Scene.Format.ValueType
     image: _builtins.bytes
-    """Those patches stacked in a strip 16 pixels wide, or the whole image."""
+    """Those patches stacked in a strip 16 pixels wide, a lattice's in a square, or the whole image."""
     packing: _tensors_pb2.Packing.ValueType
     """For FORMAT_LOSSLESS."""
     pixel_bytes: _builtins.int
     """The size of one pixel with all its bands, uncompressed."""
+    lattice: _builtins.int
+    """How many rows and columns of patches are visible, if they are a lattice. Of N in S, the i-th is (2i + 1) S / 2N."""
     @_builtins.property
     def positions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """The visible 16x16 patches, numbered row by row, in rising order. Empty when nothing is masked."""
+        """The visible 16x16 patches, numbered row by row, in rising order. Empty on a lattice, or with no mask."""
 
     def __init__(
         self,
@@ -161,10 +168,11 @@ class Scene(_message.Message):
         image: _builtins.bytes = ...,
         packing: _tensors_pb2.Packing.ValueType = ...,
         pixel_bytes: _builtins.int = ...,
+        lattice: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "held_out", b"held_out", "image", b"image", "index", b"index", "label", b"label", "packing", b"packing", "pixel_bytes", b"pixel_bytes", "positions", b"positions", "size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "held_out", b"held_out", "image", b"image", "index", b"index", "label", b"label", "lattice", b"lattice", "packing", b"packing", "pixel_bytes", b"pixel_bytes", "positions", b"positions", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

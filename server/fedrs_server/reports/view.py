@@ -12,7 +12,6 @@ import numpy as np
 from fedrs_common import tasks
 from fedrs_common.algorithms import BASELINES
 from fedrs_common.config import Config
-from fedrs_common.config.schema import visible_patches
 from fedrs_common.credentials.kits import expiry_warning
 from fedrs_common.models.registry import PATCH
 from fedrs_common.process.logs import by_reason, ids
@@ -84,7 +83,7 @@ class RunView:
         """The raw bytes of the pixels that never left the data server."""
         size, ratio = self.config.image_size, self.config.patches.mask_ratio
         visible = sum(kind.raw for kind in self.traffic if kind.kind == Kind.PATCHES)
-        return round(visible * ((size // PATCH) ** 2 / visible_patches(size, ratio) - 1)) if ratio else 0
+        return round(visible * ((size // PATCH) ** 2 / self.config.visible_patches - 1)) if ratio else 0
 
     def _dropouts(self) -> Iterator[tuple[int, int, str]]:
         for record in self.records:

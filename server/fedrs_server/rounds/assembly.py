@@ -8,7 +8,7 @@ from fedrs_server.aggregation.secure import SecureSummation
 from fedrs_server.aggregation.summation import Summation
 from fedrs_server.rounds import schedules
 from fedrs_server.rounds.engine import Engine
-from fedrs_server.rounds.evaluation import Evaluator, OnCoordinator, OnStations
+from fedrs_server.rounds.evaluation import Evaluator, OnCoordinator, OnStations, Sample
 from fedrs_server.rounds.requests import Requests
 from fedrs_server.rounds.schedules import Means, Schedule
 from fedrs_server.rounds.setup import Setup
@@ -37,7 +37,7 @@ def means_of(setup: Setup, authority_pem: bytes) -> Means:
 
 def parts_of(setup: Setup, means: Means) -> Parts:
     stations, task = setup.config.stations, setup.plan.blueprint.task
-    evaluator: Evaluator = OnStations(means.requests, task, stations)
+    evaluator: Evaluator = OnStations(means.requests, task, stations, Sample.under(setup.config))
     if setup.test_sets is not None:
         evaluator = OnCoordinator(setup.test_sets, task)
     return Parts(schedules.create(means), AlgorithmStep(setup.encodings.algorithm, stations.count), evaluator)

@@ -68,7 +68,8 @@ class Engine:
         return outcome
 
     def score_last(self, fleet: Fleet) -> None:
-        if self.progress.round and not self.progress.is_scored:
+        score = self.progress.score
+        if self.progress.round and (not self.progress.is_scored or (score and score.sampled)):
             self._score(fleet, insist=True)
 
     def conclude(self, fleet: Fleet) -> tuple[Checkpoint, dict[int, str]] | None:
@@ -135,7 +136,8 @@ class Engine:
             if insist:
                 log.warning("The last model could not be scored. Start again while the stations are up to score it.")
             return {}
-        best = max(score.accuracy, self.progress.best_accuracy or 0.0)
+        best = self.progress.best_accuracy  # The best of many samples would be mostly luck.
+        best = best if score.sampled else max(score.accuracy, best or 0.0)
         self._checkpoint = self._checkpoint.noting(score=score, best_accuracy=best)
         facts: Record = {"accuracy": score.accuracy, "test_loss": score.loss, "evaluated": score.stations}
         if "test_sets" in score.details:

@@ -1,24 +1,28 @@
 """Scoring a model: on the coordinator's own images, or on those that the stations hold out."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
+from fedrs_common.config import Config
 from fedrs_common.config.sections import Stations
 from fedrs_common.dataset.scores import by_test_set
 from fedrs_common.protocol import layouts
+from fedrs_common.releases import SAMPLED_SCORES
 from fedrs_common.tasks import LearningTask
 from fedrs_common.tensors import Tensors, under, unflatten
 from fedrs_proto.v1.coordinator_pb2 import Refusal
 from fedrs_server.fleet import Fleet, idle
 from fedrs_server.rounds.failures import DivergedError
 from fedrs_server.rounds.requests import Requests
+from fedrs_server.rounds.schedules.sampled import choose
 from fedrs_server.rounds.test_sets import BY_SET, TestSets
 from fedrs_server.store.checkpoints import Checkpoint
-from fedrs_server.store.progress import Score
+from fedrs_server.store.progress import Progress, Score
 
 _ATTEMPTS = 3
+_FEWEST_SCORERS = 10
 
 
 class Evaluator(Protocol):
@@ -36,10 +40,32 @@ class OnCoordinator:
 
 
 @dataclass(frozen=True)
+class Sample:
+    """Who scores a round between the first and the last. Each downloads the model to do so."""
+
+    seed: int
+    size: int
+
+    @classmethod
+    def under(cls, config: Config) -> Self:
+        stations = config.stations
+        usual = max(_FEWEST_SCORERS, stations.cohort + stations.over_select)
+        is_sampled = config.began >= SAMPLED_SCORES and config.last_round is not None
+        return cls(config.seed, stations.scorers or (usual if is_sampled else stations.count))
+
+    def of(self, live: list[int], progress: Progress, smallest: int) -> list[int]:
+        """The next cohort comes first, as it needs this model anyway."""
+        if progress.score is None:
+            return live
+        return choose(self.seed, progress.round + 1, 1, live, max(self.size, smallest), 0)[0]
+
+
+@dataclass(frozen=True)
 class OnStations:
     requests: Requests
     task: LearningTask
     settings: Stations
+    sample: Sample
 
     def score(self, fleet: Fleet, checkpoint: Checkpoint, *, insist: bool) -> Score | None:
         progress, smallest = checkpoint.progress, self.requests.summation.smallest
@@ -47,9 +73,11 @@ class OnStations:
             live = self._awaited(fleet, checkpoint) if insist else self._at_hand(fleet)
             if len(live) < smallest:
                 break
-            scores = self.requests.scores(fleet, progress, attempt, live, patient=insist)
+            asked = live if insist else self.sample.of(live, progress, smallest)
+            scores = self.requests.scores(fleet, progress, attempt, asked, patient=insist)
             if scores.counted:
-                return score_of(self.task, progress.round, scores.total, scores.counted)
+                score = score_of(self.task, progress.round, scores.total, scores.counted)
+                return score and score.model_copy(update={"sampled": len(asked) < len(live)})
             if scores.refused_for(Refusal.REASON_DIVERGED):
                 raise DivergedError(progress.round, "the stations cannot score the model")
             if scores.final or scores.refusals:

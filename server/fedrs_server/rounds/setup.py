@@ -133,5 +133,5 @@ def _for_stations(config: Config, published: str | None) -> Config:
     data = config.data
     config = config.changed("data", path=data.path and "dealt", test_path=data.test_path and "elsewhere")
     config = config.changed("data", pixel_m=None, scene_m=None)
-    config = config.changed("stations", contacts=None, train_s=0.0)
+    config = config.changed("stations", contacts=None, train_s=0.0, scorers=None)
     return config.changed("model", weights=published, start_from=None, pretrained=False)

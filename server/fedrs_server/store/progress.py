@@ -62,6 +62,8 @@ class Score(BaseModel):
     """Those that scored it, if that is known."""
     train_images: int = 0
     """Of those stations. Under masks, no other count is known."""
+    sampled: bool = False
+    """Whether only a sample of the live stations was asked."""
 
 
 class Progress(BaseModel):
