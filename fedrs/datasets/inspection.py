@@ -107,22 +107,17 @@ def _read(files: Files, *, whole_only: bool) -> tuple[Raster, str]:
 
 
 def _findings_on_the_ground(items: Sequence[Item]) -> Iterator[str]:
-    turned, sides, grounds = [], [], defaultdict[object, list[Path]](list)
+    turned, sides = [], []
     for item in [*items[:_PLACES_LOOKED_AT], *items[:: max(1, len(items) // _PLACES_LOOKED_AT)]]:
         with suppress(UnreadableImageError), opened(*item.files) as scene:
             turned += [scene.path] if scene.place.orientation not in (None, Orientation()) else []
             sides += [scene.pixel_m * (scene.width * scene.height) ** 0.5] if scene.pixel_m else []
-            if scene.band_count == 1 and scene.place.transform and item.name.count("/") > 1 + bool(item.side):
-                grounds[scene.path.parent, scene.place.transform].append(scene.path)
     if turned:
         yield f"Some images, such as {turned[0]}, are not stored with north up. They are turned when read"
     if sides and max(sides) > 1.5 * min(sides):
         yield f"The images cover from {min(sides):.4g} to {max(sides):.4g} m a side, and all are resized to one square"
-    if layers := next((paths for paths in grounds.values() if len(set(paths)) > 1), None):
-        yield (
-            f"Files of one band in {layers[0].parent} show the same ground, and each is read as an image of its own. "
-            "If they are one scene's bands, name them as in scene_B1.tif, or stack them with gdalbuildvrt -separate"
-        )
+    if doubt := scenes.loose_bands([item.files for item in items]):
+        yield doubt
 
 
 def _warn_of_leaks(twins: Iterable[list[Item]]) -> None:

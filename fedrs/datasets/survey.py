@@ -15,10 +15,10 @@ from fedrs_common.tensors import Array
 _PIXELS_SAMPLED = 200_000
 _FAR = 10
 """A fill is this many times farther from the other values than they are from each other, or is a usual one."""
-_USUAL_FILLS = (-999, -9999, -99999, -32768, -32767, 32767, 65535)
+_USUAL_FILLS = (-999, -9999, -99999, -32768, -32767, 9999, 32767, 65535)
 _DIM = 100
-_NARROWER = 100
-"""A band whose values span this many times less than the widest has a range of its own."""
+_NARROWER = 10
+"""A band whose values span this many times less than the widest does not share its range."""
 
 
 class _Sample(NamedTuple):
@@ -80,11 +80,11 @@ class Survey:
             return list(range(1, max(counts) + 1))
         shared = set.intersection(*({band_names.key(name) for name in names if name} for names in self._names))
         is_deep = any(sample.is_deep for sample in self._samples)
-        if counts <= {1, 3} and not is_deep:
-            return None
-        if len(self._names) > 1 and len(shared) >= min(3, *counts):
+        if len(self._names) > 1 and len(shared) >= min(3, *counts) and shared != set(RGB):
             return [name for name in next(iter(self._names)) if band_names.key(name) in shared]
-        if counts == {3}:
+        if len(counts) > 1 and shared == set(RGB):
+            return list(RGB)
+        if counts == {3} or (counts <= {1, 3} and not is_deep):
             return None
         return list(range(1, min(counts) + 1))
 
@@ -113,23 +113,16 @@ class Survey:
                 index = keys.index(band_names.key(wanted)) if isinstance(wanted, str) else wanted - 1
                 if index < len(keys):
                     band = sample.bands[index]
-                    meant = sample.values[index] * band.gain + band.offset
+                    stored = sample.values[index]
+                    meant = stored[~np.isin(stored, list(self._fills))] * band.gain + band.offset
                     by_band[place].append(meant / band.gain if in_steps and sample.is_integer else meant)
         known = [values[np.isfinite(values)] for values in map(np.concatenate, by_band.values())]
         ends = [np.quantile(values, [0.001, 0.999]) if values.size else np.zeros(2) for values in known]
         if not deep and len(self._tags) < 2:
             is_dim = 2 < (top := max(high for _, high in ends)) < _DIM and not self._tags
             return _rounded(0, top) if is_dim else None
-        widest_low, widest_high = max(ends, key=np.ptp)
-
-        def is_apart(low: float, high: float) -> bool:
-            other_sign = (high <= 0 < widest_high or widest_high <= 0 < high) and low < high
-            return other_sign or 0 < _NARROWER * max(abs(low), abs(high)) < widest_high - widest_low
-
-        together = [(low, high) for low, high in ends if not is_apart(low, high)]
-        common = _rounded(min(low for low, _ in together), max(high for _, high in together))
-        ranges = [_rounded(low, high) if is_apart(low, high) else common for low, high in ends]
-        return common if len(together) == len(ends) else ranges
+        ranges = _ranges([(low, high) for low, high in ends])
+        return ranges[0] if all(own == ranges[0] for own in ranges) else ranges
 
     def findings(self) -> Iterator[str]:
         suggested = self.suggestion()
@@ -155,8 +148,9 @@ class Survey:
         for names, count in self._names.most_common(5):
             if any(names) and (names != RGB or len(self._names) > 1):
                 yield f"The bands {', '.join(name or '?' for name in names)} in {_images(count)}"
-        if len({len(names) for names in self._names}) > 1 and "bands" in suggested:
-            yield "The images differ in their bands. Check that data.bands means the same in all of them"
+        named = {frozenset(map(band_names.key, names)) for names in self._names if all(names)}
+        if len(named) > 1 or (len({len(names) for names in self._names}) > 1 and "bands" in suggested):
+            yield "The images differ in their bands. Check that the model is given the same of each, with data.bands"
         if self._stacked:
             yield f"A file or a page for each band in {_images(len(self._stacked))}, such as {self._stacked[0]}"
 
@@ -166,26 +160,55 @@ def _images(count: int) -> str:
 
 
 def _fills(values: Array, valid: Array) -> Iterator[tuple[float, Array]]:
-    """The lowest and the highest value, if they are fills, each with where it is."""
-    seen = values[valid] if not valid.all() else values.ravel()
-    for extreme in {seen.min(), seen.max()} if seen.size else ():
-        value = float(extreme)
-        if value in (0, 255):
-            everywhere = (values == extreme).all(axis=0) & valid.any(axis=0)
-            edges = (everywhere[0], everywhere[-1], everywhere[:, 0], everywhere[:, -1])
-            if max(edge.mean() for edge in edges) >= 0.5 and 0.02 <= everywhere.mean() < 1:
-                yield value, np.broadcast_to(everywhere, values.shape)
-        elif values.dtype != np.uint8:
-            others = seen[seen != extreme].astype(float)
-            gap, width = (np.abs(others - value).min(), np.ptp(others)) if others.size else (math.inf, 0)
-            is_usual = value in _USUAL_FILLS or abs(value) > 1e30
-            is_repeated = seen.size - others.size >= 0.01 * values[0].size and others.size > 1
-            if (is_usual and gap > 0.05 * width) or (is_repeated and gap > _FAR * width > 0):
-                yield value, (values == extreme) & valid
+    """Each value that looks like a fill, with where it is."""
+    is_flat = (values == values[:1]).all(axis=0) & valid.any(axis=0)
+    rim = np.ones(is_flat.shape, bool)
+    rim[1:-1, 1:-1] = False
+    for value, count in Counter(values[0][is_flat & rim].tolist()).most_common(2):
+        where = is_flat & (values[0] == value)
+        is_plain_colour = value not in (0, 255) and (values.dtype == np.uint8 or len(values) == 1)
+        if count >= 0.03 * rim.sum() and 0.01 <= where.mean() < 1 and not is_plain_colour:
+            yield float(value), np.broadcast_to(where, values.shape)
+            valid = valid & ~where
+    while values.dtype != np.uint8 and (outlier := _outlier(values[valid], values[0].size)) is not None:
+        yield outlier, (values == outlier) & valid
+        valid = valid & (values != outlier)
+
+
+def _outlier(seen: Array, pixels: int) -> float | None:
+    """The lowest or the highest value, if it is a usual fill, or is frequent and far from all others."""
+    for extreme in (seen.min(), seen.max()) if seen.size else ():
+        value, others = float(extreme), seen[seen != extreme].astype(float)
+        gap, width = (np.abs(others - value).min(), np.ptp(others)) if others.size else (math.inf, 0)
+        is_usual = value in _USUAL_FILLS or abs(value) > 1e30
+        is_frequent = seen.size - others.size >= 0.01 * pixels and value != 0
+        if (is_usual and gap > 0.05 * width) or (is_frequent and gap > _FAR * width > 0):
+            return value
+    return None
+
+
+def _ranges(ends: list[tuple[float, float]]) -> list[list[float]]:
+    """Bands of one kind share a range, so that their colours keep their balance."""
+    ranges: dict[int, list[float]] = {}
+    while left := {index: own for index, own in enumerate(ends) if index not in ranges}:
+        lowest, highest = max(left.values(), key=lambda own: own[1] - own[0])
+        width = highest - lowest
+        alike = {
+            index: (low, high)
+            for index, (low, high) in left.items()
+            if _NARROWER * (high - low) >= width and low <= highest + width and high >= lowest - width
+            if (low + high < 0) == (lowest + highest < 0)
+        }
+        common = _rounded(min(low for low, _ in alike.values()), max(high for _, high in alike.values()))
+        ranges |= dict.fromkeys(alike, common)
+    return [ranges[index] for index in range(len(ends))]
 
 
 def _rounded(low: float, high: float) -> list[float]:
-    """Outwards to one significant figure, and taking in zero. A few values just below it do not count."""
+    """Outwards to one significant figure, from zero unless the values lie far from it, as kelvins do."""
+    if 0.8 * high < low < high:
+        unit = _rounded_up(high - low)
+        return [float(f"{end * unit:g}") for end in (math.floor(low / unit), math.ceil(high / unit))]
     low = low if low < -0.01 * max(high, 0) else 0
     return [-_rounded_up(-low) if low < 0 else 0, _rounded_up(high) if high > 0 else 0 if low < 0 else 1]
 

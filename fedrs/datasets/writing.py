@@ -57,7 +57,7 @@ def _fill(place: Path, holding: Holding) -> None:
         for origin, target in zip(item.files, targets, strict=True):
             _link(origin, target)
             for sidecar in formats.sidecars(origin):
-                _link(sidecar, target.with_name(target.stem + sidecar.name.removeprefix(origin.stem)))
+                _link(sidecar, target.with_name(target.stem + sidecar.name.removeprefix(formats.located(origin).stem)))
 
 
 def _link(origin: Path, target: Path) -> None:

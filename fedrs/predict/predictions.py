@@ -29,6 +29,8 @@ def scenes_at(source: Path) -> list[Files]:
     found = scenes.grouped([list(filter(folders.is_image, folders.files_under(source)))])
     for path, reason in found.skipped:
         log.warning("Skipping %s: %s", path, reason)
+    if doubt := scenes.loose_bands(found.scenes):
+        log.warning("%s", doubt)
     return found.scenes
 
 

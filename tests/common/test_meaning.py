@@ -189,6 +189,7 @@ def test_a_mask_band_a_clear_palette_entry_and_few_bits_are_honoured(tmp_path):
         "{scene}/{band}.jp2",
         "{band}/{scene}.tif",
         "{scene}/T33_{band}_10m.tif",
+        "{band}/{band}_{scene}.tif",
     ],
 )
 def test_a_file_for_each_band_is_one_scene(tmp_path, pattern):
@@ -251,3 +252,67 @@ def test_the_pages_of_a_tiff_are_bands_or_their_loss_is_named(tmp_path, caplog):
 def test_a_key_of_the_wrong_form_is_refused_in_one_sentence(data, phrase):
     with pytest.raises(InputError, match=phrase):
         parse({"data": {"path": "sample", **data}})
+
+
+@pytest.mark.parametrize(
+    ("names", "skipped"),
+    [
+        (["L_SR_B2", "L_SR_B3", "L_ST_B10"], ["L_QA_PIXEL"]),
+        (["R10m/T_B02_10m", "R20m/T_B05_20m", "R10m/T_B08_10m"], ["R20m/T_B02_20m", "R20m/T_SCL_20m"]),
+        (["p_S2_B02", "p_S1_VV", "p_S1_VH"], []),
+        (["s_R", "s_G", "s_B", "s_N", "s_red_edge"], []),
+        (["scene1B04", "scene1B8A"], []),
+        (["s1a-vv-0a1b2c-001", "s1a-vh-0a1b2c-002"], []),
+    ],
+)
+def test_the_names_of_real_products_are_understood(tmp_path, names, skipped):
+    for name in names + skipped:
+        write_raster(tmp_path / "crop" / f"{name}.tif", noise(1, 0, 9, "uint16"))
+    found = catalogue.listing(tmp_path, {"crop": "crop"})
+    assert [item.files for item in found.items] == [tuple(tmp_path / "crop" / f"{name}.tif" for name in names)]
+    assert [path for path, _ in found.skipped] == [tmp_path / "crop" / f"{name}.tif" for name in skipped]
+
+
+def test_bands_under_unknown_names_are_warned_of_and_grey_pictures_are_left_apart(tmp_path, caplog):
+    for name in ("a/b1", "a/b2", "b/b1", "b/b2", *(f"c/t{n}_{cell}" for n in (1, 2) for cell in ("A7", "B7", "B8"))):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.fromarray(noise(1, 0, 255, "uint8")[0]).save(tmp_path / f"{name}.png")
+    assert (len(catalogue.scan(tmp_path)), caplog.text) == (10, "")
+    for name in ("M6C01", "M6C02"):
+        write_raster(tmp_path / "a" / f"{name}.tif", noise(1, 0, 9, "uint16"))
+    assert len(catalogue.scan(tmp_path)) == 12
+    assert "each hold one band of the same ground" in caplog.text
+
+
+@pytest.mark.parametrize("prj", ["EPSG:32633", "Projection UTM", "PROJCS[broken", "\ufeff+proj=utm +zone=33"])
+def test_odd_sidecars_change_no_pixel(tmp_path, prj):
+    values, exif = noise(3, 0, 255, "uint8"), Image.Exif()
+    exif[0x0112] = 3
+    Image.fromarray(values.transpose(1, 2, 0)[::-1, ::-1]).save(tmp_path / "a.png", exif=exif)
+    (tmp_path / "a.pgw").write_text("10\n0\n0\n-10\n5\n5\n")
+    (tmp_path / "a.prj").write_text(prj)
+    half_rpcs = '<Metadata domain="RPC"><MDI key="LINE_OFF">1</MDI></Metadata>'
+    band = '<PAMRasterBand band="1"><Description>röd</Description></PAMRasterBand>'
+    (tmp_path / "a.png.aux.xml").write_text(f"<PAMDataset>{half_rpcs}{band}</PAMDataset>", "latin-1")
+    assert np.array_equal(decoding.decode(tmp_path / "a.png").values, values)
+
+
+def test_nodata_counts_beside_a_mask_band_and_beside_the_target_of_a_link(tmp_path):
+    values = noise(3, 1, 99, "uint16")
+    values[:, :8] = 9999
+    with rasterio.open(path := write_raster(tmp_path / "a.tif", values), "r+") as file:
+        file.write_mask(np.arange(32)[:, None].repeat(32, 1) < 24)
+    bands = "".join(f'<PAMRasterBand band="{n}"><NoDataValue>9999</NoDataValue></PAMRasterBand>' for n in (1, 2, 3))
+    (tmp_path / "a.tif.aux.xml").write_text(f"<PAMDataset>{bands}</PAMDataset>")
+    (tmp_path / "link.tif").symlink_to(path)
+    assert valid(Reader(32, scale=(0, 99)), tmp_path / "link.tif")[:, 0].tolist() == [0] * 8 + [1] * 16 + [0] * 8
+
+
+def test_descriptions_put_colours_in_order_and_cf_attributes_count_as_tags(tmp_path):
+    values = noise(3, 1000, 2000, "uint16")
+    with rasterio.open(
+        path := write_raster(tmp_path / "a.tif", values, descriptions=("Blue", "Green", "Red")), "r+"
+    ) as file:
+        for index in file.indexes:
+            file.update_tags(index, scale_factor=0.001, add_offset=-1)
+    assert seen(Reader(32, scale=(0, 1)), path) == pytest.approx(values[::-1] / 1000 - 1, abs=1e-4)

@@ -95,3 +95,21 @@ def test_one_raster_is_looked_at_for_its_fill_and_its_resolution(tmp_path, monke
     report = inspection.inspect(write_raster(tmp_path / "scene.tif", values))
     assert tomllib.loads(report["suggested_config"]) == {"data": {"nodata": 0}}
     assert (report["sizes"], round(report["footprint"]["pixel_m"])) == ({"128x128": 1}, 10)
+
+
+@pytest.mark.parametrize("fills", [[-32768, -9999], [-28672], [16383], [-1], [0]])
+def test_any_fill_at_an_edge_is_found_and_sets_no_scale(tmp_path, fills):
+    for number in range(4):
+        values = noise(4, 100, 2900, "int16", seed=number)
+        for corner, fill in enumerate(fills):
+            values[:, :8, :: 1 - 2 * corner][..., :8] = fill
+        write_raster(tmp_path / f"{number}.tif", values if number else np.full_like(values, fills[0]))
+    data = tomllib.loads(inspection.inspect(tmp_path)["suggested_config"])["data"]
+    assert (np.ravel(data["nodata"]).tolist(), data["scale"]) == (fills, [0, 3000])
+
+
+def test_each_kind_of_band_gets_a_range_that_it_fills(tmp_path):
+    ends = [(0.02, 0.3), (0.03, 0.2), (-22, 2), (280, 310), (0, 900)]
+    write_raster(tmp_path / "a.tif", np.concatenate([noise(1, *own, "float32") for own in ends]))
+    scale = tomllib.loads(inspection.inspect(tmp_path)["suggested_config"])["data"]["scale"]
+    assert scale == [[0, 0.3], [0, 0.3], [-30, 2], [270, 330], [0, 900]]

@@ -10,6 +10,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fedrs_common.imagery.rasters import formats
 from fedrs_common.imagery.rasters.opening import opened
+from fedrs_common.imagery.rasters.orientation import Orientation
 from fedrs_common.imagery.rasters.raster import RGB_BANDS, Alpha, Band, Raster
 from fedrs_common.imagery.rasters.raster import UnreadableImageError as UnreadableImageError
 
@@ -34,9 +35,12 @@ class TooLargeError(UnreadableImageError):
 
 def decode(*files: Path) -> Raster:
     """From one file, or from one for each band."""
-    if len(files) == 1 and (picture := _picture(files[0])) is not None:
+    picture = _picture(files[0]) if len(files) == 1 else None
+    if picture is not None and not formats.sidecars(files[0]):
         return picture
     with opened(*files) as scene:
+        if picture is not None and not scene.tells_of_values:
+            return picture._replace(values=(scene.place.orientation or Orientation()).upright(picture.values))
         _require_small(scene.path, scene.width, scene.height, scene.band_count)
         scene.require_small_blocks()
         return scene.read()
@@ -57,7 +61,7 @@ def _picture(path: Path) -> Raster | None:
         head = formats.head_of(path)
         driver = formats.driver_of(path, head)
         is_deep_png = driver == "PNG" and head[24:25] == b"\x10"
-        if driver in ("JP2OpenJPEG", "VRT") or is_deep_png or formats.sidecars(path):
+        if driver in ("JP2OpenJPEG", "VRT") or is_deep_png:
             return None
         if driver == "GTiff" and path.stat().st_size > _SMALL_TIFF_BYTES:
             _require_small_tiff(path)

@@ -15,6 +15,8 @@ from fedrs_common.imagery.sensor import Sensor, warn_once
 from fedrs_common.releases import MEANT_VALUES, RELEASE
 from fedrs_common.tensors import Array
 
+_NEVER_MEASURED = (32767, 65535)
+
 
 @dataclass(frozen=True)
 class Reader:
@@ -76,7 +78,9 @@ class Reader:
         if values.dtype == np.uint8 and set(ranges) == {(0, 255)}:
             pixels = values if self.scale is None else values * np.uint16(257)
         else:
-            pixels = self._scaled(values, valid, ranges, declared, path)
+            # With tags, a range can be meant in either of two units, so faint values are more likely a mistake.
+            faintest = 0.01 if any(raster.bands[index].gain != 1 for index in taken) else 0.001
+            pixels = self._scaled(values, valid, ranges, declared, faintest, path)
         if valid is None:
             return pixels.transpose(1, 2, 0), np.ones(pixels.shape[1:], bool)
         return (pixels * valid).transpose(1, 2, 0), np.asarray(valid.any(axis=0))
@@ -86,15 +90,21 @@ class Reader:
         if any(band.offset for band in raster.bands):
             warn_once(path, "{} declares an offset, which a model of release 1 ignores. Allow for it with --scale")
         order = sorted(range(len(raster.bands)), key=lambda index: raster.bands[index].alpha is not None)
-        if raster.stacked and not chosen.bands and len(order) != self.band_count:
+        lacks_room = not chosen.bands and len(order) != self.band_count
+        if raster.stacked == "pages" or (raster.stacked and lacks_room):
             warn_once(path, "A model of release 1 takes only the first band of {}")
             order = order[:1]
         if len(order) not in (2, 4):  # GDAL masks by alpha only after one band or three.
             order = [index for index in order if raster.bands[index].alpha is not Alpha.MEASUREMENT]
         bands = (raster.bands[index] for index in order)
-        plain = tuple(band._replace(gain=1.0, offset=0.0, alpha=band.alpha and Alpha.EITHER) for band in bands)
+        plain = tuple(
+            band._replace(name=band.name * bool(chosen.bands), gain=1.0, offset=0.0, alpha=band.alpha and Alpha.EITHER)
+            for band in bands
+        )
         if raster.values.dtype == np.uint8:
             chosen = Sensor(chosen.bands, self.own.scale, chosen.nodata)
+        if (bits := raster.bands[0].bits) < 8:
+            raster = raster._replace(values=np.rint(raster.values / 255 * (2**bits - 1)).astype(np.uint8))
         return Raster(raster.values[order], None if raster.valid is None else raster.valid[order], plain), chosen
 
     def _scaled(
@@ -103,6 +113,7 @@ class Reader:
         valid: Array | None,
         ranges: list[sensor.Range],
         declared: list[sensor.Range | None],
+        faintest: float,
         path: object,
     ) -> Array:
         pixels, shares_outside = np.empty(values.shape, self.dtype), []
@@ -111,15 +122,15 @@ class Reader:
                 fractions = (values[index].astype(np.float32) - low) / (high - low)
             pixels[index] = np.rint(np.nan_to_num(fractions).clip(0, 1) * np.iinfo(self.dtype).max)
             seen = fractions if valid is None else fractions[valid[index]]
-            is_crushed = seen.size and 0 < seen.max() < 1e-3 and 2 * np.ptp(seen) > seen.max()
+            is_crushed = seen.size and 0 < seen.max() < faintest and 2 * np.ptp(seen) > seen.max()
             shares_outside.append(1.0 if is_crushed else np.mean((seen < 0) | (seen > 1)) if seen.size else 0.0)
         if np.mean(shares_outside) > 0.5:
-            warn_once(path, "Most values of {} lie outside the scale, or in its lowest thousandth")
+            warn_once(path, "Most values of {} lie outside the scale, or at its very bottom")
         elif lost := [index for index, share in enumerate(shares_outside) if share > 0.95]:
             warn_once(
                 path,
                 f"The model's band {', '.join(str(index + 1) for index in lost)} of {{}} lies outside the scale "
-                f"{list(declared[lost[0]] or ())}, or in its lowest thousandth, and is lost. "
+                f"{list(declared[lost[0]] or ())}, or at its very bottom, and is lost. "
                 "Give data.scale a range for each band: `fedrs inspect` suggests them",
             )
         return pixels
@@ -134,7 +145,8 @@ def _each(scale: Scale | None, count: int) -> list[sensor.Range | None]:
 def _with_coincidences(valid: Array, values: Array, ranges: list[sensor.Range]) -> Array:
     """With nodata 255, the red of (255, 240, 240) is a measurement: the other bands have data, and it is in range."""
     lows, highs = np.sort(ranges).T[..., None, None]
-    return np.asarray(valid | (valid.any(axis=0) & (values >= lows) & (values <= highs)))
+    could_be = (values >= lows) & (values <= highs) & ~np.isin(values, _NEVER_MEASURED)
+    return np.asarray(valid | (valid.any(axis=0) & could_be))
 
 
 def resized(pixels: Array, size: int) -> Array:

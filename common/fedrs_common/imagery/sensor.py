@@ -85,8 +85,11 @@ def _all_bands(raster: Raster, count: int, path: object) -> list[int]:
         if len(taken) == count:
             if len(taken) < len(measured):
                 warn_once(path, "The band of {} that is tagged as alpha holds measurements. The model does not take it")
-            colours = [raster.bands[index].colour for index in taken]
-            return [taken[colours.index(colour)] for colour in RGB] if sorted(colours) == sorted(RGB) else taken
+            bands = [raster.bands[index] for index in taken]
+            for colours in ([band_names.key(band.name) for band in bands], [band.colour for band in bands]):
+                if sorted(colours) == sorted(RGB):
+                    return [taken[colours.index(colour)] for colour in RGB]
+            return taken
     if _is_grey(raster) and count <= 3:
         return measured * count
     raise _misfit(raster, str(count), path)
@@ -140,7 +143,9 @@ def stored_range(declared: Range | None, band: Band, dtype: np.dtype[np.generic]
             warn_once(path, "{} has scale and offset tags, which count only with data.scale. It is read from 0 to 255")
         return 0, 255
     low, high = ((end - band.offset) / band.gain for end in declared)
-    if band.is_calibrated and _reached(low, high, dtype) < 0.1:
+    if band.is_calibrated and _reached(low, high, dtype) >= 0.1:
+        return low, high
+    if band.is_calibrated:
         # Such as 0 to 10000 for reflectances that are tagged with 0.0001: the range counts the stored steps.
         low, high = (end - band.offset / band.gain for end in declared)
         if band.offset and declared[0]:

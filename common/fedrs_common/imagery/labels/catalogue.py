@@ -12,6 +12,7 @@ from fedrs_common.imagery import samples
 from fedrs_common.imagery.labels import folders, label_table
 from fedrs_common.imagery.labels.items import Item, Listing
 from fedrs_common.imagery.labels.roles import DoubtfulLabelsError
+from fedrs_common.imagery.rasters import scenes
 from fedrs_common.names import class_key, natural
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,8 @@ def check(source: Path) -> None:
 def scan(source: Path, class_keys: Mapping[str, str] | None = None) -> list[Item]:
     """List the images, and name in the log what is skipped."""
     found = listing(source, class_keys)
+    if doubt := scenes.loose_bands([item.files for item in found.items]):
+        log.warning("%s", doubt)
     for path, reason in found.skipped[:_NAMED_IN_THE_LOG]:
         log.warning("Skipping %s: %s", path, reason)
     if len(found.skipped) > _NAMED_IN_THE_LOG:

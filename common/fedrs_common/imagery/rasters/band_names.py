@@ -5,16 +5,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 _WORDS = ["red", "green", "blue", "nir", "coastal", "rededge", "swir", "tir", "pan", "vv", "vh", "hh", "hv"]
+_LETTERS = {"r": "red", "g": "green", "b": "blue", "n": "nir", "re": "rededge"}
 _IN_A_NAME = re.compile(
-    rf"(?<![a-z0-9])((?:b|band[ _-]?)\d{{1,3}}a?|(?:{'|'.join(_WORDS)})\d{{0,2}})(?:[_-]\d+m)?(?![a-z0-9])",
+    r"(?:(?<=_)(?:s[rt2]_(?=b)|s1_(?=[vh])))?"  # Landsat's SR_ and ST_, and S1_ and S2_ for the two Sentinels.
+    rf"((?<![a-z0-9])(?:(?:b|band[ _-]?)\d{{1,3}}a?|(?:red[_-]edge|{'|'.join(_WORDS)})\d{{0,2}})"
+    rf"|(?<=\d)(?-i:B)\d[\da]|(?<=[_-])(?:{'|'.join(_LETTERS)})$)"
+    r"(?:[_-]\d+m)?(?![a-z0-9])",
     re.IGNORECASE,
 )
+_RESOLUTION = re.compile(r"R\d+m")
+_SENTINEL_1_NUMBER = re.compile(r"(?<=[0-9a-f]{6})-00\d$")
 
 
 def key(name: str) -> str:
     """Equal for B04, b4 and "Band 4"."""
     plain = re.sub(r"[\s_-]", "", name.casefold())
-    return re.sub(r"^(?:band|b)0*(?=\d)", "b", plain)
+    return re.sub(r"^(?:band|b)0*(?=\d)", "b", _LETTERS.get(plain, plain))
 
 
 def order(name: str) -> tuple[int, int, str]:
@@ -30,10 +36,16 @@ class BandFile(NamedTuple):
 
 
 def in_path(path: Path) -> BandFile | None:
-    """For scene_B04.tif, and for B04/scene.tif."""
-    if found := list(_IN_A_NAME.finditer(path.stem)):
+    """For scene_B04.tif, B04/scene.tif, and Sentinel-2's R10m/scene_B04_10m.jp2."""
+    stem, of_folder = _SENTINEL_1_NUMBER.sub("", path.stem), _IN_A_NAME.fullmatch(path.parent.name)
+    if found := list(_IN_A_NAME.finditer(stem)):
         last = found[-1]
-        return BandFile(last[1], (path.parent, path.stem[: last.start()], path.stem[last.end() :]))
-    if whole := _IN_A_NAME.fullmatch(path.parent.name):
-        return BandFile(whole[1], (path.parent.parent, f"{path.stem}/", ""))
-    return None
+        is_sorted = _RESOLUTION.fullmatch(path.parent.name) or (of_folder and key(of_folder[1]) == key(last[1]))
+        folder = path.parent.parent if is_sorted else path.parent
+        return BandFile(last[1], (folder, stem[: last.start()], stem[last.end() :]))
+    return BandFile(of_folder[1], (path.parent.parent, f"{stem}/", "")) if of_folder else None
+
+
+def folder_of(path: Path) -> Path:
+    """That of its scene, if it lies in one for each resolution."""
+    return path.parent.parent if _RESOLUTION.fullmatch(path.parent.name) else path.parent

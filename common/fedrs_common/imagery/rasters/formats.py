@@ -32,10 +32,19 @@ def driver_of(path: Path, head: bytes) -> str | None:
     return next((driver for driver, starts in _SIGNATURES.items() if head.startswith(starts)), None)
 
 
+def located(path: Path) -> Path:
+    """A link's target, unless the link has sidecars of its own."""
+    return path.resolve() if path.is_symlink() and not _beside(path) else path.absolute()
+
+
 def sidecars(path: Path) -> list[Path]:
     """The files that can give it a place, a mask or tags."""
+    return _beside(located(path))
+
+
+def _beside(path: Path) -> list[Path]:
     stem, suffix = os.fspath(path).removesuffix(path.suffix), path.suffix.lower()
-    placing = (f"{suffix[:2]}{suffix[-1:]}w", f"{suffix}w", ".wld", ".tab", ".prj")
+    placing = (f"{suffix[:2]}{suffix[-1:]}w", f"{suffix}w", ".wld", ".tab", ".prj", ".rpb", "_rpc.txt")
     names = [stem + spelled for ending in placing for spelled in (ending, ending.upper())]
     names += [f"{path}{ending}" for ending in (".aux.xml", ".msk", ".MSK")]
     return [Path(name) for name in names if os.access(name, os.F_OK)]

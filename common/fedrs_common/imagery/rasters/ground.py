@@ -1,6 +1,7 @@
 """Where a raster lies, by a transform, control points or RPCs, and how large its pixels are there."""
 
 import math
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fedrs_common.imagery.rasters import formats
 from fedrs_common.imagery.rasters.orientation import Orientation
 
 _ALIKE = 1.5
@@ -38,17 +40,21 @@ class Place(NamedTuple):
 
     @classmethod
     def of(cls, dataset: Any, path: Path) -> Self:
-        (points, points_crs), rpcs = dataset.gcps, dataset.rpcs
-        own = dataset.transform
-        # Pixel coordinates, as of a window that was cut from a plain picture, are no place.
-        if (own.a, own.b, own.d, own.e) != (1, 0, 0, 1) or (dataset.crs and not own.is_identity):
+        (points, points_crs), own, rpcs = dataset.gcps, dataset.transform, None
+        with suppress(KeyError, ValueError):  # Incomplete polynomials place nothing.
+            rpcs = dataset.rpcs
+        # Pixel coordinates, as of a plain picture that was cut or resized, are no place.
+        counts_pixels = own.is_rectilinear and own.a > 0 and own.e > 0 and (own.a == own.e == 1 or own.c == own.f == 0)
+        if not counts_pixels or (dataset.crs and not own.is_identity):
             crs = dataset.crs or _crs_beside(path)
             return cls(own, crs, {"transform": own, "crs": crs, "rpcs": rpcs})
         if points:
             from rasterio.crs import CRS
 
             profile = {"gcps": points, "crs": points_crs or CRS(), "rpcs": rpcs}
-            return cls(_fitted([(p.col, p.row, p.x, p.y) for p in points]), points_crs, profile)
+            xs = np.array([point.x for point in points])
+            xs = xs % 360 if points_crs and points_crs.is_geographic and np.ptp(xs) > 180 else xs
+            return cls(_fitted([(p.col, p.row, x, p.y) for p, x in zip(points, xs, strict=True)]), points_crs, profile)
         if rpcs:
             return cls(_fitted(_corners(rpcs)), "EPSG:4326", {"rpcs": rpcs})
         return cls(None, None, {"crs": dataset.crs} if own.is_identity else {"transform": own})
@@ -83,9 +89,11 @@ def _crs_beside(path: Path) -> Any:
     """A world file holds no CRS, and GDAL does not read the .prj that often comes with it."""
     from rasterio.crs import CRS
 
-    for suffix in (".prj", ".PRJ"):
+    for file in (sidecar for sidecar in formats.sidecars(path) if sidecar.suffix.lower() == ".prj"):
         with suppress(OSError, ValueError):
-            return CRS.from_wkt(path.with_suffix(suffix).read_text())
+            text = file.read_text("utf-8-sig").strip()
+            if re.match(r"[A-Z_]+\[|\+proj=|EPSG:\d+$", text):  # GDAL would take other text for a file or a URL.
+                return CRS.from_user_input(text)
     return None
 
 

@@ -4,7 +4,7 @@ import itertools
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ import numpy as np
 from fedrs_common.imagery.rasters import band_names, formats, vrt
 from fedrs_common.imagery.rasters.ground import Place
 from fedrs_common.imagery.rasters.orientation import Box, Orientation
-from fedrs_common.imagery.rasters.raster import RGB_BANDS, Alpha, Band, Raster, UnreadableImageError
+from fedrs_common.imagery.rasters.raster import RGB_BANDS, Alpha, Band, Raster, Stacked, UnreadableImageError
 from fedrs_common.tensors import Array
 
 log = logging.getLogger(__name__)
@@ -24,9 +24,8 @@ MAX_BLOCK_BYTES = 2**30
 _GDAL_SETTINGS = {
     # It asks for each sidecar by name, and does not list a folder of a million files to find them.
     "GDAL_DISABLE_READDIR_ON_OPEN": True,
-    # Without these two, a picture that is cut short is read with no error.
+    # With it, a PNG that is cut short is read with no error.
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
-    "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
 }
 _MOST_PAGES = 256
 _SAMPLES_A_SIDE, _SAMPLE_SIDE = 8, 64
@@ -65,8 +64,8 @@ def _layers(path: Path, stack: ExitStack) -> list[_Layer]:
         driver = formats.driver_of(path, formats.head_of(path))
         if driver is None:
             raise UnreadableImageError(path, "it is not an image of a known kind")
-        formats.require_plain_sidecars(path)
-        first = layer(vrt.checked_copy(path, stack) if driver == "VRT" else path.absolute(), driver)
+        formats.require_plain_sidecars(formats.located(path))
+        first = layer(vrt.checked_copy(path, stack) if driver == "VRT" else formats.located(path), driver)
         names = first.dataset.subdatasets if driver == "GTiff" else []
         pages = [layer(name, driver) for name in names[1:_MOST_PAGES]]
     except (OSError, rasterio.errors.RasterioError) as error:
@@ -107,6 +106,8 @@ class OpenScene:
         finest = max(layers, key=lambda layer: layer.dataset.width * layer.dataset.height)
         self.dataset = finest.dataset
         """Coarser bands are brought to its grid."""
+        # Asked for later, they would raise the error that a bad .prj leaves in GDAL.
+        self._colours = {layer: layer.dataset.colorinterp for layer in layers}
         self.place = Place.of(self.dataset, finest.path)
         exif = self.dataset.tags().get("EXIF_Orientation", "") if finest.driver == "JPEG" else ""
         self.orientation = self.place.orientation or Orientation.of_exif(int(exif) if exif.isdecimal() else 1)
@@ -123,6 +124,11 @@ class OpenScene:
     @property
     def pixel_bytes(self) -> int:
         return sum(_pixel_bytes(layer.dataset) for layer in self._layers)
+
+    @property
+    def tells_of_values(self) -> bool:
+        """Whether it has nodata, a mask band, or names or tags for its bands."""
+        return _is_masked(self.dataset) or any(band.name or band.is_calibrated for band in self._bands[0])
 
     def require_small_blocks(self) -> None:
         for dataset, path, _ in self._layers:
@@ -146,7 +152,11 @@ class OpenScene:
             masks = [np.ones(part.values.shape, bool) if part.valid is None else part.valid for part in parts]
             valid = self.orientation.upright(_joined(masks))
         bands = tuple(band for part in parts for band in part.bands)
-        return Raster(self.orientation.upright(values), valid, bands, stacked=len(parts) > 1)
+        return Raster(self.orientation.upright(values), valid, bands, stacked=self._stacked)
+
+    @property
+    def _stacked(self) -> Stacked | None:
+        return None if len(self._layers) == 1 else "pages" if self._layers[-1].path == self.path else "files"
 
     def samples(self) -> list[Box]:
         """Small boxes all over it, for judging a scene that is too large to read."""
@@ -164,16 +174,22 @@ class OpenScene:
 
     def _band(self, layer: _Layer, index: int) -> Band:
         dataset, at = layer.dataset, index - 1
-        colour, name, alpha = dataset.colorinterp[at].name, dataset.descriptions[at] or "", None
-        has_band_files = self._layers[-1].path != self.path
-        if has_band_files and (found := band_names.in_path(layer.path)):
+        colour, name, alpha = self._colours[layer][at].name, "", None
+        with suppress(UnicodeDecodeError):
+            name = dataset.descriptions[at] or ""
+        if self._stacked == "files" and (found := band_names.in_path(layer.path)):
             name = found.band
         if colour == "alpha" and dataset.count > 1:
             with _reading(layer):
                 windows = (self._window(dataset, self.stored_box(box)) for box in self.samples())
                 seen = np.concatenate([dataset.read(index, **window).ravel() for window in windows])
             alpha = Alpha.judged(_at_full_depth(seen, dataset), in_picture=layer.driver in formats.PICTURES)
-        return Band(colour, name, dataset.scales[at] or 1.0, dataset.offsets[at], alpha)
+        gain, offset = dataset.scales[at] or 1.0, dataset.offsets[at]
+        if (gain, offset) == (1, 0):
+            with suppress(ValueError):  # As a conversion from netCDF or HDF leaves them.
+                tags = dataset.tags(index)
+                gain, offset = float(tags.get("scale_factor", 1)) or 1.0, float(tags.get("add_offset", 0))
+        return Band(colour, name, gain, offset, alpha, _bits(dataset))
 
     def _window(self, dataset: Any, box: Box) -> dict[str, Any]:
         from rasterio.windows import Window
@@ -186,20 +202,23 @@ class OpenScene:
         dataset, window = layer.dataset, self._window(layer.dataset, box)
         if any(name.startswith("complex") for name in dataset.dtypes):
             raise UnreadableImageError(layer.path, "its values are complex. Convert them to amplitudes")
-        flags = {flag.name for of_band in dataset.mask_flag_enums for flag in of_band}
         with _reading(layer):
             if len(set(dataset.dtypes)) == 1:
                 values = dataset.read(**window)
             else:
                 values = np.stack([dataset.read(index, **window) for index in dataset.indexes])
-            is_masked = flags != {"all_valid"} and "alpha" not in flags
-            valid = dataset.read_masks(**window) > 0 if is_masked else None
+            valid = dataset.read_masks(**window) > 0 if _is_masked(dataset) else None
+        if valid is not None:  # GDAL lets a mask band take the place of nodata.
+            for own, of_band, nodata in zip(valid, values, dataset.nodatavals, strict=True):
+                own &= True if nodata is None else of_band != nodata
         if values.dtype.kind == "f":
             valid = np.isfinite(values) & (True if valid is None else valid)
         is_indexed = bands[0].colour == "palette" and not any(band.is_measured for band in bands[1:])
         if is_indexed and (painted := _painted(Raster(values, valid, bands), dataset)) is not None:
             return painted
-        return Raster(_at_full_depth(values, dataset), valid, bands)
+        values = _at_full_depth(values, dataset)
+        is_negative = values.dtype.kind == "u" and dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES"
+        return Raster(~values if is_negative else values, valid, bands)
 
 
 @contextmanager
@@ -228,9 +247,19 @@ def _covers_the_same(one: Any, other: Any) -> bool:
     return bool(one.crs == other.crs and np.allclose(one.bounds, other.bounds, rtol=0, atol=max(one.res + other.res)))
 
 
+def _is_masked(dataset: Any) -> bool:
+    flags = {flag.name for of_band in dataset.mask_flag_enums for flag in of_band}
+    return flags != {"all_valid"} and "alpha" not in flags
+
+
+def _bits(dataset: Any) -> int:
+    """Eight, unless it has fewer."""
+    return int(dataset.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8)) if set(dataset.dtypes) == {"uint8"} else 8
+
+
 def _at_full_depth(values: Array, dataset: Any) -> Array:
     """GDAL gives a picture of fewer than eight bits as it is stored, and Pillow spreads it from 0 to 255."""
-    bits = int(dataset.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8)) if values.dtype == np.uint8 else 8
+    bits = _bits(dataset)
     return values if bits >= 8 else np.rint(values * (255 / (2**bits - 1))).astype(np.uint8)
 
 

@@ -2,12 +2,14 @@
 
 from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fedrs_common.errors import InputError
 from fedrs_common.tensors import Array
+
+Stacked: TypeAlias = Literal["files", "pages"]
 
 RGB = ("red", "green", "blue")
 
@@ -49,6 +51,8 @@ class Band(NamedTuple):
     """The scale tag. A stored value means value * gain + offset."""
     offset: float = 0.0
     alpha: Alpha | None = None
+    bits: int = 8
+    """If fewer than eight, its values have been spread from 0 to 255."""
 
     @property
     def is_calibrated(self) -> bool:
@@ -68,8 +72,8 @@ class Raster(NamedTuple):
     valid: Array | None
     """Of the same shape: false for nodata, NaN and what a mask band hides. Alpha is left to the reader."""
     bands: tuple[Band, ...]
-    stacked: bool = False
-    """Whether the bands came from several files or pages."""
+    stacked: Stacked | None = None
+    """If each band came from one of these."""
 
     @property
     def content(self) -> Array:

@@ -33,9 +33,12 @@ def grouped(classes: Sequence[Sequence[Path]]) -> Grouped:
             if path not in skipped and (found := band_names.in_path(path)):
                 by_scene[*found.scene, label][path] = band_names.key(found.band)
     verdicts: dict[frozenset[str], bool] = {}
-    for bands in by_scene.values():
+    scenes_in_class = Counter(label for *_, label in by_scene)
+    for (_, prefix, _, label), bands in by_scene.items():
         if (kind := frozenset(bands.values())) not in verdicts:  # An archive can have millions of files.
-            verdicts[kind] = len(kind) > 1 and _are_bands(list(bands))
+            is_whole_class = len(classes) > 1 and scenes_in_class[label] == 1
+            is_doubtful = is_whole_class or _has_other_rows(next(iter(bands)), prefix, classes[label])
+            verdicts[kind] = len(kind) > 1 and _are_bands(list(bands), only_if_placed=is_doubtful)
     kinds = Counter(kind for bands in by_scene.values() if verdicts[kind := frozenset(bands.values())])
     usual = max(kinds, key=lambda kind: (kinds[kind], len(kind)), default=frozenset[str]())
     stacks: dict[Path, Files] = {}
@@ -51,7 +54,7 @@ def grouped(classes: Sequence[Sequence[Path]]) -> Grouped:
             stacks |= dict.fromkeys(files, files)
             prefixes[folder].append(prefix)
     for path in paths:
-        if path not in stacks and path.name.startswith(tuple(prefixes.get(path.parent, ()))):
+        if path not in stacks and path.name.startswith(tuple(prefixes.get(band_names.folder_of(path), ()))):
             skipped.setdefault(path, "it lies with a scene's bands, and is not named as one of them")
     scenes = dict.fromkeys(stacks.get(path, (path,)) for path in paths if path not in skipped)
     return Grouped(list(scenes), sorted(skipped.items()))
@@ -64,15 +67,43 @@ def _read_through_vrts(paths: Sequence[Path]) -> Iterator[tuple[Path, str]]:
             yield path, f"it is read as a part of {readers[path.resolve()].name}"
 
 
-def _are_bands(paths: Sequence[Path]) -> bool:
+def _has_other_rows(path: Path, prefix: str, others: Sequence[Path]) -> bool:
+    """As tile_A1 or tile_C1 beside tile_B1."""
+    rest = path.name[len(prefix) + 1 :]
+    return rest[:1].isdecimal() and any(path.with_name(prefix + row + rest) in others for row in "ACac")
+
+
+def _are_bands(paths: Sequence[Path], *, only_if_placed: bool) -> bool:
     """Names can mislead: tile_B1 and tile_B2 may be neighbours on a grid, or whole pictures."""
     try:
         with opened(*paths) as scene:
-            return scene.band_count == len(paths)
+            return scene.band_count == len(paths) and not (only_if_placed and scene.place.transform is None)
     except OtherGroundError:
         return False
     except UnreadableImageError:
         return True  # The scene is named when it is read.
+
+
+def loose_bands(scenes: Sequence[Files]) -> str | None:
+    """A warning, if files that are read as scenes look like the bands of one, under names that do not say so."""
+    seen: dict[object, Path] = {}
+    for files in scenes[:_SCENES_MEASURED]:
+        with suppress(UnreadableImageError, OSError):
+            if len(files) == 1 and _may_be_placed(files):
+                with opened(*files) as scene:
+                    ground = (files[0].parent, scene.place.transform)
+                    is_placed_band = scene.band_count == 1 and scene.place.transform is not None
+                if is_placed_band and (other := seen.setdefault(ground, files[0])) != files[0]:
+                    return (
+                        f"{other} and {files[0].name} each hold one band of the same ground, and are read as two "
+                        "images. If they are one scene's bands, name them as in scene_B1.tif and scene_B2.tif, or "
+                        "stack them with gdalbuildvrt -separate"
+                    )
+    return None
+
+
+def _may_be_placed(files: Files) -> bool:
+    return formats.driver_of(files[0], formats.head_of(files[0])) not in formats.PICTURES or len(read_with(files)) > 1
 
 
 def read_with(files: Files) -> list[Path]:
@@ -101,7 +132,7 @@ def footprint(scenes: Sequence[Files]) -> Footprint | None:
 
 def _footprint(files: Files) -> Footprint | None:
     with suppress(UnreadableImageError, OSError):
-        if formats.driver_of(files[0], formats.head_of(files[0])) in formats.PICTURES and len(read_with(files)) == 1:
+        if not _may_be_placed(files):
             return None
         with opened(*files) as scene:
             if pixel_m := scene.pixel_m:

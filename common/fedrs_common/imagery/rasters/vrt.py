@@ -81,7 +81,7 @@ def _sources(root: Element, path: Path) -> Iterator[tuple[Element, Path]]:
             written = (element.text or "").strip()
             if "://" in written or written.lower().startswith("/vsi"):
                 raise UnreadableImageError(path, f"its source {written} is no local file. {_CURE}")
-            yield element, (path.resolve().parent / written).resolve()
+            yield element, (path.resolve().parent / written.replace("\\", "/")).resolve()
 
 
 def _driver(source: Path, path: Path) -> str:
