@@ -116,7 +116,7 @@ def test_a_ready_split_is_found_in_its_usual_forms(tmp_path, form):
     assert counted(tmp_path) == ({f"{side}:{name}": 3 for side, name in cells}, 3)
 
 
-@pytest.mark.parametrize("patterns", [["train"], ["train", "test"], ["images"], ["images/train", "images/val"]])
+@pytest.mark.parametrize("patterns", [["train"], ["train", "test"], ["chips"], ["images/train", "images/val"]])
 def test_images_with_no_class_point_to_the_table_beside_them(tmp_path, patterns):
     (tmp_path / "train.csv").touch()
     with pytest.raises(InputError, match=r"no images with a class.*train\.csv has the labels"):
@@ -130,7 +130,7 @@ def test_numbered_classes_are_listed_in_the_order_of_their_numbers(tmp_path):
 
 def test_two_ways_to_write_a_number_are_two_classes_with_a_warning(tmp_path, caplog):
     assert len(set(catalogue.class_names(catalogue.scan(tree(tmp_path, "1", "1.0")), {}).values())) == 2
-    assert "'1' and '1.0' are two classes" in caplog.text or "'1.0' and '1' are two classes" in caplog.text
+    assert "'1' and '1.0' are two classes" in caplog.text
 
 
 def test_all_unknown_classes_are_named_at_once(tmp_path):

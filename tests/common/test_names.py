@@ -55,7 +55,7 @@ def test_an_alias_of_release_1_still_finds_its_class_and_never_one_of_two():
     ],
 )
 def test_numbers_sort_by_value(ordered):
-    assert sorted(ordered[::-1], key=natural) == ordered
+    assert all(natural(first) < natural(second) for first, second in itertools.pairwise(ordered))
 
 
 def test_names_without_digits_sort_as_text():

@@ -87,7 +87,7 @@ def class_names(items: Sequence[Item], aliases: Mapping[str, str]) -> dict[str, 
     renamed = {class_key(alias): name for alias, name in aliases.items()}
     spelled = {name: renamed.get(class_key(name), name) for name in sorted({item.class_name for item in items})}
     first = {class_key(name): name for name in [*reversed(spelled.values()), *aliases.values()]}
-    _warn_of_equal_numbers(first.values())
+    _warn_of_equal_numbers(sorted(first.values()))
     return {written: first[class_key(name)] for written, name in spelled.items()}
 
 
@@ -96,7 +96,7 @@ def _warn_of_equal_numbers(names: Iterable[str]) -> None:
     first: dict[str, str] = {}
     for name in names:
         if (number := _WHOLE_NUMBER.fullmatch(name)) and (other := first.setdefault(number[1], name)) != name:
-            log.warning("%r and %r are two classes. If they are one, map one to the other in data.aliases", name, other)
+            log.warning("%r and %r are two classes. If they are one, map one to the other in data.aliases", other, name)
 
 
 def matched(items: Sequence[Item], config: Config, source: object, *, others_allowed: bool = False) -> list[Item]:

@@ -98,7 +98,8 @@ def _labelled(folder: _Folder, side: Side | None, class_keys: Collection[str], s
     for name, inner in folder.inner.items():
         # Loaders that demand a class folder have people put unlabelled images in test/test/ or test/unknown/.
         stands_in = side and len(folder.inner) == 1 and (roles.side(name) or name.casefold() in _STANDS_IN)
-        if (stands_in or roles.names_images(name)) and class_key(name) not in class_keys:
+        holds_all = len(folder.inner) == 1 and name.casefold() in roles.MAYBE_IMAGES
+        if (stands_in or holds_all or roles.names_images(name)) and class_key(name) not in class_keys:
             skipped += [(path, f"its folder {name!r} names no class. {roles.UNLESS_LISTED}") for path in inner.below]
         else:
             found += [Item(nfc(name), nfc(prefix + "/".join(p.parts[depth:])), p, side=side) for p in inner.below]

@@ -1,6 +1,7 @@
 """Names that say what files are for, and not what they show: images, masks, thumbnails, unlabelled, train."""
 
 import re
+import unicodedata
 
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.labels.items import SIDES, Side
@@ -39,7 +40,7 @@ class DoubtfulLabelsError(InputError):
 
 
 def words(name: str) -> list[str]:
-    return [word.casefold() for word in _WORD.findall(name)]
+    return [word.casefold() for word in _WORD.findall(unicodedata.normalize("NFKC", name))]
 
 
 def _core(name: str) -> str:

@@ -1,5 +1,6 @@
 """What the rows of a label table say beside their paths: labels, in one column or one-hot, and sides of a split."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -11,10 +12,9 @@ from fedrs_common.imagery.labels import roles
 from fedrs_common.imagery.labels.items import Side, nfc
 from fedrs_common.imagery.labels.table_header import cell, columns_named, key, label_columns, path_columns
 
-_FLAGS = {
-    **dict.fromkeys(roles.vocabulary("1 1.0 1,0 1.00 1,00 true t yes y x \u2713 \u2714 wahr vrai verdadero"), True),
-    **dict.fromkeys(roles.vocabulary("0 0.0 0,0 0.00 0,00 false f no n - falsch faux falso") | {""}, False),
-}
+_YES = re.compile(r"1([.,]0*)?(e\+?0+)?|true|t|yes|y|x|[\u2713\u2714]|wahr|vrai|verdadero", re.IGNORECASE)
+_NO = re.compile(r"0([.,]0*)?(e\+?0+)?|false|f|no|n|-|falsch|faux|falso|", re.IGNORECASE)
+_NOTES = roles.vocabulary("note notes comment comments remark remarks")
 _COUNTERS = roles.vocabulary("id index idx row fid objectid unnamed0 fold")
 _LESSER_LABELS = (
     "landcover",
@@ -28,6 +28,10 @@ _LESSER_LABELS = (
     "type",
 )
 _SPLITS = ("split", "subset", "set", "partition", "datasplit", "traintest", "traintestsplit")
+
+
+def _flag(value: str) -> bool | None:
+    return True if _YES.fullmatch(value) else False if _NO.fullmatch(value) else None
 
 
 class Columns:
@@ -71,11 +75,11 @@ class Columns:
         return next(row for row in self._rows if cell(row, column) in wanted)
 
     def _rest(self) -> list[int]:
-        """The columns that hold something, and are neither counters nor the split."""
+        """The columns that hold something, and are not counters, notes or the split."""
         return [
             column
             for column, values in self._values.items()
-            if any(values) and key(self._header[column]) not in _COUNTERS
+            if any(values) and key(self._header[column]) not in _COUNTERS | _NOTES
             if column not in self._worded and column not in self._flagged
         ]
 
@@ -114,21 +118,20 @@ class Columns:
         if len(prefixes) == 1 and label_columns([*prefixes]) and all("_" in name[:-1] for name in names.values()):
             return {column: name.partition("_")[2] for column, name in names.items()}
         # A class that no image has is still a column, and shows that the others are one-hot.
-        empty = {c: name for c, name in enumerate(self._header) if name and not any(self._values.get(c, "path"))}
-        is_sparse = len(names) == 1 and all(_FLAGS.get(value.casefold()) for value in self._values[min(names)])
-        return names | empty if is_sparse else names
+        empty = {column: self._header[column] for column, values in self._values.items() if not any(values)}
+        return names and names | {column: name for column, name in empty.items() if name and key(name) not in _NOTES}
 
     def _is_flags(self, column: int) -> bool:
         counts = Counter[bool]()
         for value, count in self._values[column].items():
-            counts[value.casefold() in _FLAGS] += count * bool(value)
+            counts[_flag(value) is not None] += count * bool(value)
         return counts[True] >= max(1, counts[False])
 
     def _flags(self, column: int) -> dict[str, bool]:
-        if odd := [value for value in self._values[column] if value.casefold() not in _FLAGS]:
+        if odd := [value for value in self._values[column] if _flag(value) is None]:
             row = self._first(column, odd)
             raise self._error(row, f"{self._header[column]!r} is {cell(row, column)!r}. Write 1 or 0")
-        return {value: _FLAGS[value.casefold()] for value in self._values[column]}
+        return {value: bool(_flag(value)) for value in self._values[column]}
 
     @cached_property
     def _worded(self) -> list[int]:
