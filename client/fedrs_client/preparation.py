@@ -43,7 +43,8 @@ def prepare(
     source, encode, frozen = _source(plan, options, inbox, check, report), None, None
     if (held := frozen_backbone()) is not None:
         frozen = network.frozen_part(held, plan.blueprint)
-        encode = features.encoder(held, plan.blueprint, options.device) if plan.blueprint.frozen else None
+        if plan.blueprint.frozen:
+            encode = features.encoder(held, plan.blueprint, options.device, plan.config.precision)
 
     def progress(done: int) -> None:
         check()

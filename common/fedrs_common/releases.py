@@ -29,6 +29,9 @@ PIECES = 2
 MEANT_VALUES = 2
 """In a run that began under this release or later, a file's tags and alpha band are read for what they mean."""
 
+LOW_PRECISION = 2
+"""In a run that began under this release or later, a frozen backbone may multiply in less than float32."""
+
 NATURAL_CLASSES = 2
 """In a run that began under this release or later, the class 2 comes before the class 10."""
 

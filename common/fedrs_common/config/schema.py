@@ -138,6 +138,11 @@ class Config(Section):
         algorithm = algorithms.create(self.training.algorithm, self.algorithm)
         return algorithm.under_masks() if self.privacy.secure_aggregation else algorithm
 
+    @property
+    def precision(self) -> str:
+        """What a frozen backbone is asked to multiply in."""
+        return "auto" if self.began >= releases.LOW_PRECISION else "float32"
+
     def begun_under(self, release: int) -> Self:
         config = self.model_copy()
         config._began = release

@@ -27,7 +27,27 @@ class _FastLinear(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def encoder(backbone: nn.Module, blueprint: Blueprint, device: torch.device) -> Encode:
+class _HalfLinear(TorchFunctionMode):
+    """Linear layers multiply in bfloat16, and all else stays in float32."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._rounded: dict[torch.Tensor, torch.Tensor] = {}
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is functional.linear and len(args) == 3 and isinstance(args[1], nn.Parameter) and args[0].is_cpu:
+            inputs, weight, bias = args
+            if weight not in self._rounded:
+                self._rounded[weight] = weight.bfloat16()
+            return func(inputs.bfloat16(), self._rounded[weight], None if bias is None else bias.bfloat16()).float()
+        return func(*args, **kwargs or {})
+
+
+def encoder(backbone: nn.Module, blueprint: Blueprint, device: torch.device, precision: str = "float32") -> Encode:
+    has_bfloat16 = getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16")
+    mode = _HalfLinear() if precision == "auto" and has_bfloat16 else _FastLinear()
     backbone = backbone.to(device).eval()
     normalise = Normalise(blueprint).to(device)
 
@@ -36,7 +56,7 @@ def encoder(backbone: nn.Module, blueprint: Blueprint, device: torch.device) -> 
         inputs = [normalise(torch.from_numpy(pixels).to(device))]
         if positions is not None:
             inputs.append(torch.from_numpy(positions).to(device))
-        with _FastLinear():
+        with mode:
             features: Array = backbone(*inputs).cpu().numpy()
         return features
 

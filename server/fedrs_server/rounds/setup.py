@@ -80,8 +80,10 @@ def prepare(
     encodings = Encodings(plan.config, algorithm, Layouts.of(plan, algorithm, weights, buffers))
 
     def encoder() -> Encode | None:
-        encode = None if start.frozen is None else features.encoder(start.frozen, plan.blueprint, device)
-        if encode is None or features_in is None:
+        if start.frozen is None:
+            return None
+        encode = features.encoder(start.frozen, plan.blueprint, device, plan.config.precision)
+        if features_in is None:
             return encode
         return feature_store.remembering(encode, features_in / examples.cache_key(device.type, plan))
 
