@@ -61,6 +61,20 @@ def tiny_mae(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_dinov2(tmp_path_factory):
+    """Likewise."""
+    import torch
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    shape = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2}
+    config = Dinov2Config(image_size=70, patch_size=14, layerscale_value=0.5, initializer_range=0.1, **shape)
+    folder = tmp_path_factory.mktemp("tiny-dinov2")
+    Dinov2Model(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def real_data(tmp_path_factory):
     """Find a dataset with `real_data("ucm")`, as a folder or a .tar.gz in FEDRS_TEST_DATA."""
 

@@ -190,7 +190,7 @@ class Config(Section):
             raise ValueError(
                 f"a scene of {self.data.channels} bands at this size passes 3.5 MiB. Lower data.image_size"
             )
-        if traits.patch and self.image_size % traits.patch:
+        if traits.patch and not traits.takes_any_size and self.image_size % traits.patch:
             raise ValueError(f"{name} needs a data.image_size that is a multiple of {traits.patch}, such as 224")
         if ratio > 0 and self.visible_patches == 0:
             raise ValueError(f"patches.mask_ratio = {ratio} leaves no patch of an image visible. Lower it")

@@ -262,7 +262,7 @@ class Model(Section):
     @property
     def starts_from_weights(self) -> bool:
         named = self.weights is not None or self.start_from is not None
-        return self.pretrained or named or self.traits.always_frozen
+        return self.pretrained or named or self.traits.always_pretrained
 
     @property
     def _has_published_weights(self) -> bool:
@@ -282,9 +282,9 @@ class Model(Section):
     @model_validator(mode="after")
     def _options_fit_the_model(self) -> Self:
         models.require_known(self.name)
-        if self.features != "cls" and not self.traits.takes_positions:
-            able = models.named_with("takes_positions")
-            raise ValueError(f"model.features is a setting of the {able} model, not of {self.name}. Remove it")
+        if self.features != "cls" and not self.traits.offers_mean:
+            able = models.named_with("offers_mean")
+            raise ValueError(f"model.features is a setting of {able}, not of {self.name}. Remove it")
         if self.norm == "group" and not self.traits.offers_group_norm:
             raise ValueError(f"model.norm = 'group' is for {models.named_with('offers_group_norm')}. Remove it")
         if self.weights is not None and self.start_from is not None:

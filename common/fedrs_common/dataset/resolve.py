@@ -1,6 +1,7 @@
 """Filling in the defaults that depend on the data or on other keys."""
 
 import logging
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -24,6 +25,7 @@ from fedrs_common.names import natural
 from fedrs_common.releases import MEANT_VALUES, NATURAL_CLASSES
 
 _IMAGES_LOOKED_AT = 64
+_PRETRAINED_SIZE = 224
 
 log = logging.getLogger(__name__)
 
@@ -55,11 +57,49 @@ def resolved(config: Config) -> Config:
         items = catalogue.dealt_images(config)
         settings["data"] |= {"classes": data.classes or _classes(config, items), **_looked_at(config, items)}
     elif data.band_count is None and data.test_path and Path(data.test_path).exists():
-        settings["data"] |= _looked_at(config, catalogue.scan(test_sets.located(config)[0][1], data.class_keys))
+        settings["data"] |= _looked_at(config, _test_images(config))
     if data.pixel_m is None and data.path and Path(data.path).exists():
         footprint = scenes.footprint([item.files for item in items or catalogue.dealt_images(config)])
         settings["data"] |= footprint._asdict() if footprint else {}
+    if warning := _shrinking_warning(config):
+        log.warning("%s", warning)
     return parse(settings).begun_under(config.began)
+
+
+def _shrinking_warning(config: Config) -> str | None:
+    """If a pretrained model gets, by default, far fewer pixels than it learnt from and than the scenes have."""
+    model, size = config.model, config.image_size
+    is_pretrained = model.traits.weights and model.starts_from_weights and model.start_from is None
+    if config.data.image_size or not is_pretrained or size >= _PRETRAINED_SIZE or is_synthetic(config):
+        return None
+    is_dealt_here = config.data.path and Path(config.data.path).exists()
+    sides = list(_sides(_spread(catalogue.dealt_images(config) if is_dealt_here else _test_images(config))))
+    side = statistics.median_low(sides) if sides else None
+    if side is not None and side < 1.5 * size:
+        return None
+    scenes = f"these scenes of {side} pixels" if side else "any larger scenes"
+    return (
+        f"{model.name} learnt from images of {_PRETRAINED_SIZE} pixels, and by default {scenes} are shrunk to {size}, "
+        f"which costs much accuracy. Set data.image_size = {min(side or _PRETRAINED_SIZE, _PRETRAINED_SIZE)}, "
+        f"or {size} to keep the speed."
+    )
+
+
+def _test_images(config: Config) -> list[Item]:
+    if not config.data.test_path or not Path(config.data.test_path).exists():
+        return []
+    return catalogue.scan(test_sets.located(config)[0][1], config.data.class_keys)
+
+
+def _spread(items: Sequence[Item]) -> Sequence[Item]:
+    return items[:: max(1, len(items) // _IMAGES_LOOKED_AT)]
+
+
+def _sides(items: Sequence[Item]) -> Iterator[int]:
+    for item in items:
+        if item.path is not None:
+            with suppress(UnreadableImageError):
+                yield min(decoding.decode(*item.files).values.shape[1:])
 
 
 def with_classes(config: Config) -> Config:
@@ -77,7 +117,7 @@ def _classes(config: Config, items: Sequence[Item]) -> list[str]:
 
 def _looked_at(config: Config, items: Sequence[Item]) -> dict[str, Any]:
     """Learn from a few images how many bands there are and, if they are not pictures, how to normalise them."""
-    data, rasters = config.data, list(_decoded(items[:: max(1, len(items) // _IMAGES_LOOKED_AT)]))
+    data, rasters = config.data, list(_decoded(_spread(items)))
     found: dict[str, Any] = {"band_count": data.channels}
     if rasters and not data.bands and not data.band_count:
         counts = [_band_count(raster, config.began) for _, raster in rasters]

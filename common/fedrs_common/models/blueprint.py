@@ -22,7 +22,7 @@ class Encoder(BaseModel):
     intermediate_size: int = 3072
     image_size: int = 224
     layer_norm_eps: float = 1e-12
-    patch_size: Literal[16] = 16
+    patch_size: int = 16
     hidden_act: Literal["gelu"] = "gelu"
 
 

@@ -22,16 +22,24 @@ class Traits:
     image_size: int = 64
     patch: int | None = None
     """The side of its patches, if it is a transformer."""
+    takes_any_size: bool = False
+    """Whether it fits images to its patches by itself."""
     takes_positions: bool = False
-    """Whether it can do without some patches, and so offers the mean of the rest."""
+    """Whether it can do without some patches."""
+    offers_mean: bool = False
+    """Of its patch tokens, as features."""
+    always_pretrained: bool = False
     always_frozen: bool = False
-    """It then always starts from published weights, too."""
     offers_group_norm: bool = False
+    since: int = 1
+    """The first release whose stations have it."""
 
 
 _RESNET = Traits("zoo", offers_group_norm=True)
 _VIT = Traits("zoo", image_size=224, patch=PATCH)
 _FROM_TIMM = Traits("zoo", image_size=224)
+_SELF_SUPERVISED = replace(_VIT, offers_mean=True, always_pretrained=True)
+_DINOV2 = replace(_SELF_SUPERVISED, module="dinov2", patch=14, takes_any_size=True, since=2)
 BUILT_IN = {
     "cnn": Traits("cnn"),
     "resnet18": replace(_RESNET, timm_name="resnet18", weights="timm/resnet18.a1_in1k"),
@@ -42,7 +50,11 @@ BUILT_IN = {
     "vit-base": replace(_VIT, timm_name="vit_base_patch16_224", weights="google/vit-base-patch16-224"),
     "efficientnet-b1": replace(_FROM_TIMM, timm_name="efficientnet_b1", weights="timm/efficientnet_b1.ft_in1k"),
     "efficientnet-b3": replace(_FROM_TIMM, timm_name="efficientnet_b3", weights="timm/efficientnet_b3.ra2_in1k"),
-    "mae": replace(_VIT, module="mae", weights="facebook/vit-mae-base", takes_positions=True, always_frozen=True),
+    "mae": replace(
+        _SELF_SUPERVISED, module="mae", weights="facebook/vit-mae-base", takes_positions=True, always_frozen=True
+    ),
+    "dinov2-small": replace(_DINOV2, weights="facebook/dinov2-small"),
+    "dinov2-base": replace(_DINOV2, weights="facebook/dinov2-base"),
 }
 _REGISTRY = Registry(
     "model",
@@ -59,7 +71,8 @@ def traits(name: str) -> Traits:
 
 def named_with(trait: str) -> str:
     """The built-in models that have it, for a message."""
-    return " and ".join(name for name, own in BUILT_IN.items() if getattr(own, trait))
+    *others, last = (name for name, own in BUILT_IN.items() if getattr(own, trait))
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def require_known(name: str) -> None:

@@ -22,7 +22,9 @@ _WEIGHTS = "model.safetensors"
 
 # How the transformers library names a ViT's tensors, and how timm does.
 _RENAMES = [
-    (r"^vit\.", ""),
+    (r"^(vit|dinov2)\.", ""),
+    (r"^embeddings\.register_tokens", "reg_token"),
+    (r"layer_scale(\d)\.lambda1", r"ls\1.gamma"),
     (r"^embeddings\.cls_token", "cls_token"),
     (r"^embeddings\.position_embeddings", "pos_embed"),
     (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
@@ -49,6 +51,10 @@ class Pretrained:
     def fitted(self, layout: Layout) -> Tensors:
         """Return the tensors of `layout`. The rest, such as a decoder or an old head, is left out."""
         found = self._read()
+        if "reg_token" in found and not any(name.endswith("reg_token") for name in layout):
+            raise InputError(
+                f"The weights in {self.file} have register tokens, and the model has none. Name weights without them."
+            )
         fitted = Tensors()
         for name, spec in layout.items():
             array = found.get(name, found.get(f"backbone.{name}"))

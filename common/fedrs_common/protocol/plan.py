@@ -50,6 +50,8 @@ class Plan(BaseModel):
             needs.append((releases.MEANT_VALUES, forms))
         if self.config.patches.codec == "webp":
             needs.append((releases.WEBP, "WebP"))
+        if (since := self.config.model.traits.since) > 1:
+            needs.append((since, f"the model {self.config.model.name}"))
         if self.config.privacy.secure_aggregation:
             needs.append((releases.BOUND_MASKS, "a security fix to secure aggregation"))
         if self.config.private and self.config.training.algorithm != ALWAYS_PRIVATE:

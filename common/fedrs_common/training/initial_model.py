@@ -85,6 +85,11 @@ def _blueprint(config: Config, published: dict[str, Any]) -> Blueprint:
     for key, usual in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
         values = getattr(config.data, key) or published.get(f"image_{key}") or timm_settings.get(key) or usual
         scaling[key] = values if len(values) == config.data.channels else [fmean(values)] * config.data.channels
+    if model.traits.patch and published.get("patch_size", model.traits.patch) != model.traits.patch:
+        raise InputError(
+            f"The config.json of the weights does not fit {model.name}: patch_size is {published['patch_size']}, "
+            f"and the model's is {model.traits.patch}. Check model.name and model.weights."
+        )
     try:
         return Blueprint(
             name=model.name,
