@@ -45,7 +45,7 @@ def accuracies(rows, labels, size, seed):
     test = np.setdiff1d(np.arange(len(labels)), train)
     known, one_hot = rows[train], np.eye(len(classes))[labels[train]]
     gram = (known.T @ known)[np.triu_indices(rows.shape[1])]
-    regression = ridge.standardise(gram, known.T @ one_hot, one_hot.sum(axis=0))
+    regression = ridge.standardise(ridge.Sums.of_classes(gram, known.T @ one_hot, one_hot.sum(axis=0)))
     chosen = ridge.choose(regression)
     heads = [ridge.solve(regression, strength) for strength in (chosen, *GRID)]
     guesses = [(rows[test] @ weight.T + bias).argmax(axis=1) for weight, bias in heads]

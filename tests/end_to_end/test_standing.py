@@ -94,6 +94,30 @@ def test_each_change_gives_a_fresh_runs_head_and_asks_only_the_station_that_chan
     assert "knows no station 9" in refusal(fed, 9)
 
 
+def test_a_withdrawal_from_rounded_statistics_gives_back_the_very_head_from_before_the_station_joined(consortium):
+    it = consortium("algorithm.rounded=true")
+    before = head_of(it.fed.run.model)
+    it.join(3)
+    it.comes_to_equal_a_fresh_run_of(0, 1, 2, 3)
+    it.fed.start("fedrs-server", "withdraw", 3).succeeds()
+    assert (head_of(it.fed.run.model) == before).all()
+
+
+def test_under_masks_a_later_group_rounds_its_statistics_on_a_grid_of_its_own(federation, tmp_path):
+    settings = ("privacy.secure_aggregation=true", "algorithm.rounded=true", "algorithm.ridge=1.0")
+    fed = federation(*STANDING, *settings, data=None)
+    it = Consortium(fed, tmp_path)
+    for editions, group in enumerate([(0, 1, 2), (3, 4, 5)], 1):
+        for station in group:
+            it.join(station)
+        fed.rounds_done(editions)
+    assert [record["changed"] for record in fed.run.records()] == [[0, 1, 2], [3, 4, 5]]
+    unrounded = fed.config.model_copy(update={"algorithm": {"ridge": 1.0}})
+    exact = fresh_head(unrounded, it.folders.values(), tmp_path / "fresh")
+    wait_until(lambda: fed.run.summary.exists() and fed.summary()["rounds"] == 2, "the second edition")
+    assert head_of(fed.run.model) == pytest.approx(exact, abs=0.02 * abs(exact).max())
+
+
 def refusal(fed, station):
     process = fed.start("fedrs-server", "withdraw", station)
     assert process.wait() == 1, process.output

@@ -10,9 +10,9 @@ from fedrs.simulation import simulator
 from fedrs.simulation.local_fleet import LocalFleet
 from fedrs.simulation.local_stations import LocalStations
 from fedrs.simulation.workers import prepare_workers
-from fedrs_common import tensor_file
 from fedrs_common.credentials.authority import Authority
 from fedrs_common.imagery import partition
+from fedrs_common.training import model_file
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.fleet import ask
@@ -76,8 +76,8 @@ def replayed_weights(config, records, out):
         return summary.conclude(setup, engine, fleet, engine.run(fleet))["weights_sha256"]
 
 
-def head_of(model_file):
-    tensors = tensor_file.read(model_file, 1)[0]
+def head_of(file):
+    tensors = model_file.read(file).tensors
     return np.column_stack([tensors["head.weight"], tensors["head.bias"]])
 
 

@@ -177,7 +177,7 @@ class _Job:
         state, buffers = layouts.received_state(self._parts, self._config.stations.count)
         site, memory = self._site(buffers), dict(self._memory())
         residual = memory.pop(_RESIDUAL, Tensors())
-        summand = self._algorithm.contribute(state, memory, site)
+        summand = self._algorithm.pack(self._algorithm.contribute(state, memory, site), site.surveyed)
         trained = 0 if site.loss is None else site.size
         bounded = None if self._config.training.max_update_norm is None else site.bounded
         update = require_finite(layouts.update(summand, site.buffers, (site.loss or 0.0) * trained, trained, bounded))

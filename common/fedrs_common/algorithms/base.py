@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -12,6 +12,8 @@ from fedrs_common.tensors import Array, Arrays, Tensors, flatten, under, unflatt
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+PACKED = "statistic/packed"
 
 Memory: TypeAlias = Mapping[str, Tensors]
 """What a station keeps from one round to the next. It is empty at first."""
@@ -44,6 +46,8 @@ class Summand:
     """Whole numbers, not below zero, sent exactly."""
     statistics: Mapping[str, Array | float] = field(default_factory=dict)
     """Sent at full precision."""
+    packed: Mapping[str, Array] = field(default_factory=dict)
+    """Statistics as `Algorithm.pack` leaves them, each sent in its own type."""
 
     def to_arrays(self) -> Tensors:
         return flatten(
@@ -51,13 +55,15 @@ class Summand:
                 "change": flatten(self.changes),
                 "count": {name: np.asarray(count, np.int64) for name, count in self.counts.items()},
                 "statistic": {name: np.asarray(value, np.float64) for name, value in self.statistics.items()},
+                PACKED: self.packed,
             }
         )
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
         counts = {name: int(count) for name, count in under("count", arrays).items()}
-        return cls(unflatten(under("change", arrays)), counts, under("statistic", arrays))
+        statistics = under("statistic", {name: arrays[name] for name in arrays if not name.startswith(f"{PACKED}/")})
+        return cls(unflatten(under("change", arrays)), counts, statistics, under(PACKED, arrays))
 
 
 class Fit(NamedTuple):
@@ -133,6 +139,9 @@ class Algorithm(BaseModel, ABC):
     gradient_limit: ClassVar[float | None] = None
     """Its default for `training.max_grad_norm`."""
 
+    settings_since: ClassVar[Mapping[str, int]] = {}
+    """For each of its settings that release 1 lacks, the first release whose stations know it."""
+
     @property
     def solves_head(self) -> bool:
         """Whether the head is solved for and not trained, and so must be linear and travel exactly."""
@@ -155,6 +164,11 @@ class Algorithm(BaseModel, ABC):
     @property
     def remembers(self) -> bool:
         return type(self).remember is not Algorithm.remember
+
+    def spelled_out(self) -> dict[str, Any]:
+        """Its settings, as a run keeps them. Newer ones are left out at their defaults, as release 1 refuses them."""
+        unused = set(self.settings_since).difference(self.model_dump(exclude_defaults=True))
+        return self.model_dump(exclude_none=True, exclude=unused)
 
     def check(self, config: Settings) -> None:
         """Raise ValueError if the method cannot work with the rest of the config."""
@@ -189,6 +203,17 @@ class Algorithm(BaseModel, ABC):
     @abstractmethod
     def contribute(self, state: State, memory: Memory, site: Site) -> Summand:
         """On a station: its update. The names and shapes in it must not depend on the data."""
+
+    def pack(self, summand: Summand, surveyed: Summand) -> Summand:
+        """On a station: its update as it travels, with statistics in a smaller form under `packed`.
+
+        Without masks, that form need not add up. Under them it must, and unsigned integers wrap around.
+        """
+        return summand
+
+    def unpack(self, sent: Summand) -> Summand:
+        """On the coordinator: undo `pack`, for one station's update or for a masked sum."""
+        return sent
 
     def weight(self, sent: Summand) -> float:
         """At most how many times the local change its first change is, for `training.max_update_norm`."""

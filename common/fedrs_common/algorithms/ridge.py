@@ -1,6 +1,7 @@
-"""Ridge regression from features to one-hot labels, worked out from sums over the images."""
+"""Ridge regression from features to targets, such as one-hot labels, worked out from sums over the images."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,28 @@ CANDIDATES = np.logspace(-4, 2, 49)
 # With weights drawn at random, the best ridge is features / images, times the labels' ratio of noise to signal.
 # These are the least such ratio that is believed, and the least that is assumed when cross-validation is not.
 _CREDIBLE_NOISE, _ASSUMED_NOISE = 0.1, 0.5
+_NOISE_MARGIN = 3
+"""How many times the error of rounded sums a tuned ridge is at least. A weaker one would fit that error."""
+
+
+class Sums(NamedTuple):
+    """Over the images. Those of several stations add up field by field."""
+
+    images: float
+    features: Array
+    targets: Array
+    gram: Array
+    """The upper triangle of the features' products with each other."""
+    cross: Array
+    """The products of each feature with each target."""
+    squares: float
+    """Of all the targets."""
+
+    @staticmethod
+    def of_classes(gram: Array, cross: Array, classes: Array) -> "Sums":
+        """With one label for each image, the rest follows from the features' sums by class and the classes' counts."""
+        images = float(classes.sum())
+        return Sums(images, cross.sum(axis=1), classes, gram, cross, images)
 
 
 @dataclass(frozen=True)
@@ -18,7 +41,9 @@ class Regression:
 
     images: float
     prior: Array
-    """Each class's share of the images."""
+    """Each target's mean, which for a class is its share of the images."""
+    variance: float
+    """Of all the targets."""
     mean: Array
     scale: Array
     """One over each feature's deviation, or zero if it does not vary."""
@@ -26,23 +51,29 @@ class Regression:
     spectrum: Array
     """The variance along each axis."""
     projected: Array
-    """The covariance of each axis with each class."""
+    """The covariance of each axis with each target."""
+    noise: float = 0.0
+    """How far rounding may have moved the variance along an axis."""
 
 
-def standardise(gram: Array, cross: Array, classes: Array) -> Regression:
-    """Take the upper triangle of the Gram matrix, the features' sums by class, and the images in each class."""
-    images, width = classes.sum(), len(cross)
-    mean, prior = cross.sum(axis=1) / images, classes / images
-    covariance = np.zeros((width, width))
-    covariance[np.triu_indices(width)] = gram / images
+def standardise(sums: Sums, *, rounded: bool = False) -> Regression:
+    images = sums.images
+    mean, prior = sums.features / images, sums.targets / images
+    covariance = np.zeros((len(mean), len(mean)))
+    covariance[np.triu_indices(len(mean))] = sums.gram / images
     covariance += np.triu(covariance, 1).T - np.outer(mean, mean)
     variance = covariance.diagonal()
     # A feature that hardly varies gets no weight, so that its rounding error is not magnified.
     varies = variance > 1e-6 * variance.mean() + 1e-10 * mean**2
     scale = varies / np.sqrt(np.where(varies, variance, 1.0))
     spectrum, axes = np.linalg.eigh(covariance * np.outer(scale, scale))
-    projected = axes.T @ ((cross / images - np.outer(mean, prior)) * scale[:, None])
-    return Regression(float(images), prior, mean, scale, axes, spectrum.clip(0), projected)
+    projected = axes.T @ ((sums.cross / images - np.outer(mean, prior)) * scale[:, None])
+    # No variance is negative, so the most negative one shows the error. Only the mean of those within it is known.
+    noise = max(0.0, -float(spectrum[0])) if rounded else 0.0
+    if noise:
+        spectrum[spectrum < noise] = spectrum[spectrum < noise].mean()
+    unexplained = float(sums.squares / images - prior @ prior)
+    return Regression(images, prior, unexplained, mean, scale, axes, spectrum.clip(0), projected, noise)
 
 
 def freedom(regression: Regression, ridge: float) -> float:
@@ -54,7 +85,7 @@ def expected_error(regression: Regression, ridge: float) -> float:
     """The squared error on a new image, by generalised cross-validation."""
     inverse = 1 / (regression.spectrum + ridge)
     explained = (inverse + ridge * inverse**2) @ (regression.projected**2).sum(axis=1)
-    residual = 1 - regression.prior @ regression.prior - explained
+    residual = regression.variance - explained
     unspent = 1 - freedom(regression, ridge) / regression.images
     return float(max(residual, 1e-12) / max(unspent, 1e-6) ** 2)
 
@@ -70,10 +101,11 @@ def choose(regression: Regression) -> float:
     water, predict each other, so a fit through every image looks faultless. Sums cannot show which images they are.
     """
     features_per_image = np.count_nonzero(regression.scale) / regression.images
-    best = best_of(regression, CANDIDATES)
+    candidates = CANDIDATES.clip(min=_NOISE_MARGIN * regression.noise)
+    best = best_of(regression, candidates)
     if best >= _CREDIBLE_NOISE * features_per_image and freedom(regression, best) <= regression.images / 2:
         return best
-    return best_of(regression, CANDIDATES.clip(min=_ASSUMED_NOISE * features_per_image))
+    return best_of(regression, candidates.clip(min=_ASSUMED_NOISE * features_per_image))
 
 
 def solve(regression: Regression, ridge: float) -> tuple[Array, Array]:
@@ -81,3 +113,10 @@ def solve(regression: Regression, ridge: float) -> tuple[Array, Array]:
     inverse = 1 / (regression.spectrum + ridge)
     weight = (regression.axes @ (regression.projected * inverse[:, None])).T * regression.scale
     return weight, regression.prior - weight @ regression.mean
+
+
+def emphasis(prior: Array, power: float) -> Array:
+    """What to multiply each target by, so that rare ones count for more. The solve is linear, so its head follows."""
+    present = prior > 0
+    weights = np.where(present, prior, 1.0) ** -power
+    return np.where(present, weights / (weights @ prior) * prior.sum(), 1.0)

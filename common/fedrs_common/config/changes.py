@@ -49,7 +49,9 @@ def fixed(config: Config) -> dict[str, Any]:
 
 def newest_keys(config: Config) -> dict[str, int]:
     """The keys in use that release 1 lacks, each with the release that a station needs for it."""
-    return {s.key: mark.release for s in _chosen(config) for mark in s.field.metadata if isinstance(mark, Since)}
+    keys = {s.key: mark.release for s in _chosen(config) for mark in s.field.metadata if isinstance(mark, Since)}
+    since = config.make_algorithm().settings_since
+    return keys | {f"algorithm.{key}": since[key] for key in config.algorithm if key in since}
 
 
 def unused_newer_keys(config: Config) -> list[str]:

@@ -51,7 +51,7 @@ def resolved(config: Config) -> Config:
     """Spell out what a stored run must keep: classes, image size, bands, scaling and the algorithm's settings."""
     data, settings = config.data, config.model_dump(exclude_none=True)
     settings["data"]["image_size"] = config.image_size
-    settings["algorithm"] = config.make_algorithm().model_dump(exclude_none=True)
+    settings["algorithm"] = config.make_algorithm().spelled_out()
     items: list[Item] = []
     if data.classes is None or (data.band_count is None and data.path and Path(data.path).exists()):
         items = catalogue.dealt_images(config)

@@ -3,11 +3,15 @@
 import math
 from dataclasses import dataclass
 
-from fedrs_common.algorithms import Algorithm
+import numpy as np
+
+from fedrs_common.algorithms.base import PACKED, Algorithm, Summand
 from fedrs_common.config import Config
 from fedrs_common.config.sections import Compression
+from fedrs_common.privacy.residues import WithResidues
 from fedrs_common.privacy.ring import Ring
 from fedrs_common.protocol.layouts import Layouts
+from fedrs_common.tensors import Tensors
 from fedrs_common.wire import codecs
 from fedrs_common.wire.codecs import Codec
 from fedrs_proto.v1.coordinator_pb2 import Phase
@@ -40,6 +44,14 @@ class Encodings:
     def answer(self, phase: Phase.ValueType) -> Codec:
         return codecs.for_answers(self.layouts.answers[phase], self.config.compression, gentle=self._gentle)
 
+    def unpacked(self, update: Tensors) -> Tensors:
+        """An update, or a masked sum of them, with its statistics in the form that adds up."""
+        others = Tensors({name: update[name] for name in update if not name.startswith(f"{PACKED}/")})
+        if len(others) == len(update):
+            return update
+        with np.errstate(all="ignore"):  # Whoever uses the values checks that they are finite.
+            return Tensors({**others, **self.algorithm.unpack(Summand.from_arrays(update)).to_arrays()})
+
     def ring(self, terms: Terms) -> Ring:
         layout, privacy = self.layouts.answers[Phase.ValueType(terms.phase)], self.config.privacy
         codec, scales = self.config.compression.codec, list(terms.scales)
@@ -52,6 +64,6 @@ class Encodings:
                     privacy.clip_norm * (1 + _NOISE_ROOM * (privacy.noise_multiplier or 0)) / 4096,
                 )
             scales = [scale] * len(layout)
-        return Ring(
+        return (WithResidues if WithResidues.suits(layout) else Ring)(
             layout, len(terms.cohort), codec, scales, gentle=self._gentle, discreet=not self.config.disclosure.metrics
         )

@@ -71,10 +71,10 @@ class Layouts:
         state = algorithm.start(weights, config.stations.count)
         site = _BlankSite(np.ones(len(task.classes), np.int64), plan.width, task.blank_labels(1))
         site.surveyed = algorithm.survey(site) or Summand()
-        summand = algorithm.contribute(state, {}, site)
+        summand = algorithm.pack(algorithm.contribute(state, {}, site), site.surveyed)
         if config.disclosure.metrics:
             trained = update(summand, buffers, 0.0, 0, None if config.training.max_update_norm is None else False)
-        elif summand.statistics:
+        elif summand.statistics or summand.packed:
             raise InputError(
                 f"{config.training.algorithm} sends statistics, which differential privacy does not cover. "
                 "Use fedavg, fedavgm, fedadam or fedprox."

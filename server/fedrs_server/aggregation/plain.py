@@ -57,7 +57,7 @@ class PlainSummation:
 
     def decode(self, phase: Phase.ValueType, spool: Spool[Chunk]) -> Tensors:
         codec = self._encodings.answer(phase)
-        answer = require_possible(codec.expand(chunks.decode(spool.read(), codec.layout)))
+        answer = require_possible(self._encodings.unpacked(codec.expand(chunks.decode(spool.read(), codec.layout))))
         return self._bounded(answer) if BOUNDED in answer else answer
 
     def _bounded(self, update: Tensors) -> Tensors:

@@ -47,7 +47,7 @@ class Requests:
             only_chance=only_chance,
         )
         updates = self.summation.sum(fleet, request)
-        return replace(updates, absent=absent | updates.absent)
+        return replace(updates, total=self.encodings.unpacked(updates.total), absent=absent | updates.absent)
 
     def scores(self, fleet: Fleet, progress: Progress, attempt: int, stations: Sequence[int], *, patient: bool) -> Sum:
         task = self.task(pb.PHASE_EVALUATE, progress.round, attempt, [MODEL])
