@@ -21,7 +21,7 @@ WAYS = {
     "thumbnails": ("thin-link", ["patches.mask_ratio=0", "data.image_size=96"]),
     "one-shot": ("one-shot", []),
     "the masked-patch paper": ("masked-mae", []),
-    "every scene whole": ("accurate", ["patches.codec=jpeg", "compression.codec=quantized"]),
+    "every scene whole": ("accurate", ["patches.codec=jpeg", "algorithm.rounded=true"]),
 }
 
 

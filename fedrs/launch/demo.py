@@ -20,7 +20,6 @@ _MOST_ROUNDS = 5
 _WITHOUT_ENCODER: Layer = {
     "model": None,
     "patches": None,
-    "compression": None,
     "algorithm": None,
     "training": {"algorithm": "fedavg", "rounds": 10, "epochs": 5, "batch_size": 8, "optimizer": "sgd", "lr": 0.005},
 }
