@@ -32,6 +32,9 @@ MEANT_VALUES = 2
 LOW_PRECISION = 2
 """In a run that began under this release or later, a frozen backbone may multiply in less than float32."""
 
+MIXED_ON_CPUS = 2
+"""In a run that began under this release or later, training.mixed_precision also applies to a CPU with bfloat16."""
+
 NATURAL_CLASSES = 2
 """In a run that began under this release or later, the class 2 comes before the class 10."""
 

@@ -88,6 +88,19 @@ class Survey:
             return None
         return list(range(1, min(counts) + 1))
 
+    def _rgb_bands(self, bands: Sequence[int | str]) -> list[int | str] | None:
+        """In the terms of `bands`, if there are others too and all images agree."""
+        if len(bands) <= 3:
+            return None
+        found = set[tuple[int | str, ...]]()
+        for own in {sample.bands for sample in self._samples}:
+            names = [band.name or band.colour for band in own]
+            places = band_names.colours(names) or band_names.colours([band.colour for band in own]) or []
+            by_name = {band_names.key(band): band for band in bands if isinstance(band, str)}
+            found.add(tuple(by_name.get(band_names.key(names[place]), place + 1) for place in places))
+        agreed = list(found.pop()) if len(found) == 1 else []
+        return agreed if agreed and set(agreed) <= set(bands) else None
+
     def suggestion(self) -> dict[str, Any]:
         if not self._samples:
             return {}
@@ -95,6 +108,7 @@ class Survey:
         nodata = [int(fill) if fill.is_integer() and abs(fill) < 2**31 else fill for fill in fills]
         found = {
             "bands": bands,
+            "rgb_bands": self._rgb_bands(bands or ()),
             "scale": self._scale(bands),
             "nodata": nodata[0] if len(nodata) == 1 else nodata or None,
         }
@@ -151,6 +165,16 @@ class Survey:
         named = {frozenset(map(band_names.key, names)) for names in self._names if all(names)}
         if len(named) > 1 or (len({len(names) for names in self._names}) > 1 and "bands" in suggested):
             yield "The images differ in their bands. Check that the model is given the same of each, with data.bands"
+        if "rgb_bands" in suggested:
+            yield (
+                f"Red, green and blue are the bands {suggested['rgb_bands']}, which data.rgb_bands shows to a "
+                "pretrained encoder. Leave it out for a model that learns all bands from scratch"
+            )
+        elif len(suggested.get("bands", ())) > 3:
+            yield (
+                "Nothing tells which bands are red, green and blue. For a pretrained encoder, name them in "
+                "data.rgb_bands: [4, 3, 2] for all of Sentinel-2's or Landsat 8's"
+            )
         if self._stacked:
             yield f"A file or a page for each band in {_images(len(self._stacked))}, such as {self._stacked[0]}"
 

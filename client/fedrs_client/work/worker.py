@@ -61,7 +61,7 @@ class WorkerSetup:
         if frozen and not plan.blueprint.frozen:
             network.load(model.backbone, frozen)
         expected = layouts.Layouts.of(plan, algorithm, *network.split_state(model, names))
-        learner = Learner(model, plan.blueprint, plan.config.training, device)
+        learner = Learner(model, plan.blueprint, plan.config.training, device, plan.began)
         return WorkerSetup(plan, algorithm, learner, Encodings(plan.config, algorithm, expected), names)
 
 

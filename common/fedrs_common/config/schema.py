@@ -126,8 +126,10 @@ class Config(Section):
 
     @property
     def head(self) -> Literal["linear", "mlp"]:
-        only_the_head_can_learn = self.model.traits.always_frozen and not self.make_algorithm().solves_head
-        return self.model.head or ("mlp" if only_the_head_can_learn else "linear")
+        only_the_head_can_learn = self.model.traits.always_frozen and self.model.head_only
+        return self.model.head or (
+            "mlp" if only_the_head_can_learn and not self.make_algorithm().solves_head else "linear"
+        )
 
     @property
     def held_out_fraction(self) -> float:
@@ -197,6 +199,13 @@ class Config(Section):
         algorithm = self.make_algorithm()
         if algorithm.counts_steps and self.training.optimizer != "sgd":
             raise ValueError(f"{self.training.algorithm} counts SGD steps. Set training.optimizer = 'sgd'")
+        if (key := self.model.partial_key) and algorithm.solves_head:
+            raise ValueError(
+                f"{self.training.algorithm} trains nothing, and {key} asks for training. Remove it, and afterwards "
+                "go on from this run with model.start_from and an algorithm such as fedavg"
+            )
+        if key and ratio > 0:
+            raise ValueError(f"{key} trains on whole images. Set patches.mask_ratio = 0")
         algorithm.check(self)
         return self
 
@@ -271,7 +280,7 @@ class Config(Section):
             )
         if not self.data.test_path:
             raise ValueError("stations that are kept private release no scores. Set data.test_path on the coordinator")
-        if self.model.traits.offers_group_norm and self.model.norm == "batch" and not self.model.frozen:
+        if self.model.traits.offers_group_norm and self.model.norm == "batch" and not self.model.head_only:
             raise ValueError("BatchNorm's statistics would leave a station without noise. Set model.norm = 'group'")
         if self.compression.codec == "topk":
             raise ValueError(

@@ -61,7 +61,8 @@ Text = Annotated[str, Field(min_length=1)]
 ClassNames = Annotated[list[Text], Field(min_length=2, max_length=1000)]
 Place = Annotated[Text | None, MayChange.BY_MOVING]
 Ends = Annotated[list[float], Field(min_length=2, max_length=2)]
-Bands = Annotated[list[Count | Annotated[str, AfterValidator(_band_name)]], Field(min_length=1, max_length=256)]
+Band = Count | Annotated[str, AfterValidator(_band_name)]
+Bands = Annotated[list[Band], Field(min_length=1, max_length=256)]
 
 
 class Section(BaseModel):
@@ -86,6 +87,11 @@ class Data(Section):
     aliases: Annotated[dict[str, Text], MayChange.BY_ADDING] = Field(default_factory=dict)
     bands: Annotated[Bands | None, _taking('up to 256 numbers from 1 or names, such as [4, 3, 2] or ["B04"]')] = None
     band_count: Annotated[int, Field(ge=1, le=256)] | None = None
+    rgb_bands: Annotated[
+        Annotated[list[Band], Field(min_length=3, max_length=3)] | None,
+        _taking('red, green and blue as numbers from 1 or as names, such as [4, 3, 2] or ["B04", "B03", "B02"]'),
+        Since(2),
+    ] = None
     scale: Annotated[
         Positive | Ends | Annotated[list[Ends], Field(min_length=1)] | None,
         _taking("a range such as [0, 10000], or one for each band, such as [[0, 10000], [-25, 0]]"),
@@ -104,6 +110,11 @@ class Data(Section):
     def channels(self) -> int:
         """How many bands the model takes."""
         return len(self.bands) if self.bands else self.band_count or len(self.mean or self._band_ranges or "RGB")
+
+    @property
+    def taken_bands(self) -> list[int | str]:
+        """The model's bands, as the files number or name them."""
+        return self.bands or list(range(1, self.channels + 1))
 
     @property
     def _band_ranges(self) -> tuple[tuple[float, float], ...]:
@@ -250,14 +261,21 @@ class Model(Section):
     head: Literal["linear", "mlp"] | None = None
     features: Literal["cls", "cls+mean"] = "cls"
     norm: Literal["batch", "group"] = "batch"
+    lora_rank: Annotated[Count | None, Since(2)] = None
+    trained_blocks: Annotated[Count | None, Since(2)] = None
 
     @property
     def traits(self) -> models.Traits:
         return models.traits(self.name)
 
     @property
+    def partial_key(self) -> str | None:
+        """The key that asks for a part of the backbone to be trained, if one does."""
+        return "model.lora_rank" if self.lora_rank else "model.trained_blocks" if self.trained_blocks else None
+
+    @property
     def head_only(self) -> bool:
-        return self.frozen or self.traits.always_frozen
+        return (self.frozen or self.traits.always_frozen) and not self.partial_key
 
     @property
     def starts_from_weights(self) -> bool:
@@ -271,11 +289,12 @@ class Model(Section):
     @property
     def warning(self) -> str | None:
         """What is allowed but seldom meant. A plug-in is left alone, as it may load weights by itself."""
-        if not self.frozen or self.starts_from_weights or self.traits.module is None:
+        if not (self.frozen or self.partial_key) or self.starts_from_weights or self.traits.module is None:
             return None
         other_model = "" if self._has_published_weights else "model.name = 'resnet18' and "
         return (
-            f"model.frozen is set and {self.name} has no weights, so the head learns from random features. "
+            f"{self.partial_key or 'model.frozen'} is set and {self.name} has no weights, "
+            "so the head learns from random features. "
             f"Set {other_model}model.pretrained = true, or name weights in model.weights."
         )
 
@@ -285,6 +304,8 @@ class Model(Section):
         if self.features != "cls" and not self.traits.offers_mean:
             able = models.named_with("offers_mean")
             raise ValueError(f"model.features is a setting of {able}, not of {self.name}. Remove it")
+        if self.lora_rank and self.name in models.BUILT_IN and not self.traits.patch:
+            raise ValueError(f"model.lora_rank is for the transformers {models.named_with('patch')}. Remove it")
         if self.norm == "group" and not self.traits.offers_group_norm:
             raise ValueError(f"model.norm = 'group' is for {models.named_with('offers_group_norm')}. Remove it")
         if self.weights is not None and self.start_from is not None:

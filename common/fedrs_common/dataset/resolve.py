@@ -13,7 +13,7 @@ from fedrs_common.algorithms import BASELINES
 from fedrs_common.config.layers import Layer, combined, parse
 from fedrs_common.config.schema import Config, ratio_for_budget
 from fedrs_common.config.sections import SAMPLE
-from fedrs_common.dataset import layout, test_sets
+from fedrs_common.dataset import layout, rgb_bands, test_sets
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import decoding
 from fedrs_common.imagery.labels import catalogue, folders
@@ -63,7 +63,15 @@ def resolved(config: Config) -> Config:
         settings["data"] |= footprint._asdict() if footprint else {}
     if warning := _shrinking_warning(config):
         log.warning("%s", warning)
-    return parse(settings).begun_under(config.began)
+    return _with_plain_rgb_bands(parse(settings).begun_under(config.began))
+
+
+def _with_plain_rgb_bands(config: Config) -> Config:
+    if not rgb_bands.are_plain(config.data):
+        rasters = list(_decoded(_spread(_images_at_hand(config))))
+        config = config.changed("data", rgb_bands=rgb_bands.spelled_out(config.data, rasters))
+    rgb_bands.places(config.data)
+    return config
 
 
 def _shrinking_warning(config: Config) -> str | None:
@@ -72,8 +80,7 @@ def _shrinking_warning(config: Config) -> str | None:
     is_pretrained = model.traits.weights and model.starts_from_weights and model.start_from is None
     if config.data.image_size or not is_pretrained or size >= _PRETRAINED_SIZE or is_synthetic(config):
         return None
-    is_dealt_here = config.data.path and Path(config.data.path).exists()
-    sides = list(_sides(_spread(catalogue.dealt_images(config) if is_dealt_here else _test_images(config))))
+    sides = list(_sides(_spread(_images_at_hand(config))))
     side = statistics.median_low(sides) if sides else None
     if side is not None and side < 1.5 * size:
         return None
@@ -83,6 +90,11 @@ def _shrinking_warning(config: Config) -> str | None:
         f"which costs much accuracy. Set data.image_size = {min(side or _PRETRAINED_SIZE, _PRETRAINED_SIZE)}, "
         f"or {size} to keep the speed."
     )
+
+
+def _images_at_hand(config: Config) -> Sequence[Item]:
+    is_dealt_here = config.data.path and Path(config.data.path).exists()
+    return catalogue.dealt_images(config) if is_dealt_here else _test_images(config)
 
 
 def _test_images(config: Config) -> list[Item]:

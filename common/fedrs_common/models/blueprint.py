@@ -1,14 +1,15 @@
 """All that is needed to build a model and feed it, apart from its weights."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 from fedrs_common import tasks
 from fedrs_common.tasks import LearningTask
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+_SINCE_RELEASE_2 = ("picture", "lora_rank", "trained_blocks")
 
 
 class Encoder(BaseModel):
@@ -24,6 +25,16 @@ class Encoder(BaseModel):
     layer_norm_eps: float = 1e-12
     patch_size: int = 16
     hidden_act: Literal["gelu"] = "gelu"
+
+
+class Picture(BaseModel):
+    """What an RGB encoder sees of an image with other bands too."""
+
+    model_config = ConfigDict(frozen=True)
+
+    places: tuple[int, int, int]
+    """Of red, green and blue among the model's bands, from 0."""
+    brightened: bool
 
 
 class Blueprint(BaseModel):
@@ -42,6 +53,18 @@ class Blueprint(BaseModel):
     features: Literal["cls", "cls+mean"] = "cls"
     norm: Literal["batch", "group"] = "batch"
     encoder: Encoder | None = None
+    picture: Picture | None = None
+    lora_rank: int | None = None
+    trained_blocks: int | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_unused_newer_fields(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Caches are named after a blueprint's fields, and those of release 1 must be found."""
+        return {key: value for key, value in handler(self).items() if value is not None or key not in _SINCE_RELEASE_2}
+
+    @property
+    def partly_trained(self) -> bool:
+        return bool(self.lora_rank or self.trained_blocks)
 
     @property
     def task(self) -> LearningTask:

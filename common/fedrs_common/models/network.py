@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fedrs_common import seeds
 from fedrs_common.errors import InputError
-from fedrs_common.models import registry
+from fedrs_common.models import bands, registry
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.tensors import Arrays, Spec, Tensors, layout_of
 
@@ -60,9 +60,15 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def new_backbone(blueprint: Blueprint, seed: int = 0) -> nn.Module:
+    picture = blueprint.picture
+    own = blueprint if picture is None else bands.encoder_blueprint(blueprint, picture)
     with seeded(seeds.derive(seed, "backbone")):
-        backbone: nn.Module = registry.backbone_factory(blueprint.name)(blueprint)
-    return backbone
+        backbone: nn.Module = registry.backbone_factory(own.name)(own)
+        if own.partly_trained:
+            from fedrs_common.models import partial  # timm takes seconds to import, and the CNN does without it.
+
+            partial.restrict(backbone, own)
+    return backbone if picture is None else bands.WithAllBands(backbone, blueprint, picture)
 
 
 def feature_width(backbone: nn.Module, blueprint: Blueprint) -> int:
@@ -151,10 +157,10 @@ class Normalise(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         # Rows of a few bands vectorise badly, so the factors are repeated along a whole row of pixels.
-        batch, height, width, bands = pixels.shape
-        rows = pixels.reshape(batch, height, width * bands).float()
+        batch, height, width, band_count = pixels.shape
+        rows = pixels.reshape(batch, height, width * band_count).float()
         rows = torch.addcmul(self.offset.repeat(width), rows, self.scale.repeat(width))
-        return rows.view(batch, height, width, bands).permute(0, 3, 1, 2)
+        return rows.view(batch, height, width, band_count).permute(0, 3, 1, 2)
 
 
 def choose_device(name: str, threads: int | None = None) -> torch.device:

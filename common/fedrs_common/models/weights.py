@@ -13,6 +13,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from fedrs_common.errors import InputError
+from fedrs_common.models import lora
+from fedrs_common.models.bands import ENCODER_PREFIX
 from fedrs_common.models.registry import is_hub_name
 from fedrs_common.tensors import Layout, Tensors
 
@@ -49,15 +51,17 @@ class Pretrained:
     """What the config.json and preprocessor_config.json beside it say."""
 
     def fitted(self, layout: Layout) -> Tensors:
-        """Return the tensors of `layout`. The rest, such as a decoder or an old head, is left out."""
-        found = self._read()
+        """Return the tensors of `layout`, but for adapters. The rest, such as a decoder or an old head, is left out."""
+        found = lora.merged(self._read())
         if "reg_token" in found and not any(name.endswith("reg_token") for name in layout):
             raise InputError(
                 f"The weights in {self.file} have register tokens, and the model has none. Name weights without them."
             )
         fitted = Tensors()
         for name, spec in layout.items():
-            array = found.get(name, found.get(f"backbone.{name}"))
+            if lora.is_adapter(name):
+                continue
+            array = next((found[stored] for stored in _stored_names(name) if stored in found), None)
             if array is not None and array.ndim == 4 and array.shape[1] == 3 != spec.shape[1]:
                 # A first layer for RGB. Each band gets an equal share, so a grey scene gives what it gave before.
                 array = array.sum(axis=1, keepdims=True).repeat(spec.shape[1], axis=1) / spec.shape[1]
@@ -80,6 +84,12 @@ class Pretrained:
             ) from error
         arrays = Tensors({name: (t.float() if t.is_floating_point() else t).numpy() for name, t in stored.items()})
         return _from_transformers(arrays) if any("embeddings.cls_token" in name for name in arrays) else arrays
+
+
+def _stored_names(name: str) -> list[str]:
+    """A tensor's names in published weights, and in a model of fedrs with or without data.rgb_bands."""
+    bare = name.removeprefix(ENCODER_PREFIX)
+    return [name, f"backbone.{name}", bare, f"backbone.{bare}", f"backbone.{ENCODER_PREFIX}{bare}"]
 
 
 def _from_transformers(arrays: Tensors) -> Tensors:

@@ -11,6 +11,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from fedrs_common.config import Config
+from fedrs_common.dataset import rgb_bands
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.models.blueprint import Blueprint
@@ -54,17 +55,24 @@ def _is_from_fedrs(file: Path) -> bool | None:
 
 def require_fit(earlier: EarlierModel, config: Config) -> None:
     if config.make_algorithm().solves_head:
+        before = earlier.blueprint
+        scaling = f", with data.mean = {list(before.mean)} and data.std = {list(before.std)}"
+        if before.picture and before.picture.brightened:
+            scaling = ""  # It is the published one, and to state it would leave the picture dark.
         raise InputError(
             f"{config.training.algorithm} solves for the head from the stations' images alone, so it would discard the "
             f"head of model.start_from and carry over only the backbone. For that, name {earlier.file} in "
-            f"model.weights instead, with data.mean = {list(earlier.blueprint.mean)} and data.std = "
-            f"{list(earlier.blueprint.std)}. To go on from the head too, use an algorithm that trains, such as fedavg."
+            f"model.weights instead{scaling}. To go on from the head too, use an algorithm that trains, such as fedavg."
         )
     if unfit := [(key, was, now) for key, was, now in _shaping(earlier.blueprint, config) if was != now]:
-        found = "; ".join(f"its {key} is {was!r}, and this run's is {now!r}" for key, was, now in unfit)
-        cure = ", ".join(f"{key} = {was!r}" for key, was, _ in unfit)
+        found = "; ".join(f"its {key} is {_shown(was)}, and this run's is {_shown(now)}" for key, was, now in unfit)
+        cure = ", ".join(f"no {key}" if was is None else f"{key} = {was!r}" for key, was, _ in unfit)
         bands = " (with data.bands, if the files have more)" if earlier.blueprint.bands != config.data.channels else ""
         raise InputError(f"This run cannot start from {earlier.file}: {found}. Set {cure}{bands}.")
+
+
+def _shown(value: object) -> str:
+    return "unset" if value is None else repr(value)
 
 
 def _shaping(earlier: Blueprint, config: Config) -> Iterator[tuple[str, object, object]]:
@@ -76,6 +84,10 @@ def _shaping(earlier: Blueprint, config: Config) -> Iterator[tuple[str, object, 
     yield "model.norm", earlier.norm, model.norm
     yield "data.image_size", earlier.image_size, config.image_size
     yield "data.band_count", earlier.bands, data.channels
+    if earlier.bands == data.channels:
+        places = (earlier.picture.places if earlier.picture else (), rgb_bands.places(data))
+        then, now = ([data.taken_bands[place] for place in own] or None for own in places)
+        yield "data.rgb_bands", then, now
     if data.mean is not None:  # Else they are inherited.
         yield "data.mean", list(earlier.mean), data.mean
         yield "data.std", list(earlier.std), data.std

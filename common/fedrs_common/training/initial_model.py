@@ -1,6 +1,7 @@
 """The model that a run starts from."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -10,9 +11,11 @@ from pydantic import ValidationError
 from torch import nn
 
 from fedrs_common.config import Config
+from fedrs_common.config.sections import Data
+from fedrs_common.dataset import rgb_bands
 from fedrs_common.errors import InputError
-from fedrs_common.models import network, weights
-from fedrs_common.models.blueprint import IMAGENET_MEAN, IMAGENET_STD, Blueprint, Encoder
+from fedrs_common.models import lora, network, weights
+from fedrs_common.models.blueprint import IMAGENET_MEAN, IMAGENET_STD, Blueprint, Encoder, Picture
 from fedrs_common.training import earlier_model
 from fedrs_common.training.earlier_model import EarlierModel
 
@@ -47,6 +50,8 @@ def build(config: Config) -> InitialModel:
     if warning := config.model.warning or earlier_model.dropped_head_warning(config):
         log.warning("%s", warning)
     source = weights_source(config)
+    if source and config.model.weights is None and config.model.head_only:
+        _warn_of_mixed_bands(config)
     pretrained = weights.locate(source) if source else None
     blueprint = _blueprint(config, pretrained.settings if pretrained else {})
     backbone = network.new_backbone(blueprint, config.seed)
@@ -55,13 +60,24 @@ def build(config: Config) -> InitialModel:
     return _with_new_head(backbone, blueprint, config.seed)
 
 
+def _warn_of_mixed_bands(config: Config) -> None:
+    if config.data.channels > 3 and not config.data.rgb_bands:
+        log.warning(
+            "%s learnt from RGB pictures, and sees the mean of these %d bands as one grey. Name red, green and blue "
+            "in data.rgb_bands, such as [4, 3, 2] for Sentinel-2, and the other bands enter beside its features.",
+            config.model.name,
+            config.data.channels,
+        )
+
+
 def continued(config: Config, earlier: EarlierModel) -> InitialModel:
     """The earlier model, with a row in its head for each of this run's classes."""
     earlier_model.require_fit(earlier, config)
-    own = {"classes": tuple(config.classes), "frozen": config.model.head_only, "pixel_max": _pixel_max(config)}
-    blueprint = earlier.blueprint.model_copy(update=own)
+    blueprint = earlier.blueprint.model_copy(update=_own_to_the_run(config))
     backbone = network.new_backbone(blueprint, config.seed)
-    old = network.restored(backbone, earlier.blueprint, earlier.tensors)
+    fresh = {f"backbone.{name}": array for name, array in network.arrays_of(backbone).items()}
+    tensors = lora.carried_over(earlier.tensors, fresh)
+    old = network.restored(backbone, earlier.blueprint, tensors)
     start = _with_new_head(backbone, blueprint, config.seed)
     start.network.take_head(old, earlier_model.rows_by_class(earlier.blueprint.classes, config))
     return start
@@ -73,8 +89,31 @@ def _with_new_head(backbone: nn.Module, blueprint: Blueprint, seed: int) -> Init
     return InitialModel(blueprint, width, trained, backbone if blueprint.frozen else None)
 
 
-def _pixel_max(config: Config) -> int:
-    return 255 if config.data.scale is None else 65535
+def _own_to_the_run(config: Config) -> dict[str, Any]:
+    """The fields of a blueprint that an earlier model does not decide."""
+    return {
+        "classes": tuple(config.classes),
+        "frozen": config.model.head_only,
+        "lora_rank": config.model.lora_rank,
+        "trained_blocks": config.model.trained_blocks,
+        "pixel_max": 255 if config.data.scale is None else 65535,
+    }
+
+
+def _picture(data: Data) -> Picture | None:
+    """Eight bits are a picture already, and a user's own data.mean and data.std allow for the dark."""
+    if not data.rgb_bands:
+        return None
+    red, green, blue = rgb_bands.places(data)
+    return Picture(places=(red, green, blue), brightened=data.scale is not None and data.mean is None)
+
+
+def _for_each_band(values: Sequence[float], data: Data) -> list[float]:
+    """From a value for each of red, green and blue. Any other band gets their mean."""
+    if len(values) == data.channels and not data.rgb_bands:
+        return list(values)
+    colours = dict(zip(rgb_bands.places(data), values, strict=False))
+    return [colours.get(place, fmean(values)) for place in range(data.channels)]
 
 
 def _blueprint(config: Config, published: dict[str, Any]) -> Blueprint:
@@ -83,8 +122,8 @@ def _blueprint(config: Config, published: dict[str, Any]) -> Blueprint:
     timm_settings = published.get("pretrained_cfg", {})
     scaling: dict[str, Any] = {}
     for key, usual in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
-        values = getattr(config.data, key) or published.get(f"image_{key}") or timm_settings.get(key) or usual
-        scaling[key] = values if len(values) == config.data.channels else [fmean(values)] * config.data.channels
+        values = published.get(f"image_{key}") or timm_settings.get(key) or usual
+        scaling[key] = getattr(config.data, key) or _for_each_band(values, config.data)
     if model.traits.patch and published.get("patch_size", model.traits.patch) != model.traits.patch:
         raise InputError(
             f"The config.json of the weights does not fit {model.name}: patch_size is {published['patch_size']}, "
@@ -93,14 +132,13 @@ def _blueprint(config: Config, published: dict[str, Any]) -> Blueprint:
     try:
         return Blueprint(
             name=model.name,
-            classes=tuple(config.classes),
             image_size=config.image_size,
-            frozen=model.head_only,
             head=config.head,
             features=model.features,
             norm=model.norm,
             encoder=Encoder(**published) if model.traits.patch and "hidden_size" in published else None,
-            pixel_max=_pixel_max(config),
+            picture=_picture(config.data),
+            **_own_to_the_run(config),
             **scaling,
         )
     except ValidationError as error:

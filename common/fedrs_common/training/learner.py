@@ -13,6 +13,7 @@ from fedrs_common.config.sections import Training
 from fedrs_common.models import network as networks
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.process import heap
+from fedrs_common.releases import MIXED_ON_CPUS, RELEASE
 from fedrs_common.tensors import Array, Arrays, Tensors
 from fedrs_common.training.examples import Examples
 
@@ -29,13 +30,21 @@ class Trained:
 
 
 class Learner:
-    def __init__(self, network: networks.Network, blueprint: Blueprint, settings: Training, device: torch.device):
+    def __init__(
+        self,
+        network: networks.Network,
+        blueprint: Blueprint,
+        settings: Training,
+        device: torch.device,
+        began: int = RELEASE,
+    ):
         # Convolutions and pooling are several times faster with the bands last, on CPUs and on GPUs.
         self._network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._prepare = (nn.Identity() if blueprint.frozen else networks.Normalise(blueprint)).to(device)
         self.task = blueprint.task
         self._device = device
-        self._mixed = settings.mixed_precision and device.type == "cuda"
+        on_cpu = began >= MIXED_ON_CPUS and _cpu_has_bfloat16()
+        self._mixed = settings.mixed_precision and (device.type == "cuda" or on_cpu)
         self.settings = settings
 
     def train(
@@ -83,9 +92,10 @@ class Learner:
         # bfloat16 has float32's range, so no loss scaling is needed and no step is ever skipped.
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed):
             embedding = self._network.embed(inputs)
-            loss = self.task.loss(self._network.classify(embedding), labels)
-            objective = loss if extra_loss is None else loss + extra_loss(inputs, embedding)
-        objective.backward()
+            extra = None if extra_loss is None else extra_loss(inputs, embedding)
+        # A closed-form head's logits are small differences of large terms, which eight bits would lose.
+        loss = self.task.loss(self._network.classify(embedding.float()), labels)
+        (loss if extra is None else loss + extra).backward()
         return loss.detach()
 
     def _like(self, parameter: Tensor, array: Array) -> Tensor:
@@ -133,6 +143,11 @@ class Learner:
                 loss_sum += self.task.loss(scores, targets, "sum").item()
                 self.task.count(counts, scores.cpu().numpy(), labels)
         return counts, loss_sum
+
+
+def _cpu_has_bfloat16() -> bool:
+    """Elsewhere it is emulated, and slower than float32. An older PyTorch does not say."""
+    return bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
 
 
 @torch.no_grad()

@@ -6,6 +6,7 @@ from pathlib import Path
 from fedrs_common import config as configs
 from fedrs_common import storage
 from fedrs_common.models import registry
+from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.training import earlier_model, initial_model, model_file
 from fedrs_common.training.earlier_model import EarlierModel
 from fedrs_common.training.initial_model import InitialModel
@@ -32,7 +33,7 @@ def of(run: Run, folder: RunFolder) -> tuple[InitialModel, str | None]:
         return initial_model.continued(config, earlier_model.read(copy)), note.published
     earlier = earlier_model.read(Path(config.model.start_from))
     start = initial_model.continued(config, earlier)
-    published = _published(earlier) if start.blueprint.frozen else None
+    published = _published(earlier) if _freezes_only_what_was(earlier.blueprint, start.blueprint) else None
     earlier_model.announce(earlier, config)
     model_file.write(copy, earlier.blueprint, earlier.scene_codec, earlier.tensors)
     storage.write_json(folder.state / _NOTE, FORMAT, vars(_Note(run.id, published)))
@@ -44,10 +45,14 @@ def _note(folder: RunFolder) -> _Note | None:
     return storage.read_json(file, FORMAT).parsed(_Note) if file.exists() else None
 
 
+def _freezes_only_what_was(then: Blueprint, now: Blueprint) -> bool:
+    """Whether this run has frozen weights, and the earlier run left them as it found them."""
+    same_part = (then.lora_rank, then.trained_blocks) == (now.lora_rank, now.trained_blocks)
+    return (now.frozen or now.partly_trained) and (then.frozen or (now.partly_trained and same_part))
+
+
 def _published(earlier: EarlierModel) -> str | None:
     """A station that had the earlier backbone from the hub holds it in the hub's cache, and needs its name again."""
-    if not earlier.blueprint.frozen:
-        return None
     folder = RunFolder(earlier.file.parent)
     if folder.model != earlier.file or not (folder.config.exists() and folder.state.exists()):
         return registry.traits(earlier.blueprint.name).weights  # A guess, which stations check against the hash.

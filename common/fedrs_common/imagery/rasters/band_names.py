@@ -1,6 +1,7 @@
 """The names of bands: as files describe them, as users ask for them, and in the names of files that hold one each."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,17 @@ def order(name: str) -> tuple[int, int, str]:
     """Numbered bands by number, with 8A after 8. Then red, green, blue and the other words."""
     word, number, rest = re.split(r"(\d+|$)", key(name), maxsplit=1)
     return _WORDS.index(word) if word in _WORDS else -1, int(number or 0), rest
+
+
+def colours(names: Sequence[str]) -> list[int] | None:
+    """The places of red, green and blue, if the names tell. B4 alone does not: it is red, or else near infrared."""
+    keys = [key(name) for name in names]
+    is_sentinel_2 = "b8a" in keys or {"B02", "B03", "B04", "B08"} <= set(names)
+    is_landsat_8 = {"b10", "b11"} & set(keys) and len(keys) <= 13
+    for wanted in [("red", "green", "blue"), *([("b4", "b3", "b2")] if is_sentinel_2 or is_landsat_8 else [])]:
+        if all(keys.count(band) == 1 for band in wanted):
+            return [keys.index(band) for band in wanted]
+    return None
 
 
 class BandFile(NamedTuple):
