@@ -43,3 +43,6 @@ WEBP = 2
 
 SAMPLED_SCORES = 2
 """In a run that began under this release or later, a sample of the stations scores the rounds in between."""
+
+CALIBRATED = 2
+"""In a run that began under this release or later, the scores of a solved head also give it a temperature."""

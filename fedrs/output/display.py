@@ -81,6 +81,8 @@ class Display:
         if summary["accuracy"] is not None:
             kind = "synthetic test scenes" if is_synthetic(self._config) else "test images"
             self.note(f"Accuracy  {summary['accuracy']:.1%} on {summary['test_images']} {kind}")
+            if summary.get("balanced_accuracy") is not None:
+                self.note(f"Balanced  {summary['balanced_accuracy']:.1%}, with each class counting the same")
         if sent["patches"] and summary["images"]:
             reader = Reader.of(self._config)
             whole = summary["images"] * reader.size**2 * reader.band_count * reader.dtype.itemsize

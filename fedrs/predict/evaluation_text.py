@@ -10,6 +10,9 @@ _MOST_FILES = 20
 def describe(report: Mapping[str, Any]) -> Iterator[str]:
     side = f"the {report['side']} side of " if report["side"] else ""
     yield f"Accuracy {report['accuracy']:.1%} on {_images(report['images'])} of {side}{report['data']}"
+    yield f"Balanced accuracy {report['balanced_accuracy']:.1%}"
+    if report["calibration_error"] is not None:
+        yield f"Expected calibration error {report['calibration_error']:.3f}"
     for section in (_by_class(report["classes"]), _confusions(report), _not_scored(report)):
         if lines := list(section):
             yield from ["", *lines]

@@ -187,6 +187,25 @@ def test_fed3r_solves_the_ridge_regression():
     assert bias / scale == pytest.approx([7 / 8, 1 / 8])
 
 
+def test_fed3r_divides_each_class_by_its_share_to_the_power_of_balance():
+    # The shares are 0.8, 0 and 0.2, so the last class counts twice as much as the first. The empty one stays zero.
+    rows, labels = np.array([[0.0], [1], [2], [3], [4]]), np.array([0, 0, 0, 0, 2])
+    even, weighed = (np.column_stack(solved(rows, labels, [np.arange(5)], ridge=1.0, balance=b)) for b in (0.0, 0.5))
+    assert weighed == pytest.approx(even * np.array([[5 / 6], [0], [5 / 3]]), rel=1e-5)
+
+
+def test_fed3r_finds_rare_classes_with_balance():
+    rng = np.random.default_rng(0)
+    centres, labels = rng.normal(size=(4, 60)) * 0.4, np.repeat([0, 1, 2, 3, 0, 1, 2, 3], [150, 40, 12, 6, *[200] * 4])
+    rows = centres[labels] + rng.normal(size=(len(labels), 60))
+
+    def balanced_accuracy(balance):
+        weight, bias = solved(rows, labels, [np.arange(208)], balance=balance)
+        return np.mean((rows[208:] @ weight.T + bias).argmax(axis=1) == labels[208:])
+
+    assert balanced_accuracy(0.5) > balanced_accuracy(0.0) + 0.05
+
+
 def test_fed3r_tunes_itself_and_ignores_partition_and_order():
     rng = np.random.default_rng(0)
     centres, labels = rng.normal(size=(4, 90)) * 0.35, np.arange(1100) % 4

@@ -115,7 +115,7 @@ def test_under_masks_a_later_group_rounds_its_statistics_on_a_grid_of_its_own(fe
     unrounded = fed.config.model_copy(update={"algorithm": {"ridge": 1.0}})
     exact = fresh_head(unrounded, it.folders.values(), tmp_path / "fresh")
     wait_until(lambda: fed.run.summary.exists() and fed.summary()["rounds"] == 2, "the second edition")
-    assert head_of(fed.run.model) == pytest.approx(exact, abs=0.02 * abs(exact).max())
+    assert head_of(fed.run.model) == pytest.approx(exact, abs=0.02 * float(abs(exact).max()))
 
 
 def refusal(fed, station):

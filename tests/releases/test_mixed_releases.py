@@ -16,6 +16,16 @@ def test_a_station_of_release_1_finishes_a_plain_run_with_todays_servers(federat
     assert fed.summary()["weights_sha256"] == simulator.run(fed.config, tmp_path / "simulated")["weights_sha256"]
 
 
+def test_a_station_of_release_1_is_scored_in_a_run_that_the_others_calibrate(federation, release_1):
+    fed = federation("training.algorithm=fed3r", "model.frozen=true")
+    old = release_1("-m", "fedrs_client", "--id", 0, cwd=fed.home)
+    for process in [fed.coordinator(), fed.data_server(), fed.station(1), fed.station(2)]:
+        process.succeeds()
+    old.ends()
+    assert fed.run.records()[-1]["evaluated"] == [0, 1, 2]
+    assert fed.summary()["temperature"] > 0
+
+
 @pytest.mark.parametrize(
     ("setting", "lacks"), [(MASKS, "a security fix"), ("training.algorithm=feddc", "training.max_grad_norm")]
 )

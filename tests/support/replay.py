@@ -10,6 +10,7 @@ from fedrs.simulation import simulator
 from fedrs.simulation.local_fleet import LocalFleet
 from fedrs.simulation.local_stations import LocalStations
 from fedrs.simulation.workers import prepare_workers
+from fedrs_common import tensor_file
 from fedrs_common.credentials.authority import Authority
 from fedrs_common.imagery import partition
 from fedrs_common.training import model_file
@@ -77,7 +78,7 @@ def replayed_weights(config, records, out):
 
 
 def head_of(file):
-    tensors = model_file.read(file).tensors
+    tensors = tensor_file.read(file, model_file.FORMAT)[0]
     return np.column_stack([tensors["head.weight"], tensors["head.bias"]])
 
 

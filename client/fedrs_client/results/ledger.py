@@ -89,7 +89,8 @@ class Ledger:
 def _contents(plan: Plan, task: pb.Task) -> tuple[str, str]:
     config = plan.config
     if task.phase == pb.PHASE_EVALUATE:
-        return "scores", "right and wrong answers on its held-out images, by class"
+        confidences = ", and their summed confidences" * config.calibrates
+        return "scores", "right and wrong answers on its held-out images, by class" + confidences
     if task.phase == pb.PHASE_SURVEY:
         return "statistics", "a few figures of its training images, for the algorithm's survey"
     if config.make_algorithm().closed_form:

@@ -8,7 +8,7 @@ import torch
 
 from fedrs_client.work.worker import Worker, initial_network
 from fedrs_common.models import network
-from fedrs_common.tasks.base import ClassScore
+from fedrs_common.tasks.base import ClassScore, balanced_accuracy
 from fedrs_common.tensors import Tensors
 from fedrs_common.training import model_file
 from fedrs_common.training.examples import Examples
@@ -22,6 +22,10 @@ _NEVER = -1e30
 class Scores:
     accuracy: float
     by_class: dict[str, ClassScore]
+
+    @property
+    def balanced_accuracy(self) -> float | None:
+        return balanced_accuracy(self.by_class.values())
 
 
 def of_weights(learner: Learner, held_out: Examples, model: Tensors) -> Scores | None:

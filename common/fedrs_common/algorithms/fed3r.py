@@ -61,7 +61,7 @@ class Fed3R(Algorithm):
         if self.balance:
             emphasis = ridges.emphasis(regression.prior, self.balance)
             weight, bias = weight * emphasis[:, None], bias * emphasis
-        # Regression scores lie near 0 and 1. Scaled by their expected error, their softmax is a usable confidence.
+        # Regression scores lie near 0 and 1. Scaled by their expected error, their softmax is a rough confidence.
         error = ridges.expected_error(regression, ridge)
         sharpness = 4 / max(np.sqrt(error) * error, 0.04)
         head = Tensors({"head.weight": weight, "head.bias": bias}) * sharpness

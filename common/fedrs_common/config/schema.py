@@ -132,6 +132,11 @@ class Config(Section):
         )
 
     @property
+    def calibrates(self) -> bool:
+        """Whether the model file gets a temperature. A solved head's scores are no logits until they have one."""
+        return self.began >= releases.CALIBRATED and self.make_algorithm().solves_head
+
+    @property
     def held_out_fraction(self) -> float:
         """The share of their images that stations score on. With a test set elsewhere, they train on all."""
         return 0.0 if self.data.test_path else self.data.test_fraction

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedrs_common.tasks import LearningTask
-from fedrs_common.tensors import Tensors
+from fedrs_common.tensors import Tensors, summed
 
 
 def by_test_set(task: LearningTask, counts: Mapping[str, Mapping[str, Tensors]]) -> dict[str, Any]:
@@ -14,7 +14,7 @@ def by_test_set(task: LearningTask, counts: Mapping[str, Mapping[str, Tensors]])
 
 
 def _figures(task: LearningTask, by_source: Mapping[str, Tensors]) -> dict[str, Any]:
-    whole = task.metrics(sum(by_source.values(), task.no_counts()))
+    whole = task.metrics(summed(by_source.values()) or task.no_counts())
     classes = task.class_scores(whole.details) if whole else []
     sources = {source: task.metrics(counts) for source, counts in by_source.items()}
     return {

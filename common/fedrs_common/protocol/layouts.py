@@ -9,11 +9,13 @@ import numpy as np
 from fedrs_common.algorithms.base import Algorithm, Fit, State, Summand
 from fedrs_common.errors import InputError
 from fedrs_common.protocol.plan import Plan
+from fedrs_common.tasks import calibration
 from fedrs_common.tensors import Array, Arrays, Layout, Tensors, flatten, layout_of, prefixed, under, unflatten
 from fedrs_proto.v1 import coordinator_pb2 as pb
 
 MODEL, SHARED, SURVEY = "model", "shared", "survey"
 BOUNDED = "metric/bounded"
+CALIBRATION = f"metric/{calibration.PREFIX}/"
 
 
 def model_part(weights: Arrays, buffers: Arrays) -> Tensors:
@@ -49,6 +51,7 @@ def summed_scores(total: Arrays) -> tuple[Tensors, float, int]:
 
 
 def sendable_counts(plan: Plan, counts: Tensors) -> Tensors:
+    counts = counts if plan.config.calibrates else calibration.without(counts)
     return plan.blueprint.task.for_masks(counts) if plan.config.privacy.secure_aggregation else counts
 
 

@@ -1,10 +1,11 @@
 """The seam between what a label is and everything else. PyTorch is imported only by the methods that need it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from fedrs_common.tasks.calibration import Calibration
 from fedrs_common.tensors import Array, Arrays, Tensors
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ class Metrics(NamedTuple):
     images: int
     details: dict[str, Any]
     """Keys for the summary."""
+    calibrated: Calibration | None = None
+    """The best temperature for the outputs, if the counts can tell."""
 
 
 class ClassScore(NamedTuple):
@@ -27,6 +30,12 @@ class ClassScore(NamedTuple):
     precision: float | None
     recall: float | None
     f1: float | None
+
+
+def balanced_accuracy(scores: Iterable[ClassScore]) -> float | None:
+    """The mean recall of the classes that have images."""
+    recalls = [score.recall for score in scores if score.recall is not None]
+    return sum(recalls) / len(recalls) if recalls else None
 
 
 @dataclass(frozen=True)
@@ -64,7 +73,7 @@ class LearningTask(ABC):
 
     @abstractmethod
     def no_counts(self) -> Tensors:
-        """The counts of no images. They are whole numbers."""
+        """The counts of no images."""
 
     @abstractmethod
     def count(self, counts: Tensors, outputs: Array, labels: Array) -> None:

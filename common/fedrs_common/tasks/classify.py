@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from fedrs_common.tasks.base import ClassScore, LearningTask, Metrics
+from fedrs_common.tasks import calibration
+from fedrs_common.tasks.base import ClassScore, LearningTask, Metrics, balanced_accuracy
 from fedrs_common.tensors import Array, Arrays, Tensors
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ _MOST_CLASSES_UNDER_MASKS = 100
 
 
 class Classify(LearningTask):
-    """A label is a class's index. The counts are a confusion matrix, with true classes in rows."""
+    """A label is a class's index. The counts are a confusion matrix, true classes in rows, and calibration's sums."""
 
     def loss(self, outputs: "Tensor", labels: "Tensor", reduction: Literal["mean", "sum"] = "mean") -> "Tensor":
         from torch.nn.functional import cross_entropy
@@ -33,18 +34,28 @@ class Classify(LearningTask):
         return np.bincount(labels, minlength=len(self.classes))
 
     def no_counts(self) -> Tensors:
-        return Tensors(confusion=np.zeros((len(self.classes),) * 2, np.int64))
+        return Tensors(confusion=np.zeros((len(self.classes),) * 2, np.int64), **calibration.no_sums())
 
     def count(self, counts: Tensors, outputs: Array, labels: Array) -> None:
         np.add.at(counts["confusion"], (labels, outputs.argmax(axis=1)), 1)
+        calibration.add(counts, outputs, labels)
 
     def for_masks(self, counts: Tensors) -> Tensors:
-        return Tensors(margins=_margins(counts)) if len(self.classes) > _MOST_CLASSES_UNDER_MASKS else counts
+        if len(self.classes) <= _MOST_CLASSES_UNDER_MASKS:
+            return counts
+        return Tensors({name: counts[name] for name in counts if name != "confusion"}, margins=_margins(counts))
 
     def metrics(self, counts: Arrays) -> Metrics | None:
-        right, images, _ = _margins(counts).sum(axis=1).tolist()
-        details = {"confusion": None} | {name: array.tolist() for name, array in counts.items()}
-        return Metrics(right / images, images, details) if images else None
+        right, true, _ = _margins(counts)
+        if not (images := int(true.sum())):
+            return None
+        details: dict[str, Any] = {
+            "balanced_accuracy": balanced_accuracy(self.class_scores(counts)),
+            "calibration_error": calibration.error(counts),
+            "confusion": None,
+        }
+        details |= {name: array.tolist() for name, array in calibration.without(counts).items()}
+        return Metrics(int(right.sum()) / images, images, details, calibration.best(counts))
 
     def class_scores(self, details: Mapping[str, Any]) -> list[ClassScore]:
         scores = []

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PositiveFloat
 
 from fedrs_common import tensor_file
 from fedrs_common.errors import InputError
@@ -24,9 +24,17 @@ def at(path: Path) -> Path:
 
 
 def write(
-    path: Path, blueprint: Blueprint, scene_codec: SceneCodec, tensors: Arrays, footprint: Footprint | None = None
+    path: Path,
+    blueprint: Blueprint,
+    scene_codec: SceneCodec,
+    tensors: Arrays,
+    footprint: Footprint | None = None,
+    temperature: float | None = None,
 ) -> str:
-    """Write the model, and return the hash of its tensors."""
+    """Write the model, and return the hash of its tensors.
+
+    A linear head's temperature is kept beside them, so that they do not depend on which stations were there to score.
+    """
     patches = {
         "mask_ratio": scene_codec.ratio,
         "jpeg_quality": scene_codec.quality,
@@ -37,7 +45,8 @@ def write(
         "positions": scene_codec.positions(b"prediction").tolist() if scene_codec.ratio > 0 else None,
     }
     header = {"blueprint": blueprint.model_dump(mode="json"), "reader": asdict(scene_codec.reader), "patches": patches}
-    return tensor_file.write(path, FORMAT, tensors, {**header, "footprint": footprint and footprint._asdict()})
+    measured = {"footprint": footprint and footprint._asdict(), "temperature": temperature}
+    return tensor_file.write(path, FORMAT, tensors, {**header, **measured})
 
 
 class _Patches(BaseModel):
@@ -54,6 +63,7 @@ class _Header(BaseModel):
     reader: Reader
     patches: _Patches
     footprint: Footprint | None = None
+    temperature: PositiveFloat | None = None
 
 
 class Saved(NamedTuple):
@@ -61,6 +71,7 @@ class Saved(NamedTuple):
     scene_codec: SceneCodec
     positions: list[int] | None
     tensors: Tensors
+    """With the head divided by its temperature, so that whatever uses them is calibrated."""
     footprint: Footprint | None
     """That of the training scenes, if it is known."""
 
@@ -70,6 +81,8 @@ def read(path: Path) -> Saved:
     if "blueprint" not in stored:
         raise InputError(f"{path} is not a model. Name a run folder, or its model.safetensors.")
     header = stored.parsed(_Header)
+    if header.temperature:
+        tensors.update({name: tensors[name] / header.temperature for name in tensors if name.startswith("head.")})
     reader = replace(header.reader, release=1) if stored.format == 1 else header.reader
     sent = header.patches
     scene_codec = SceneCodec(0, reader, sent.mask_ratio, sent.jpeg_quality, sent.format, sent.lattice, sent.budget)

@@ -6,8 +6,8 @@ import numpy as np
 
 from fedrs_common.algorithms.base import Summand
 from fedrs_common.protocol.encodings import Encodings
-from fedrs_common.protocol.layouts import BOUNDED
-from fedrs_common.tensors import Tensors, norm, summed
+from fedrs_common.protocol.layouts import BOUNDED, CALIBRATION
+from fedrs_common.tensors import Layout, Tensors, norm, summed, zeros
 from fedrs_common.wire import chunks
 from fedrs_common.wire.codecs import CHANGES
 from fedrs_common.wire.spool import Spool
@@ -57,7 +57,7 @@ class PlainSummation:
 
     def decode(self, phase: Phase.ValueType, spool: Spool[Chunk]) -> Tensors:
         codec = self._encodings.answer(phase)
-        answer = require_possible(self._encodings.unpacked(codec.expand(chunks.decode(spool.read(), codec.layout))))
+        answer = require_possible(self._encodings.unpacked(codec.expand(_decoded(spool, codec.layout))))
         return self._bounded(answer) if BOUNDED in answer else answer
 
     def _bounded(self, update: Tensors) -> Tensors:
@@ -70,3 +70,12 @@ class PlainSummation:
             update.update({name: update[name] * (allowed / length) for name in update if name.startswith(CHANGES)})
             update[BOUNDED] = np.asarray(1)
         return update
+
+
+def _decoded(spool: Spool[Chunk], layout: Layout) -> Tensors:
+    """A station of release 1 scores without the sums for calibration, and so adds nothing to them."""
+    optional = {name: spec for name, spec in layout.items() if name.startswith(CALIBRATION)}
+    if not optional or any(piece.name in optional for chunk in spool.read() for piece in chunk.slices):
+        return chunks.decode(spool.read(), layout)
+    required = {name: spec for name, spec in layout.items() if name not in optional}
+    return Tensors({**chunks.decode(spool.read(), required), **zeros(optional)})

@@ -56,7 +56,15 @@ def write_model(setup: "Setup", checkpoint: Checkpoint) -> str:
     frozen = {f"backbone.{name}": array for name, array in setup.frozen.items()}
     tensors = Tensors({**frozen, **checkpoint.model})
     footprint = _footprint(setup.config, checkpoint.progress)
-    return model_file.write(setup.folder.model, setup.plan.blueprint, SceneCodec.of(setup.config), tensors, footprint)
+    temperature = _calibration(setup.config, checkpoint.progress).get("temperature")
+    scene_codec = SceneCodec.of(setup.config)
+    return model_file.write(setup.folder.model, setup.plan.blueprint, scene_codec, tensors, footprint, temperature)
+
+
+def _calibration(config: Config, progress: Progress) -> dict[str, float]:
+    """The summary's keys for it. An earlier round's temperature is no use, as each solve scales its head anew."""
+    found = progress.score.calibrated if progress.score and progress.is_scored and config.calibrates else None
+    return {"temperature": found.temperature, "calibration_error": found.error} if found else {}
 
 
 def _footprint(config: Config, progress: Progress) -> Footprint | None:
@@ -93,8 +101,9 @@ def so_far(setup: "Setup", progress: Progress, entries: Sequence[Entry]) -> dict
         "names": {str(station): profile.name for station, profile in profiles.items() if profile.name},
         "partition": {str(station): list(p.class_counts) for station, p in profiles.items() if p.class_counts},
         "classes": setup.config.classes,
-        "confusion": None,
+        **dict.fromkeys(("balanced_accuracy", "calibration_error", "temperature", "confusion")),
         **(score.details if score else {}),
+        **_calibration(setup.config, progress),
         **progress.model_dump(include=_PRIVACY_KEYS, exclude_none=True),
         **progress.figures,
     }

@@ -15,7 +15,7 @@ from fedrs_common.config import Config
 from fedrs_common.credentials.kits import expiry_warning
 from fedrs_common.models.registry import PATCH
 from fedrs_common.process.logs import by_reason, ids
-from fedrs_common.tasks.base import ClassScore
+from fedrs_common.tasks.base import ClassScore, balanced_accuracy
 from fedrs_common.wire.ledger import EVERYONE, Entry, Kind
 from fedrs_proto.v1.control_pb2 import StationStatus, Status
 from fedrs_server.reports.charts import Line
@@ -129,6 +129,11 @@ class RunView:
     @property
     def class_scores(self) -> list[ClassScore]:
         return tasks.create(self.summary["classes"]).class_scores(self.summary)
+
+    @property
+    def balanced_accuracy(self) -> float | None:
+        """Not from the summary's key, which release 1 did not write."""
+        return balanced_accuracy(self.class_scores)
 
     @property
     def warnings(self) -> list[str]:

@@ -116,6 +116,8 @@ def _migrate_score(stored: Stored, classes: list[str]) -> None:
                 for name, by_source in score["sets"].items()
             }
             score["images"] = int(np.sum(score["confusion"]))
-            score["details"] = {"confusion": score["confusion"], **by_test_set(tasks.create(classes), counts)}
+            task = tasks.create(classes)
+            metrics = task.metrics({"confusion": np.array(score["confusion"])})
+            score["details"] = {**(metrics.details if metrics else {}), **by_test_set(task, counts)}
     except (KeyError, TypeError, ValueError) as error:
         raise DamagedFileError(stored.source, f"its score: {error!r}") from error

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict
 
+from fedrs_common.tasks.calibration import Calibration
 from fedrs_common.wire.ledger import Entry
 
 Record: TypeAlias = dict[str, Any]
@@ -58,6 +59,7 @@ class Score(BaseModel):
     images: int
     details: dict[str, Any]
     """Keys for the summary, such as the confusion matrix."""
+    calibrated: Calibration | None = None
     stations: list[int] | None = None
     """Those that scored it, if that is known."""
     train_images: int = 0
