@@ -13,6 +13,7 @@ from fedrs_common.config.sections import (
     Model,
     Network,
     Patches,
+    Precision,
     Privacy,
     Section,
     Stations,
@@ -146,9 +147,9 @@ class Config(Section):
         return algorithm.under_masks() if self.privacy.secure_aggregation else algorithm
 
     @property
-    def precision(self) -> str:
+    def precision(self) -> Precision:
         """What a frozen backbone is asked to multiply in."""
-        return "auto" if self.began >= releases.LOW_PRECISION else "float32"
+        return self.model.precision if self.began >= releases.LOW_PRECISION else "float32"
 
     def begun_under(self, release: int) -> Self:
         config = self.model_copy()

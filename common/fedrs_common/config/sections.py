@@ -54,6 +54,7 @@ Scale: TypeAlias = tuple[float, float] | tuple[tuple[float, float], ...]
 """The range of every band, or one for each."""
 Address = Annotated[str, AfterValidator(_address)]
 Split = Literal["NIID-1", "NIID-2", "RS5-NIID-1", "RS5-NIID-2"]
+Precision = Literal["auto", "float32"]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -258,6 +259,7 @@ class Model(Section):
     start_from: Place = None
     pretrained: bool = False
     frozen: bool = False
+    precision: Annotated[Precision, Since(2)] = "auto"
     head: Literal["linear", "mlp"] | None = None
     features: Literal["cls", "cls+mean"] = "cls"
     norm: Literal["batch", "group"] = "batch"

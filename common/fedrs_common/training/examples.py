@@ -90,11 +90,20 @@ class Row(NamedTuple):
     place: int
 
 
-def cache_key(share_fingerprint: str, plan: Plan) -> str:
-    """Name the examples that a share gives under a plan. The head does not enter into them."""
+def cache_key(share_fingerprint: str, plan: Plan, precision: str | None = None) -> str:
+    """Name the examples that a share gives under a plan. The head does not enter into them.
+
+    Without `precision` the name holds the one that the plan asks for, so a cache can move to another processor.
+    """
     if not plan.blueprint.frozen:
         return share_fingerprint
-    return storage.fingerprint(share_fingerprint, plan.backbone_sha256, plan.blueprint.model_dump(exclude={"head"}))
+    key = storage.fingerprint(share_fingerprint, plan.backbone_sha256, plan.blueprint.model_dump(exclude={"head"}))
+    return in_precision(key, precision or plan.config.precision)
+
+
+def in_precision(key: str, precision: str) -> str:
+    """Features in float32 keep the names that release 1 gave them."""
+    return key if precision == "float32" else storage.fingerprint(key, precision)
 
 
 def load(folder: Path, images: int) -> Holdings | None:

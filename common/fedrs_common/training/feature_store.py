@@ -24,7 +24,7 @@ _CHECKSUM_BYTES = 4
 
 
 def remembering(encode: Encode, folder: Path) -> Encode:
-    """`folder` must be for one backbone alone. Any number of processes may share it."""
+    """`folder` must be for one backbone and one arithmetic alone. Any number of processes may share it."""
     folder.mkdir(parents=True, exist_ok=True)
     row_bytes = 0
 

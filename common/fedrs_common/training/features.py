@@ -1,63 +1,95 @@
 """Running a frozen backbone, which happens once for each image."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import logging
+from threading import Lock
 
+import numpy as np
 import torch
 from torch import nn
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
+from fedrs_common.config.sections import Precision
+from fedrs_common.imagery import samples
+from fedrs_common.models import registry
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.models.network import Normalise
 from fedrs_common.tensors import Array
-from fedrs_common.training.examples import Encode
+from fedrs_common.training import arithmetic
+from fedrs_common.training.arithmetic import Float32
 
-_ONEDNN_LINEAR = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
+log = logging.getLogger(__name__)
 
-
-class _FastLinear(TorchFunctionMode):
-    """PyTorch gives linear layers to MKL, which on AMD processors takes twice as long as oneDNN."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if func is functional.linear and _ONEDNN_LINEAR and len(args) == 3 and args[0].is_cpu:
-            return _ONEDNN_LINEAR(*args, "none", [], "")
-        return func(*args, **kwargs or {})
+_FEWEST_WEIGHTS = 1_000_000
+"""A smaller backbone spends more on rounding than it saves."""
+# As shares of the distance between the features of the two trial scenes.
+_MOST_ERROR, _MOST_CHANGE_WITH_BATCH = 0.1, 1e-5
 
 
-class _HalfLinear(TorchFunctionMode):
-    """Linear layers multiply in bfloat16, and all else stays in float32."""
+class Encoder:
+    """From a batch of pixels and their patch positions to features, in float32 however they were multiplied."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._rounded: dict[torch.Tensor, torch.Tensor] = {}
+    def __init__(
+        self, backbone: nn.Module, blueprint: Blueprint, device: torch.device, candidates: list[type[Float32]]
+    ) -> None:
+        self._backbone = backbone.to(device).eval()
+        self._normalise = Normalise(blueprint).to(device)
+        self._blueprint, self._device, self._candidates = blueprint, device, candidates
+        self._chosen: Float32 | None = None
+        self._choosing = Lock()
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if func is functional.linear and len(args) == 3 and isinstance(args[1], nn.Parameter) and args[0].is_cpu:
-            inputs, weight, bias = args
-            if weight not in self._rounded:
-                self._rounded[weight] = weight.bfloat16()
-            return func(inputs.bfloat16(), self._rounded[weight], None if bias is None else bias.bfloat16()).float()
-        return func(*args, **kwargs or {})
+    def __call__(self, pixels: Array, positions: Array | None) -> Array:
+        return self.through(self.arithmetic, pixels, positions)
 
-
-def encoder(backbone: nn.Module, blueprint: Blueprint, device: torch.device, precision: str = "float32") -> Encode:
-    has_bfloat16 = getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16")
-    mode = _HalfLinear() if precision == "auto" and has_bfloat16 else _FastLinear()
-    backbone = backbone.to(device).eval()
-    normalise = Normalise(blueprint).to(device)
+    @property
+    def arithmetic(self) -> Float32:
+        """Chosen at the first use, which never comes on a station whose cache is whole."""
+        with self._choosing:
+            if self._chosen is None:
+                self._chosen = self._first_sound()
+            return self._chosen
 
     @torch.inference_mode()
-    def encode(pixels: Array, positions: Array | None) -> Array:
-        inputs = [normalise(torch.from_numpy(pixels).to(device))]
+    def through(self, way: Float32, pixels: Array, positions: Array | None) -> Array:
+        inputs = [self._normalise(torch.from_numpy(pixels).to(self._device))]
         if positions is not None:
-            inputs.append(torch.from_numpy(positions).to(device))
-        with mode:
-            features: Array = backbone(*inputs).cpu().numpy()
+            inputs.append(torch.from_numpy(positions).to(self._device))
+        with way:
+            features: Array = self._backbone(*inputs).cpu().numpy()
         return features
 
-    return encode
+    def _first_sound(self) -> Float32:
+        """Any model may come here, on any processor, so each way is tried on generated scenes before it is trusted."""
+        if not self._candidates:
+            return Float32()
+        pixels, positions = _trial_scenes(self._blueprint)
+        exact = self.through(Float32(), pixels, positions)
+        apart = np.linalg.norm(exact[0] - exact[1])
+        for way in (candidate() for candidate in self._candidates):
+            together = self.through(way, pixels, positions)
+            alone = self.through(way, pixels[1:], None if positions is None else positions[1:])
+            if not np.linalg.norm(together - exact, axis=1).max() <= _MOST_ERROR * apart:
+                log.info("Not encoding in %s, which is too coarse for %s", way.name, self._blueprint.name)
+            elif np.linalg.norm(alone[0] - together[1]) > _MOST_CHANGE_WITH_BATCH * apart:
+                log.info("Not encoding in %s, in which an image's features would depend on its batch", way.name)
+            else:
+                log.info("Encoding in %s", way.name)
+                return way
+        return Float32()
+
+
+def encoder(
+    backbone: nn.Module, blueprint: Blueprint, device: torch.device, precision: Precision = "float32"
+) -> Encoder:
+    is_large = sum(parameter.numel() for parameter in backbone.parameters()) >= _FEWEST_WEIGHTS
+    may_round = precision == "auto" and device.type == "cpu" and is_large
+    return Encoder(backbone, blueprint, device, arithmetic.offered() if may_round else [])
+
+
+def _trial_scenes(blueprint: Blueprint) -> tuple[Array, Array | None]:
+    size = blueprint.image_size
+    colours = np.stack([samples.scene(name, 0, size) for name in ("River", "Residential")])
+    values = colours.take(range(blueprint.bands), axis=3, mode="wrap") * (blueprint.pixel_max / 255)
+    pixels = values.astype(np.min_scalar_type(blueprint.pixel_max))
+    if not registry.traits(blueprint.name).takes_positions:
+        return pixels, None
+    side = size // registry.PATCH  # The first column of patches will do, at a fraction of the cost.
+    return pixels[:, :, : registry.PATCH].copy(), np.tile(np.arange(side) * side, (2, 1))

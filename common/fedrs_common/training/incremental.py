@@ -83,7 +83,8 @@ def _encoding(plan: Plan) -> str:
     """The classes and the head do not enter into features."""
     if not plan.blueprint.frozen:
         return "pixels"
-    return storage.fingerprint(plan.backbone_sha256, plan.blueprint.model_dump(exclude={"classes", "head"}))
+    key = storage.fingerprint(plan.backbone_sha256, plan.blueprint.model_dump(exclude={"classes", "head"}))
+    return examples.in_precision(key, plan.config.precision)
 
 
 def _origins(folder: Path, holdings: Holdings, encoding: str, images: Images) -> Origins | None:

@@ -85,7 +85,8 @@ def prepare(
         encode = features.encoder(start.frozen, plan.blueprint, device, plan.config.precision)
         if features_in is None:
             return encode
-        return feature_store.remembering(encode, features_in / examples.cache_key(device.type, plan))
+        key = examples.cache_key(device.type, plan, encode.arithmetic.name)
+        return feature_store.remembering(encode, features_in / key)
 
     test_sets = None
     if config.data.test_path:

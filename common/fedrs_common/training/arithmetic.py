@@ -1,0 +1,188 @@
+"""Ways to do a frozen backbone's multiplications on the CPU. Its own code and weights are left as they are.
+
+Rounding to few bits turns a difference in the last bit into one in the second digit. So every step here works on one
+token or one image at a time, and gives the same bits whatever else is in the batch.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+_Prepared = TypeVar("_Prepared")
+_ONEDNN_LINEAR = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
+_MIXED = 32
+"""Channels that are mixed before they are rounded to int8. More cost more than they gain."""
+_LARGEST = 127
+_SCORES_AT_ONCE = 1 << 21
+
+
+class Float32(TorchFunctionMode):
+    """While it is entered, it is handed PyTorch's calls. A method returns None to leave one to PyTorch."""
+
+    name = "float32"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._prepared: dict[Tensor, Any] = {}
+        self._own: dict[Callable[..., Any], tuple[int, Callable[..., Tensor | None]]] = {
+            functional.linear: (3, self.linear),
+            functional.conv2d: (7, self.convolution),
+            functional.scaled_dot_product_attention: (3, self.attention),
+        }
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in self._own:
+            arguments, own = self._own[func]
+            usual = len(args) == arguments and args[0].is_cpu and args[0].dtype == torch.float32
+            if usual and (result := own(*args, **kwargs)) is not None:
+                return result
+        return func(*args, **kwargs)
+
+    def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+        """PyTorch would use MKL, which on AMD processors takes twice as long as oneDNN.
+
+        The public way to oneDNN, `to_mkldnn`, copies each input and output, and so is slower than this call.
+        """
+        return _ONEDNN_LINEAR(inputs, weight, bias, "none", [], "") if _ONEDNN_LINEAR else None
+
+    def convolution(self, inputs: Tensor, weight: Tensor, bias: Tensor | None, *layout: Any) -> Tensor | None:
+        return None
+
+    def attention(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor | None:
+        return None
+
+    def _once(self, weight: Tensor, prepare: Callable[[Tensor], _Prepared]) -> _Prepared:
+        if not isinstance(weight, nn.Parameter):  # The model computes it anew in each call.
+            return prepare(weight)
+        if weight not in self._prepared:
+            self._prepared[weight] = prepare(weight)
+        prepared: _Prepared = self._prepared[weight]
+        return prepared
+
+
+class Bfloat16(Float32):
+    """Products are in bfloat16. Norms, activations and the sums between layers stay in float32."""
+
+    name = "bfloat16"
+
+    def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return self._product(inputs, self._once(weight, Tensor.bfloat16), bias)
+
+    def convolution(self, inputs: Tensor, weight: Tensor, bias: Tensor | None, *layout: Any) -> Tensor:
+        rounded = self._once(weight, lambda own: own.to(torch.bfloat16, memory_format=torch.channels_last))
+        if _cuts_patches(inputs, weight, *layout):
+            return _by_patch(inputs.bfloat16(), rounded, bias, self._product)
+        return functional.conv2d(inputs.bfloat16(), rounded, None if bias is None else bias.bfloat16(), *layout).float()
+
+    def attention(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor | None:
+        """PyTorch's own kernel is no faster in bfloat16 than in float32."""
+        if query.ndim != 4 or any(isinstance(option, Tensor) or option for option in options.values()):
+            return None
+        if not query.shape[:2] == key.shape[:2] == value.shape[:2]:
+            return None
+        images, heads, tokens, width = query.shape
+        # Laid out token by token, as the next layer takes it.
+        mixed = torch.empty(images, tokens, heads, value.shape[3]).transpose(1, 2)
+        step = max(1, _SCORES_AT_ONCE // (heads * tokens * key.shape[2]))
+        for *parts, result in zip(*(whole.split(step) for whole in (query, key, value, mixed)), strict=True):
+            queries, keys, values = (part.to(torch.bfloat16, memory_format=torch.contiguous_format) for part in parts)
+            scores = (queries @ keys.mT).float()
+            scores.sub_(scores.amax(3, keepdim=True)).mul_(math.log2(math.e) / math.sqrt(width)).exp2_()
+            result.copy_(scores.bfloat16() @ values).div_(scores.sum(3, keepdim=True))
+        return mixed
+
+    @staticmethod
+    def _product(inputs: Tensor, rounded: Tensor, bias: Tensor | None) -> Tensor:
+        outputs = functional.linear(inputs.bfloat16(), rounded).float()
+        return outputs if bias is None else outputs.add_(bias)
+
+
+class Int8(Float32):
+    """Linear layers are in int8, with a scale for each token and one for each output.
+
+    A few channels of a transformer are far larger than the rest, and would set the scale. So inputs and weights are
+    first turned by the same Hadamard matrix, which spreads those out and leaves the product as it was (Ashkboos et
+    al., "QuaRot", 2024). That cuts the error to a third, and needs no images to calibrate on.
+    """
+
+    name = "int8"
+    _turns_in, _same_size = torch.float32, torch.int32
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._turn = _hadamard().to(self._turns_in)
+
+    def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+        if weight.ndim != 2 or weight.shape[1] % _MIXED:
+            return super().linear(inputs, weight, bias)
+        weights, output_steps = self._once(weight, self._rounded)
+        tokens, token_steps = self._rounded(inputs)
+        # PyTorch has no public product of int8 matrices but in the deprecated torch.ao.
+        sums = torch._int_mm(tokens, weights.T)
+        outputs = sums.view(torch.float32).copy_(sums).mul_(token_steps[:, None] / _MIXED)
+        if bias is None:
+            outputs.mul_(output_steps)
+        else:
+            torch.addcmul(bias, outputs, output_steps, out=outputs)
+        return outputs.view(*inputs.shape[:-1], -1)
+
+    def convolution(self, inputs: Tensor, weight: Tensor, bias: Tensor | None, *layout: Any) -> Tensor | None:
+        # PyTorch gives a lone image to another kernel than a batch, with other last bits.
+        if _ONEDNN_LINEAR and _cuts_patches(inputs, weight, *layout):
+            return _by_patch(inputs, weight, bias, super().linear)
+        return None
+
+    def _rounded(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The turned rows as integers, and the step of each."""
+        turned = (rows.to(self._turns_in).reshape(-1, _MIXED) @ self._turn).view(-1, rows.shape[-1])
+        # Positive floats are ordered as their bits are, and integers are compared several times as fast.
+        largest = turned.abs().view(self._same_size).amax(1).view(self._turns_in).float()
+        steps = (largest / _LARGEST).clamp_(min=torch.finfo(torch.float32).tiny)
+        return turned.float().mul_(steps.reciprocal()[:, None]).round_().to(torch.int8), steps
+
+
+class Int8AndBfloat16(Int8, Bfloat16):
+    """Linear layers are in int8, and the other products in bfloat16."""
+
+    name = "int8+bfloat16"
+    _turns_in, _same_size = torch.bfloat16, torch.int16
+    convolution = Bfloat16.convolution
+
+
+def offered() -> list[type[Float32]]:
+    """Those below float32 that this processor has instructions for, the fastest first. Emulated, they are slow."""
+    if not (torch.backends.mkldnn.is_available() and hasattr(torch.cpu, "get_capabilities")):
+        return []
+    has = torch.cpu.get_capabilities()
+    if has.get("avx512_vnni") and has.get("avx512_bf16"):
+        return [Int8AndBfloat16, Bfloat16]
+    return [Int8] if has.get("avx512_vnni") else []
+
+
+def _hadamard() -> Tensor:
+    """Its rows have the signs of the Rudin-Shapiro sequence, so that an offset in all channels is spread out too."""
+    places = range(_MIXED)
+    signs = [[(row & column).bit_count() + (row & row >> 1).bit_count() for column in places] for row in places]
+    return 1.0 - 2.0 * (torch.tensor(signs) % 2)
+
+
+def _cuts_patches(inputs: Tensor, weight: Tensor, stride: Any, padding: Any, dilation: Any, groups: int) -> bool:
+    """Whether it is a transformer's first layer, which as a product of matrices is several times as fast."""
+    kernel = tuple(weight.shape[2:])
+    plain = (stride, padding, dilation, groups) == (kernel, (0, 0), (1, 1), 1)
+    return plain and inputs.ndim == 4 and min(kernel) > 1
+
+
+def _by_patch(inputs: Tensor, weight: Tensor, bias: Tensor | None, product: Callable[..., Any]) -> Tensor:
+    height, width = weight.shape[2:]
+    patches = inputs.unfold(2, height, height).unfold(3, width, width).permute(0, 2, 3, 4, 5, 1).flatten(3)
+    outputs: Tensor = product(patches, weight.permute(0, 2, 3, 1).flatten(1), bias)
+    return outputs.permute(0, 3, 1, 2)
