@@ -91,6 +91,8 @@ class Bfloat16(Float32):
         images, heads, tokens, width = query.shape
         # Laid out token by token, as the next layer takes it.
         mixed = torch.empty(images, tokens, heads, value.shape[3]).transpose(1, 2)
+        # The softmax ignores what all keys share, which in DINOv2 is so large that it would take up the bits.
+        key = key - key.mean(2, keepdim=True)
         step = max(1, _SCORES_AT_ONCE // (heads * tokens * key.shape[2]))
         for *parts, result in zip(*(whole.split(step) for whole in (query, key, value, mixed)), strict=True):
             queries, keys, values = (part.to(torch.bfloat16, memory_format=torch.contiguous_format) for part in parts)
@@ -157,14 +159,15 @@ class Int8AndBfloat16(Int8, Bfloat16):
     convolution = Bfloat16.convolution
 
 
-def offered() -> list[type[Float32]]:
+def offered(*, linear_layers: bool) -> list[type[Float32]]:
     """Those below float32 that this processor has instructions for, the fastest first. Emulated, they are slow."""
     if not (torch.backends.mkldnn.is_available() and hasattr(torch.cpu, "get_capabilities")):
         return []
     has = torch.cpu.get_capabilities()
-    if has.get("avx512_vnni") and has.get("avx512_bf16"):
-        return [Int8AndBfloat16, Bfloat16]
-    return [Int8] if has.get("avx512_vnni") else []
+    int8 = linear_layers and has.get("avx512_vnni")
+    if has.get("avx512_bf16"):
+        return [Int8AndBfloat16, Bfloat16] if int8 else [Bfloat16]
+    return [Int8] if int8 else []
 
 
 def _hadamard() -> Tensor:

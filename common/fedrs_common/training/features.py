@@ -79,9 +79,11 @@ class Encoder:
 def encoder(
     backbone: nn.Module, blueprint: Blueprint, device: torch.device, precision: Precision = "float32"
 ) -> Encoder:
-    is_large = sum(parameter.numel() for parameter in backbone.parameters()) >= _FEWEST_WEIGHTS
-    may_round = precision == "auto" and device.type == "cpu" and is_large
-    return Encoder(backbone, blueprint, device, arithmetic.offered() if may_round else [])
+    weights = list(backbone.parameters())
+    if precision == "float32" or device.type != "cpu" or sum(map(torch.numel, weights)) < _FEWEST_WEIGHTS:
+        return Encoder(backbone, blueprint, device, [])
+    candidates = arithmetic.offered(linear_layers=any(weight.ndim == 2 for weight in weights))
+    return Encoder(backbone, blueprint, device, candidates)
 
 
 def _trial_scenes(blueprint: Blueprint) -> tuple[Array, Array | None]:
