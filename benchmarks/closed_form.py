@@ -2,94 +2,121 @@
 
 Usage: python -m benchmarks.closed_form UCM_FOLDER WORK_FOLDER [PRESET ...]
 
-Features are kept in WORK_FOLDER, so each image is encoded once for each preset.
+One run of each preset under DS3, kept in WORK_FOLDER, gives the stations' features. Each seed holds out other images.
 """
 
-import shutil
 import sys
-from itertools import groupby
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from fedrs.simulation import simulator
-from fedrs_common.config import layers
-from fedrs_common.dataset.resolve import assemble, resolved
-from fedrs_common.imagery.labels import catalogue
+from fedrs_common import tasks
+from fedrs_common.algorithms.base import State, Summand
+from fedrs_common.algorithms.fed3r import Fed3R
+from fedrs_common.privacy.residues import WithResidues
+from fedrs_common.tensors import Tensors, layout_of, summed
+from fedrs_common.training import examples
+from fedrs_common.wire import chunks
 
-SEEDS = range(3)
-STATISTICS = {
-    "exact": ["algorithm.rounded=false"],
-    "rounded": ["algorithm.rounded=true"],
-    "rounded, masked": ["algorithm.rounded=true", "privacy.secure_aggregation=true"],
-}
+SEEDS, CLASSES = range(3), 21
+TASK = tasks.create([str(label) for label in range(CLASSES)])
+POWERS = (0.0, 0.25, 0.5, 1.0)
 MOST, FEWEST, TESTED = 80, 4, 20
 
 
-def run(preset, data, folder, settings, work):
-    config = resolved(assemble(base=[layers.preset_layer(preset)], data=str(data), assignments=settings))
-    return simulator.run(config, folder, device="cpu", threads=1, features_in=work / "features")
+@dataclass
+class Images:
+    rows: np.ndarray
+    labels: np.ndarray
+    stations: np.ndarray
+
+    def __getitem__(self, chosen):
+        return Images(self.rows[chosen], self.labels[chosen], self.stations[chosen])
+
+    @property
+    def size(self):
+        return len(self.labels)
+
+    @property
+    def class_counts(self):
+        return TASK.class_counts(self.labels)
+
+    def features(self):
+        yield self.rows, self.labels
 
 
-def variants(preset, data, settings, changes, work):
-    """Yield the summary of a run with each change. They take over the first one's examples, to save reading them."""
-    first, later = work / "first", work / "later"
-    shutil.rmtree(first, ignore_errors=True)
-    for change in changes:
-        shutil.rmtree(later, ignore_errors=True)
-        if first.exists():  # With no checkpoint it is a run that never finished a round, which the next replaces.
-            results = shutil.ignore_patterns("checkpoint-*", "model.safetensors", "summary.json", "*.jsonl", "*.csv")
-            shutil.copytree(first, later, ignore=results)
-        yield run(preset, data, later if first.exists() else first, [*settings, *change], work)
+def encoded(preset, ucm, run):
+    if not (run / "summary.json").exists():
+        import fedrs
+
+        fedrs.simulate({"data": {"path": ucm}, "stations": {"partition": "ds3"}}, run, preset=preset)
+    holdings = [examples.load(cache, 0) for cache in sorted(run.glob("state/stations/*/examples/*/"))]
+    sides = [(side, station) for station, own in enumerate(holdings) for side in (own.train, own.held_out)]
+    columns = [(side.inputs(), side.labels, np.full(len(side), station)) for side, station in sides]
+    return Images(*map(np.concatenate, zip(*columns, strict=True)))
 
 
-def long_tail(ucm, seed, root):
+def solved(algorithm, sites, masked=False):
+    """Return the head, and the bytes of the statistics. A masked sum's keys and survey are not counted."""
+    state = State(Tensors({"head.weight": np.zeros((CLASSES, sites[0].rows.shape[1]))}), len(sites))
+    algorithm = algorithm.under_masks() if masked else algorithm
+    surveyed = Summand.from_arrays(summed((algorithm.survey(site) or Summand()).to_arrays() for site in sites))
+    sent = [algorithm.pack(algorithm.contribute(state, {}, site), surveyed).to_arrays() for site in sites]
+    if masked:
+        ring = WithResidues(layout_of(sent[0]), len(sites), "lossless", [], gentle=False, discreet=False)
+        sent = [ring.shrink(update, np.random.default_rng(0)) for update in sent]
+    size = sum(chunks.sent_size(chunks.encode(update, compress=not masked)) for update in sent)
+    arrived = [ring.expand(summed(sent))] if masked else sent
+    total = summed(algorithm.unpack(Summand.from_arrays(update)).to_arrays() for update in arrived)
+    return algorithm.update(state, Summand.from_arrays(total)).weights, size
+
+
+def scored(head, images):
+    counts = TASK.no_counts()
+    TASK.count(counts, images.rows @ head["head.weight"].T + head["head.bias"], images.labels)
+    return TASK.metrics(counts)
+
+
+def on_other_images(head, held_out):
+    """The calibration error when each half of the images gets the temperature that the other half gives."""
+    counts = TASK.no_counts()
+    for own, other in ((held_out[::2], held_out[1::2]), (held_out[1::2], held_out[::2])):
+        logits = own.rows @ head["head.weight"].T + head["head.bias"]
+        TASK.count(counts, logits / scored(head, other).calibrated.temperature, own.labels)
+    return TASK.metrics(counts).details["calibration_error"]
+
+
+def rounding(images, seed, rounded, masked):
+    held = np.random.default_rng(seed).random(images.size) < 0.2
+    sites = [images[~held & (images.stations == station)] for station in np.unique(images.stations)]
+    head, size = solved(Fed3R(rounded=rounded), sites, masked)
+    found = scored(head, images[held])
+    errors = found.details["calibration_error"], found.calibrated.error, on_other_images(head, images[held])
+    return size / 1e6, 100 * found.accuracy, *errors
+
+
+def long_tail(images, seed, power):
     """From MOST down to FEWEST training images a class, in a seeded order of the classes, and an even test set."""
-    shutil.rmtree(root, ignore_errors=True)
-    rng, classes = np.random.default_rng(seed), groupby(catalogue.scan(ucm), lambda item: item.class_name)
-    files = {name: [item.path for item in items] for name, items in classes}
-    sizes = rng.permutation(np.geomspace(MOST, FEWEST, len(files)).round().astype(int))
-    for (name, paths), size in zip(files.items(), sizes, strict=True):
-        order = rng.permutation(len(paths))
-        for side, chosen in (("train", order[:size]), ("test", order[-TESTED:])):
-            (root / side / name).mkdir(parents=True)
-            for index in chosen:
-                shutil.copy(paths[index], root / side / name)
-    return root / "train", root / "test"
-
-
-def figures(summaries, key, scale=1, digits=1):
-    values = [scale * summary[key] for summary in summaries]
-    return f"{np.mean(values):.{digits}f} ({', '.join(f'{value:.{digits}f}' for value in values)})"
-
-
-def rounding(preset, ucm, work):
-    by_seed = [
-        list(variants(preset, ucm, ["stations.partition=ds3", f"seed={seed}"], STATISTICS.values(), work))
-        for seed in SEEDS
-    ]
-    print("| Preset | Statistics | Up, MB | Accuracy, % | Calibration error |")
-    for name, summaries in zip(STATISTICS, zip(*by_seed, strict=True), strict=True):
-        up = np.mean([summary["bytes"]["up"] for summary in summaries]) / 1e6
-        scores = figures(summaries, "accuracy", 100), figures(summaries, "calibration_error", digits=3)
-        print(f"| `{preset}` | {name} | {up:.2f} | {' | '.join(scores)} |", flush=True)
-
-
-def class_weights(preset, ucm, work, powers=(0.0, 0.25, 0.5, 1.0)):
-    by_seed = []
-    for seed in SEEDS:
-        train, test = long_tail(ucm, seed, work / "long-tail")
-        changes = [[f"algorithm.balance={power}"] for power in powers]
-        by_seed.append(list(variants(preset, train, [f"data.test_path={test}", f"seed={seed}"], changes, work)))
-    print("| Preset | `balance` | Balanced accuracy, % |")
-    for power, summaries in zip(powers, zip(*by_seed, strict=True), strict=True):
-        print(f"| `{preset}` | {power:g} | {figures(summaries, 'balanced_accuracy', 100)} |", flush=True)
+    rng = np.random.default_rng(seed)
+    by_class = [rng.permutation(np.flatnonzero(images.labels == label)) for label in range(CLASSES)]
+    sizes = rng.permutation(np.geomspace(MOST, FEWEST, CLASSES).round().astype(int))
+    train = np.concatenate([own[:size] for own, size in zip(by_class, sizes, strict=True)])
+    head, _ = solved(Fed3R(balance=power), [images[train]])
+    return 100 * scored(head, images[np.concatenate([own[-TESTED:] for own in by_class])]).details["balanced_accuracy"]
 
 
 def main(ucm, work, *presets):
-    for study in (rounding, class_weights):
-        for preset in presets or ("accurate", "thin-link"):
-            study(preset, Path(ucm), Path(work))
+    for preset in presets or ("one-shot", "accurate"):
+        images = encoded(preset, ucm, Path(work, preset))
+        print("| Preset | Statistics | MB | Accuracy, % | Calibration error before | After | On other images |")
+        for name, *how in (("Exact", False, False), ("Rounded", True, False), ("Rounded, masked", True, True)):
+            size, accuracy, *errors = np.mean([rounding(images, seed, *how) for seed in SEEDS], axis=0)
+            cells = " | ".join(f"{error:.3f}" for error in errors)
+            print(f"| `{preset}` | {name} | {size:.2f} | {accuracy:.1f} | {cells} |", flush=True)
+        for power in POWERS:
+            balanced = np.mean([long_tail(images, seed, power) for seed in SEEDS])
+            print(f"`{preset}` on a long tail, balance {power:g}: {balanced:.1f}% balanced accuracy", flush=True)
 
 
 if __name__ == "__main__":
