@@ -32,6 +32,8 @@ def seen_size(size: int) -> int:
 class Dinov2(VisionTransformer):
     """For the tokens of chosen blocks, call `forward_intermediates` on `enlarged` pixels."""
 
+    cls_token: nn.Parameter
+
     def __init__(self, blueprint: Blueprint) -> None:
         shape = blueprint.encoder or _PUBLISHED[blueprint.name]
         super().__init__(

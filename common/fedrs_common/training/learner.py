@@ -147,7 +147,7 @@ class Learner:
 
 def _cpu_has_bfloat16() -> bool:
     """Elsewhere it is emulated, and slower than float32. An older PyTorch does not say."""
-    return bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
+    return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @torch.no_grad()
