@@ -57,7 +57,7 @@ def main(eurosat, ucm, work):
     print("| Features | Images a class | Tuned ridge | Accuracy, % | Best of the grid | Accuracy, % | Difference |")
     for encoder, dataset, per_class in POOLS:
         cache = Path(work, f"{encoder}-{dataset}", str(per_class))
-        pool = (examples.load(cache) or encode(encoder, sources[dataset], per_class, cache)).train
+        pool = (examples.load(cache, 0) or encode(encoder, sources[dataset], per_class, cache)).train
         rows = pool.inputs().astype(np.float64)
         for size in (size for size in SIZES if size < per_class):
             chosen, scores = zip(*(accuracies(rows, pool.labels, size, seed) for seed in SEEDS), strict=True)

@@ -15,7 +15,7 @@ MASKS, QUANTIZED = "privacy.secure_aggregation=true", "compression.codec=quantiz
 
 def weights(folder):
     return np.concatenate(
-        [array.ravel() for _, array in sorted(tensor_file.read(folder / "model.safetensors", 1)[0].items())]
+        [array.ravel() for _, array in sorted(tensor_file.read(folder / "model.safetensors", 2)[0].items())]
     )
 
 

@@ -63,7 +63,7 @@ def test_buffers_take_a_plain_mean_whatever_the_algorithm_and_counters_stay(scen
     def model(algorithm):
         settings = ("model.name=timm:mobilenetv3_small_050", "training.rounds=1", f"training.algorithm={algorithm}")
         simulate(tmp_path / algorithm, scenes, *settings)
-        return tensor_file.read(tmp_path / algorithm / "model.safetensors", 1)[0]
+        return tensor_file.read(tmp_path / algorithm / "model.safetensors", 2)[0]
 
     plain, other = model("fedavg"), model("feddyn")
     assert not np.allclose(plain["head.bias"], other["head.bias"], atol=1e-5)
@@ -116,7 +116,7 @@ def test_a_diverging_run_keeps_its_last_good_model(scenes, tmp_path):
         simulate(tmp_path / "run", scenes, *settings)
     assert json.loads((tmp_path / "run" / "summary.json").read_text())["outcome"] == "diverged"
     assert all(
-        np.isfinite(array).all() for array in tensor_file.read(tmp_path / "run" / "model.safetensors", 1)[0].values()
+        np.isfinite(array).all() for array in tensor_file.read(tmp_path / "run" / "model.safetensors", 2)[0].values()
     )
 
 

@@ -47,7 +47,7 @@ def summary(run):
 
 
 def weights(run):
-    return tensor_file.read(run / "model.safetensors", 1)[0]
+    return tensor_file.read(run / "model.safetensors", 2)[0]
 
 
 def finish(processes, home):
@@ -97,5 +97,5 @@ def test_a_plan_and_a_config_mean_what_they_meant():
     text = (FIXTURES / "plan.json").read_text()
     plan, config = Plan.from_json(text), configs.load(FIXTURES / "halfway" / "federation.toml")
     assert json.loads(plan.to_json()) == json.loads(text)
-    assert plan.config == config.changed("data", path="dealt")
+    assert plan.config == config.changed("data", path="dealt").begun_under(1)
     assert (config.training.algorithm, config.compression.codec, config.stations.cohort) == ("scaffold", "quantized", 2)

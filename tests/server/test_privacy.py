@@ -84,7 +84,7 @@ def test_the_model_moves_by_the_promised_noise(private, tmp_path, noise_at):
         masked = ("privacy.secure_aggregation=true", "stations.per_round=6", f"privacy.noise_at={noise_at}")
         settings = private(*masked, "privacy.clip=0.01", "privacy.noise_multiplier=3", f"training.rounds={rounds}")
         simulator.run(settings, tmp_path / "run")
-        return tensor_file.read(tmp_path / "run" / "model.safetensors", 1)[0]["backbone.dense1.weight"]
+        return tensor_file.read(tmp_path / "run" / "model.safetensors", 2)[0]["backbone.dense1.weight"]
 
     # Six stations each add a quarter of the variance: five must survive, and one of those may collude.
     expected = 3 * 0.01 / 6 * (math.sqrt(6 / 4) if noise_at == "stations" else 1)
@@ -140,7 +140,7 @@ def quiet(scenes, tmp_path, monkeypatch):
 
     def run(name, *settings):
         simulator.run(small_config(scenes, f"data.test_path={scenes}", *settings), tmp_path / name)
-        return tensor_file.read(tmp_path / name / "model.safetensors", 1)[0]
+        return tensor_file.read(tmp_path / name / "model.safetensors", 2)[0]
 
     return run
 
@@ -166,5 +166,5 @@ def test_the_noise_reaches_the_server_optimiser_of_a_real_federation(federation,
     assert fed.run_to_the_end()["epsilon"] == epsilon_after(1, 1.0, 3.0, 1e-5)
     name = "backbone.dense1.weight"
     start = network.arrays_of(initial_model.build(fed.config).network)[name]
-    moved = tensor_file.read(fed.run.model, 1)[0][name] - start
+    moved = tensor_file.read(fed.run.model, 2)[0][name] - start
     assert moved.std() == pytest.approx(share * 3 * 0.0001 / 3, rel=0.03)

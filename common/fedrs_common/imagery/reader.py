@@ -116,7 +116,7 @@ class Reader:
         faintest: float,
         path: object,
     ) -> Array:
-        pixels, shares_outside = np.empty(values.shape, self.dtype), []
+        pixels, shares_outside, are_faint = np.empty(values.shape, self.dtype), [], []
         for index, (low, high) in enumerate(ranges):
             with np.errstate(all="ignore"):  # Nodata may be NaN or enormous.
                 fractions = (values[index].astype(np.float32) - low) / (high - low)
@@ -124,9 +124,11 @@ class Reader:
             seen = fractions if valid is None else fractions[valid[index]]
             is_crushed = seen.size and 0 < seen.max() < faintest and 2 * np.ptp(seen) > seen.max()
             shares_outside.append(1.0 if is_crushed else np.mean((seen < 0) | (seen > 1)) if seen.size else 0.0)
+            # Such as Sentinel-2's cirrus band, every stored step of which survives.
+            are_faint.append(is_crushed and values.dtype.kind != "f" and abs(high - low) <= np.iinfo(self.dtype).max)
         if np.mean(shares_outside) > 0.5:
             warn_once(path, "Most values of {} lie outside the scale, or at its very bottom")
-        elif lost := [index for index, share in enumerate(shares_outside) if share > 0.95]:
+        elif lost := [index for index, share in enumerate(shares_outside) if share > 0.95 and not are_faint[index]]:
             warn_once(
                 path,
                 f"The model's band {', '.join(str(index + 1) for index in lost)} of {{}} lies outside the scale "
