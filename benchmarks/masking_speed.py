@@ -12,6 +12,8 @@ import numpy as np
 from fedrs_common.dataset.resolve import assemble, resolved
 from fedrs_common.models import network
 from fedrs_common.privacy import masks
+from fedrs_common.privacy.masked_encoding import WholeWords
+from fedrs_common.privacy.narrow_ring import NarrowRing
 from fedrs_common.privacy.ring import Ring
 from fedrs_common.tensors import layout_of, prefixed
 from fedrs_common.training import initial_model
@@ -27,14 +29,21 @@ def main():
     )
     peers = {peer: masks.public_key(os.urandom(32)) for peer in range(1, COHORT)}
     print(f"{sum(array.size for array in update.values()) / 1e6:.1f}M weights")
-    for codec in ("quantized", "lossless"):
-        ring, times = Ring(layout_of(update), COHORT, codec, [1.0] * len(update), gentle=False, discreet=False), []
+    layout, scales = layout_of(update), [1.0] * len(update)
+    rings = {
+        codec: WholeWords(Ring(layout, COHORT, codec, scales, gentle=False, discreet=False))
+        for codec in ("quantized", "lossless")
+    }
+    rings["4 bits"] = NarrowRing(layout, COHORT, 4, scales, gentle=False, seed=0, round=1)
+    for codec, ring in rings.items():
+        times = []
         for _ in range(REPEATS):
             began = time.process_time()
-            wire = ring.shrink(update, rng)
+            wire = ring.of_station(0).shrink(update, rng)
             rounded = time.process_time()
             pairs = [masks.pairwise(0, private, peer, public, b"sum") for peer, public in peers.items()]
             masks.apply(wire, [(os.urandom(32), 1), *pairs])
+            ring.packed(wire)
             times.append((rounded - began, time.process_time() - rounded))
         rounding, masking = map(statistics.median, zip(*times, strict=True))
         print(f"{codec}: {rounding:.2f} s to round and {masking:.2f} s to mask")

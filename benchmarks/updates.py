@@ -23,6 +23,12 @@ COMPRESSION = {
     "quantized": QUANTIZED,
     "masked": {**QUANTIZED, "privacy": {"secure_aggregation": True}},
 }
+# With a fifth of the weights, what a masked sum sends beside them counts five times as much.
+SMALL = {"data": {"image_size": 32}}
+COMPRESSION |= {
+    "small-float32": COMPRESSION["float32"] | SMALL,
+    "small-masked-4-bits": {**COMPRESSION["masked"], **SMALL, "compression": {"codec": "quantized", "masked_bits": 4}},
+}
 
 
 def private(**privacy):
@@ -49,7 +55,7 @@ def link_split(source, work):
 def run(cell, work):
     name, seed = cell.split(":")
     settings = {**(COMPRESSION | PRIVACY)[name], "seed": int(seed)}
-    settings["data"] = {"path": work / "train", "test_path": work / "test"}
+    settings["data"] = {**settings.get("data", {}), "path": work / "train", "test_path": work / "test"}
     # Scoring costs as much as a round's training, so the rounds that do not count are run without it.
     stages = [(ROUNDS, ROUNDS)] if name in PRIVACY else [(ROUNDS - SCORED, ROUNDS), (ROUNDS, 1)]
     for rounds, every in stages:
@@ -67,20 +73,26 @@ def measure(folder):
         way: 8 * sum(int(r["sent"]) for r in rows if r["direction"] == way) / weights_moved for way in ("up", "down")
     }
     scores = [record["accuracy"] for record in records[-SCORED:] if record["accuracy"] is not None]
-    clipped = mean(record.get("clipped", 0) for record in records)
-    return {**bits, "accuracy": 100 * mean(scores), "clipped": clipped, "summary": summary}
+    shares = {key: mean(record.get(key, 0) for record in records) for key in ("clipped", "wrapped")}
+    lost = sum("wrapped" in record and not record["aggregated"] for record in records)
+    return {**bits, **shares, "accuracy": 100 * mean(scores), "lost": lost, "summary": summary}
 
 
 def report(work):
-    print("| Variant | Bits a weight, up | down | Fewer bytes | Accuracy by seed | Mean | Clipped | Epsilon | Noise |")
+    print(
+        "| Variant | Bits a weight, up | down | Fewer bytes | Accuracy by seed | Mean "
+        "| Clipped | Wrapped | Rounds lost | Epsilon | Noise |"
+    )
     for name in COMPRESSION | PRIVACY:
         runs = [measure(file.parent) for file in sorted(work.glob(f"{name}-?/summary.json"))]
         if runs := [cell for cell in runs if cell["summary"]["rounds"] == ROUNDS]:
             up, down, accuracy, clipped = (mean(c[key] for c in runs) for key in ("up", "down", "accuracy", "clipped"))
+            wrapped, lost = mean(cell["wrapped"] for cell in runs), sum(cell["lost"] for cell in runs)
             by_seed, summary = ", ".join(f"{cell['accuracy']:.1f}" for cell in runs), runs[0]["summary"]
             print(
                 f"| {name} | {up:.2f} | {down:.2f} | {64 / (up + down):.1f} | {by_seed} | {accuracy:.1f} "
-                f"| {clipped:.4%} | {summary.get('epsilon', 0):.2f} | {summary.get('noise_multiplier', 0):.2f} |"
+                f"| {clipped:.4%} | {wrapped:.4%} | {lost} "
+                f"| {summary.get('epsilon', 0):.2f} | {summary.get('noise_multiplier', 0):.2f} |"
             )
 
 

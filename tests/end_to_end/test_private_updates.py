@@ -26,6 +26,7 @@ def weights(folder):
         ["compression.codec=topk", "training.algorithm=scaffold"],
         [QUANTIZED, "training.algorithm=feddc"],
         [QUANTIZED, MASKS, "training.algorithm=feddisco"],
+        [QUANTIZED, MASKS, "training.algorithm=scaffold", "compression.masked_bits=4"],
     ],
     ids=" ".join,
 )

@@ -9,6 +9,7 @@ from fedrs_common.errors import InputError
 from fedrs_server.store.run_folder import RunFolder
 from tests.support.processes import small_config
 
+MASKS = "privacy.secure_aggregation=true"
 HEADER = "station,start_s,end_s,bytes_per_s\n"
 HOUR = 3600
 
@@ -77,9 +78,11 @@ def test_a_bad_plan_is_refused_by_line(tmp_path, rows, problem):
         contact_plan.read(tmp_path / "plan.csv", 2)
 
 
-@pytest.mark.parametrize("masked", ["false", "true"])
-def test_rounds_among_stations_that_never_meet_give_the_weights_and_bytes_of_those_that_do(simulate, masked):
-    settings = (f"privacy.secure_aggregation={masked}", "training.evaluate_every=2")
+@pytest.mark.parametrize(
+    "masks", [[], [MASKS], [MASKS, "compression.codec=quantized", "compression.masked_bits=4"]], ids=" ".join
+)
+def test_rounds_among_stations_that_never_meet_give_the_weights_and_bytes_of_those_that_do(simulate, masks):
+    settings = (*masks, "training.evaluate_every=2")
     summary, records = simulate(passes(20), "stations.away_s=7200", *settings)
     online, _ = simulate("", *settings, name="online")
     assert [record["aggregated"] for record in records] == [[0, 1, 2]] * 2

@@ -91,6 +91,8 @@ def _contents(plan: Plan, task: pb.Task) -> tuple[str, str]:
     if task.phase == pb.PHASE_EVALUATE:
         confidences = ", and their summed confidences" * config.calibrates
         return "scores", "right and wrong answers on its held-out images, by class" + confidences
+    if task.phase == pb.PHASE_SURVEY and task.parts:  # Only a gauge needs the model.
+        return "statistics", "a few random sums over its change to the model, to gauge how large that is"
     if task.phase == pb.PHASE_SURVEY:
         return "statistics", "a few figures of its training images, for the algorithm's survey"
     if config.make_algorithm().closed_form:

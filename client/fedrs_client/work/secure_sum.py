@@ -88,6 +88,11 @@ class SecureSum:
         _require(dict(kept.peers) == peers, "it has already shared its secrets with other neighbours")
         return pb.Envelopes(by_station={p: sealed for p, sealed in kept.sent.by_station.items() if p != self._station})
 
+    def terms(self, task: Task) -> pb.Terms:
+        """Those that the station signed for the task's sum."""
+        kept, _ = self._resume(task)
+        return pb.Terms.FromString(kept.terms)
+
     def mask(self, task: Task, parts: Mapping[str, Arrays], produce: Callable[[pb.Terms], Tensors]) -> Tensors:
         kept, graph = self._resume(task)
         envelopes = {**task.secure.envelopes.by_station, self._station: kept.sent.by_station.get(self._station, b"")}

@@ -88,16 +88,11 @@ class Worker:
             raise DeclinedError(pb.Refusal.REASON_WITHHELD)
         encodings, job = self.setup.encodings, _Job(self, task, parts, pulse)
 
-        def for_ring(terms: Terms) -> Tensors:
-            return job.encoded(encodings.ring(terms), fewest_honest(len(terms.cohort)))
-
         try:
             if self.secure_sum is None:
                 return chunks.stream(job.encoded(encodings.answer(task.phase), 1), compress=encodings.compress)
             if task.secure.HasField("envelopes"):
-                return chunks.stream(
-                    self.secure_sum.mask(task, parts, for_ring), compress=False
-                )  # Masks do not deflate.
+                return chunks.stream(job.masked(self.secure_sum), compress=False)  # Masks do not deflate.
             return chunks.encode_message(self.secure_sum.respond(task, parts))
         except OutOfRangeError as error:
             if self.secure_sum is None:
@@ -130,6 +125,23 @@ class _Job:
                 return self._update(encoding)
             answer = self._survey() if self._task.phase == pb.PHASE_SURVEY else self._scores()
             return encoding.shrink(require_finite(answer), self._rng)
+
+    def masked(self, secure_sum: SecureSum) -> Tensors:
+        terms = secure_sum.terms(self._task)
+        masked = self._worker.setup.encodings.masked(terms)
+        encoding = masked.of_station(self._worker.station)
+
+        def produce(terms: Terms) -> Tensors:
+            return self._gauged(encoding) if terms.gauge else self.encoded(encoding, fewest_honest(len(terms.cohort)))
+
+        return masked.packed(secure_sum.mask(self._task, self._parts, produce))
+
+    def _gauged(self, encoding: Encoding) -> Tensors:
+        """Training is seeded, so this is the update that the round will ask for. It leaves the memory as it is."""
+        state, buffers = layouts.received_state(self._parts, self._config.stations.count)
+        with np.errstate(all="ignore"):
+            summand = self._algorithm.contribute(state, self._memory(), self._site(buffers))
+            return encoding.shrink(require_finite(layouts.changes_alone(summand)), self._rng)
 
     def _site(self, buffers: Tensors) -> LocalSite:
         examples = self._worker.holdings.train

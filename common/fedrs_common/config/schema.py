@@ -265,6 +265,27 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _masked_bits_can_be_honoured(self) -> Self:
+        if self.compression.masked_bits is None:
+            return self
+        if not self.privacy.secure_aggregation or self.compression.codec != "quantized":
+            raise ValueError(
+                "compression.masked_bits is the width of quantized updates under masks. "
+                "Set privacy.secure_aggregation = true and compression.codec = 'quantized', or remove it"
+            )
+        if self.private:
+            raise ValueError(
+                "compression.masked_bits would void differential privacy: one station could make a sum wrap, and so "
+                "move it by more than privacy.clip. Remove compression.masked_bits"
+            )
+        if self.make_algorithm().counted_once:
+            raise ValueError(
+                f"compression.masked_bits is for trained updates, and {self.training.algorithm} sends statistics "
+                "that enter only one sum. Remove compression.masked_bits"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _privacy_can_be_honoured(self) -> Self:
         if not self.private:
             return self

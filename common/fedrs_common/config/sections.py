@@ -359,6 +359,7 @@ class Compression(Section):
     up_step: Annotated[float, Field(ge=0.001, le=64)] = 4.0
     down_step: Annotated[float, Field(ge=0.001, le=4)] = 0.25
     keep: Annotated[float, Field(gt=0, le=1)] = 0.05
+    masked_bits: Annotated[int | None, Field(ge=3, le=8), Since(2)] = None
     history: Annotated[int, Field(ge=0), MayChange.FREELY] = 100
 
 

@@ -8,13 +8,18 @@ import numpy as np
 from fedrs_common.algorithms.base import PACKED, Algorithm, Summand
 from fedrs_common.config import Config
 from fedrs_common.config.sections import Compression
+from fedrs_common.privacy.gauge import Gauge
+from fedrs_common.privacy.masked_encoding import MaskedEncoding, WholeWords
+from fedrs_common.privacy.masks import ProtocolError
+from fedrs_common.privacy.narrow_ring import NarrowRing
 from fedrs_common.privacy.residues import WithResidues
 from fedrs_common.privacy.ring import Ring
+from fedrs_common.privacy.sketches import ChangeSketches
 from fedrs_common.protocol.layouts import Layouts
 from fedrs_common.tensors import Tensors
 from fedrs_common.wire import codecs
-from fedrs_common.wire.codecs import Codec
-from fedrs_proto.v1.coordinator_pb2 import Phase
+from fedrs_common.wire.codecs import CHANGES, Codec
+from fedrs_proto.v1.coordinator_pb2 import PHASE_SURVEY, PHASE_TRAIN, Phase
 from fedrs_proto.v1.secure_pb2 import Terms
 
 # The room that a ring leaves for noise added at stations, in its standard deviations.
@@ -51,6 +56,22 @@ class Encodings:
             return update
         with np.errstate(all="ignore"):  # Whoever uses the values checks that they are finite.
             return Tensors({**others, **self.algorithm.unpack(Summand.from_arrays(update)).to_arrays()})
+
+    def narrow_bits(self, phase: int) -> int | None:
+        """None unless the phase's masked sums are in a narrow ring, which cannot do without scales."""
+        layout = self.layouts.answers[PHASE_TRAIN]
+        has_changes = any(name.startswith(CHANGES) and spec.size for name, spec in layout.items())
+        return self.config.compression.masked_bits if phase == PHASE_TRAIN and has_changes else None
+
+    def masked(self, terms: Terms) -> MaskedEncoding:
+        layout, members, seed = self.layouts.answers[PHASE_TRAIN], len(terms.cohort), self.config.seed
+        if terms.gauge:
+            if terms.phase != PHASE_SURVEY or not self.narrow_bits(PHASE_TRAIN):
+                raise ProtocolError("the terms ask for a gauge, which is only for the survey before a narrow ring")
+            return Gauge(ChangeSketches(layout, seed, terms.round), members)
+        if bits := self.narrow_bits(terms.phase):
+            return NarrowRing(layout, members, bits, terms.scales, gentle=self._gentle, seed=seed, round=terms.round)
+        return WholeWords(self.ring(terms))
 
     def ring(self, terms: Terms) -> Ring:
         layout, privacy = self.layouts.answers[Phase.ValueType(terms.phase)], self.config.privacy

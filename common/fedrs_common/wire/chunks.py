@@ -16,6 +16,8 @@ Record = TypeVar("Record", bound=Message)
 
 # Each message costs CPU time. Larger ones cost more to send again on a slow link, and memory for each open stream.
 CHUNK_BYTES = 512 * 1024
+BIT_PLANES = "bit-planes"
+"""The tensor of a narrow ring: a row of packed bits for each bit of its values."""
 _AS_SENT = ("statistic/", "count/", "metric/", "codec/", "ring/", "message")
 
 _DTYPES: dict[int, np.dtype[Any]] = {
@@ -138,7 +140,13 @@ def decode_message(chunks: Iterable[pb.Chunk], kind: type[Record]) -> Record:
 
 def raw_size(chunk: pb.Chunk) -> int:
     """The size of the chunk's values before any codec, which for all but a few small tensors is as float32."""
-    return sum(piece.count * (_itemsize(piece) if piece.name.startswith(_AS_SENT) else 4) for piece in chunk.slices)
+    return sum(map(_raw_size, chunk.slices))
+
+
+def _raw_size(piece: pb.Slice) -> int:
+    if piece.name == BIT_PLANES and piece.shape and piece.shape[0]:
+        return piece.count * 8 * 4 // piece.shape[0]
+    return piece.count * (_itemsize(piece) if piece.name.startswith(_AS_SENT) else 4)
 
 
 def size_limit(layout: Layout) -> int:

@@ -82,17 +82,22 @@ class Terms(_message.Message):
     NONCE_FIELD_NUMBER: _builtins.int
     COHORT_FIELD_NUMBER: _builtins.int
     SCALES_FIELD_NUMBER: _builtins.int
+    GAUGE_FIELD_NUMBER: _builtins.int
     commitment: _builtins.str
     """A hash of the run's id and of every setting that shapes an update."""
     phase: _builtins.int
     """A Phase."""
     round: _builtins.int
     nonce: _builtins.bytes
+    gauge: _builtins.bool
+    """In a survey: the stations train as they would for this round's update, and the sum is of sketches of their changes."""
     @_builtins.property
     def cohort(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def scales(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """The expected root mean square of each tensor of changes, in the layout's order. Zero if unknown."""
+        """The expected root mean square of each tensor of changes, in the layout's order. Zero if unknown.
+        In a narrow ring it is that of the cohort's mean change, and otherwise that of one station's.
+        """
 
     def __init__(
         self,
@@ -103,10 +108,11 @@ class Terms(_message.Message):
         nonce: _builtins.bytes = ...,
         cohort: _abc.Iterable[_builtins.int] | None = ...,
         scales: _abc.Iterable[_builtins.float] | None = ...,
+        gauge: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cohort", b"cohort", "commitment", b"commitment", "nonce", b"nonce", "phase", b"phase", "round", b"round", "scales", b"scales"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cohort", b"cohort", "commitment", b"commitment", "gauge", b"gauge", "nonce", b"nonce", "phase", b"phase", "round", b"round", "scales", b"scales"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,6 +5,7 @@ import itertools
 import logging
 import secrets
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from fedrs_common import storage
@@ -33,6 +34,10 @@ log = logging.getLogger(__name__)
 _MESSAGE_LIMIT = 128 * 1024
 _ENVELOPE_LIMIT = 256
 _SIGNATURE_BYTES = 64
+_SPOILT = (
+    "The sum for %s is discarded, and the model stays as it is: it was larger than expected, and %.3g%% of it wrapped. "
+    "The next rounds are gauged first. If this keeps happening, see whether training diverges"
+)
 
 
 class SecureSummation:
@@ -55,41 +60,73 @@ class SecureSummation:
     def sum(self, fleet: Fleet, request: Request) -> Sum:
         """Once the survivors are fixed and saved, the sum is finished with them or given up, and never redone."""
         task = request.common
-        model = [part.version for part in task.parts[:1]]
         sealed = None if task.phase == PHASE_SURVEY else self._seals.load(task.phase)
         if sealed and sealed.round >= task.round:
             steps = _Steps(fleet, request, self._transcript(request, sealed.seal.terms), self._encodings)
             steps.absent.update({station: Absence(Dropped(why)) for station, why in sealed.absent.items()})
-            is_this_sum = (sealed.round, sealed.model) == (task.round, model)
+            is_this_sum = (sealed.round, sealed.model) == (task.round, _model(task))
             return steps.open(sealed) if is_this_sum else Sum(absent=steps.absent, final=True)
 
-        steps = _Steps(fleet, request, self._transcript(request), self._encodings)
+        if self._encodings.narrow_bits(task.phase) and not request.scales:
+            gauged = self._gauged(fleet, request)
+            if not gauged.scales:
+                return gauged
+            request = replace(request, scales=gauged.scales)
+        return self._fresh_sum(fleet, request)
+
+    def _gauged(self, fleet: Fleet, request: Request) -> Sum:
+        """Its scales are saved, so that a restart does not have the stations train for them again."""
+        subject = self._subject(request)
+        if scales := self._seals.gauged_scales(subject):
+            return Sum(scales=scales)
+
+        def as_survey(task: Task) -> Task:
+            survey = Task()
+            survey.CopyFrom(task)
+            survey.phase, survey.key = PHASE_SURVEY, f"gauge-{task.key}"
+            return survey
+
+        tasks = {station: as_survey(task) for station, task in request.tasks.items()}
+        gauged = self._fresh_sum(fleet, replace(request, common=as_survey(request.common), tasks=tasks), gauge=True)
+        self._seals.save_gauged_scales(subject, gauged.scales)
+        return gauged
+
+    def _fresh_sum(self, fleet: Fleet, request: Request, *, gauge: bool = False) -> Sum:
+        task = request.common
+        steps = _Steps(fleet, request, self._transcript(request, gauge=gauge), self._encodings)
         parts_hash = masks.parts_hash({part.name: self._versions.as_received(part) for part in task.parts})
         gathered = steps.gather(self._authority_pem, parts_hash)
         if gathered is None:
             return Sum(absent=steps.absent)
-        sealed = Sealed(task.round, model, *gathered, {station: why.reason for station, why in steps.absent.items()})
+        absent: dict[int, str] = {station: why.reason for station, why in steps.absent.items()}
+        sealed = Sealed(task.round, _model(task), *gathered, absent)
         if self._encodings.config.disclosure.cohorts:  # A secret cohort is drawn afresh after a crash.
             self._seals.save(task.phase, sealed)
         steps.transcript = self._transcript(request, sealed.seal.terms)
         return steps.open(sealed)
 
-    def _transcript(self, request: Request, sealed_terms: bytes | None = None) -> Transcript:
+    def _transcript(self, request: Request, sealed_terms: bytes | None = None, *, gauge: bool = False) -> Transcript:
         config, task = self._encodings.config, request.common
         is_kept = config.stations.tasks_wait and request.patient and config.disclosure.cohorts
         file = self._seals.transcript_file(task.phase) if is_kept else None
         if sealed_terms is not None:
             return Transcript(file, sealed_terms.hex(), sealed_terms)
-        versions = [part.version for part in task.parts]
-        subject = storage.fingerprint(self._commitment, task.key, versions, list(request.tasks))
-        return Transcript(file, subject, self._terms(request))
+        return Transcript(file, self._subject(request), self._terms(request, gauge))
 
-    def _terms(self, request: Request) -> bytes:
+    def _subject(self, request: Request) -> str:
+        versions = [part.version for part in request.common.parts]
+        return storage.fingerprint(self._commitment, request.common.key, versions, list(request.tasks))
+
+    def _terms(self, request: Request, gauge: bool) -> bytes:
         terms = pb.Terms(commitment=self._commitment, phase=request.common.phase, round=request.common.round)
-        terms.nonce = secrets.token_bytes(16)
+        terms.nonce, terms.gauge = secrets.token_bytes(16), gauge
         terms.cohort.extend(request.tasks)
         terms.scales.extend(request.scales)
         return terms.SerializeToString()
+
+
+def _model(task: Task) -> list[str]:
+    return [part.version for part in task.parts[:1]]
 
 
 class _Steps:
@@ -104,7 +141,7 @@ class _Steps:
         self._terms = terms
         self._id = masks.sum_id(terms)
         self._graph = Graph(pb.Terms.FromString(terms).cohort, self._id)
-        self._ring = encodings.ring(pb.Terms.FromString(terms))
+        self._encoding = encodings.masked(pb.Terms.FromString(terms))
         self._disclosure = encodings.config.disclosure
 
     def _task(self, base: Task | None = None, **step: Any) -> Task:
@@ -188,12 +225,12 @@ class _Steps:
         for station in envelopes:
             mail = {peer: envelopes[peer][station] for peer in self._near(station, envelopes) - {station}}
             tasks[station] = self._task(self._request.tasks[station], envelopes=pb.Envelopes(by_station=mail))
-        enough, layout = self._request.enough, self._ring.layout
+        enough, layout = self._request.enough, self._encoding.layout
         if enough is not None:
             enough = max(enough, self._graph.fewest_survivors, *(own.min_cohort for own in keys.values()))
         arrived = ask(self._fleet, tasks, chunks.size_limit(layout), enough, patient=self._request.patient)
         answers = StoredAnswers(arrived, lambda _, spool: chunks.decode(spool.read(), layout))
-        masked = summed(answer for _, answer in answers)
+        masked = summed(self._encoding.unpacked(answer) for _, answer in answers)
         answers.report(self._fleet, tasks, self._disclosure)
         self.absent.update(answers.absent)
         return answers.stations, masked
@@ -207,11 +244,17 @@ class _Steps:
             return Sum(absent=self.absent, final=True)
         try:
             masks.apply(sealed.masked, self._streams(sealed, releases))
-            total = require_possible(self._ring.expand(sealed.masked))
+            opened = self._encoding.opened(sealed.masked, survivors)
+            require_possible(opened.total)
         except FedrsError as error:
             log.warning("The sum for %s is discarded: %s", key, error)
             return Sum(absent=self.absent, final=True)
-        return Sum(total, survivors, self.absent, True, *self._ring.observed(total, len(survivors)))
+        counted = survivors
+        if opened.spoilt:
+            log.warning(_SPOILT, key, 100 * (opened.wrapped or 0))
+            counted = []
+        figures = opened.scales, opened.clipped, opened.wrapped, opened.spoilt
+        return Sum(opened.total, counted, self.absent, True, *figures)
 
     def _awaited_releases(self, seal: pb.Seal) -> dict[int, Mapping[int, bytes]] | None:
         """A sum that is its stations' only chance waits for them, for as long as enough of them could return."""

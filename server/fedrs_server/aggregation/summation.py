@@ -17,7 +17,7 @@ class Request:
     enough: int | None = None
     """How many answers close it early."""
     scales: Sequence[float] = ()
-    """Those of the last round's sum."""
+    """Those of the last round's sum. Without any, a sum in a narrow ring is gauged first."""
     only_chance: bool = False
     """Whether the stations could never give these answers to another masked sum."""
     patient: bool = True
@@ -35,6 +35,10 @@ class Sum:
     """What to pass to the next round's sum."""
     clipped: float | None = None
     """The share of the values that a masked sum had to clip."""
+    wrapped: float | None = None
+    """The share of the sums that wrapped around a narrow ring."""
+    spoilt: bool = False
+    """Whether it was discarded for that."""
 
     @property
     def refusals(self) -> dict[int, str]:

@@ -142,6 +142,8 @@ def describe_round(record: Mapping[str, Any], rounds: int | None) -> str:
         facts.append(f"{record['bounded']} bounded")
     if record.get("clipped"):
         facts.append(f"{record['clipped']:.3%} of values clipped")
+    if record.get("wrapped"):
+        facts.append(f"{100 * record['wrapped']:.3g}% of sums wrapped")
     if staleness := max(record.get("staleness", {}).values(), default=0):
         facts.append(f"staleness up to {staleness}")
     facts.append(f"hour {record['hour']:.1f}" if "hour" in record else f"{record['seconds']:.1f} s")

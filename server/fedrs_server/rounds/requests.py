@@ -43,7 +43,7 @@ class Requests:
         request = replace(
             _request(task, cohort, progress, draw.withheld),
             enough=stations.per_round if stations.over_select else None,
-            scales=progress.scales,
+            scales=progress.trusted_scales,
             only_chance=only_chance,
         )
         updates = self.summation.sum(fleet, request)

@@ -12,6 +12,8 @@ from fedrs_common.wire.ledger import Entry
 Record: TypeAlias = dict[str, Any]
 """A line of rounds.jsonl."""
 
+_GAUGED_ROUNDS = 5
+
 
 class Outcome(StrEnum):
     FINISHED = "finished"
@@ -98,6 +100,8 @@ class Progress(BaseModel):
     """The steps on which each part was published."""
     scales: list[float] = []
     """The sizes of the last round's changes, from which the next masked sum gets its steps."""
+    spoilt_rounds: list[int] = []
+    """Those whose sum wrapped around a narrow ring so often that it was discarded."""
     privacy_steps: int = 0
     noise_multiplier: float | None = None
     epsilon: float | None = None
@@ -110,6 +114,15 @@ class Progress(BaseModel):
     def knows(self, station: int) -> bool:
         """Whether the model has a part of it, or the progress what it has said of itself."""
         return station in self.last_counted or station in self.profiles
+
+    @property
+    def trusted_scales(self) -> list[float]:
+        """None for a while after a spoilt sum, and for longer after each.
+
+        Otherwise a station much larger than the rest could spoil every round that it is drawn for.
+        """
+        spoilt = self.spoilt_rounds
+        return [] if spoilt and self.round < spoilt[-1] + _GAUGED_ROUNDS ** len(spoilt) else self.scales
 
     @property
     def is_scored(self) -> bool:

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedrs_common import tensor_file
+from fedrs_common import storage, tensor_file
 from fedrs_common.tensors import Tensors
 from fedrs_proto.v1.secure_pb2 import Seal
 
 FORMAT = 2
 """In format 1, the masks of a pair are not bound to its ids."""
+_GAUGE_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,15 @@ class Seals:
 
     def transcript_file(self, phase: int) -> Path:
         return self._folder / f"transcript-{phase}.json"
+
+    def save_gauged_scales(self, subject: str, scales: list[float]) -> None:
+        storage.write_json(self._folder / "gauge.json", _GAUGE_FORMAT, {"subject": subject, "scales": scales})
+
+    def gauged_scales(self, subject: str) -> list[float]:
+        """Empty unless the last gauge was for this sum, and succeeded."""
+        file = self._folder / "gauge.json"
+        saved = storage.read_json(file, _GAUGE_FORMAT) if file.exists() else {}
+        return list(saved["scales"]) if saved.get("subject") == subject else []
 
     def save(self, phase: int, sealed: Sealed) -> None:
         seal = sealed.seal.SerializeToString().hex()

@@ -59,6 +59,8 @@ class Gathered:
             facts["bounded"] = int(metrics["bounded"])
         if updates.clipped is not None:
             facts["clipped"] = updates.clipped
+        if updates.wrapped is not None:
+            facts["wrapped"] = updates.wrapped
         progress = {"scales": updates.scales} if updates.scales else {}
         lost_state = updates.refused_for(Refusal.REASON_STATE_LOST)
         return Gathered(updates.total, updates.counted, facts, progress, lost_state)

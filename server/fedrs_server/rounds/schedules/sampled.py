@@ -38,7 +38,10 @@ class Sampled(Schedule):
             self._require_newest_copy(fleet, progress, progress.round)
             updates, quorum = self._ask(fleet, checkpoint, draw), self._quorum(progress, len(draw.cohort))
             if updates.final or len(updates.counted) >= quorum:
-                return Gathered.of(draw, updates)
+                gathered = Gathered.of(draw, updates)
+                if updates.spoilt:
+                    gathered.progress["spoilt_rounds"] = [*progress.spoilt_rounds, draw.round]
+                return gathered
             log.warning("Round %d missed its quorum of %d updates. Drawing again.", draw.round, quorum)
             missed.count(draw.cohort, updates)
             draw = self._draw(fleet, progress, [*draw.earlier, attendance(draw, updates)])
