@@ -143,6 +143,15 @@ def test_a_sum_that_wraps_badly_gives_no_total_and_the_right_scales(growth):
     assert not opened(ring_for(updates, scales=result.scales), updates).spoilt
 
 
+def test_changes_that_cancelled_still_fit_when_a_third_of_the_stations_drop_out():
+    updates = cohort(10)
+    mean = summed(updates)[LARGE] / 10
+    for update in updates:
+        update[LARGE] -= mean
+    scales = opened(ring_for(updates), updates).scales
+    assert opened(ring_for(updates, scales=scales), updates[:7]).wrapped < 1e-4
+
+
 def test_scales_that_were_too_large_fall_halfway():
     updates = cohort(10)
     result = opened(ring_for(updates, growth=1 / 100), updates)
@@ -189,7 +198,7 @@ def test_terms_without_usable_scales_are_refused(scales):
 def test_a_gauge_finds_the_scales_from_a_few_numbers():
     updates = cohort(10)
     gauge = Gauge(ChangeSketches(layout_of(updates[0]), 0, 1), 10)
-    assert sum(spec.size for spec in gauge.layout.values()) == 64 + 8 + 1
+    assert sum(spec.size for spec in gauge.layout.values()) == 64 + 8 + 2 + 1
     assert opened(gauge, updates).scales == pytest.approx(true_scales(updates), rel=0.5)
 
 

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from fedrs_common.privacy import masks
-from fedrs_common.tensors import Array, Arrays, Layout, Spec, Tensors
+from fedrs_common.tensors import Array, Arrays, Layout, Spec, Tensors, norm
 from fedrs_common.wire.codecs import CHANGES
 
 _SKETCHES = "ring/sketches"
@@ -35,7 +35,7 @@ def sketch(values: Array, buckets: int, *purpose: int | str) -> Array:
 
 
 class ChangeSketches:
-    """One sketch for each tensor of changes in a layout."""
+    """The sketch and the length of each tensor of changes in a layout."""
 
     def __init__(self, layout: Layout, seed: int, round: int) -> None:
         self.sizes = {name: spec.size for name, spec in layout.items() if name.startswith(CHANGES) and spec.size}
@@ -45,16 +45,18 @@ class ChangeSketches:
             for name, size in self.sizes.items()
         }
         # They travel as one tensor, since a name costs as much as a small sketch.
-        self.layout = {_SKETCHES: Spec((sum(self._buckets.values()),), np.dtype("f8"))}
+        self.layout = {_SKETCHES: Spec((sum(self._buckets.values()) + len(self.sizes),), np.dtype("f8"))}
 
     def of(self, arrays: Arrays) -> Tensors:
         each = [sketch(arrays[name], buckets, *self._purpose, name) for name, buckets in self._buckets.items()]
-        return Tensors({_SKETCHES: np.concatenate(each)})
+        lengths = [norm({name: arrays[name]}) for name in self.sizes]
+        return Tensors({_SKETCHES: np.concatenate([*each, lengths])})
 
     def scales(self, total: Arrays, stations: int) -> list[float]:
-        """From the summed sketches, the root mean square of each tensor of the stations' mean."""
-        each = np.split(total[_SKETCHES], np.cumsum(list(self._buckets.values()))[:-1])
-        return [
-            math.sqrt(float(np.square(buckets).sum()) / size) / stations
-            for buckets, size in zip(each, self.sizes.values(), strict=True)
-        ]
+        """From the summed sketches, the root mean square to expect of each tensor of the stations' mean."""
+        *each, lengths = np.split(total[_SKETCHES], np.cumsum(list(self._buckets.values())))
+        # Changes that cancel do so only while all stations are there. Without a third of them, about this much is left.
+        least = lengths / (2 * math.sqrt(stations))
+        of_sums = np.maximum([np.linalg.norm(buckets) for buckets in each], least)
+        scales: list[float] = (of_sums / np.sqrt(list(self.sizes.values())) / stations).tolist()
+        return scales
