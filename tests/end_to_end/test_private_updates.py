@@ -26,7 +26,7 @@ def weights(folder):
         ["compression.codec=topk", "training.algorithm=scaffold"],
         [QUANTIZED, "training.algorithm=feddc"],
         [QUANTIZED, MASKS, "training.algorithm=feddisco"],
-        [QUANTIZED, MASKS, "training.algorithm=scaffold", "compression.masked_bits=4"],
+        [QUANTIZED, MASKS, "training.algorithm=scaffold", "compression.masked_bits=4", "training.rounds=2"],
     ],
     ids=" ".join,
 )

@@ -55,7 +55,7 @@ def test_a_run_is_narrow_from_its_first_round_and_ends_near_a_wide_one(run, gaug
     start = weights(run("wide", chosen, "training.rounds=1"))
     wide, narrow = run("wide", chosen, "training.rounds=4"), run("narrow", chosen, "training.rounds=4", NARROW)
     assert norm(weights(narrow) - weights(wide)) < 0.5 * norm(weights(wide) - start)
-    assert gauged == [1]
+    assert gauged == [1, 2, 3, 4]
     size = sum(array.size for array in start.values())
     for record in narrow.records():
         assert record["wrapped"] < 0.002
@@ -64,26 +64,27 @@ def test_a_run_is_narrow_from_its_first_round_and_ends_near_a_wide_one(run, gaug
 
 
 def test_a_spoilt_sum_moves_nothing_is_reported_and_is_followed_by_gauges(run, gauged, monkeypatch, caplog):
-    before, train = weights(run("run", NARROW, "training.rounds=1")), FedAvg.train
+    before, train = weights(run("run", NARROW, "training.rounds=6")), FedAvg.train
 
     def further(*arguments):
         fit = train(*arguments)
         return fit._replace(delta=fit.delta * 20)
 
     monkeypatch.setattr(FedAvg, "train", further)
-    assert norm(weights(run("run", NARROW, "training.rounds=2")) - before) == 0
+    assert norm(weights(run("run", NARROW, "training.rounds=7")) - before) == 0
     assert "of it wrapped" in caplog.text
-    _, spoilt, mended = run("run", NARROW, "training.rounds=3").records()
+    *_, usual, spoilt, mended = run("run", NARROW, "training.rounds=8").records()
     assert (spoilt["aggregated"], spoilt["wrapped"] > 0.3) == ([], True)
-    assert (mended["aggregated"], mended["wrapped"] < 0.002) == (mended["cohort"], True)
-    assert gauged == [1, 3]
+    for record in (usual, mended):
+        assert (record["aggregated"], record["wrapped"] < 0.002) == (record["cohort"], True)
+    assert gauged == [1, 2, 3, 4, 5, 8]
 
 
-@pytest.mark.parametrize(("spoilt", "last_gauged"), [([10], 15), ([10, 20], 45), ([10, 20, 50], 175)])
+@pytest.mark.parametrize(("spoilt", "last_gauged"), [([], 5), ([10], 15), ([10, 20], 45), ([10, 20, 50], 175)])
 def test_each_spoilt_sum_is_followed_by_more_gauges_than_the_last(spoilt, last_gauged):
-    progress = Progress(scales=[1.0], spoilt_rounds=spoilt)
-    assert progress.changed(round=last_gauged - 1).trusted_scales == []
-    assert progress.changed(round=last_gauged).trusted_scales == [1.0]
+    progress = Progress(spoilt_rounds=spoilt)
+    assert progress.changed(round=last_gauged - 1).is_unsettled
+    assert not progress.changed(round=last_gauged).is_unsettled
 
 
 def test_scaffolds_control_stays_the_mean_of_the_stations_with_dropouts(run, monkeypatch):
@@ -104,7 +105,7 @@ class CrashError(Exception):
     ("phase", "step"), [(PHASE_SURVEY, "confirmations"), (PHASE_TRAIN, "envelopes"), (PHASE_TRAIN, "confirmations")]
 )
 def test_a_restart_in_the_first_round_gives_the_same_weights(run, gauged, monkeypatch, phase, step):
-    settings, answer = (NARROW, "training.rounds=2"), LocalStations.answer
+    settings, answer = (NARROW, "training.rounds=1"), LocalStations.answer
 
     def crashing(self, station, task):
         if (station, task.phase, task.secure.WhichOneof("step")) == (1, phase, step):

@@ -40,10 +40,11 @@ class Requests:
 
         task = self.task(pb.PHASE_TRAIN, draw.round, draw.attempt, parts)
         task.privacy_step = privacy_step
+        needs_gauge = progress.is_unsettled and self.encodings.narrow_bits(pb.PHASE_TRAIN)
         request = replace(
             _request(task, cohort, progress, draw.withheld),
             enough=stations.per_round if stations.over_select else None,
-            scales=progress.trusted_scales,
+            scales=() if needs_gauge else progress.scales,
             only_chance=only_chance,
         )
         updates = self.summation.sum(fleet, request)

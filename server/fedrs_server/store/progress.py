@@ -116,13 +116,15 @@ class Progress(BaseModel):
         return station in self.last_counted or station in self.profiles
 
     @property
-    def trusted_scales(self) -> list[float]:
-        """None for a while after a spoilt sum, and for longer after each.
+    def is_unsettled(self) -> bool:
+        """Whether the next sum may be far larger than the last, so that a narrow ring cannot rely on `scales`.
 
-        Otherwise a station much larger than the rest could spoil every round that it is drawn for.
+        Updates grow fast in the first rounds. After each spoilt sum it lasts longer, or else a station much larger
+        than the rest could spoil every round that it is drawn for.
         """
-        spoilt = self.spoilt_rounds
-        return [] if spoilt and self.round < spoilt[-1] + _GAUGED_ROUNDS ** len(spoilt) else self.scales
+        last_spoilt = max(self.spoilt_rounds, default=0)
+        unsettled_for: int = _GAUGED_ROUNDS ** max(1, len(self.spoilt_rounds))
+        return self.round < last_spoilt + unsettled_for
 
     @property
     def is_scored(self) -> bool:
