@@ -64,7 +64,11 @@ class Encoder:
         exact = self.through(Float32(), pixels, positions)
         apart = np.linalg.norm(exact[0] - exact[1])
         for way in (candidate() for candidate in self._candidates):
-            together = self.through(way, pixels, positions)
+            try:
+                together = self.through(way, pixels, positions)
+            except (AttributeError, RuntimeError, TypeError) as error:
+                log.info("Not encoding in %s, which fails here: %s", way.name, error)
+                continue
             alone = self.through(way, pixels[1:], None if positions is None else positions[1:])
             if not np.linalg.norm(together - exact, axis=1).max() <= _MOST_ERROR * apart:
                 log.info("Not encoding in %s, which is too coarse for %s", way.name, self._blueprint.name)

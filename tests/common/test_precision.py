@@ -1,0 +1,137 @@
+"""Frozen backbones in int8 and bfloat16. Weights are random, but wide enough to be rounded."""
+
+import logging
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from fedrs_common.imagery import samples
+from fedrs_common.models import network
+from fedrs_common.models.blueprint import Blueprint, Encoder
+from fedrs_common.protocol.plan import Plan
+from fedrs_common.training import arithmetic, examples, features, incremental
+from fedrs_common.training.arithmetic import Bfloat16, Float32, Int8, Int8AndBfloat16
+from tests.support.processes import small_config
+
+CPU = torch.device("cpu")
+WIDE = Encoder(hidden_size=256, num_hidden_layers=2, num_attention_heads=4, intermediate_size=1024, image_size=64)
+MAE = Blueprint(name="mae", classes=("a", "b"), image_size=64, frozen=True, features="cls+mean", encoder=WIDE)
+RESNET = Blueprint(name="resnet18", classes=("a", "b"), image_size=32, frozen=True)
+OFFERED = arithmetic.offered(linear_layers=True)
+needs_bfloat16 = pytest.mark.skipif(Bfloat16 not in OFFERED, reason="this processor has no bfloat16")
+needs_int8 = pytest.mark.skipif(not any(issubclass(way, Int8) for way in OFFERED), reason="this processor has no VNNI")
+INT8 = [pytest.param(Int8, marks=needs_int8), pytest.param(Int8AndBfloat16, marks=[needs_int8, needs_bfloat16])]
+WAYS = [*INT8, pytest.param(Bfloat16, marks=needs_bfloat16)]
+
+
+def scenes(blueprint):
+    return np.stack([samples.scene(name, 1, blueprint.image_size) for name in samples.CLASSES])
+
+
+def error(found, exact):
+    return float(np.linalg.norm(found - exact) / np.linalg.norm(exact - exact.mean(0)))
+
+
+@pytest.fixture(scope="module")
+def mae():
+    return network.new_backbone(MAE)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_features_are_near_those_of_float32_and_do_not_depend_on_the_batch(mae, way):
+    pixels, encode = scenes(MAE), features.Encoder(mae, MAE, CPU, [way])
+    together = encode(pixels, None)
+    assert (type(encode.arithmetic), together.dtype) == (way, np.float32)
+    assert 1e-4 < error(together, features.encoder(mae, MAE, CPU, "float32")(pixels, None)) < 0.03
+    np.testing.assert_array_equal(np.concatenate([encode(pixels[:1], None), encode(pixels[1:], None)]), together)
+
+
+@needs_bfloat16
+def test_a_convolutional_backbone_runs_in_bfloat16_and_keeps_its_weights():
+    backbone, pixels = network.new_backbone(RESNET), scenes(RESNET)
+    before, encode = network.split_state(backbone)[0], features.encoder(backbone, RESNET, CPU, "auto")
+    assert encode.arithmetic.name == "bfloat16"
+    assert 1e-4 < error(encode(pixels, None), features.encoder(backbone, RESNET, CPU)(pixels, None)) < 0.03
+    np.testing.assert_equal(dict(network.split_state(backbone)[0]), dict(before))
+
+
+@pytest.mark.parametrize("way", INT8)
+@pytest.mark.parametrize(("width", "has_bias"), [(256, True), (256, False), (50, True)])
+def test_one_large_channel_and_a_blank_token_cost_a_linear_layer_little(way, width, has_bias):
+    with network.seeded(0), torch.inference_mode():
+        layer, tokens = nn.Linear(width, 64, bias=has_bias), torch.randn(3, 7, width)
+        tokens[..., 5], tokens[0, 0], layer.weight[:, 5] = 60, 0, 0
+        with way():
+            found = layer(tokens)
+        assert error(found.numpy(), layer(tokens).numpy()) < 0.05  # Unturned, it is 0.16.
+
+
+@needs_bfloat16
+@pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"scale": 0.01}, {"attn_mask": torch.eye(9) * 5}])
+def test_attention_is_right_with_any_option_and_with_keys_that_share_a_large_part(options):
+    with network.seeded(0):
+        query, key, value = torch.randn(3, 4, 2, 9, 16)
+    exact = functional.scaled_dot_product_attention(query, key + 100, value, **options)
+    with Bfloat16():
+        found = functional.scaled_dot_product_attention(query, key + 100, value, **options)
+    assert error(found.numpy(), exact.numpy()) < 0.02
+
+
+class Coarse(Float32):
+    name = "signs"
+
+    def linear(self, inputs, weight, bias):
+        return functional.linear(inputs.sign(), weight, bias)
+
+
+class ByBatch(Float32):
+    name = "one scale a batch"
+
+    def linear(self, inputs, weight, bias):
+        step = inputs.abs().max() / 127 / len(inputs)
+        return functional.linear((inputs / step).round() * step, weight, bias)
+
+
+class Missing(Float32):
+    name = "another PyTorch's kernel"
+
+    def linear(self, inputs, weight, bias):
+        return torch.ops.onednn.no_such_kernel(inputs)
+
+
+@pytest.mark.parametrize(
+    ("way", "reason"), [(Coarse, "too coarse for mae"), (ByBatch, "depend on its batch"), (Missing, "no_such_kernel")]
+)
+def test_an_arithmetic_that_fails_its_trial_gives_way_to_float32(mae, way, reason, caplog):
+    caplog.set_level(logging.INFO)
+    found = features.Encoder(mae, MAE, CPU, [way])(scenes(MAE), None)
+    np.testing.assert_array_equal(found, features.encoder(mae, MAE, CPU)(scenes(MAE), None))
+    assert reason in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("instructions", "names"),
+    [([], []), (["avx512_vnni"], ["int8"]), (["avx512_vnni", "avx512_bf16"], ["int8+bfloat16", "bfloat16"])],
+)
+def test_only_what_the_processor_has_is_offered(monkeypatch, instructions, names):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(instructions, True), raising=False)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    assert [way.name for way in arithmetic.offered(linear_layers=True)] == names
+
+
+def plan(*settings, began=2):
+    config = small_config("sample", "model.name=mae", "data.image_size=64", *settings)
+    return Plan(run_id="ab", began=began, config=config, blueprint=MAE, width=512, backbone_sha256="cd")
+
+
+def test_a_run_of_release_1_keeps_float32_and_caches_of_two_precisions_are_kept_apart():
+    old, exact, rounded = plan(began=1), plan("model.precision=float32"), plan()
+    assert [own.config.precision for own in (old, exact, rounded)] == ["float32", "float32", "auto"]
+    assert (exact.needs[0], rounded.needs[0]) == (2, 1)
+    for name in (lambda own: examples.cache_key("share", own), incremental._encoding):
+        assert name(old) == name(exact) != name(rounded)
+    assert examples.cache_key("cpu", rounded, "float32") == examples.cache_key("cpu", old)
+    assert len({examples.cache_key("cpu", rounded, way.name) for way in (Float32, Bfloat16, Int8)}) == 3
