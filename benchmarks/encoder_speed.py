@@ -22,7 +22,6 @@ import torch
 from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.transformers.optimizer import optimize_model
 from torch import nn
-from torch.nn import functional
 from transformers import ViTMAEModel
 
 from benchmarks.precision import ENCODERS, FROZEN
@@ -41,9 +40,9 @@ OTHERS = {
 }
 
 
-class PublicFloat32(arithmetic.Float32):
+class Release1(arithmetic.Float32):
     def linear(self, inputs, weight, bias):
-        return functional.linear(inputs.to_mkldnn(), weight, bias).to_dense()
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
 class Peer(nn.Module):
@@ -75,9 +74,9 @@ def batch_and_encoder(source, settings):
 
 
 def own(encoder, *, all_ways):
-    ways = {"fedrs, float32, as release 1": arithmetic.Float32()}
+    ways = {"Release 1, float32": Release1()}
     if all_ways:
-        ways["fedrs, float32 by `to_mkldnn`"] = PublicFloat32()
+        ways["fedrs, float32"] = arithmetic.Float32()
         ways |= {f"fedrs, {way.name}": way() for way in arithmetic.offered(linear_layers=True)[1:]}
     contenders = {name: partial(encoder.through, way) for name, way in ways.items()}
     return {**contenders, f"fedrs, {encoder.arithmetic.name} (`auto`)": encoder}

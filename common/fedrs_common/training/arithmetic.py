@@ -14,7 +14,6 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 _Prepared = TypeVar("_Prepared")
-_ONEDNN_LINEAR = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
 _MIXED = 32
 """Channels that are mixed before they are rounded to int8. More cost more than they gain."""
 _LARGEST = 127
@@ -47,11 +46,10 @@ class Float32(TorchFunctionMode):
         return func(*args, **kwargs)
 
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
-        """PyTorch would use MKL, which on AMD processors takes twice as long as oneDNN.
-
-        The public way to oneDNN, `to_mkldnn`, copies each input and output, and so is slower than this call.
-        """
-        return _ONEDNN_LINEAR(inputs, weight, bias, "none", [], "") if _ONEDNN_LINEAR else None
+        """PyTorch would use MKL, which on AMD processors takes twice as long as oneDNN."""
+        if not torch.backends.mkldnn.is_available() or inputs.ndim < 2 or weight.ndim != 2:
+            return None
+        return functional.linear(inputs.to_mkldnn(), weight, bias).to_dense()
 
     def convolution(self, inputs: Tensor, weight: Tensor, bias: Tensor | None, *layout: Any) -> Tensor | None:
         return None
@@ -73,7 +71,7 @@ class Bfloat16(Float32):
 
     name = "bfloat16"
 
-    def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
         return self._product(inputs, self._once(weight, Tensor.bfloat16), bias)
 
     def convolution(self, inputs: Tensor, weight: Tensor, bias: Tensor | None, *layout: Any) -> Tensor:
@@ -138,7 +136,7 @@ class Int8(Float32):
 
     def convolution(self, inputs: Tensor, weight: Tensor, bias: Tensor | None, *layout: Any) -> Tensor | None:
         # PyTorch gives a lone image to another kernel than a batch, with other last bits.
-        if _ONEDNN_LINEAR and _cuts_patches(inputs, weight, *layout):
+        if _cuts_patches(inputs, weight, *layout):
             return _by_patch(inputs, weight, bias, super().linear)
         return None
 
