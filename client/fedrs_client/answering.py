@@ -18,7 +18,6 @@ from fedrs_common import storage
 from fedrs_common.wire import identity
 from fedrs_common.wire.spool import Spool, is_sound
 from fedrs_proto.v1 import coordinator_pb2 as pb
-from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
 from fedrs_proto.v1.tensors_pb2 import Chunk
 
 log = logging.getLogger(__name__)
@@ -63,7 +62,7 @@ class Answering:
             self._note("Declining %s: %s", task.key, str(declined) or "told to withhold it")
             refusal = pb.Refusal(task=task.key, reason=declined.reason, detail=str(declined))
             self._outgoing.refusal(task, refusal)
-            stub = CoordinatorStub(self._link.channel)
+            stub = self._link.coordinator
             self._link.persist(lambda: stub.Decline(refusal, timeout=transfers.CALL_TIMEOUT_S), check)
         else:
             self._outgoing.answer(task, upload.id, upload.size)
@@ -73,14 +72,18 @@ class Answering:
     def _upload(self, task: pb.Task, check: Check, began: float) -> Upload:
         """The answer stays on disk, in case the same is asked in another attempt or after a restart."""
         stem = f"answer-{task.phase}.{storage.fingerprint(self._plan.run_id, identity.of(task))}"
-        kept = next(filter(is_sound, (Spool(file, Chunk) for file in self._folder.glob(f"{stem}.*"))), None)
+        earlier = (Spool(file, Chunk) for file in self._answers(task) if file.stem == stem)
+        kept = next(filter(is_sound, earlier), None)
         answer = self._answer(task, stem, check, began) if kept is None else kept
         upload = Upload(self._link, task, answer, is_new=kept is None)
         self._require_time(task, began, answer.size, lambda: (0, upload.left(check)))
         return upload
 
+    def _answers(self, task: pb.Task) -> list[Path]:
+        return storage.files_named(self._folder, f"answer-{task.phase}.")
+
     def _answer(self, task: pb.Task, stem: str, check: Check, began: float) -> Spool[Chunk]:
-        for outdated in self._folder.glob(f"answer-{task.phase}.*"):
+        for outdated in self._answers(task):
             outdated.unlink()
         held, expected = self._held, self._expected_size(task)
         if downloads := sum(part.bytes for part in task.parts if not held.has(part)):

@@ -46,6 +46,14 @@ def new_folder(path: Path) -> Iterator[Path]:
         draft.replace(path)
 
 
+def files_named(folder: Path, start: str) -> list[Path]:
+    """Those whose name starts so. Several times faster than a glob, which compiles each new pattern."""
+    try:
+        return [folder / name for name in os.listdir(folder) if name.startswith(start)]  # noqa: PTH208
+    except FileNotFoundError:
+        return []
+
+
 def sync(*paths: Path) -> None:
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)

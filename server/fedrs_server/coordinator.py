@@ -8,6 +8,7 @@ from functools import partial
 import grpc
 
 from fedrs_common.credentials.kits import Kit
+from fedrs_common.process import heap
 from fedrs_common.rpc.gate import Gate
 from fedrs_common.rpc.serving import on_shutdown_signal, serving
 from fedrs_proto.v1 import control_pb2_grpc, coordinator_pb2_grpc
@@ -50,6 +51,7 @@ async def coordinate(
     stay: bool,
 ) -> None:
     config, plan, wishes = setup.config, setup.plan, Wishes(stay)
+    heap.reuse_tensors(sum(array.nbytes for array in engine.checkpoint.model.values()))
     withdrawn, uploads = StationList(setup.folder.withdrawn), Uploads(setup.folder.spool, config.disclosure)
     stations = Stations(config, revocations.stations, withdrawn.stations)
     enrolment = Enrolment(setup.folder.enrolment, stations, config.stations.away_s)

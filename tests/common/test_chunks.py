@@ -35,6 +35,15 @@ def test_tensors_keep_name_shape_type_and_value(tensors, compress):
     assert chunks.sent_size(encoded) <= chunks.size_limit(layout_of(tensors)) or not tensors
 
 
+@given(any_tensors, st.booleans())
+def test_decoding_into_earlier_tensors_overwrites_them_and_takes_no_new_memory(tensors, compress):
+    layout = layout_of(tensors)
+    earlier = {name: np.ones(*spec) for name, spec in layout.items()}
+    decoded = chunks.decode(chunks.encode(tensors, compress=compress), layout, into=earlier)
+    assert sha256(decoded) == sha256(earlier) == sha256(tensors)
+    assert all(np.shares_memory(array, earlier[name]) for name, array in decoded.items() if array.size)
+
+
 def test_a_large_tensor_travels_in_small_compressed_chunks():
     encoded = chunks.encode(large(), compress=True)
     assert max(chunk.ByteSize() for chunk in encoded) < channels.MAX_MESSAGE_BYTES / 8

@@ -6,6 +6,9 @@ import grpc
 import numpy as np
 import pytest
 
+from fedrs_common.wire import chunks
+from fedrs_proto.v1 import coordinator_pb2 as pb
+from tests.support.processes import wait_until
 from tests.support.puppet import Puppet
 
 DELTA = "change/delta/head.bias"
@@ -52,6 +55,21 @@ def test_an_oversized_update_is_cut_off(round_of_three):
     with pytest.raises(grpc.RpcError, match="larger than any valid answer"):
         puppets[0].send(tasks[0], {DELTA: np.zeros(2_000_000, np.float32)})
     assert finish(fed, puppets[1:], tasks[1:])["dropped"] == {"0": "refused"}
+
+
+def test_an_upload_is_cut_off_when_its_task_closes_between_two_chunks(round_of_three):
+    fed, _, puppets, tasks = round_of_three()
+    first, second = chunks.encode(puppets[0].valid_answer(tasks[0]), compress=False)
+
+    def messages():
+        yield pb.AnswerChunk(offer=pb.Offer(task=tasks[0].key, answer="ab"), chunk=first)
+        wait_until(lambda: list(fed.run.spool.glob("0.*")), "the first chunk")
+        puppets[0].stub.Decline(pb.Refusal(task=tasks[0].key))
+        yield pb.AnswerChunk(chunk=second)
+
+    with pytest.raises(grpc.RpcError, match="that task is not open"):
+        puppets[0].stub.SendAnswer(messages())
+    assert finish(fed, puppets[1:], tasks[1:])["aggregated"] == [1, 2]
 
 
 def test_repeated_chunks_and_uploads_count_once(round_of_three):

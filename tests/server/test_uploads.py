@@ -21,7 +21,7 @@ from tests.support.puppet import Puppet
 
 PUBLIC = Disclosure(cohorts=True, counts=True, metrics=True)
 TASK = pb.Task(key="train-1-1", phase=pb.PHASE_TRAIN, round=1)
-ANSWER = chunks.encode({"w": np.arange(200_000, dtype=np.float32)}, compress=False)
+ANSWER = chunks.encode({"w": np.arange(400_000, dtype=np.float32)}, compress=False)
 
 
 def as_bytes(encoded):

@@ -1,5 +1,6 @@
 """A station's channel to one server, and the retrying that makes up for a bad link."""
 
+import functools
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from fedrs_common.config import Config
 from fedrs_common.credentials.kits import Kit, Role
 from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.rpc import channels, proxies
+from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +50,10 @@ class Link:
         self.channel.close()
         if self._relay:
             self._relay.close()
+
+    @functools.cached_property
+    def coordinator(self) -> CoordinatorStub:
+        return CoordinatorStub(self.channel)
 
     def follow(self, config: Config, release: int) -> None:
         """Learn what kind of run it serves, and the server's release."""

@@ -17,7 +17,6 @@ from fedrs_common.wire.chunks import PayloadError
 from fedrs_common.wire.pieces import Index, Transfer
 from fedrs_common.wire.spool import Spool, is_whole
 from fedrs_proto.v1 import coordinator_pb2 as pb
-from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
 from fedrs_proto.v1.tensors_pb2 import Chunk, Piece, Stretch
 
 Call = TypeVar("Call", bound=Any)
@@ -58,7 +57,7 @@ def _stretch(spool: Spool[Any], length: int) -> Stretch:
 
 def _fetch_pieces(link: Link, request: Request, stretch: Stretch) -> Iterator[Piece]:
     part = request if isinstance(request, pb.PartRequest) else None
-    return CoordinatorStub(link.channel).FetchPieces(pb.PiecesRequest(part=part, stretch=stretch))
+    return link.coordinator.FetchPieces(pb.PiecesRequest(part=part, stretch=stretch))
 
 
 def download(link: Link, method: str, request: Request, spool: Spool[Chunk], limit: int, check: Check) -> None:
@@ -105,7 +104,7 @@ class Upload:
         self.id = answer.path.suffix[1:]
         self.size = answer.size
         self._link = link
-        self._stub = CoordinatorStub(link.channel)
+        self._stub = link.coordinator
         self._offer = pb.Offer(task=task.key, answer=self.id, identity=identity.of(task))
         self._answer = answer
         self._resuming = not is_new

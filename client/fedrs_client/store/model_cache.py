@@ -8,6 +8,7 @@ import numpy as np
 from fedrs_client.connection import transfers
 from fedrs_client.connection.link import Check, Link
 from fedrs_client.work.worker import WorkerSetup, initial_network
+from fedrs_common import storage
 from fedrs_common.errors import FedrsError
 from fedrs_common.models import network
 from fedrs_common.protocol import layouts
@@ -33,12 +34,14 @@ class ModelCache:
         self._setup = setup
         self._link = link
         self._folder = folder
+        self._codecs = {name: setup.encodings.part(name) for name in setup.encodings.layouts.parts}
+        self._decoded: dict[str, Tensors] = {}
 
     def has(self, part: pb.Part) -> bool:
         return self._file(part).exists()
 
     def _file(self, part: pb.Part) -> Path:
-        if part.name not in self._setup.encodings.layouts.parts or not part.version.isalnum():
+        if part.name not in self._codecs or not part.version.isalnum():
             raise FedrsError("The coordinator names a part that this run does not have.")
         return self._folder / f"{part.name}.{part.version}.held"
 
@@ -59,30 +62,35 @@ class ModelCache:
         return Spool(self._folder / f"{request.part.name}.{request.held}-{request.part.version}.partial", Chunk)
 
     def fetch(self, part: pb.Part, check: Check) -> Tensors:
+        """The tensors are for one task. The next use of that part overwrites them."""
         try:
             wire = self._rebuild(part, check, use_held=self._setup.encodings.compress)
         except PayloadError as error:
             log.warning("Downloading the whole %s again: %s", part.name, error)
-            self._drop(f"{part.name}.*")
+            self._drop(part.name)
             wire = self._rebuild(part, check, use_held=False)
-        return self._setup.encodings.part(part.name).expand(wire)
+        return self._codecs[part.name].expand(wire)
 
     def _held(self, name: str) -> Tensors | None:
         for file in self._folder.glob(f"{name}.*.held"):
-            return chunks.decode(Spool(file, Chunk).read(), self._setup.encodings.part(name).layout)
+            return self._decode(name, Spool(file, Chunk))
         return seeded_model(self._setup) if name == MODEL else None
 
+    def _decode(self, name: str, spool: Spool[Chunk]) -> Tensors:
+        self._decoded[name] = chunks.decode(spool.read(), self._codecs[name].layout, into=self._decoded.get(name))
+        return self._decoded[name]
+
     def _rebuild(self, part: pb.Part, check: Check, *, use_held: bool) -> Tensors:
-        layout = self._setup.encodings.part(part.name).layout
-        if self.has(part):
-            return chunks.decode(Spool(self._file(part), Chunk).read(), layout)
+        layout, file = self._codecs[part.name].layout, self._file(part)
+        if file.exists():
+            return self._decode(part.name, Spool(file, Chunk))
         held = self._held(part.name) if use_held else None
         held_version = versions.name_of(held) if held else ""
         if held and held_version == part.version:
             return held
         request = pb.PartRequest(part=part, held=held_version)
         spool = self._partial(request)
-        self._drop(f"{part.name}.*.partial", but=spool.path)
+        self._drop(part.name, ".partial", but=spool.path)
 
         transfers.download(self._link, "FetchPart", request, spool, chunks.size_limit(layout), check)
         if held and next(spool.read()).difference:
@@ -91,13 +99,14 @@ class ModelCache:
             spool = Spool(self._folder / f"{part.name}.rebuilt.partial", Chunk)
             spool.extend(chunks.stream(wire, compress=False))
         else:
-            wire = chunks.decode(spool.read(), layout)
+            wire = self._decode(part.name, spool)
         if versions.name_of(wire) != part.version:
             raise PayloadError("it does not match its version's checksum")
-        spool.path.replace(self._file(part))
-        self._drop(f"{part.name}.*", but=self._file(part))
+        spool.path.replace(file)
+        self._drop(part.name, but=file)
         return wire
 
-    def _drop(self, pattern: str, but: Path | None = None) -> None:
-        for file in set(self._folder.glob(pattern)) - {but}:
-            file.unlink()
+    def _drop(self, name: str, suffix: str = "", but: Path | None = None) -> None:
+        for file in storage.files_named(self._folder, f"{name}."):
+            if file.name.endswith(suffix) and file != but:
+                file.unlink()

@@ -19,7 +19,12 @@ def _keep(*, blocks_up_to: int, in_all: int) -> None:
 
 def reuse_message_buffers() -> None:
     """Protobuf serialises a chunk in a buffer of up to twice its size, and a few more bytes."""
-    _keep(blocks_up_to=2, in_all=8)
+    _keep(blocks_up_to=3, in_all=8)
+
+
+def reuse_tensors(model_bytes: int) -> None:
+    """For a coordinator, which frees each answer just before it decodes the next."""
+    _keep(blocks_up_to=32, in_all=16 + 3 * model_bytes // _MEGABYTE)
 
 
 @contextmanager

@@ -18,6 +18,8 @@ Record = TypeVar("Record", bound=Message)
 CHUNK_BYTES = 512 * 1024
 BIT_PLANES = "bit-planes"
 """The tensor of a narrow ring: a row of packed bits for each bit of its values."""
+# Where nothing is compressed, the messages are most of the CPU time.
+RAW_CHUNK_BYTES = 1024 * 1024
 _AS_SENT = ("statistic/", "count/", "metric/", "codec/", "ring/", "message")
 
 _DTYPES: dict[int, np.dtype[Any]] = {
@@ -47,7 +49,7 @@ def encode(arrays: Arrays, *, compress: bool) -> list[pb.Chunk]:
 def stream(arrays: Arrays, *, compress: bool) -> Iterator[pb.Chunk]:
     """Encode a chunk at a time, for a caller that has no need of them all at once."""
     flat = {name: np.ascontiguousarray(array).reshape(-1) for name, array in arrays.items()}
-    groups = _grouped(flat)
+    groups = _grouped(flat, CHUNK_BYTES if compress else RAW_CHUNK_BYTES)
     for index, group in enumerate(groups):
         chunk = pb.Chunk(index=index, total=len(groups))
         for name, start, stop in group:
@@ -58,15 +60,15 @@ def stream(arrays: Arrays, *, compress: bool) -> Iterator[pb.Chunk]:
         yield chunk
 
 
-def _grouped(flat: Arrays) -> list[list[tuple[str, int, int]]]:
+def _grouped(flat: Arrays, chunk_bytes: int) -> list[list[tuple[str, int, int]]]:
     """Cut the tensors into slices that fill chunks. A slice is not cut short to fill a small gap."""
-    groups, room = [list[tuple[str, int, int]]()], CHUNK_BYTES
+    groups, room = [list[tuple[str, int, int]]()], chunk_bytes
     for name, values in flat.items():
         start, header = 0, len(name) + 32
         while True:
-            if groups[-1] and room < min(header + values[start:].nbytes, CHUNK_BYTES // 4):
+            if groups[-1] and room < min(header + values[start:].nbytes, chunk_bytes // 4):
                 groups.append([])
-                room = CHUNK_BYTES
+                room = chunk_bytes
             stop = min(values.size, start + max(1, (room - header) // values.itemsize))
             groups[-1].append((name, start, stop))
             room, start = room - header - values[start:stop].nbytes, stop
@@ -79,20 +81,24 @@ def _itemsize(piece: pb.Slice) -> int:
     return _DTYPES[piece.dtype].itemsize if piece.dtype in _DTYPES else 0
 
 
-def decode(chunks: Iterable[pb.Chunk], layout: Layout) -> Tensors:
-    """Rebuild exactly the tensors of `layout`. Memory follows from it, never from what the sender claims."""
+def decode(chunks: Iterable[pb.Chunk], layout: Layout, *, into: Arrays | None = None) -> Tensors:
+    """Rebuild exactly the tensors of `layout`. Memory follows from it, never from what the sender claims.
+
+    `into` is an earlier result for the same layout, which is overwritten. Fresh memory costs more than the decoding.
+    """
     flat: dict[str, Array] = {}
     filled: dict[str, int] = {}
     for chunk in chunks:
         for piece in chunk.slices:
             name = piece.name
-            spec = _expected(piece, layout)
-            if piece.start != filled.get(name, 0) or piece.start + piece.count > spec.size:
-                raise PayloadError(f"tensor {name!r} has values missing, repeated or past its end")
+            spec, start = _expected(piece, layout), piece.start
             if name not in flat:
-                flat[name] = np.empty(spec.size, spec.dtype)
-            filled[name] = piece.start + piece.count
-            _unpack(piece, flat[name][piece.start : filled[name]])
+                flat[name] = (into[name] if into else np.empty(*spec)).reshape(-1)
+            stop = start + piece.count
+            if start != filled.get(name, 0) or stop > flat[name].size:
+                raise PayloadError(f"tensor {name!r} has values missing, repeated or past its end")
+            _unpack(piece, flat[name][start:stop])
+            filled[name] = stop
     for name, spec in layout.items():
         if filled.get(name) != spec.size:
             raise PayloadError(f"tensor {name!r} is {'cut short' if name in filled else 'missing'}")

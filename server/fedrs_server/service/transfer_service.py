@@ -101,10 +101,12 @@ class TransferService:
         return pb.Receipt(chunks=len(spool))
 
     async def SendAnswer(self, request_iterator: AsyncIterator[pb.AnswerChunk], context: Context) -> pb.Receipt:
-        station, offer, held = calling_station(context), None, 0
+        station, offer, upload, held = calling_station(context), None, None, 0
         async for message in request_iterator:
             offer, chunk = offer or message.offer, message.chunk
-            row, spool = await self._upload(station, offer, context)
+            if upload is None or not self._goes_on(station, *upload):
+                upload = await self._upload(station, offer, context)
+            row, spool = upload
             if chunk.index > len(spool):
                 await context.abort(grpc.StatusCode.ABORTED, f"chunk {len(spool)} is the next one needed")
             if chunk.index == len(spool) and row.awaited:
@@ -113,6 +115,11 @@ class TransferService:
                 self._stations.answered(station, spool)
             held = len(spool)
         return pb.Receipt(chunks=held)
+
+    def _goes_on(self, station: int, row: OpenTask, spool: Spool[Chunk]) -> bool:
+        """Whether `_upload` would find the same again, which is quicker to tell than to do."""
+        is_open = self._stations.tasks.find(station, row.task.key) is row
+        return is_open and row.awaited and self._uploads.holds(station, row.task, spool)
 
     async def _add_chunk(
         self, station: int, row: OpenTask, spool: Spool[Chunk], chunk: Chunk, context: Context

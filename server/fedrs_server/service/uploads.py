@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from fedrs_common import storage
 from fedrs_common.config import Disclosure
 from fedrs_common.wire import identity
 from fedrs_common.wire.spool import SecretSpool, Spool, is_sound
@@ -22,7 +23,7 @@ class Uploads:
 
         An answer to any other task is deleted, since the station is about to replace the state that goes with it.
         """
-        for file in self._folder.glob(f"{station}.{task.phase}.*"):
+        for file in self._files(station, task):
             if file.stem != _stem(station, task):
                 file.unlink(missing_ok=True)
             elif is_sound(spool := self.spool(station, task, file.suffix[1:])):
@@ -37,7 +38,7 @@ class Uploads:
             return last
         if last is not None:
             last.delete()
-        for other in set(self._folder.glob(f"{station}.{task.phase}.*")) - {self._folder / name}:
+        for other in set(self._files(station, task)) - {self._folder / name}:
             other.unlink(missing_ok=True)
         spool = self._kind(self._folder / name, Chunk)
         self._open[station, task.phase] = name, spool
@@ -47,6 +48,9 @@ class Uploads:
         """False once another answer has taken its place, or its file has been deleted."""
         _, last = self._open.get((station, task.phase), ("", None))
         return last is spool and (not spool.size or spool.path.exists())
+
+    def _files(self, station: int, task: Task) -> list[Path]:
+        return storage.files_named(self._folder, f"{station}.{task.phase}.")
 
 
 def _stem(station: int, task: Task) -> str:
