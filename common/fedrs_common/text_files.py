@@ -20,9 +20,11 @@ def read_text(
     if_too_large: str = "Check that it is the file you meant.",
 ) -> str:
     """Return the text of a file in UTF-8, UTF-16 or Windows-1252, without its BOM. `limit` is in bytes."""
-    import chardet  # Slow to import, and every command imports this module.
-
     content = limits.read_at_most(path, limit, kind, if_too_large)
+    if content.isascii() and b"\0" not in content:
+        return content.decode()
+    import chardet  # Its tables are large, and a station that reads only a plain config has no use for them.
+
     encoding = chardet.detect(content, max_bytes=limit, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
     try:
         text = content.decode(encoding or "utf-8")

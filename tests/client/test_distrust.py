@@ -10,7 +10,7 @@ from fedrs_client.store.state_folder import StateFolder
 from fedrs_common import tensor_file
 from fedrs_common.algorithms.base import Summand
 from fedrs_common.errors import FedrsError
-from fedrs_common.models import network, weights
+from fedrs_common.models import network
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.tensors import Tensors, sha256
@@ -66,7 +66,7 @@ def test_weights_that_the_plan_names_are_never_opened_as_a_path(tmp_path, monkey
 
     state = StateFolder(tmp_path / "state", 0)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(weights, "hf_hub_download", unavailable)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", unavailable)
     monkeypatch.setattr(backbone, "_from_coordinator", unavailable)
     with pytest.raises(FedrsError, match="asked the coordinator"):
         backbone.obtain(plan, None, None, state, None, None)

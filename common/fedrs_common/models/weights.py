@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
@@ -131,6 +130,8 @@ def _at(path: Path) -> Pretrained:
 
 
 def _download(name: str) -> Path:
+    from huggingface_hub import hf_hub_download  # It brings an HTTP client, which most stations never use.
+
     # The cache is asked first, so that a machine with no link to the hub does not wait for one.
     for cached in (True, False):
         try:
