@@ -30,7 +30,7 @@ def draw(config: Config, items: Sequence[Item], count: int, out: Path) -> None:
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
     for place, scene in enumerate(scenes):
         item, left, top = chosen[scene.index], place % _ACROSS * width + _GAP, place // _ACROSS * height + _GAP
-        whole = item.read(scene_codec.reader)
+        whole = item.example(scene_codec.reader, config.classes)[0]
         halves = [
             (whole, f"{printable(item.class_name)[:18]}, {whole.nbytes / 1000:.0f} kB raw"),
             (

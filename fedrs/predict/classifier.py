@@ -45,6 +45,10 @@ class Classifier(nn.Module):
         self.bands = blueprint.bands
         self.scene_codec = scene_codec
         self.footprint = footprint
+        self.chip_size: int | None = None
+        """The side of a training image in its scene's own pixels, if it was cut from one."""
+        self.colours: dict[str, str] = {}
+        """Those that the legend gave its classes."""
         self.network = network.restored(network.new_backbone(blueprint), blueprint, tensors)
         self.register_buffer("mean", torch.tensor(blueprint.mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(blueprint.std).view(-1, 1, 1))

@@ -1,6 +1,7 @@
 """From a station's images to the examples that it trains and scores on."""
 
 from collections.abc import Callable
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,7 +35,7 @@ def obtain(
             "Mend each image that the log names, add images, or lower data.test_fraction."
         )
     if source.folder is not None:
-        classes = plan.config.classes
-        trained, scored = ({classes[n] for n in side.labels} for side in (holdings.train, holdings.held_out))
+        counts = (plan.blueprint.task.class_counts(side.labels) for side in (holdings.train, holdings.held_out))
+        trained, scored = (list(compress(plan.config.classes, own)) for own in counts)
         partition.warn_of_thin_split(source.folder, trained, scored, plan.config)
     return holdings

@@ -28,6 +28,7 @@ PRESETS = sorted(file.name.removesuffix(".toml") for file in _PRESET_FILES.iterd
 _PATH_KEYS = (
     ("data", "path"),
     ("data", "test_path"),
+    ("data", "labels"),
     ("model", "weights"),
     ("model", "start_from"),
     ("stations", "contacts"),

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from fedrs_common import algorithms, releases
+from fedrs_common import algorithms, releases, tasks
 from fedrs_common.config.sections import (
+    SAMPLE,
     Compression,
     Data,
     Model,
@@ -70,6 +71,11 @@ class Config(Section):
     @property
     def image_size(self) -> int:
         return self.data.image_size or self.model.traits.image_size
+
+    @property
+    def chip_size(self) -> int:
+        """The side, in a scene's own pixels, of the chips that it is cut into."""
+        return self.data.chip_size or self.image_size
 
     @property
     def scene_codec(self) -> str:
@@ -213,6 +219,17 @@ class Config(Section):
         if key and ratio > 0:
             raise ValueError(f"{key} trains on whole images. Set patches.mask_ratio = 0")
         algorithm.check(self)
+        return self
+
+    @model_validator(mode="after")
+    def _task_can_be_honoured(self) -> Self:
+        task = self.data.task
+        if task == "segment" and self.patches.mask_ratio:
+            raise ValueError("a class for each pixel needs every pixel. Set patches.mask_ratio = 0")
+        if task == "segment" and len(self.data.classes or ()) > tasks.UNLABELLED - 1:
+            raise ValueError(f"data.task = 'segment' takes at most {tasks.UNLABELLED - 1} classes. Merge some")
+        if task != "classify" and self.data.path == SAMPLE:
+            raise ValueError(f"the sample scenes have one label each. Give --data FOLDER for data.task = {task!r}")
         return self
 
     @model_validator(mode="after")

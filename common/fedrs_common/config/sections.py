@@ -61,6 +61,10 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 Text = Annotated[str, Field(min_length=1)]
 ClassNames = Annotated[list[Text], Field(min_length=2, max_length=1000)]
 Place = Annotated[Text | None, MayChange.BY_MOVING]
+LegendEntry = Annotated[
+    int | Annotated[str, Field(pattern="^#[0-9A-Fa-f]{6}$")],
+    _taking('a value such as 5, or a colour such as "#6EC1E4"'),
+]
 Ends = Annotated[list[float], Field(min_length=2, max_length=2)]
 Band = Count | Annotated[str, AfterValidator(_band_name)]
 Bands = Annotated[list[Band], Field(min_length=1, max_length=256)]
@@ -78,7 +82,12 @@ class Network(Section):
 
 
 class Data(Section):
+    task: Annotated[Literal["classify", "multilabel", "segment"], Since(2)] = "classify"
     path: Place = None
+    labels: Annotated[Text | None, MayChange.BY_MOVING, Since(2)] = None
+    label_field: Annotated[Text | None, Since(2)] = None
+    legend: Annotated[dict[Text, LegendEntry], MayChange.BY_ADDING, Since(2)] = Field(default_factory=dict)
+    chip_size: Annotated[Annotated[int, Field(ge=4, le=4096)] | None, Since(2)] = None
     test_path: Place = None
     split: Split | None = None
     classes: Annotated[ClassNames | None, MayChange.BY_ADDING] = None

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -16,6 +17,7 @@ from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.reader import Reader
 from fedrs_common.imagery.sensor import Sensor
 from fedrs_common.models.registry import PATCH
+from fedrs_common.tasks import Label
 from fedrs_common.tensors import Array
 from fedrs_common.wire.chunks import PayloadError
 from fedrs_proto.v1.data_pb2 import Scene
@@ -34,7 +36,7 @@ class View(NamedTuple):
     pixels: Array
     """The whole image, or the strip of its visible patches."""
     positions: Array | None
-    label: int
+    label: Label
     held_out: bool
     place: int = 0
     """Its index in its share."""
@@ -90,7 +92,7 @@ class SceneCodec:
             return masks.on_lattice(self.size // PATCH, self._visible)
         return masks.at_random(self.size // PATCH, self._visible, self.seed, content)
 
-    def pack(self, pixels: Array, positions: Array | None = None) -> Scene:
+    def pack(self, pixels: Array, positions: Array | None = None, reserved: int = 0) -> Scene:
         """Only the visible patches reach the image codec, so it can leak nothing of the others."""
         scene = Scene(size=self.size, pixel_bytes=pixels.shape[-1] * pixels.itemsize)
         if self._visible:
@@ -105,7 +107,7 @@ class SceneCodec:
         elif self.budget is None:
             scene.format, scene.image = _FORMATS[self.format], lossy.encode(pixels, self.format, self.quality)
         else:
-            room = self.budget - scene.ByteSize() - _LATER_FIELDS_BYTES
+            room = self.budget - scene.ByteSize() - _LATER_FIELDS_BYTES - (reserved and reserved + 3)
             scene.format, scene.image = Scene.FORMAT_WEBP, lossy.fitted(pixels, room, self.quality)
         return scene
 
@@ -117,22 +119,25 @@ class SceneCodec:
                 or (positions >= (self.size // PATCH) ** 2).any()
             ):
                 raise ValueError("it does not have the size and the mask of this run")
+            label = _label_of(scene, self.size)
             if scene.format == Scene.FORMAT_LOSSLESS:
                 shape = (*self._coded_shape, self.reader.band_count)
                 pixels = lossless.decode(scene.packing, scene.image, shape, self.reader.dtype)
             else:
                 pixels = lossy.decode(scene.image, self.format, *self._coded_shape)
-        except (OSError, ValueError, SyntaxError) as error:
+        except (OSError, ValueError, SyntaxError, zlib.error) as error:
             raise PayloadError(f"scene {scene.index} cannot be used: {error}") from error
         if not self._visible:
-            return View(pixels, None, scene.label, scene.held_out, scene.index)
-        return View(_joined(cut(pixels), 1), positions, scene.label, scene.held_out, scene.index)
+            return View(pixels, None, label, scene.held_out, scene.index)
+        return View(_joined(cut(pixels), 1), positions, label, scene.held_out, scene.index)
 
     def scenes(self, share: Share, classes: Sequence[str], places: Sequence[int] | None = None) -> Iterator[Scene]:
         """Pack a share, or the images at some places in it."""
         for view in _whole_views(share, classes, self.reader, places):
-            scene = self.pack(view.pixels)
-            scene.index, scene.label, scene.held_out = view.place, view.label, view.held_out
+            label = _labelled(view.label)
+            scene = self.pack(view.pixels, reserved=0 if label.pixel_labels else len(label.tags))
+            scene.MergeFrom(label)
+            scene.index, scene.held_out = view.place, view.held_out
             yield scene
 
     def views(self, share: Share, classes: Sequence[str], places: Sequence[int] | None = None) -> Iterator[View]:
@@ -142,12 +147,27 @@ class SceneCodec:
         return map(self.unpack, self.scenes(share, classes, places))
 
 
+def _labelled(label: Label) -> Scene:
+    if isinstance(label, int):
+        return Scene(label=label)
+    if label.ndim == 1:
+        return Scene(tags=label.tobytes())
+    return Scene(pixel_labels=zlib.compress(label.tobytes(), 9))
+
+
+def _label_of(scene: Scene, size: int) -> Label:
+    if scene.pixel_labels:
+        return np.frombuffer(zlib.decompressobj().decompress(scene.pixel_labels, size**2), np.uint8).reshape(size, size)
+    return np.frombuffer(scene.tags, np.uint8) if scene.tags else scene.label
+
+
 def _whole_views(share: Share, classes: Sequence[str], reader: Reader, places: Sequence[int] | None) -> Iterator[View]:
     items = [*share.train, *share.held_out]
     for place in range(len(items)) if places is None else places:
         item = items[place]
         try:
-            yield View(item.read(reader), None, classes.index(item.class_name), place >= len(share.train), place)
+            pixels, label = item.example(reader, classes)
+            yield View(pixels, None, label, place >= len(share.train), place)
         except UnreadableImageError as error:
             log.warning("Skipping an image: %s", error)
 

@@ -57,6 +57,8 @@ def files_split_by_values(items: Sequence[Item], config: Config, own: Sensor | N
 
 
 def _files(items: Sequence[Item], config: Config, reading: Any, held_out: bool | None) -> list[ImageFile]:
+    if any(item.tags is not None or item.chip for item in items):
+        return []  # Their labels are not in their names, so each is read again, and then known by its pixels.
     labels = {name: label for label, name in enumerate(config.classes)}
     way = storage.fingerprint(reading)
     stamps = (storage.fingerprint(way, scenes.version(item.files) or item.name) for item in items)

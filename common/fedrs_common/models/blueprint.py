@@ -9,7 +9,7 @@ from fedrs_common.tasks import LearningTask
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
-_SINCE_RELEASE_2 = ("picture", "lora_rank", "trained_blocks")
+_SINCE_RELEASE_2 = ("picture", "lora_rank", "trained_blocks", "task_name")
 
 
 class Encoder(BaseModel):
@@ -56,6 +56,8 @@ class Blueprint(BaseModel):
     picture: Picture | None = None
     lora_rank: int | None = None
     trained_blocks: int | None = None
+    task_name: Literal["multilabel", "segment"] | None = None
+    """None for one label an image."""
 
     @model_serializer(mode="wrap")
     def _without_unused_newer_fields(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -68,7 +70,7 @@ class Blueprint(BaseModel):
 
     @property
     def task(self) -> LearningTask:
-        return tasks.create(self.classes)
+        return tasks.create(self.classes, self.task_name or "classify", self.image_size)
 
     @property
     def bands(self) -> int:

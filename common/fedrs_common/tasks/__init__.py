@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
-from fedrs_common.tasks.base import LearningTask
+from fedrs_common.tasks.base import UNLABELLED, Label, LearningTask
 from fedrs_common.tasks.classify import Classify
+from fedrs_common.tasks.multilabel import Multilabel
+from fedrs_common.tasks.segment import Segment
 
-__all__ = ["BUILT_IN", "LearningTask", "create"]
+__all__ = ["BUILT_IN", "UNLABELLED", "Label", "LearningTask", "create"]
 
-BUILT_IN: dict[str, type[LearningTask]] = {"classify": Classify}
+BUILT_IN: dict[str, type[LearningTask]] = {"classify": Classify, "multilabel": Multilabel, "segment": Segment}
 
 
-def create(classes: Sequence[str], name: str = "classify") -> LearningTask:
-    return BUILT_IN[name](tuple(classes))
+def create(classes: Sequence[str], name: str = "classify", image_size: int = 0) -> LearningTask:
+    return BUILT_IN[name](tuple(classes), image_size)

@@ -1,9 +1,11 @@
 """The seam between what a label is and everything else. PyTorch is imported only by the methods that need it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 from fedrs_common.tasks.calibration import Calibration
 from fedrs_common.tensors import Array, Arrays, Tensors
@@ -11,6 +13,13 @@ from fedrs_common.tensors import Array, Arrays, Tensors
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+Label: TypeAlias = int | Array
+"""Of one image: a class's index, or bytes for each class or for each pixel."""
+
+UNLABELLED = 255
+"""A pixel that counts nowhere."""
+CELLS = 4
+"""A place in a grid of features has this many rows and columns of scores."""
 _MLP_WIDTH = 1000
 
 
@@ -24,12 +33,24 @@ class Metrics(NamedTuple):
     """The best temperature for the outputs, if the counts can tell."""
 
 
+def ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+def margins_of(confusion: Any) -> Array:
+    """For each class: how much was right, how much it has, and how much was taken for it."""
+    matrix = np.asarray(confusion)
+    return np.stack([matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)])
+
+
 class ClassScore(NamedTuple):
     name: str
     images: int
     precision: float | None
     recall: float | None
     f1: float | None
+    figure: float | None = None
+    """The class's own part of the task's first figure, such as its IoU."""
 
 
 def balanced_accuracy(scores: Iterable[ClassScore]) -> float | None:
@@ -43,6 +64,16 @@ class LearningTask(ABC):
     """A head, a loss, counts that can be summed over stations, and the metrics that follow from their sum."""
 
     classes: tuple[str, ...]
+    image_size: int = 0
+
+    per_pixel: ClassVar[bool] = False
+    """Whether a backbone gives it a grid of features, and its outputs have rows and columns."""
+
+    figures: ClassVar[Mapping[str, str]] = {"accuracy": "accuracy"}
+    """The keys of the summary that say how good a model is, with their names. The first says it best."""
+
+    unit: ClassVar[str] = "images"
+    """What `class_counts` counts."""
 
     def head(self, width: int, kind: Literal["linear", "mlp"]) -> "nn.Module":
         """From a backbone's features to a score for each class."""
@@ -58,6 +89,10 @@ class LearningTask(ABC):
     @abstractmethod
     def loss(self, outputs: "Tensor", labels: "Tensor", reduction: Literal["mean", "sum"] = "mean") -> "Tensor":
         """Over the images of a batch."""
+
+    def probabilities(self, outputs: "Tensor") -> "Tensor":
+        """Of each class, along the second axis."""
+        return outputs.softmax(dim=1)
 
     @abstractmethod
     def decide(self, outputs: "Tensor") -> tuple["Tensor", "Tensor"]:
@@ -90,3 +125,12 @@ class LearningTask(ABC):
     @abstractmethod
     def class_scores(self, details: Mapping[str, Any]) -> list[ClassScore]:
         """From the details of `metrics`."""
+
+    def _scores_from(self, margins: Any, figures: Sequence[float | None] | None = None) -> list[ClassScore]:
+        """With no `figures`, each class's is its recall."""
+        scores = []
+        for index, (right, true, said) in enumerate(np.transpose(margins).tolist()):
+            precision, recall, f1 = ratio(right, said), ratio(right, true), ratio(2 * right, true + said)
+            figure = recall if figures is None else figures[index]
+            scores.append(ClassScore(self.classes[index], true, precision, recall, f1, figure))
+        return scores

@@ -1,5 +1,6 @@
 """Decoded images, or a frozen backbone's features, kept on disk and memory-mapped."""
 
+import functools
 import logging
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ from fedrs_common.imagery.patches import View
 from fedrs_common.imagery.rasters.ground import Footprint
 from fedrs_common.process import heap
 from fedrs_common.protocol.plan import Plan
+from fedrs_common.tasks import Label
 from fedrs_common.tensors import Array
 
 log = logging.getLogger(__name__)
@@ -27,6 +29,7 @@ _INDEX = "examples.json"
 _READ_BYTES = 1024 * 1024
 BATCH = 16
 _BATCHES_PER_MAPPING = 2
+_LABELS = "-labels"
 _SPLITS = ("train", "held-out")
 
 Encode: TypeAlias = Callable[[Array, Array | None], Array]
@@ -85,7 +88,7 @@ class Holdings:
 
 class Row(NamedTuple):
     values: Array
-    label: int
+    label: Label
     held_out: bool
     place: int
 
@@ -119,7 +122,7 @@ def load(folder: Path, images: int) -> Holdings | None:
 
 
 def _verified(folder: Path, index: storage.Stored) -> Holdings:
-    if not index.pop_checksum() or index["crc32"] != _checksums(folder):
+    if not index.pop_checksum() or index["crc32"] != _checksums(folder, index["crc32"]):
         raise ValueError("a checksum differs")
     return _holdings(folder, index)
 
@@ -139,9 +142,9 @@ def _migrated(folder: Path, index: Mapping[str, Any], images: int) -> Holdings |
     return holdings
 
 
-def _checksums(folder: Path) -> dict[str, int]:
-    checksums = dict.fromkeys(_SPLITS, 0)
-    for name in _SPLITS:
+def _checksums(folder: Path, names: Iterable[str] = _SPLITS) -> dict[str, int]:
+    checksums = dict.fromkeys(names, 0)
+    for name in checksums:
         with (folder / name).open("rb") as file:
             while block := file.read(_READ_BYTES):
                 checksums[name] = zlib_ng.crc32(block, checksums[name])
@@ -150,14 +153,22 @@ def _checksums(folder: Path) -> dict[str, int]:
 
 def _write_index(folder: Path, index: Mapping[str, Any]) -> None:
     """The index is what makes a cache finished, so the rows reach the disk before it."""
-    storage.sync(*(folder / name for name in _SPLITS))
+    storage.sync(*(folder / name for name in index["crc32"]))
     storage.write_json(folder / _INDEX, FORMAT, storage.checksummed(index))
 
 
 def _holdings(folder: Path, index: Mapping[str, Any]) -> Holdings:
     shape, dtype = tuple(index["shape"]), index["dtype"]
-    train, held_out = (Examples(folder / name, shape, dtype, np.array(index[name], np.int64)) for name in _SPLITS)
+    train, held_out = (Examples(folder / name, shape, dtype, _labels(folder, name, index)) for name in _SPLITS)
     return Holdings(train, held_out, index["places"])
+
+
+def _labels(folder: Path, split: str, index: Mapping[str, Any]) -> Array:
+    """Class indices are in the index, and labels of any other shape in a file beside the rows."""
+    if "label_shape" not in index:
+        return np.array(index[split], np.int64)
+    shape = (len(index[split]), *index["label_shape"])
+    return np.memmap(folder / (split + _LABELS), np.uint8, "r", shape=shape) if shape[0] else np.zeros(shape, np.uint8)
 
 
 def rows_of(views: Sequence[View], encode: Encode | None) -> list[Row]:
@@ -183,17 +194,32 @@ def write(
 ) -> Holdings:
     labels: dict[str, list[int]] = {name: [] for name in _SPLITS}
     checksums, places = dict.fromkeys(_SPLITS, 0), list[int]()
-    values = np.empty(0)
+    values, shaped = np.empty(0), {}
     with heap.retained(), ExitStack() as stack:
-        files = {name: stack.enter_context((folder / name).open("wb")) for name in _SPLITS}
+        opened = functools.cache(lambda name: stack.enter_context((folder / name).open("wb")))
+
+        def append(name: str, content: bytes) -> None:
+            opened(name).write(content)
+            checksums[name] = zlib_ng.crc32(content, checksums.get(name, 0))
+
+        for name in _SPLITS:
+            append(name, b"")
         for batch in batches:
             for values, label, held_out, place in batch:
-                name, content = _SPLITS[held_out], values.tobytes()
-                files[name].write(content)
-                checksums[name] = zlib_ng.crc32(content, checksums[name])
-                labels[name].append(label)
+                append(name := _SPLITS[held_out], values.tobytes())
+                if not isinstance(label, int):
+                    append(name + _LABELS, label.tobytes())
+                    shaped["label_shape"] = label.shape
+                labels[name].append(label if isinstance(label, int) else 0)
                 places.append(place)
             progress(len(places))
-    index = {"shape": values.shape, "dtype": values.dtype.name, **labels, "places": places, "crc32": checksums}
+    index = {
+        "shape": values.shape,
+        "dtype": values.dtype.name,
+        **shaped,
+        **labels,
+        "places": places,
+        "crc32": checksums,
+    }
     _write_index(folder, index)
     return _holdings(folder, index)

@@ -13,6 +13,7 @@ from fedrs_common import storage
 from fedrs_common.imagery.patches import View
 from fedrs_common.imagery.shares import ImageFile
 from fedrs_common.protocol.plan import Plan
+from fedrs_common.tasks import Label
 from fedrs_common.training import examples, origins
 from fedrs_common.training.examples import Encode, Examples, Holdings, Row, Views
 from fedrs_common.training.origins import Origins
@@ -33,7 +34,7 @@ class Images(NamedTuple):
 
 class _Image(NamedTuple):
     place: int
-    label: int
+    label: Label
     held_out: bool
     content: str
     view: View | None = None

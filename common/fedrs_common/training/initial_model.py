@@ -136,6 +136,7 @@ def _blueprint(config: Config, published: dict[str, Any]) -> Blueprint:
             head=config.head,
             features=model.features,
             norm=model.norm,
+            task_name=None if config.data.task == "classify" else config.data.task,
             encoder=Encoder(**published) if model.traits.patch and "hidden_size" in published else None,
             picture=_picture(config.data),
             **_own_to_the_run(config),

@@ -6,10 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from fedrs_common import storage
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import holdout
 from fedrs_common.imagery.patches import View
+from fedrs_common.tensors import Array
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +38,18 @@ def content_of(view: View) -> str:
     return storage.fingerprint(holdout.digest(view.pixels).hex(), positions)
 
 
-def digest(contents: Iterable[str], labels: Iterable[int], classes: Sequence[str]) -> str:
+def digest(contents: Iterable[str], labels: Array, classes: Sequence[str]) -> str:
     """Names some images and their classes, in whatever order either is listed."""
-    return storage.fingerprint(sorted(zip(contents, (classes[label] for label in labels), strict=True)))
+    return storage.fingerprint(sorted(zip(contents, (_named(label, classes) for label in labels), strict=True)))
+
+
+def _named(label: Array, classes: Sequence[str]) -> str:
+    if label.ndim < 2:
+        return classes[int(label)] if label.ndim == 0 else repr(sorted(np.compress(label, classes).tolist()))
+    parts = (
+        (classes[index], holdout.digest(label == index).hex()) for index in np.unique(label) if index < len(classes)
+    )
+    return repr(sorted(parts))
 
 
 def write(folder: Path, origins: Origins) -> None:

@@ -136,6 +136,8 @@ class Scene(_message.Message):
     PACKING_FIELD_NUMBER: _builtins.int
     PIXEL_BYTES_FIELD_NUMBER: _builtins.int
     LATTICE_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
+    PIXEL_LABELS_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """Its place in the share. An unreadable image leaves a gap."""
     label: _builtins.int
@@ -152,6 +154,10 @@ class Scene(_message.Message):
     """The size of one pixel with all its bands, uncompressed."""
     lattice: _builtins.int
     """How many rows and columns of patches are visible, if they are a lattice. Of N in S, the i-th is (2i + 1) S / 2N."""
+    tags: _builtins.bytes
+    """In place of `label`, for several labels: a byte of 0 or 1 for each class."""
+    pixel_labels: _builtins.bytes
+    """In place of `label`, for segmentation: a class index or 255 for each pixel, row by row, compressed with zlib."""
     @_builtins.property
     def positions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The visible 16x16 patches, numbered row by row, in rising order. Empty on a lattice, or with no mask."""
@@ -169,10 +175,12 @@ class Scene(_message.Message):
         packing: _tensors_pb2.Packing.ValueType = ...,
         pixel_bytes: _builtins.int = ...,
         lattice: _builtins.int = ...,
+        tags: _builtins.bytes = ...,
+        pixel_labels: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "held_out", b"held_out", "image", b"image", "index", b"index", "label", b"label", "lattice", b"lattice", "packing", b"packing", "pixel_bytes", b"pixel_bytes", "positions", b"positions", "size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "held_out", b"held_out", "image", b"image", "index", b"index", "label", b"label", "lattice", b"lattice", "packing", b"packing", "pixel_bytes", b"pixel_bytes", "pixel_labels", b"pixel_labels", "positions", b"positions", "size", b"size", "tags", b"tags"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

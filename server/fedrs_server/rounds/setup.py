@@ -135,6 +135,6 @@ def _for_stations(config: Config, published: str | None) -> Config:
     """Keep whether each path of images is set, and no path itself. `published` names the weights on the hub."""
     data = config.data
     config = config.changed("data", path=data.path and "dealt", test_path=data.test_path and "elsewhere")
-    config = config.changed("data", pixel_m=None, scene_m=None)
+    config = config.changed("data", labels=None, pixel_m=None, scene_m=None)
     config = config.changed("stations", contacts=None, train_s=0.0, scorers=None)
     return config.changed("model", weights=published, start_from=None, pretrained=False)

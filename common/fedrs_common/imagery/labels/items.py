@@ -2,15 +2,19 @@
 
 import unicodedata
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, Protocol, TypeAlias
+
+import numpy as np
 
 from fedrs_common.imagery import samples
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.raster import RGB_BANDS, Raster
 from fedrs_common.imagery.rasters.scenes import Files
 from fedrs_common.imagery.reader import Reader
+from fedrs_common.tasks import Label
 from fedrs_common.tensors import Array
 
 Side: TypeAlias = Literal["train", "test", "val"]
@@ -21,9 +25,20 @@ SIDES: dict[str, Side] = {
 }
 
 
+class Chip(Protocol):
+    """A part of a large scene. It is hashable."""
+
+    def read(self, files: Files, reader: Reader, classes: Sequence[str]) -> tuple[Array, Array | None]:
+        """Its pixels as `Reader.read` gives them, and for `segment` each one's class: its index, or UNLABELLED."""
+
+    def stamp(self) -> str:
+        """Changes when its place or its labels do."""
+
+
 @dataclass(frozen=True, slots=True)
 class Item:
     class_name: str
+    """If it has several, the one by which it is dealt to a station."""
     name: str
     """Its path below the scanned folder, which orders it the same way on every machine."""
     path: Path | None
@@ -34,12 +49,28 @@ class Item:
     """Its place in a ready-made split."""
     later_bands: Files = ()
     """If each band has a file, and `path` is the first."""
+    tags: tuple[str, ...] | None = None
+    """Every class that it has, unless the task is `classify`."""
+    chip: Chip | None = None
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return (self.class_name,) if self.tags is None else self.tags
 
     @property
     def files(self) -> Files:
         return () if self.path is None else (self.path, *self.later_bands)
 
-    def read(self, reader: Reader) -> Array:
+    def example(self, reader: Reader, classes: Sequence[str]) -> tuple[Array, Label]:
+        """Its pixels, and its label in the form of its task."""
+        pixels, of_pixels = self.chip.read(self.files, reader, classes) if self.chip else (self._whole(reader), None)
+        if of_pixels is not None:
+            return pixels, of_pixels
+        if self.tags is None:
+            return pixels, classes.index(self.class_name)
+        return pixels, np.isin(classes, self.tags).astype(np.uint8)
+
+    def _whole(self, reader: Reader) -> Array:
         if self.path is not None:
             return reader.read(*self.files)
         kind, _, number = self.name.partition("/")
@@ -48,10 +79,12 @@ class Item:
 
     def stamp(self) -> tuple[str, str, int, int]:
         """What changes when the file or its label does."""
+        label = self.class_name if self.tags is None else repr(self.tags)
+        label += self.chip.stamp() if self.chip else ""
         if self.path is None or not self.path.exists():
-            return (self.name, self.class_name, 0, 0)
+            return (self.name, label, 0, 0)
         found = [path.stat() for path in scenes.read_with(self.files) if path.exists()]
-        return (self.name, self.class_name, sum(one.st_size for one in found), sum(one.st_mtime_ns for one in found))
+        return (self.name, label, sum(one.st_size for one in found), sum(one.st_mtime_ns for one in found))
 
 
 @dataclass

@@ -1,0 +1,74 @@
+"""Several labels for each image."""
+
+from collections.abc import Mapping
+from statistics import fmean
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from fedrs_common.tasks.base import ClassScore, LearningTask, Metrics, ratio
+from fedrs_common.tensors import Array, Arrays, Tensors
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# Of logits from -27 to 27. They are finest around zero, which is one of them, and where most doubt lies.
+_EDGES = np.sinh(np.arange(-127, 128) / 32)
+_FIRST_SAID = len(_EDGES) // 2 + 1
+
+
+class Multilabel(LearningTask):
+    """A label is 0 or 1 for each class. The counts are histograms of its logit, where it is absent and present."""
+
+    figures = MappingProxyType({"mean_ap": "mean average precision", "f1": "F1", "accuracy": "accuracy of each label"})
+
+    def loss(self, outputs: "Tensor", labels: "Tensor", reduction: Literal["mean", "sum"] = "mean") -> "Tensor":
+        from torch.nn.functional import binary_cross_entropy_with_logits
+
+        total = binary_cross_entropy_with_logits(outputs, labels.float(), reduction="sum")
+        return total / len(labels) if reduction == "mean" else total
+
+    def probabilities(self, outputs: "Tensor") -> "Tensor":
+        return outputs.sigmoid()
+
+    def decide(self, outputs: "Tensor") -> tuple["Tensor", "Tensor"]:
+        return outputs > 0, outputs.sigmoid()
+
+    def blank_labels(self, images: int) -> Array:
+        return np.zeros((images, len(self.classes)), np.uint8)
+
+    def class_counts(self, labels: Array) -> Array:
+        return np.asarray(labels.reshape(-1, len(self.classes)).sum(axis=0, dtype=np.int64))
+
+    def no_counts(self) -> Tensors:
+        return Tensors(histograms=np.zeros((len(self.classes), 2, len(_EDGES) + 1), np.int64))
+
+    def count(self, counts: Tensors, outputs: Array, labels: Array) -> None:
+        np.add.at(counts["histograms"], (np.arange(len(self.classes)), labels, np.searchsorted(_EDGES, outputs)), 1)
+
+    def metrics(self, counts: Arrays) -> Metrics | None:
+        histograms = counts["histograms"]
+        if not (images := int(histograms[0].sum())):
+            return None
+        false, right = histograms[..., _FIRST_SAID:].sum(axis=2).T
+        margins = np.stack([right, histograms[:, 1].sum(axis=1), right + false])
+        all_right, all_true, all_said = margins.sum(axis=1).tolist()
+        precisions = [_average_precision(*own) for own in histograms]
+        details = {
+            "mean_ap": fmean([own for own in precisions if own is not None] or [0.0]),
+            "f1": ratio(2 * all_right, all_true + all_said) or 0.0,
+            "average_precision": precisions,
+            "margins": margins.tolist(),
+            "confusion": None,
+        }
+        return Metrics(1 - (all_true + all_said - 2 * all_right) / (images * len(self.classes)), images, details)
+
+    def class_scores(self, details: Mapping[str, Any]) -> list[ClassScore]:
+        return self._scores_from(details["margins"], details["average_precision"])
+
+
+def _average_precision(absent: Array, present: Array) -> float | None:
+    """The mean, over the images that have the class, of the precision among all that score as high."""
+    right, said = present[::-1].cumsum(), (absent + present)[::-1].cumsum()
+    return ratio(float(present[::-1] @ (right / said.clip(1))), float(right[-1]))
