@@ -17,7 +17,8 @@ _STARTER_WAIT_S = 5.0
 @click.command(cls=program.Command)
 @click.version_option(package_name="fedrs")
 @option("--id", "station", type=click.IntRange(min=0), help="The station's id.  [default: that of --kit]")
-@option("--data", type=PATH, help="Its own class folders, or a CSV.  [default: its share from the data server]")
+@option("--data", type=PATH, help="Its own folder, CSV or raster.  [default: its share from the data server]")
+@option("--labels", type=PATH, help="Polygons, points or a label raster over the scenes of --data.")
 @sensor_options.declared(option)
 @option("--name", default="", help="What the dashboard and the report call it.")
 @option("--kit", type=PATH, help="[default: kits/station-ID]")
@@ -44,6 +45,7 @@ _STARTER_WAIT_S = 5.0
 def main(
     station: int | None,
     data: Path | None,
+    labels: Path | None,
     bands: Any,
     scale: Any,
     nodata: Any,
@@ -75,16 +77,19 @@ def main(
         raise click.UsageError("Give --id, or a station's --kit.")
     if data is None and (bands or scale or nodata):
         raise click.UsageError("--bands, --scale and --nodata say how to read the station's own images. Give --data.")
+    if data is None and labels:
+        raise click.UsageError("--labels are laid over the station's own scenes. Give --data.")
     if kit is None and config_file is None:
         _wait_for_starter(Path(kits.KITS_FOLDER), Path(federation.CONFIG_FILE))
     home = federation.Home.at(config_file)
-    own = OwnConfig.checked(home.settings, Sensor(bands, scale, nodata))
+    own = OwnConfig.checked(home.settings, Sensor(bands, scale, nodata), labels)
     own_kit = kits.find(kits.Party(kits.Role.STATION, station), kit, home.folder)
     if require_secure_aggregation is None:
         require_secure_aggregation = own_kit.policy.require_secure_aggregation or min_cohort is not None
     own_kit = replace(own_kit, policy=kits.Policy(require_secure_aggregation, min_cohort or own_kit.policy.min_cohort))
     if data is not None:
-        catalogue.check(data)  # A wrong folder is reported now, and not when the coordinator is first reached.
+        # A wrong folder is reported now, and not when the coordinator is first reached.
+        catalogue.check(data, own.labels)
     folder = StateFolder(state or home.folder / "stations" / str(station), station)
 
     program.interrupt_on_sigterm()

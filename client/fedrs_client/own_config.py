@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import ValidationError
@@ -11,12 +12,14 @@ from fedrs_common.complaints import explain
 from fedrs_common.config import Config, changes, parse
 from fedrs_common.config.layers import Layer
 from fedrs_common.errors import InputError
+from fedrs_common.imagery.labels.chips import vector_files
 from fedrs_common.imagery.sensor import Sensor
 
 log = logging.getLogger(__name__)
 
 _FOR_OWN_IMAGES = ("data.aliases", "data.bands", "data.scale", "data.nodata")
-_READ = (*_FOR_OWN_IMAGES, "network.coordinator", "network.data_server", "model.weights")
+_FOR_OWN_LABELS = ("data.labels", "data.label_field", "data.legend")
+_READ = (*_FOR_OWN_IMAGES, *_FOR_OWN_LABELS, "network.coordinator", "network.data_server", "model.weights")
 _PATHS = ("data.path", "data.test_path")
 _NOT_TOLD = ("model.pretrained", "stations.train_s")
 _CURES = {"data.path": " Its images are given with --data.", "data.band_count": " Its bands are given in data.bands."}
@@ -28,11 +31,12 @@ class OwnConfig:
 
     settings: Layer = field(default_factory=dict)
     flags: Sensor = field(default_factory=Sensor)
+    labels_flag: Path | None = None
 
     @classmethod
-    def checked(cls, settings: Layer, flags: Sensor) -> Self:
+    def checked(cls, settings: Layer, flags: Sensor, labels_flag: Path | None = None) -> Self:
         """Refuse what is wrong under any plan."""
-        own = cls(settings, flags)
+        own = cls(settings, flags, labels_flag)
         if not own._is_federations:
             try:
                 Config.model_validate(settings)
@@ -51,6 +55,12 @@ class OwnConfig:
         """The federation's file may be older than the address that the coordinator names."""
         return None if self._is_federations else dict(self._keys()).get("network.data_server")
 
+    @property
+    def labels(self) -> Path | None:
+        """Those in the federation's file lie over the federation's scenes."""
+        written = None if self._is_federations else dict(self._keys()).get("data.labels")
+        return self.labels_flag or (Path(written) if written else None)
+
     def _keys(self) -> Iterator[tuple[str, Any]]:
         for name, content in self.settings.items():
             if isinstance(content, dict):
@@ -67,21 +77,32 @@ class OwnConfig:
         own, common = vars(self.flags.over(self._file_sensor())), vars(Sensor.of(config.data))
         return Sensor(**{key: value for key, value in own.items() if value != common[key]})
 
-    def with_aliases(self, config: Config) -> Config:
-        if not (own := dict(self._keys()).get("data.aliases")):
+    def labelling(self, config: Config) -> Config:
+        """The federation's config, with the station's labels and its names for the classes."""
+        written = dict(self._keys())
+        own = {key.removeprefix("data."): written[key] for key in _FOR_OWN_LABELS[1:] if key in written}
+        if self.labels:
+            own["labels"] = str(self.labels)
+        if aliases := written.get("data.aliases"):
+            own["aliases"] = config.data.aliases | aliases if isinstance(aliases, dict) else aliases
+        if not own:
             return config
         settings = config.model_dump(exclude_none=True)
-        settings["data"]["aliases"] = config.data.aliases | own if isinstance(own, dict) else own
+        settings["data"] |= own
         return parse(settings).begun_under(config.began)
 
     def require_effect(self, config: Config, *, has_own_images: bool) -> None:
         """A key that the station does not read may only repeat the plan."""
         planned, idle = changes.flat(config), []
         own_way = {f"data.{key}" for key, value in vars(self.sensor(config)).items() if value is not None}
-        if self.with_aliases(config).data.aliases != config.data.aliases:
-            own_way.add("data.aliases")
+        own = changes.flat(self.labelling(config))
+        own_way |= {key for key in ("data.aliases", *_FOR_OWN_LABELS) if own[key] != planned[key]}
         if own_way and not has_own_images:
             idle.append(f"{', '.join(sorted(own_way))} would have no effect without --data.")
+        elif "data.label_field" in own_way and not (self.labels and vector_files.is_vector_file(self.labels)):
+            idle.append("data.label_field would have no effect without polygons or points in --labels.")
+        elif "data.legend" in own_way and not self.labels and config.data.task != "segment":
+            idle.append("data.legend would have no effect without --labels.")
         for key, value in () if self._is_federations else self._keys():
             agrees = bool(planned[key]) if key in _PATHS else value == planned.get(key)
             if key not in _READ and not agrees:

@@ -123,7 +123,8 @@ class _Run:
 
     def take_part(self) -> None:
         options, config = self._options, self._plan.config
-        watch = FolderWatch(options.data if config.last_round is None else None, config.network.heartbeat_s)
+        watched = options.data if config.last_round is None else None
+        watch = FolderWatch(watched, config.network.heartbeat_s, options.own.labels)
         try:
             worker = self._prepare()
         except RunOverError:

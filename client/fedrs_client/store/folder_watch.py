@@ -10,9 +10,10 @@ _BUSY_SHARE = 0.02
 
 
 class FolderWatch:
-    def __init__(self, folder: Path | None, every_s: float) -> None:
+    def __init__(self, folder: Path | None, every_s: float, labels: Path | None = None) -> None:
         """With no folder, nothing ever changes."""
         self._folder = folder
+        self._labels = labels
         self._every_s = every_s
         self._due = 0.0
         self._taken_in = self._last_seen = self._look()
@@ -34,6 +35,6 @@ class FolderWatch:
 
     def _look(self) -> str:
         began = time.thread_time()
-        state = "" if self._folder is None else own_folder_state(self._folder)
+        state = "" if self._folder is None else own_folder_state(self._folder, self._labels)
         self._due = time.monotonic() + max(self._every_s, (time.thread_time() - began) / _BUSY_SHARE)
         return state

@@ -18,7 +18,8 @@ from fedrs_common.config import Config
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import partition, shares
 from fedrs_common.imagery.labels import catalogue, folders, label_table
-from fedrs_common.imagery.labels.items import Item
+from fedrs_common.imagery.labels.chips import vector_files
+from fedrs_common.imagery.labels.items import Item, footprint
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec, View
 from fedrs_common.imagery.rasters import scenes
@@ -81,24 +82,29 @@ def own_folder(folder: Path, config: Config, own: Sensor | None, began: int) -> 
     config = config.begun_under(began)
     if own and (said := {key: value for key, value in vars(own).items() if value is not None}):
         log.info("Reading its own images with %s", ", ".join(f"{key} {list(value)}" for key, value in said.items()))
-    items = catalogue.matched(catalogue.scan(folder, config.data.class_keys), config, folder)
+    items = catalogue.matched(catalogue.images(folder, config), config, folder)
     share, undecided = partition.split_unread(items, config, began)
+    share = share.in_reading_order()
     # A folder has a ready-made split for all of its images, or for none.
     source = _split_as_read(undecided, config, folder, own) if undecided else local(share, config, folder, own)
-    return replace(source, footprint=scenes.footprint([item.files for item in items]))
+    return replace(source, footprint=footprint(items))
 
 
-def own_folder_state(folder: Path) -> str:
-    """Changes when an image of a folder or a CSV is added, removed, renamed, relabelled or written to.
+def own_folder_state(folder: Path, labels: Path | None = None) -> str:
+    """Changes when an image, a mask or a file of labels is added, removed, renamed, relabelled or written to.
 
     It opens no image and logs nothing, so it can be polled. A folder that cannot be listed has a state too.
     """
     try:
-        if folder.is_dir():
-            found = [scenes.version((path,)) for path in folders.files_under(folder) if folders.is_image(path)]
-            return storage.fingerprint(found)
-        rows = [(folder.parent / r.file, r.labels, r.side) for r in label_table.read(folder).entries if r.file]
-        return storage.fingerprint(sorted(str((scenes.version((path,)), *said)) for path, *said in rows))
+        of_labels = vector_files.version(labels) if labels else ()
+        if folder.is_dir() or folders.is_image(folder):
+            files = folders.files_under(folder) if folder.is_dir() else [folder]
+            return storage.fingerprint([scenes.version((path,)) for path in files if folders.is_image(path)], of_labels)
+        states = []
+        for row in label_table.read(folder).entries:
+            named = (folder.parent / name.replace("\\", "/") for name in (row.file or "", *row.labels))
+            states += [str((scenes.version(tuple(filter(folders.is_image, named))), row.labels, row.side))] * bool(row.file)
+        return storage.fingerprint(sorted(states))
     except (InputError, OSError) as error:
         return storage.fingerprint(str(error))
 

@@ -15,13 +15,11 @@ from fedrs_common.config.schema import Config, ratio_for_budget
 from fedrs_common.config.sections import SAMPLE
 from fedrs_common.dataset import layout, rgb_bands, test_sets
 from fedrs_common.errors import InputError
-from fedrs_common.imagery import decoding
 from fedrs_common.imagery.labels import catalogue, folders
-from fedrs_common.imagery.labels.items import Item
-from fedrs_common.imagery.rasters import scenes
+from fedrs_common.imagery.labels.items import Item, footprint
 from fedrs_common.imagery.rasters.raster import Raster, UnreadableImageError
 from fedrs_common.imagery.reader import Reader
-from fedrs_common.names import natural
+from fedrs_common.names import class_key, natural
 from fedrs_common.releases import MEANT_VALUES, NATURAL_CLASSES
 
 _IMAGES_LOOKED_AT = 64
@@ -53,14 +51,16 @@ def resolved(config: Config) -> Config:
     settings["data"]["image_size"] = config.image_size
     settings["algorithm"] = config.make_algorithm().spelled_out()
     items: list[Item] = []
+    if data.labels and not data.path and not data.test_path:
+        raise InputError("data.labels would have no effect without data.path. A station names its own with --labels.")
     if data.classes is None or (data.band_count is None and data.path and Path(data.path).exists()):
         items = catalogue.dealt_images(config)
         settings["data"] |= {"classes": data.classes or _classes(config, items), **_looked_at(config, items)}
     elif data.band_count is None and data.test_path and Path(data.test_path).exists():
         settings["data"] |= _looked_at(config, _test_images(config))
     if data.pixel_m is None and data.path and Path(data.path).exists():
-        footprint = scenes.footprint([item.files for item in items or catalogue.dealt_images(config)])
-        settings["data"] |= footprint._asdict() if footprint else {}
+        ground = footprint(items or catalogue.dealt_images(config))
+        settings["data"] |= ground._asdict() if ground else {}
     if warning := _shrinking_warning(config):
         log.warning("%s", warning)
     return _with_plain_rgb_bands(parse(settings).begun_under(config.began))
@@ -100,7 +100,7 @@ def _images_at_hand(config: Config) -> Sequence[Item]:
 def _test_images(config: Config) -> list[Item]:
     if not config.data.test_path or not Path(config.data.test_path).exists():
         return []
-    return catalogue.scan(test_sets.located(config)[0][1], config.data.class_keys)
+    return catalogue.images(test_sets.located(config)[0][1], config, all_test=True)
 
 
 def _spread(items: Sequence[Item]) -> Sequence[Item]:
@@ -111,7 +111,7 @@ def _sides(items: Sequence[Item]) -> Iterator[int]:
     for item in items:
         if item.path is not None:
             with suppress(UnreadableImageError):
-                yield min(decoding.decode(*item.files).values.shape[1:])
+                yield min(item.raster().values.shape[1:])
 
 
 def with_classes(config: Config) -> Config:
@@ -123,8 +123,19 @@ def _classes(config: Config, items: Sequence[Item]) -> list[str]:
     names = set(catalogue.class_names(items, config.data.aliases).values())
     classes = sorted(names, key=natural) if config.began >= NATURAL_CLASSES else sorted(names)
     if len(classes) < 2:
-        raise InputError(f"{config.data.path} holds only the class {classes[0]!r}. {folders.EXPECTED}")
-    return classes
+        held = f"only the class {classes[0]!r}" if classes else "no class"
+        is_plain = config.data.task == "classify" and not config.data.labels
+        cure = folders.EXPECTED if is_plain else "A model needs two, so label what is around it too."
+        raise InputError(f"{config.data.path} holds {held}. {cure}")
+    return _in_order_of_legend(classes, config) if any(item.chip for item in items) else classes
+
+
+def _in_order_of_legend(classes: Sequence[str], config: Config) -> list[str]:
+    found, aliases = {class_key(name): name for name in classes}, config.data.class_keys
+    listed = [aliases.get(class_key(name), name) for name in config.data.legend]
+    if absent := [name for name in listed if class_key(name) not in found]:
+        log.warning("No pixel of %s has these classes of data.legend: %s", config.data.path, ", ".join(absent))
+    return list(dict.fromkeys([*(found[key] for key in map(class_key, listed) if key in found), *classes]))
 
 
 def _looked_at(config: Config, items: Sequence[Item]) -> dict[str, Any]:
@@ -149,7 +160,7 @@ def _decoded(items: Sequence[Item]) -> Iterator[tuple[Path, Raster]]:
     for item in items:
         if item.path is not None:
             with suppress(UnreadableImageError):  # It is named when its turn comes.
-                yield item.path, decoding.decode(*item.files).thinned(128)
+                yield item.path, item.raster().thinned(128)
 
 
 def _band_count(raster: Raster, began: int) -> int:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fedrs_common.config import Config
 from fedrs_common.dataset import layout
-from fedrs_common.imagery.labels.catalogue import held_out_side, matched, scan
+from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.labels.items import Item
 
 
@@ -16,6 +16,7 @@ def located(config: Config) -> list[tuple[str | None, Path]]:
 
 def images(config: Config, path: Path) -> list[Item]:
     """List one test set. Of a ready-made split, only the test side is taken."""
-    items = matched(scan(path, config.data.class_keys), config, path, others_allowed=config.data.path is not None)
-    side = held_out_side(items)
+    found = catalogue.images(path, config, all_test=True)
+    items = catalogue.matched(found, config, path, others_allowed=config.data.path is not None)
+    side = catalogue.held_out_side(items)
     return [item for item in items if item.side == side]

@@ -33,6 +33,12 @@ class Share:
     def __len__(self) -> int:
         return len(self.train) + len(self.held_out)
 
+    def in_reading_order(self) -> "Share":
+        """Chips go scene by scene and row by row, so that neighbours are decoded together."""
+        if not any(item.chip for item in self.train):
+            return self
+        return Share(*(sorted(side, key=lambda item: item.name) for side in (self.train, self.held_out)))
+
 
 def _silently(activity: str) -> None:
     pass
@@ -105,12 +111,13 @@ def listed(config: Config) -> list[Item]:
     """The images at `data.path` that are of the federation's classes."""
     found = catalogue.dealt_images(config)
     items = catalogue.matched(found, config, config.data.path, others_allowed=True)
-    present = {item.class_name for item in items if item.side in (None, "train")}
+    # A chip's side is drawn by chance, which the warning of a thin split covers.
+    present = catalogue.names_in(item for item in items if item.side in (None, "train") or item.chip)
     for name in config.classes:
         if name not in present:
             raise InputError(
                 f"data.classes lists {name!r}, and {config.data.path} has no training images of it."
-                f"{suggestion(name, {item.class_name for item in found})}"
+                f"{suggestion(name, catalogue.names_in(found))}"
             )
     return items
 
@@ -135,7 +142,7 @@ def deal_items(items: Sequence[Item], config: Config, began: int, report: Report
     if not whole.train:
         cause = "is held out. Add images, or lower data.test_fraction" if whole.held_out else "is unreadable"
         raise InputError(f"There is nothing to train on, as every image of {config.data.path} {cause}.")
-    warn_of_thin_split(config.data.path, _by_class(whole.train), _by_class(whole.held_out), config)
+    warn_of_thin_split(config.data.path, catalogue.names_in(whole.train), catalogue.names_in(whole.held_out), config)
     return _shared_out(whole, config)
 
 
@@ -151,7 +158,7 @@ def _shared_out(whole: Share, config: Config) -> list[Share]:
                 f"Partition {config.stations.partition!r} leaves station {station} none of the {len(whole.train)} "
                 "training images. Use fewer stations or more images."
             )
-    return shares
+    return [share.in_reading_order() for share in shares]
 
 
 def _by_class(items: Sequence[Item]) -> dict[str, list[Item]]:

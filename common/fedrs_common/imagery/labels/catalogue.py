@@ -1,4 +1,4 @@
-"""Which labelled images a folder or a CSV holds, under the federation's class names. Nothing is decoded here."""
+"""Which labelled images or chips a source holds, under the federation's class names."""
 
 import logging
 import re
@@ -7,11 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedrs_common.config import SAMPLE, Config
+from fedrs_common.config.sections import Data
 from fedrs_common.errors import InputError, suggestion
 from fedrs_common.imagery import samples
-from fedrs_common.imagery.labels import folders, label_table
+from fedrs_common.imagery.labels import folders, label_table, tagged
+from fedrs_common.imagery.labels.chips import cutting, sources, vector_files
 from fedrs_common.imagery.labels.items import Item, Listing
-from fedrs_common.imagery.labels.roles import DoubtfulLabelsError
+from fedrs_common.imagery.labels.roles import DoubtfulLabelsError, OtherTaskError
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.names import class_key, natural
 
@@ -21,35 +23,99 @@ _NAMED_IN_THE_LOG = 20
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0+)?")
 
 
+def listing_for(source: Path, config: Config, *, all_test: bool = False) -> Listing:
+    """What `source` holds for the config's task. Scenes are cut into chips, which come with their sides.
+
+    With `all_test`, no chip trains unless a ready-made split says so, and a source may have labels of its own.
+    """
+    data = config.data
+    if data.labels and data.task == "multilabel":
+        raise InputError("data.labels gives each place one class. Set data.task to 'segment' or 'classify'.")
+    if data.labels and not (all_test and _has_own_labels(source, data)):
+        return cutting.listing(source, config, Path(data.labels), all_test=all_test)
+    if data.task == "segment":
+        return cutting.listing(source, config, None, all_test=all_test)
+    if data.task == "multilabel":
+        scan = tagged.in_table if _is_table(source) else tagged.in_folders
+        return _as_scenes(source, scan(source, data.class_keys))
+    return listing(source, data.class_keys)
+
+
+def _has_own_labels(source: Path, data: Data) -> bool:
+    if _is_table(source) or source.is_file():
+        return _is_table(source)
+    if data.task == "segment":
+        return sources.has_masks(source)
+    inner = folders.subfolders(source)
+    deeper = (folder for outer in inner for folder in folders.subfolders(outer))
+    return any(class_key(folder.name) in data.class_keys for folder in (*inner, *deeper))
+
+
+def _is_table(source: Path) -> bool:
+    is_table = source.suffix.lower() in label_table.SUFFIXES and not source.is_dir()
+    if is_table and not source.exists():
+        raise InputError(f"No such file: {source}.")
+    return is_table
+
+
+def require_effect(data: Data) -> None:
+    """Refuse keys that say how to read labels of another kind than the images have."""
+    is_cut = data.labels is not None or data.task == "segment"
+    if data.label_field and not (data.labels and vector_files.is_vector_file(Path(data.labels))):
+        raise InputError("data.label_field would have no effect, as data.labels names no polygons or points. Remove it.")
+    if not is_cut and (data.chip_size or any(isinstance(code, int) for code in data.legend.values())):
+        key = "data.chip_size" if data.chip_size else "A value in data.legend"
+        raise InputError(f"{key} would have no effect, as no scene is cut. Set data.labels or data.task = 'segment'.")
+
+
 def listing(source: Path, class_keys: Mapping[str, str] | None = None) -> Listing:
-    if source.suffix.lower() in label_table.SUFFIXES and not source.is_dir():
-        if not source.exists():
-            raise InputError(f"No such file: {source}.")
-        found = label_table.scan(source, class_keys or ())
-    else:
-        found = folders.scan(source, class_keys or ())
+    """Whole images with one class each. Nothing is decoded."""
+    if source.is_file() and folders.is_image(source):
+        raise InputError(f"{source} is one raster. Name its polygons or label raster in data.labels, or with --labels.")
+    scan = label_table.scan if _is_table(source) else folders.scan
+    return _as_scenes(source, scan(source, class_keys or ()))
+
+
+def _as_scenes(source: Path, found: Listing) -> Listing:
     found = found.as_scenes()
     if not found.items:
         first = f" {found.skipped[0][0]} is skipped because {found.skipped[0][1]}." if found.skipped else ""
         tables = sorted(path for path in source.glob("*") if path.suffix.lower() in label_table.SUFFIXES)
         cure = f"If {tables[0]} has the labels, give that file." if tables else folders.EXPECTED
+        cure += " If polygons or a raster label them, name that file in data.labels, or with --labels."
         raise InputError(f"{source} holds no images with a class.{first} {cure}")
     return found
 
 
-def check(source: Path) -> None:
-    """Raise what is wrong with `source` whatever the federation's classes turn out to be."""
+def check(source: Path, labels: Path | None = None) -> None:
+    """Raise what is wrong with `source` whatever the federation's task and classes turn out to be."""
+    if labels:
+        if missing := [path for path in (source, labels) if not path.exists()]:
+            raise InputError(f"No such file or folder: {missing[0]}.")
+        return
     try:
         listing(source)
-    except DoubtfulLabelsError as doubt:
-        log.warning("Unless the federation's classes settle it, this will stop the station: %s", doubt)
+    except (DoubtfulLabelsError, label_table.MissingLabelError) as doubt:
+        log.warning("Unless the federation's task or classes settle it, this will stop the station: %s", doubt)
+    except OtherTaskError as other:
+        log.info("%s suits a federation whose data.task is %r", source, other.task)
+
+
+def images(source: Path, config: Config, *, all_test: bool = False) -> list[Item]:
+    """The items of `listing_for`. What is left out is named in the log."""
+    return _logged(listing_for(source, config, all_test=all_test))
 
 
 def scan(source: Path, class_keys: Mapping[str, str] | None = None) -> list[Item]:
-    """List the images, and name in the log what is skipped."""
-    found = listing(source, class_keys)
-    if doubt := scenes.loose_bands([item.files for item in found.items]):
+    """Likewise for `listing`."""
+    return _logged(listing(source, class_keys))
+
+
+def _logged(found: Listing) -> list[Item]:
+    if doubt := scenes.loose_bands(list(dict.fromkeys(item.files for item in found.items))):
         log.warning("%s", doubt)
+    for finding in found.findings:
+        log.warning("%s", finding)
     for path, reason in found.skipped[:_NAMED_IN_THE_LOG]:
         log.warning("Skipping %s: %s", path, reason)
     if len(found.skipped) > _NAMED_IN_THE_LOG:
@@ -61,14 +127,17 @@ def dealt_images(config: Config) -> list[Item]:
     """List everything at `data.path`."""
     if config.data.path is None:
         raise InputError("data.path is not set, so there are no images to deal. Give --data FOLDER.")
+    require_effect(config.data)
     by_folders = config.stations.partition == "folders"
     if config.data.path == SAMPLE:
+        if config.data.labels:
+            raise InputError("data.labels would have no effect on the sample scenes. Give --data FOLDER.")
         if by_folders:
             raise InputError("The sample scenes have no station folders. Choose another stations.partition.")
         return [Item(c, f"{c}/{n:03}", None) for c in samples.CLASSES for n in range(samples.PER_CLASS)]
-    root, keys = Path(config.data.path), config.data.class_keys
+    root = Path(config.data.path)
     if not by_folders:
-        return scan(root, keys)
+        return images(root, config)
     sites = folders.station_folders(root if config.stations.count == 1 else folders.unwrapped(root))
     if len(sites) != config.stations.count:
         raise InputError(
@@ -78,14 +147,18 @@ def dealt_images(config: Config) -> list[Item]:
     return [
         replace(item, name=f"{site.name}/{item.name}", owner=station)
         for station, site in enumerate(sites)
-        for item in scan(site, keys)
+        for item in images(site, config)
     ]
+
+
+def names_in(items: Iterable[Item]) -> set[str]:
+    return {name for item in items for name in item.class_names}
 
 
 def class_names(items: Sequence[Item], aliases: Mapping[str, str]) -> dict[str, str]:
     """Map each spelling among `items` to its class. The first spelling in order names the class."""
     renamed = {class_key(alias): name for alias, name in aliases.items()}
-    spelled = {name: renamed.get(class_key(name), name) for name in sorted({item.class_name for item in items})}
+    spelled = {name: renamed.get(class_key(name), name) for name in sorted(names_in(items))}
     first = {class_key(name): name for name in [*reversed(spelled.values()), *aliases.values()]}
     _warn_of_equal_numbers(sorted(first.values()))
     return {written: first[class_key(name)] for written, name in spelled.items()}
@@ -101,7 +174,7 @@ def _warn_of_equal_numbers(names: Iterable[str]) -> None:
 
 def matched(items: Sequence[Item], config: Config, source: object, *, others_allowed: bool = False) -> list[Item]:
     """Rename the items' classes to the federation's. With `others_allowed`, the rest are left out and named."""
-    keys, examples = config.data.class_keys, {item.class_name: item.path for item in reversed(items)}
+    keys, examples = config.data.class_keys, {name: item.path for item in reversed(items) for name in item.class_names}
     names = {name: keys.get(class_key(name)) for name in sorted(examples, key=natural)}
     if others := [name for name, known in names.items() if known is None]:
         if not others_allowed or len(others) == len(names):
@@ -110,7 +183,21 @@ def matched(items: Sequence[Item], config: Config, source: object, *, others_all
     for alias, target in config.data.aliases.items():
         if class_key(target) not in keys and (taken := keys.get(class_key(alias))):
             log.warning("data.aliases maps %r to %r, which is no class. It is taken to mean %r", alias, target, taken)
-    return [replace(item, class_name=name) for item in items if (name := names[item.class_name]) is not None]
+    return renamed(items, keys)
+
+
+def renamed(items: Sequence[Item], class_keys: Mapping[str, str]) -> list[Item]:
+    """Under the federation's names, and without what it has no class for.
+
+    An image that loses all its tags stays, as one that shows none of the classes. A chip has nothing left to teach.
+    """
+    names, kept = {name: class_keys.get(class_key(name)) for name in names_in(items)}, []
+    for item in items:
+        own = tuple(dict.fromkeys(filter(None, map(names.get, item.class_names))))
+        if own or (item.tags is not None and not item.chip):
+            dealt_by = names.get(item.class_name) or "".join(own[:1])
+            kept.append(replace(item, class_name=dealt_by, tags=None if item.tags is None else own))
+    return kept
 
 
 def _unknown_classes(source: object, examples: Mapping[str, Path | None], classes: Sequence[str]) -> InputError:

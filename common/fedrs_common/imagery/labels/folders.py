@@ -67,17 +67,24 @@ def station_folders(root: Path) -> list[Path]:
 
 
 def scan(root: Path, class_keys: Collection[str] = ()) -> Listing:
+    listing = named(root, class_keys)
+    names = tags.in_folder_names({item.class_name for item in listing.items}, class_keys)
+    if several := sorted(name for name, parts in names.items() if len(parts) > 1):
+        raise roles.DoubtfulLabelsError(
+            f"{root} is multi-label: its folder {several[0]!r} names several tags.",
+            "multilabel",
+            "If those folders are classes, list them in data.classes.",
+        )
+    return listing
+
+
+def named(root: Path, class_keys: Collection[str]) -> Listing:
+    """Each image under its folder's name, however many tags that holds."""
     top, listing = unwrapped(root, class_keys), Listing()
     images = _images(top, listing)
     _drop_masks(root, images, class_keys, listing)
     _drop_thumbnails(images, class_keys, listing)
     listing.items = class_folders.items(top, images, class_keys, listing.skipped)
-    names = tags.in_folder_names({item.class_name for item in listing.items}, class_keys)
-    if several := sorted(name for name, parts in names.items() if len(parts) > 1):
-        raise roles.DoubtfulLabelsError(
-            f"{root} is multi-label: its folder {several[0]!r} names several tags. fedrs needs one class for each "
-            "image. If those folders are classes, list them in data.classes."
-        )
     wrappers = [folder for folder in top.parents if folder.is_relative_to(root)]
     listing.skipped += [(path, "it is in no class folder") for folder in wrappers for path in _loose_images(folder)]
     listing.skipped.sort(key=lambda skipped: (len(skipped[0].parts), skipped[0].parts))
@@ -112,12 +119,11 @@ def _drop_masks(root: Path, images: dict[str, Path], class_keys: Collection[str]
     matching = [pair for pair in pairs if pair.image]
     example = f"{matching[0].image} and {matching[0].mask}" if matching else pairs[0].mask
     count = f"{len(matching)} pairs of image and mask" if matching else f"{len(pairs)} masks"
-    problem = f"{root} is a segmentation set, with {count}, such as {example}. fedrs needs one class for each image."
+    problem = f"{root} is a segmentation set, with {count}, such as {example}."
     if candidates:
-        raise roles.DoubtfulLabelsError(
-            f"{problem} If its folders are classes, list them in data.classes or move the masks away."
-        )
-    raise InputError(f"{problem} {EXPECTED}")
+        otherwise = "If its folders are classes, list them in data.classes or move the masks away."
+        raise roles.DoubtfulLabelsError(problem, "segment", otherwise)
+    raise roles.OtherTaskError(problem, "segment")
 
 
 def _drop_thumbnails(images: dict[str, Path], class_keys: Collection[str], listing: Listing) -> None:

@@ -1,7 +1,7 @@
 """A labelled image that has not been read yet, and a list of them."""
 
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,8 +9,9 @@ from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 
-from fedrs_common.imagery import samples
+from fedrs_common.imagery import decoding, samples
 from fedrs_common.imagery.rasters import scenes
+from fedrs_common.imagery.rasters.ground import Footprint
 from fedrs_common.imagery.rasters.raster import RGB_BANDS, Raster
 from fedrs_common.imagery.rasters.scenes import Files
 from fedrs_common.imagery.reader import Reader
@@ -27,6 +28,13 @@ SIDES: dict[str, Side] = {
 
 class Chip(Protocol):
     """A part of a large scene. It is hashable."""
+
+    @property
+    def size(self) -> int:
+        """Its side, in the scene's pixels."""
+
+    def raster(self) -> Raster:
+        """Its values as they are stored."""
 
     def read(self, files: Files, reader: Reader, classes: Sequence[str]) -> tuple[Array, Array | None]:
         """Its pixels as `Reader.read` gives them, and for `segment` each one's class: its index, or UNLABELLED."""
@@ -70,6 +78,9 @@ class Item:
             return pixels, classes.index(self.class_name)
         return pixels, np.isin(classes, self.tags).astype(np.uint8)
 
+    def raster(self) -> Raster:
+        return self.chip.raster() if self.chip else decoding.decode(*self.files)
+
     def _whole(self, reader: Reader) -> Array:
         if self.path is not None:
             return reader.read(*self.files)
@@ -92,6 +103,10 @@ class Listing:
     items: list[Item] = field(default_factory=list)
     skipped: list[tuple[Path, str]] = field(default_factory=list)
     """What looks as if it was meant to be used and is not, with the reason."""
+    findings: list[str] = field(default_factory=list)
+    """What else was left out or repaired, and how much."""
+    pixels: Counter[str] = field(default_factory=Counter)
+    """For `segment`, how many of the scenes' pixels each class has."""
 
     def as_scenes(self) -> "Listing":
         """With one item for all the files that hold one scene's bands."""
@@ -106,6 +121,22 @@ class Listing:
             if (rest := later.get(item.path or Path())) is not None
         ]
         return replace(self, items=items, skipped=self.skipped + found.skipped)
+
+
+def dealt_by_rarest(items: Sequence[Item]) -> list[Item]:
+    """Deal each by its rarest tag, so that a partition spreads the rare classes as it says."""
+    counts = Counter(tag for item in items for tag in item.class_names)
+    return [
+        replace(item, class_name=min(item.class_names, key=lambda tag: (counts[tag], tag), default="")) for item in items
+    ]
+
+
+def footprint(items: Sequence[Item]) -> Footprint | None:
+    """That of a chip, if they are chips."""
+    found = scenes.footprint([item.files for item in items])
+    if found is None or (chip := items[0].chip) is None:
+        return found
+    return Footprint.typical([Footprint(found.pixel_m, found.pixel_m * chip.size)])
 
 
 def nfc(text: str) -> str:

@@ -18,7 +18,10 @@ SUFFIXES = (".csv", ".tsv")
 
 _NO_HEADER = "It needs a row for each image, under the header path,label."
 _TOO_LARGE = "Keep only its columns of path and label, list fewer images, or put them in class folders."
-_ONE_CLASS = "fedrs needs one class for each image"
+
+
+class MissingLabelError(InputError):
+    """Under `multilabel`, the row would be an image that shows none of the classes."""
 
 
 class Entry(NamedTuple):
@@ -41,7 +44,7 @@ class Table:
     skipped: list[tuple[Path, str]] = field(default_factory=list)
 
 
-def read(table: Path, class_keys: Collection[str] = ()) -> Table:
+def read(table: Path, class_keys: Collection[str] = (), *, expects_tags: bool = False) -> Table:
     """The rows, however many tags each has. An image may have several rows."""
     finder, found = Finder(table.parent), Table()
     layout = table_header.layout(csv_files.Sheet(table, _NO_HEADER, _TOO_LARGE), finder)
@@ -57,7 +60,7 @@ def read(table: Path, class_keys: Collection[str] = ()) -> Table:
             raise _open_quote(table, row)
     names = {label for own in distinct for label in own}
     # The heading of a one-hot column is one tag, whatever it looks like.
-    parts = {name: (name,) for name in names} if heading is None else tags.in_cells(names, class_keys, heading)
+    parts = {name: (name,) for name in names} if heading is None else tags.in_cells(names, class_keys, heading, are_expected=expects_tags)
     split = {own: tuple({class_key(tag): tag for label in own for tag in parts[label]}.values()) for own in distinct}
     for row, own, side in zip(rows, labels, sides, strict=True):
         written = row.cells[layout.path]
@@ -91,7 +94,7 @@ def _naming_images(table: Path, layout: Layout, files: Collection[str], found: T
             if layout.header and any(row.cells[len(layout.header) :]):
                 raise InputError(
                     f"{table}, line {row.line}: the row of {written} has more cells than the header. Quote any that "
-                    f"holds the separator. If they are several tags, keep one: {_ONE_CLASS}."
+                    "holds the separator, such as a list of tags."
                 )
             rows.append(row)
         elif row.cells != layout.header and not table_header.path_columns([written]):
@@ -108,7 +111,7 @@ def scan(table: Path, class_keys: Collection[str] = ()) -> Listing:
     for entry in found.entries:
         # A competition keeps the labels of its test side to itself.
         if not entry.tags and entry.side in (None, "train"):
-            raise InputError(f"{table}, line {entry.line}: the row of {entry.written} has no label.")
+            raise MissingLabelError(f"{table}, line {entry.line}: the row of {entry.written} has no label.")
         if entry.file is None:
             reason = f"line {entry.line} of {table.name} names it, and it does not exist"
             listing.skipped.append((folder / entry.written.replace("\\", "/"), reason))
@@ -128,30 +131,34 @@ def scan(table: Path, class_keys: Collection[str] = ()) -> Listing:
     return listing
 
 
-def _refuse_other_kinds(table: Path, entries: Collection[Entry]) -> None:
+def refuse_masks(table: Path, entries: Collection[Entry]) -> None:
     labelled = [entry for entry in entries if entry.labels]
     if labelled and all(has_image_suffix(entry.labels[0]) for entry in labelled):
-        raise InputError(
+        raise roles.OtherTaskError(
             f"{table} is a segmentation set, with {len(labelled)} pairs of image and mask, such as "
-            f"{labelled[0].written} and {labelled[0].labels[0]}. {_ONE_CLASS}. {_NO_HEADER}"
+            f"{labelled[0].written} and {labelled[0].labels[0]}.",
+            "segment",
         )
+
+
+def _refuse_other_kinds(table: Path, entries: Collection[Entry]) -> None:
+    refuse_masks(table, entries)
     if several := [entry for entry in entries if len(entry.tags) > 1]:
         entry = several[0]
         problem = (
             f"{table} is multi-label: {len(several)} of its {len(entries)} rows have several tags. Line {entry.line} "
-            f"gives {entry.written} {', '.join(map(repr, entry.tags))}. {_ONE_CLASS}, so keep one tag in each row."
+            f"gives {entry.written} {', '.join(map(repr, entry.tags))}."
         )
         if len(entry.labels) > 1:
-            raise InputError(problem)
-        raise roles.DoubtfulLabelsError(f"{problem} If {entry.labels[0]!r} is one class, list all in data.classes.")
+            raise roles.OtherTaskError(problem, "multilabel", "Or keep one tag in each row.")
+        otherwise = f"If {entry.labels[0]!r} is one class, list all in data.classes."
+        raise roles.DoubtfulLabelsError(problem, "multilabel", otherwise)
 
 
 def _check_repeat(table: Path, earlier: Entry, entry: Entry) -> None:
     where = f"{table}, line {entry.line}: {entry.written} is"
     if entry.tags != earlier.tags and class_key(entry.tags[0]) != class_key(earlier.tags[0]):
-        raise InputError(
-            f"{where} {entry.tags[0]!r} here and {earlier.tags[0]!r} above, as in a multi-label table. "
-            f"Keep one: {_ONE_CLASS}."
-        )
+        problem = f"{where} {entry.tags[0]!r} here and {earlier.tags[0]!r} above, as in a multi-label table."
+        raise roles.OtherTaskError(problem, "multilabel", "Or keep one.")
     if entry.side != earlier.side:
         raise InputError(f"{where} on the {entry.side} side here and on the {earlier.side} side above. Keep one.")

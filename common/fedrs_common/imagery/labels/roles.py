@@ -35,7 +35,15 @@ _FILLERS = _IMAGES | vocabulary("set data dataset split dir folder files all png
 UNLESS_LISTED = "If it is a class, list it in data.classes"
 
 
-class DoubtfulLabelsError(InputError):
+class OtherTaskError(InputError):
+    """The labels are those of another `data.task`."""
+
+    def __init__(self, problem: str, task: str, otherwise: str = "") -> None:
+        super().__init__(f"{problem} Set data.task = {task!r}. {otherwise}".strip())
+        self.task = task
+
+
+class DoubtfulLabelsError(OtherTaskError):
     """Names look like something other than classes. A federation that lists them as classes settles the doubt."""
 
 

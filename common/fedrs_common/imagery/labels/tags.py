@@ -27,8 +27,11 @@ _PARTS_OF_NAMES = roles.vocabulary(
 )
 
 
-def in_cells(labels: Collection[str], class_keys: Collection[str], heading: str = "") -> dict[str, Tags]:
-    """The tags of each distinct label of a table. `heading` is their column's. A class's name is always one tag."""
+def in_cells(labels: Collection[str], class_keys: Collection[str], heading: str = "", *, are_expected: bool = False) -> dict[str, Tags]:
+    """The tags of each distinct label of a table. `heading` is their column's. A class's name is always one tag.
+
+    If several `are_expected`, as the task says, less evidence will do.
+    """
     found: dict[str, Tags] = {label: (label,) for label in labels}
     unknown = [label for label in labels if class_key(label) not in class_keys and not roles.names_no_label(label)]
     # Intervals such as [0, 5] come with (5, 10], so a list without quotes must have only lists for company.
@@ -38,9 +41,14 @@ def in_cells(labels: Collection[str], class_keys: Collection[str], heading: str 
         return found | lists
     if all(map(_NUMBERS.fullmatch, unknown)):
         return found | _split(unknown, re.compile("[ ,]"))
-    if any(map(_NEVER_IN_A_NAME.search, unknown)):
+    if any(map(_NEVER_IN_A_NAME.search, unknown)) or (are_expected and any("," in label for label in unknown)):
         return found | _split(unknown, re.compile(r"[;|\t,]"))
     alone = {*map(class_key, labels), *class_keys}
+    for separator in (_PUNCTUATION, _SPACE) if are_expected else ():
+        split = _split(unknown, separator)
+        if split and all(class_key(part) in class_keys for parts in split.values() for part in parts):
+            return found | split
+    heading = "tags" if are_expected else heading
     for separator, is_announced in (
         (_PUNCTUATION, heading.endswith("s") and not heading.endswith("ss")),
         (_SPACE, heading.endswith("tags")),
@@ -51,10 +59,10 @@ def in_cells(labels: Collection[str], class_keys: Collection[str], heading: str 
     return found
 
 
-def in_folder_names(names: Collection[str], class_keys: Collection[str]) -> dict[str, Tags]:
+def in_folder_names(names: Collection[str], class_keys: Collection[str], *, are_expected: bool = False) -> dict[str, Tags]:
     """Only punctuation counts here, since people name folders in words."""
     split = _split([name for name in names if class_key(name) not in class_keys], _PUNCTUATION)
-    are_tags = _are_tags(split, {*map(class_key, names), *class_keys}, _PUNCTUATION, is_announced=False)
+    are_tags = are_expected or _are_tags(split, {*map(class_key, names), *class_keys}, _PUNCTUATION, is_announced=False)
     return {name: (name,) for name in names} | (split if are_tags else {})
 
 

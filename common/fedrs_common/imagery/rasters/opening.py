@@ -154,6 +154,12 @@ class OpenScene:
         bands = tuple(band for part in parts for band in part.bands)
         return Raster(self.orientation.upright(values), valid, bands, stacked=self._stacked)
 
+    def stored(self, box: Box, step: int = 1) -> Array:
+        """The bands of a box of the file, unturned and with no meaning given to them, as labels need."""
+        shape = (max(1, box.height // step), max(1, box.width // step))
+        with _reading(self._layers[0]):
+            return np.asarray(self.dataset.read(**{**self._window(self.dataset, box), "out_shape": shape}))
+
     @property
     def _stacked(self) -> Stacked | None:
         return None if len(self._layers) == 1 else "pages" if self._layers[-1].path == self.path else "files"

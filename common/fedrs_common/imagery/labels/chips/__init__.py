@@ -1,0 +1,1 @@
+"""Cutting scenes into labelled chips, by masks, a label raster, or polygons and points."""

@@ -1,0 +1,87 @@
+"""A square of a scene as a model takes it, with a class for each pixel if the task asks for that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedrs_common.imagery.labels.chips.base import NO_LABEL, Labels
+from fedrs_common.imagery.labels.chips.blocks import Blocks
+from fedrs_common.imagery.labels.chips.scene import Scene, within
+from fedrs_common.imagery.labels.items import Side
+from fedrs_common.imagery.rasters.orientation import Box
+from fedrs_common.imagery.rasters.raster import Raster, UnreadableImageError
+from fedrs_common.imagery.rasters.scenes import Files
+from fedrs_common.imagery.reader import Reader, resized
+from fedrs_common.names import class_key
+from fedrs_common.tasks import UNLABELLED
+from fedrs_common.tensors import Array
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """A chip with one class."""
+
+    scene: Scene
+    box: Box
+    """Smaller than `size` only if the scene is. The chip is then padded, so that the ground keeps its scale."""
+    size: int
+
+    def raster(self) -> Raster:
+        return self.scene.read(self.box)
+
+    def read(self, files: Files, reader: Reader, classes: Sequence[str]) -> tuple[Array, Array | None]:
+        return self._pixels(reader)[0], None
+
+    def stamp(self) -> str:
+        return repr((*self.box, self.size))
+
+    def _pixels(self, reader: Reader) -> tuple[Array, Array]:
+        pixels, valid = reader.convert(self.raster(), self.scene.path)
+        if not valid.any():
+            raise self._blank("is all nodata")
+        padding = [(0, self.size - self.box.height), (0, self.size - self.box.width), (0, 0)]
+        return resized(np.pad(pixels, padding), reader.size), valid
+
+    def _blank(self, problem: str) -> UnreadableImageError:
+        return UnreadableImageError(self.scene.path, f"its chip at column {self.box.left}, row {self.box.top} {problem}")
+
+
+@dataclass(frozen=True, slots=True)
+class LabelledWindow(Window):
+    cell: Box
+    """The part whose labels are this chip's. At a scene's edge, the rest is a neighbour's."""
+    labels: Labels
+    names: tuple[str, ...]
+    """The federation's, for each of `labels.names`."""
+    blocks: Blocks | None
+    side: Side
+    checksum: int
+
+    def read(self, files: Files, reader: Reader, classes: Sequence[str]) -> tuple[Array, Array | None]:
+        pixels, valid = self._pixels(reader)
+        places = {class_key(name): place for place, name in enumerate(classes)}
+        as_classes = np.array([*(places.get(class_key(name), UNLABELLED) for name in self.names), UNLABELLED], np.uint8)
+        counted, cell = valid[within(self.cell, self.box)], self.labels.read(self.scene, self.cell).indices
+        if self.blocks:
+            counted = counted & self.blocks.pixels_on(self.side, self.scene, self.cell)
+        labels = np.full((self.size, self.size), UNLABELLED, np.uint8)
+        labels[within(self.cell, self.box)] = as_classes[np.where(counted, cell, NO_LABEL)]
+        if (labels == UNLABELLED).all():
+            raise self._blank("has labels only on nodata")
+        return pixels, _resized_labels(labels, reader.size)
+
+    def stamp(self) -> str:
+        return repr((*self.box, self.size, *self.cell, self.names, self.checksum))
+
+
+def _resized_labels(labels: Array, size: int) -> Array:
+    """By the nearest pixel. Where that has no label a neighbour's is taken, or shrinking would lose points."""
+    nearest = ((np.arange(size) + 0.5) * len(labels) / size).astype(int)
+    result = labels[np.ix_(nearest, nearest)]
+    if size >= len(labels):
+        return result
+    rows, columns = np.nonzero(labels != UNLABELLED)
+    scattered = np.full_like(result, UNLABELLED)
+    scattered[rows * size // len(labels), columns * size // len(labels)] = labels[rows, columns]
+    return np.where(result == UNLABELLED, scattered, result)

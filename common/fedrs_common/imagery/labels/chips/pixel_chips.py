@@ -1,0 +1,57 @@
+"""Chips for `segment`: a grid over the scene, in which each labelled pixel counts once."""
+
+import zlib
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from fedrs_common.imagery.labels.chips import grid
+from fedrs_common.imagery.labels.chips.base import NO_LABEL, Code
+from fedrs_common.imagery.labels.chips.blocks import Blocks
+from fedrs_common.imagery.labels.chips.sources import Source
+from fedrs_common.imagery.labels.items import Side
+from fedrs_common.imagery.rasters.orientation import Box
+
+_SIDES: tuple[Side, ...] = ("train", "test")
+
+
+class Cell(NamedTuple):
+    box: Box
+    side: Side
+    labels: tuple[int, ...]
+    checksum: int
+
+
+class Cut(NamedTuple):
+    cells: list[Cell]
+    pixels: Counter[int]
+    """Of each label, on either side or between them."""
+    unlisted: Counter[Code]
+    on_nodata: int
+
+
+@lru_cache(maxsize=4096)
+def cut(source: Source, size: int, blocks: Blocks | None, nodata: tuple[float, ...] | None) -> Cut:
+    """A cell that has ground of both sides gives a chip to each, with only that side's labels."""
+    scene, cells, pixels, unlisted, on_nodata = source.scene, [], Counter[int](), Counter[Code](), 0
+    is_large = max(scene.width, scene.height) > 2 * size
+    for box in grid.cells(scene, size, blocks.origin if blocks and is_large else (0, 0)):
+        labelled = source.labels.read(scene, box)
+        unlisted.update(labelled.unlisted)
+        has_label = labelled.indices != NO_LABEL
+        if not has_label.any():
+            continue
+        counted = has_label & scene.has_data(box, nodata)
+        on_nodata += int(has_label.sum() - counted.sum())
+        pixels.update(dict(enumerate(np.bincount(labelled.indices[counted]).tolist())))
+        for side in _SIDES if blocks else (source.side or "train",):
+            own = counted & blocks.pixels_on(side, scene, box) if blocks else counted
+            if own.any():
+                labels = tuple(np.flatnonzero(np.bincount(labelled.indices[own])).tolist())
+                cells.append(Cell(box, side, labels, zlib.crc32(np.where(own, labelled.indices, NO_LABEL).tobytes())))
+                counted = counted & ~own
+            if not counted.any():
+                break
+    return Cut(cells, +pixels, unlisted, on_nodata)

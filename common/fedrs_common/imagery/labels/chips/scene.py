@@ -1,0 +1,164 @@
+"""A scene's grid, and its pixels a window at a time. Every box is one of the upright scene."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedrs_common.imagery import sensor
+from fedrs_common.imagery.rasters import formats, scenes
+from fedrs_common.imagery.rasters.opening import opened
+from fedrs_common.imagery.rasters.orientation import Box, Orientation
+from fedrs_common.imagery.rasters.raster import Alpha, Raster, UnreadableImageError
+from fedrs_common.imagery.rasters.scenes import Files
+from fedrs_common.tensors import Array
+
+Bounds = tuple[float, float, float, float]
+
+_KEPT_BYTES = 2**26
+
+
+class Scene(NamedTuple):
+    files: Files
+    version: tuple[str | int, ...]
+    """So that nothing remembered of a scene outlives a change to it."""
+    width: int
+    height: int
+    orientation: Orientation
+    transform: Any
+    """From upright columns and rows to coordinates. None without a grid, as with control points."""
+    crs: str | None
+    band_count: int
+    may_lack_data: bool
+    is_picture: bool
+    block_width: int
+    pixel_bytes: int
+
+    @property
+    def path(self) -> Path:
+        return self.files[0]
+
+    @property
+    def whole(self) -> Box:
+        return Box(0, 0, self.width, self.height)
+
+    @property
+    def is_placed(self) -> bool:
+        return self.transform is not None and self.crs is not None
+
+    def bounds(self, box: Box | None = None, crs: str | None = None) -> Bounds:
+        """In its own CRS, or in another."""
+        left, top, width, height = box or self.whole
+        xs, ys = self.transform * (np.array([left, left + width] * 2), np.repeat([top, top + height], 2))
+        return bounds_in((xs.min(), ys.min(), xs.max(), ys.max()), self.crs, crs or self.crs)
+
+    def around(self, box: Box) -> Box:
+        """What must be decoded for a box anyway, and will serve the next chips too."""
+        if self.is_picture and self.width * self.height * self.pixel_bytes <= _KEPT_BYTES:
+            return self.whole
+        left = box.left // self.block_width * self.block_width
+        right = min(self.width, -(-(box.left + box.width) // self.block_width) * self.block_width)
+        fits = (right - left) * box.height * self.pixel_bytes <= _KEPT_BYTES
+        return Box(left, box.top, right - left, box.height) if fits else box
+
+    def read(self, box: Box) -> Raster:
+        around = self.around(box)
+        raster, part = _read(self, around), within(box, around)
+        return raster._replace(values=raster.values[part], valid=None if raster.valid is None else raster.valid[part])
+
+    def has_data(self, box: Box, nodata: Sequence[float] | None) -> Array:
+        """Where any band has some, as far as that is known before a model has chosen its bands."""
+        if not self.may_lack_data and not nodata:
+            return np.ones((box.height, box.width), bool)
+        raster = self.read(box)
+        valid = ~sensor.holds(raster.values, nodata) if nodata else np.ones(raster.values.shape, bool)
+        valid &= True if raster.valid is None else raster.valid
+        is_opaque = raster.values[[band.alpha is Alpha.MASK for band in raster.bands]].all(axis=0)
+        return np.asarray(valid[[band.is_measured for band in raster.bands]].any(axis=0) & is_opaque)
+
+
+def described(*files: Path) -> Scene:
+    return _described(files, scenes.version(files))
+
+
+@lru_cache(maxsize=4096)
+def _described(files: Files, version: tuple[str | int, ...]) -> Scene:
+    from rasterio.crs import CRS
+
+    with opened(*files) as scene:
+        scene.require_small_blocks()
+        place, dataset = scene.place, scene.dataset
+        has_grid = place.transform is not None and "transform" in place.profile
+        return Scene(
+            files,
+            version,
+            scene.width,
+            scene.height,
+            scene.orientation,
+            place.transform * _to_stored(scene.orientation, scene.width, scene.height) if has_grid else None,
+            CRS.from_user_input(place.crs).to_wkt() if place.crs else None,
+            scene.band_count,
+            any(flag.name != "all_valid" for flags in dataset.mask_flag_enums for flag in flags),
+            dataset.driver in formats.PICTURES,
+            dataset.block_shapes[0][1],
+            scene.pixel_bytes,
+        )
+
+
+def _to_stored(orientation: Orientation, width: int, height: int) -> Any:
+    from rasterio import Affine
+
+    column = (-1, 0, width) if orientation.flips_columns else (1, 0, 0)
+    row = (0, -1, height) if orientation.flips_rows else (0, 1, 0)
+    return Affine(*row, *column) if orientation.transposed else Affine(*column, *row)
+
+
+@lru_cache(maxsize=2)
+def _read(scene: Scene, box: Box) -> Raster:
+    with opened(*scene.files) as source:
+        require_unchanged(scene, source.dataset.shape)
+        return source.read(box)
+
+
+def require_unchanged(scene: Scene, stored_shape: tuple[int, int]) -> None:
+    if sorted(stored_shape) != sorted((scene.width, scene.height)):
+        raise UnreadableImageError(scene.path, "its size has changed since it was listed")
+
+
+def within(box: Box, outer: Box) -> tuple[Any, slice, slice]:
+    """The index of `box` in an array that holds `outer`."""
+    top, left = box.top - outer.top, box.left - outer.left
+    return ..., slice(top, top + box.height), slice(left, left + box.width)
+
+
+def bounds_in(bounds: Bounds, crs: str | None, other: str | None) -> Bounds:
+    """They are NaN if the other system does not reach there."""
+    from rasterio import Env, warp
+
+    if crs == other:
+        return bounds
+    try:
+        with Env():
+            left, bottom, right, top = warp.transform_bounds(crs, other, *bounds)
+    except Exception:  # PROJ's errors have no public class.
+        return (np.nan,) * 4
+    crosses_the_date_line = left > right
+    return (-180, bottom, 180, top) if crosses_the_date_line else (left, bottom, right, top)
+
+
+def in_words(bounds: Bounds, crs: str | None) -> str:
+    west, south, east, north = bounds_in(bounds, crs, "EPSG:4326")
+    if not np.isfinite([west, south, east, north]).all():
+        return "no place that its CRS knows"
+    return f"longitudes {west:.3f} to {east:.3f} and latitudes {south:.3f} to {north:.3f}"
+
+
+def require_place(scene: Scene) -> None:
+    if scene.transform is None:
+        cure = "Georeference it, or if it has control points or RPCs, put it on a grid with gdalwarp"
+        raise UnreadableImageError(scene.path, f"it has no CRS and grid, so labels cannot be laid over it. {cure}")
+    if scene.crs is None:
+        cure = "Give it one with gdal_edit -a_srs EPSG:CODE"
+        raise UnreadableImageError(scene.path, f"it has no CRS, so labels cannot be laid over it. {cure}")

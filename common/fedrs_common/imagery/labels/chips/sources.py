@@ -1,0 +1,150 @@
+"""Which scenes a folder, a table or one raster holds, and which labels go with each."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from fedrs_common.config.sections import Data
+from fedrs_common.errors import InputError
+from fedrs_common.imagery.labels import folders, label_table, masks, roles
+from fedrs_common.imagery.labels.chips import vector_files
+from fedrs_common.imagery.labels.chips.base import Labels
+from fedrs_common.imagery.labels.chips.label_rasters import LabelRaster
+from fedrs_common.imagery.labels.chips.legend import Legend
+from fedrs_common.imagery.labels.chips.scene import Scene, described
+from fedrs_common.imagery.labels.class_folders import Skipped
+from fedrs_common.imagery.labels.items import Side, nfc
+from fedrs_common.imagery.rasters import band_names, scenes
+from fedrs_common.imagery.rasters.raster import UnreadableImageError
+from fedrs_common.imagery.rasters.scenes import Files
+
+EXPECTED = "It needs images/ and masks/ with matching names, or data.labels (on a station, --labels) over its scenes."
+
+
+class Source(NamedTuple):
+    name: str
+    scene: Scene
+    labels: Labels
+    side: Side | None
+    """Its place in a ready-made split."""
+
+
+def layer(path: Path, data: Data) -> Labels:
+    """What `data.labels` names."""
+    if not path.is_file():
+        problem = f"{path} is a folder" if path.exists() else f"No such file: {path}"
+        raise InputError(f"{problem}. data.labels is one file of polygons or points, or one label raster.")
+    if vector_files.is_vector_file(path):
+        return vector_files.read(path, data.label_field, data.legend, data.class_keys)
+    if not folders.is_image(path):
+        raise InputError(f"{path} cannot be data.labels. Save it as a GeoPackage, GeoJSON, Shapefile or GeoTIFF.")
+    return LabelRaster(described(path), Legend.of(data.legend))
+
+
+def has_masks(source: Path) -> bool:
+    return source.is_dir() and any(pair.image for pair in masks.pairs(_images(source)))
+
+
+def under(labels: Labels, source: Path, skipped: Skipped) -> list[Source]:
+    """The scenes of `source`, which may hold the file of labels too."""
+    if source.is_file() and not folders.is_image(source):
+        raise InputError(f"With data.labels, {source} must be a raster or a folder of them.")
+    images = {source.name: source} if source.is_file() else _images(source)
+    names = {path: name for name, path in images.items() if path.resolve() != labels.path.resolve()}
+    grouped, found = scenes.grouped([list(names)]), []
+    skipped += grouped.skipped
+    for files in grouped.scenes:
+        try:
+            found.append(Source(names[files[0]], described(*files), labels, _side(names[files[0]])))
+        except UnreadableImageError as error:
+            skipped.append((files[0], error.reason))
+    if any(one.scene.band_count > 1 for one in found):
+        reason = "it has one band, as labels do, and other scenes have several"
+        skipped += [(one.scene.path, reason) for one in found if one.scene.band_count == 1]
+        found = [one for one in found if one.scene.band_count > 1]
+    return _with_a_whole_split(source, found)
+
+
+def with_masks(source: Path, data: Data, skipped: Skipped) -> list[Source]:
+    if source.is_file() and folders.is_image(source):
+        raise InputError(f"{source} is one raster. Name its polygons or label raster in data.labels, or with --labels.")
+    is_table = source.is_file() and source.suffix.lower() in label_table.SUFFIXES
+    pairs = _in_table(source, skipped) if is_table else _in_folder(source, data.class_keys, skipped)
+    legend, found = Legend.of(data.legend), []
+    for name, files, mask, side in pairs:
+        try:
+            found.append(Source(name, described(*files), LabelRaster(described(mask), legend), side))
+        except UnreadableImageError as error:
+            skipped.append((files[0], str(error)))
+    return _with_a_whole_split(source, found)
+
+
+def _images(root: Path) -> dict[str, Path]:
+    folders.subfolders(root)
+    return {nfc(path.relative_to(root).as_posix()): path for path in folders.files_under(root) if folders.is_image(path)}
+
+
+def _side(name: str) -> Side | None:
+    return next(filter(None, map(roles.side, name.split("/")[:-1])), None)
+
+
+def _in_table(table: Path, skipped: Skipped) -> Iterator[tuple[str, Files, Path, Side | None]]:
+    found = label_table.read(table)
+    skipped += found.skipped
+    for entry in sorted(found.entries, key=lambda entry: entry.written):
+        mask = table.parent / "".join(entry.labels[:1]).replace("\\", "/")
+        if entry.file is None or not folders.is_image(mask):
+            problem = "it does not exist" if entry.file is None else "gives it no mask"
+            skipped.append((table.parent / entry.written, f"line {entry.line} of {table.name} names it, and {problem}"))
+        else:
+            yield nfc(entry.file), (table.parent / entry.file,), mask, entry.side
+
+
+def _in_folder(root: Path, class_keys: Collection[str], skipped: Skipped) -> Iterator[tuple[str, Files, Path, Side | None]]:
+    paths = _images(root)
+    of_masks = {pair.mask for pair in masks.pairs(paths, class_keys)}
+    grouped = scenes.grouped([[path for name, path in paths.items() if name not in of_masks]])
+    skipped += grouped.skipped
+    images = {_scene_name(root, files): files for files in grouped.scenes}
+    paired = _one_each(masks.pairs([*images, *sorted(of_masks)], class_keys), images)
+    unused = sorted(of_masks - set(paired.values()))
+    skipped += [(paths[mask], "it is a mask, and no image without one has its name") for mask in unused]
+    for name, files in images.items():
+        if name in paired:
+            yield name, files, paths[paired[name]], _side(name)
+        else:
+            skipped.append((files[0], "no mask has its name"))
+
+
+def _scene_name(root: Path, files: Files) -> str:
+    """The mask of x_B02.tif and x_B03.tif, or of x/B02.tif and x/B03.tif, is called x."""
+    path = files[0]
+    if len(files) > 1 and (found := band_names.in_path(path)):
+        folder, prefix, suffix = found.scene
+        stem = (prefix + suffix).strip("_-. ")
+        path = folder / (stem + path.suffix) if stem or folder == root else Path(f"{folder}{path.suffix}")
+    return nfc(path.relative_to(root).as_posix())
+
+
+def _one_each(pairs: Collection[masks.Pair], images: Mapping[str, Files]) -> dict[str, str]:
+    """Names are matched loosely, so a_1 and a-1 are told apart by their very stems."""
+    by_stem = {PurePosixPath(name).with_suffix(""): name for name in images}
+    paired: dict[str, str] = {}
+    for image, mask in pairs:
+        if image is not None:
+            exact = by_stem.get(PurePosixPath(image).parent / PurePosixPath(mask).stem)
+            if exact or image not in paired:
+                paired[exact or image] = mask
+    return paired
+
+
+def _with_a_whole_split(source: Path, found: list[Source]) -> list[Source]:
+    sides = Counter(one.side for one in found)
+    if not sides.keys() & {"test", "val"}:  # With no labels on the other side, something must still be held out.
+        return [one._replace(side=None) for one in found]
+    if None in sides:
+        stray = next(one.name for one in found if one.side is None)
+        raise InputError(f"{source} has a ready split, and {stray} is on neither side of it. Move it in or away.")
+    # Other stations may have a test side, beside which a validation side would not be used.
+    return [one._replace(side="test") if one.side == "val" and "test" not in sides else one for one in found]
