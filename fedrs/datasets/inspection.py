@@ -5,17 +5,22 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tomli_w
 
+from fedrs.datasets import label_picture
+from fedrs.datasets.recognition import Archive, recognised
 from fedrs.datasets.survey import Survey
 from fedrs.output.progress import tracked
+from fedrs_common.config.sections import Stations
+from fedrs_common.errors import InputError
 from fedrs_common.imagery import decoding, holdout
-from fedrs_common.imagery.labels import catalogue, folders
-from fedrs_common.imagery.labels.items import Item, Listing
+from fedrs_common.imagery.labels import catalogue
+from fedrs_common.imagery.labels.items import Item, Listing, Side
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.opening import opened
 from fedrs_common.imagery.rasters.orientation import Orientation
@@ -28,10 +33,15 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 _PLACES_LOOKED_AT = 100
 _SHOWN = 10
+_SIDE_DRAWN = 256
 
 
-def inspect(source: Path) -> dict[str, Any]:
-    found = _listing(source)
+def inspect(
+    source: Path, labels: Path | None = None, label_field: str | None = None, picture: Path | None = None
+) -> dict[str, Any]:
+    """Samples are drawn in `picture` unless each image has one class, or none."""
+    archive = recognised(source, labels, label_field)
+    found = _scenes_of(archive)
     names, skipped = catalogue.class_names(found.items, {}), list(found.skipped)
     tallies: dict[str, Counter[str]] = {key: Counter() for key in ("classes", "sizes", "bands", "types", "split")}
     twins, survey = defaultdict[bytes, list[Item]](list), Survey(len(found.items))
@@ -71,22 +81,49 @@ def inspect(source: Path) -> dict[str, Any]:
         "images": tallies["sizes"].total(),
         **report,
         "footprint": footprint and footprint._asdict(),
-        "findings": [*survey.findings(), *_findings_on_the_ground(found.items)],
+        "findings": [*found.findings, *survey.findings(), *_findings_on_the_ground(found.items)],
         "duplicates": [[str(item.path) for item in group] for group in twins.values() if len(group) > 1],
         "skipped": [{"path": str(path), "reason": reason} for path, reason in skipped],
         "suggested_config": _as_toml(_suggestion(source, report), survey.suggestion()),
+        **(_of_labels(archive, survey, picture) if archive.keys else {}),
     }
 
 
-def _listing(source: Path) -> Listing:
-    """A raster, or a folder of nothing but rasters, has no classes, and is looked at for `predict`."""
-    if source.is_file() and folders.is_image(source):
-        return Listing([Item("", source.name, source)])
-    if source.is_dir() and not folders.subfolders(source):
-        paths = filter(folders.is_image, folders.files_under(source))
-        if items := [Item("", path.name, path) for path in paths]:
-            return Listing(items).as_scenes()
-    return catalogue.listing(source)
+def _scenes_of(archive: Archive) -> Listing:
+    """Whatever a scene is cut into, its pixels are looked at once, and with no class."""
+    if not archive.keys:
+        return archive.listing
+    sides = defaultdict[Files, set[Side | None]](set)
+    for item in archive.listing.items:
+        sides[item.files].add(None if item.chip else item.side)
+    items = [Item("", files[0].name, files[0], side=own.pop(), later_bands=files[1:]) for files, own in sides.items()]
+    return replace(archive.listing, items=items)
+
+
+def _of_labels(archive: Archive, survey: Survey, picture: Path | None) -> dict[str, Any]:
+    """The part of the report that differs for tags and chips."""
+    items, pixels, keys = archive.listing.items, Counter[str](), dict(archive.keys)
+    names, legend = catalogue.class_names(items, {}), keys.pop("legend", {})
+    counts = Counter(name for item in items for name in {names[own] for own in item.class_names})
+    classes = [*(name for name in legend if name in counts), *sorted(counts.keys() - legend.keys(), key=natural)]
+    for name, count in archive.listing.pixels.items():
+        pixels[names.get(name, name)] += count
+    is_cut, reading = "chip_size" in keys, survey.suggestion()
+    text = _as_toml(keys if is_cut else {**keys, "classes": classes}, reading)
+    text += f"\n{tomli_w.dumps({'data': {'legend': legend}})}" if legend else ""
+    if (trained := sum(item.side == "train" for item in items)) < Stations().count and is_cut:
+        text += f"\n[stations]\ncount = {max(1, trained // 2)}\n"
+    if picture:
+        config = archive.config(**reading, image_size=_SIDE_DRAWN).changed("data", classes=classes)
+        try:
+            label_picture.draw(catalogue.renamed(items, config.data.class_keys), config, picture)
+        except (InputError, OSError) as error:
+            log.warning("The samples cannot be drawn in %s: %s", picture, error)
+            picture = None
+    report = {"task": keys["task"], "classes": {name: counts[name] for name in classes}, "pixels": dict(pixels)}
+    if is_cut:
+        report |= {"chips": len(items), "split": dict(Counter(item.side for item in items).most_common())}
+    return {**report, "picture": picture and str(picture), "suggested_config": text}
 
 
 def _read(files: Files, *, whole_only: bool) -> tuple[Raster, str]:
@@ -143,8 +180,12 @@ def _as_toml(archive: Mapping[str, Any], reading: Mapping[str, Any]) -> str:
 
 
 def describe(report: Mapping[str, Any]) -> Iterator[str]:
-    yield f"{report['images']} images in {len(report['classes'])} classes"
-    yield from (f"  {count:>7}  {name}" for name, count in report["classes"].items())
+    cut = f", cut into {report['chips']} chips," if "chips" in report else ""
+    yield f"{report['images']} images{cut} in {len(report['classes'])} classes"
+    pixels = report.get("pixels", {})
+    for name, count in report["classes"].items():
+        share = f" chips {pixels[name]:>13,} pixels {pixels[name] / sum(pixels.values()):>6.1%}" if pixels else ""
+        yield f"  {count:>7}{share}  {name}"
     for key in ("sizes", "bands", "types", "split"):
         if entries := [f"{value} ({count})" for value, count in report[key].items()]:
             more = f", and {len(entries) - _SHOWN} more" if len(entries) > _SHOWN else ""
@@ -159,4 +200,6 @@ def describe(report: Mapping[str, Any]) -> Iterator[str]:
     for title, lines in lists.items():
         yield f"{title}: {len(lines)}{' (--json lists all)' if len(lines) > _SHOWN else ''}"
         yield from (f"  {line}" for line in lines[:_SHOWN])
+    if report.get("picture"):
+        yield f"Samples with their labels: {report['picture']}"
     yield from ["", "Suggested config:", *report["suggested_config"].splitlines()]

@@ -20,6 +20,7 @@ from fedrs_common.imagery import partition, shares
 from fedrs_common.imagery.labels import catalogue, folders, label_table
 from fedrs_common.imagery.labels.chips import vector_files
 from fedrs_common.imagery.labels.items import Item, footprint
+from fedrs_common.imagery.labels.table_paths import has_image_suffix
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec, View
 from fedrs_common.imagery.rasters import scenes
@@ -100,13 +101,16 @@ def own_folder_state(folder: Path, labels: Path | None = None) -> str:
         if folder.is_dir() or folders.is_image(folder):
             files = folders.files_under(folder) if folder.is_dir() else [folder]
             return storage.fingerprint([scenes.version((path,)) for path in files if folders.is_image(path)], of_labels)
-        states = []
-        for row in label_table.read(folder).entries:
-            named = (folder.parent / name.replace("\\", "/") for name in (row.file or "", *row.labels))
-            states += [str((scenes.version(tuple(filter(folders.is_image, named))), row.labels, row.side))] * bool(row.file)
-        return storage.fingerprint(sorted(states))
+        rows = [row for row in label_table.read(folder).entries if row.file]
+        return storage.fingerprint(sorted(str((_versions(folder.parent, row), row.labels, row.side)) for row in rows))
     except (InputError, OSError) as error:
         return storage.fingerprint(str(error))
+
+
+def _versions(folder: Path, row: label_table.Entry) -> tuple[str | int, ...]:
+    """Of a row's image, and of its mask if it names one."""
+    masks = (folder / label.replace("\\", "/") for label in row.labels if has_image_suffix(label))
+    return scenes.version((folder / (row.file or ""), *masks))
 
 
 def _split_as_read(items: Sequence[Item], config: Config, folder: Path, own: Sensor | None) -> Source:

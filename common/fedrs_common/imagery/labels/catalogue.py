@@ -62,7 +62,9 @@ def require_effect(data: Data) -> None:
     """Refuse keys that say how to read labels of another kind than the images have."""
     is_cut = data.labels is not None or data.task == "segment"
     if data.label_field and not (data.labels and vector_files.is_vector_file(Path(data.labels))):
-        raise InputError("data.label_field would have no effect, as data.labels names no polygons or points. Remove it.")
+        raise InputError(
+            "data.label_field would have no effect, as data.labels names no polygons or points. Remove it."
+        )
     if not is_cut and (data.chip_size or any(isinstance(code, int) for code in data.legend.values())):
         key = "data.chip_size" if data.chip_size else "A value in data.legend"
         raise InputError(f"{key} would have no effect, as no scene is cut. Set data.labels or data.task = 'segment'.")

@@ -127,7 +127,8 @@ def dealt_by_rarest(items: Sequence[Item]) -> list[Item]:
     """Deal each by its rarest tag, so that a partition spreads the rare classes as it says."""
     counts = Counter(tag for item in items for tag in item.class_names)
     return [
-        replace(item, class_name=min(item.class_names, key=lambda tag: (counts[tag], tag), default="")) for item in items
+        replace(item, class_name=min(item.class_names, key=lambda tag: (counts[tag], tag), default=""))
+        for item in items
     ]
 
 

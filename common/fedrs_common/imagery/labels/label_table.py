@@ -60,7 +60,11 @@ def read(table: Path, class_keys: Collection[str] = (), *, expects_tags: bool = 
             raise _open_quote(table, row)
     names = {label for own in distinct for label in own}
     # The heading of a one-hot column is one tag, whatever it looks like.
-    parts = {name: (name,) for name in names} if heading is None else tags.in_cells(names, class_keys, heading, are_expected=expects_tags)
+    parts = (
+        {name: (name,) for name in names}
+        if heading is None
+        else tags.in_cells(names, class_keys, heading, are_expected=expects_tags)
+    )
     split = {own: tuple({class_key(tag): tag for label in own for tag in parts[label]}.values()) for own in distinct}
     for row, own, side in zip(rows, labels, sides, strict=True):
         written = row.cells[layout.path]

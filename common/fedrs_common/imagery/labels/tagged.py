@@ -30,7 +30,9 @@ def in_table(table: Path, class_keys: Collection[str]) -> Listing:
         where = f"line {entry.line} of {table.name}"
         blanks = [tag for tag in entry.tags if roles.names_no_label(tag) and class_key(tag) not in class_keys]
         if entry.file is None:
-            listing.skipped.append((folder / entry.written.replace("\\", "/"), f"{where} names it, and it does not exist"))
+            listing.skipped.append(
+                (folder / entry.written.replace("\\", "/"), f"{where} names it, and it does not exist")
+            )
         elif blanks and len(blanks) == len(entry.tags):
             listing.skipped.append((folder / entry.file, f"{where} says {blanks[0]!r}. {roles.UNLESS_LISTED}"))
         elif entry.side not in labelled_sides:

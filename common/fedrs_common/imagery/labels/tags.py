@@ -27,7 +27,9 @@ _PARTS_OF_NAMES = roles.vocabulary(
 )
 
 
-def in_cells(labels: Collection[str], class_keys: Collection[str], heading: str = "", *, are_expected: bool = False) -> dict[str, Tags]:
+def in_cells(
+    labels: Collection[str], class_keys: Collection[str], heading: str = "", *, are_expected: bool = False
+) -> dict[str, Tags]:
     """The tags of each distinct label of a table. `heading` is their column's. A class's name is always one tag.
 
     If several `are_expected`, as the task says, less evidence will do.
@@ -59,7 +61,9 @@ def in_cells(labels: Collection[str], class_keys: Collection[str], heading: str 
     return found
 
 
-def in_folder_names(names: Collection[str], class_keys: Collection[str], *, are_expected: bool = False) -> dict[str, Tags]:
+def in_folder_names(
+    names: Collection[str], class_keys: Collection[str], *, are_expected: bool = False
+) -> dict[str, Tags]:
     """Only punctuation counts here, since people name folders in words."""
     split = _split([name for name in names if class_key(name) not in class_keys], _PUNCTUATION)
     are_tags = are_expected or _are_tags(split, {*map(class_key, names), *class_keys}, _PUNCTUATION, is_announced=False)

@@ -33,6 +33,8 @@ class Spot(NamedTuple):
 class Labels(Protocol):
     """It is hashable, and equal to another only while its files are unchanged."""
 
+    def __hash__(self) -> int: ...
+
     @property
     def path(self) -> Path: ...
 

@@ -39,7 +39,7 @@ class Blocks:
     """The block that the whole scene goes with, if it is too small to part."""
 
     def holding(self, column: float, row: float) -> tuple[int, int]:
-        across, down = self.to_blocks * (column, row)
+        across, down = self.to_blocks @ (column, row)
         return self.only or (math.floor(across), math.floor(down))
 
     def draw(self, block: tuple[int, int]) -> float:
@@ -51,7 +51,7 @@ class Blocks:
         """The first pixel of some block. Chips that start there lie in one block each."""
         if self.only:
             return 0, 0
-        column, row = ~self.to_blocks * self.holding(0, 0)
+        column, row = ~self.to_blocks @ self.holding(0, 0)
         is_upright = self.to_blocks.is_rectilinear
         return (math.ceil(column - 0.5), math.ceil(row - 0.5)) if is_upright else (0, 0)
 
@@ -71,7 +71,7 @@ class Blocks:
     def _are_held_out(self, columns: Array, rows: Array) -> Array:
         if self.only:
             return np.full((rows.size, columns.size), self.draw(self.only) < self.fraction)
-        across, down = (np.floor(part).astype(np.int64) for part in self.to_blocks * (columns, rows))
+        across, down = (np.floor(part).astype(np.int64) for part in self.to_blocks @ (columns, rows))
         xs, ys = range(across.min(), across.max() + 1), range(down.min(), down.max() + 1)
         draws = np.array([[self.draw((x, y)) for y in ys] for x in xs])
         return np.asarray((draws < self.fraction)[across - xs.start, down - ys.start])
@@ -124,7 +124,7 @@ def _of_ground(scenes: Sequence[Scene], chip: int, block: int, seed: int, fracti
         side /= 2
     scaling, found = Affine.scale(1 / (side * across), 1 / (side * down)), {}
     for scene in scenes:
-        to_blocks, guard = scaling * scene.transform, _guard(side * across / pixel(scene)[0])
+        to_blocks, guard = scaling @ scene.transform, _guard(side * across / pixel(scene)[0])
         blocks = Blocks(to_blocks, seeds.derive(seed, "held-out ground"), fraction, guard)
         is_one_of_many = _is_small(scene, chip) and extent >= _FEWEST_ACROSS * chip
         only = blocks.holding(scene.width / 2, scene.height / 2) if is_one_of_many else None

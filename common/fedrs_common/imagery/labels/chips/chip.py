@@ -44,7 +44,9 @@ class Window:
         return resized(np.pad(pixels, padding), reader.size), valid
 
     def _blank(self, problem: str) -> UnreadableImageError:
-        return UnreadableImageError(self.scene.path, f"its chip at column {self.box.left}, row {self.box.top} {problem}")
+        return UnreadableImageError(
+            self.scene.path, f"its chip at column {self.box.left}, row {self.box.top} {problem}"
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +80,7 @@ class LabelledWindow(Window):
 def _resized_labels(labels: Array, size: int) -> Array:
     """By the nearest pixel. Where that has no label a neighbour's is taken, or shrinking would lose points."""
     nearest = ((np.arange(size) + 0.5) * len(labels) / size).astype(int)
-    result = labels[np.ix_(nearest, nearest)]
+    result: Array = labels[np.ix_(nearest, nearest)]
     if size >= len(labels):
         return result
     rows, columns = np.nonzero(labels != UNLABELLED)

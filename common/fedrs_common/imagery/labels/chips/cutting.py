@@ -25,7 +25,9 @@ def listing(root: Path, config: Config, labels: Path | None, *, all_test: bool) 
     """With no `labels`, each scene has its mask."""
     found = Listing()
     layer = sources.layer(labels, config.data) if labels else None
-    listed = sources.under(layer, root, found.skipped) if layer else sources.with_masks(root, config.data, found.skipped)
+    listed = (
+        sources.under(layer, root, found.skipped) if layer else sources.with_masks(root, config.data, found.skipped)
+    )
     if all_test:
         listed = [source._replace(side=source.side or "test") for source in listed]
     cutter = _Cutter(config, found)
@@ -35,7 +37,9 @@ def listing(root: Path, config: Config, labels: Path | None, *, all_test: bool) 
     if cutter.unlisted:
         found.findings.append(f"In {labels or root}, {legend.lacking(cutter.unlisted)}")
     if not found.items:
-        causes = found.findings[-1:] or [f"{path} is skipped because {why}" for path, why in cutter.failed or found.skipped]
+        causes = found.findings[-1:] or [
+            f"{path} is skipped because {why}" for path, why in cutter.failed or found.skipped
+        ]
         cure = "" if listed or layer else f" {sources.EXPECTED}"
         raise InputError(f"{root} holds no scene with labels on it.{''.join(f' {why}.' for why in causes[:1])}{cure}")
     if isinstance(layer, Vectors):
@@ -55,7 +59,9 @@ class _Cutter:
     def by_pixel(self, listed: Sequence[Source]) -> list[Item]:
         size, nodata, items = self._size, self._config.data.nodata_values, []
         ground = self._blocks(listed, size)
-        for source, cut in self._cuts(listed, lambda one: pixel_chips.cut(one, size, ground.get(one.scene), nodata), "pixels"):
+        for source, cut in self._cuts(
+            listed, lambda one: pixel_chips.cut(one, size, ground.get(one.scene), nodata), "pixels"
+        ):
             scene, names = source.scene, self._names(source.labels)
             for label, pixels in cut.pixels.items():
                 self._found.pixels[names[label]] += pixels
@@ -71,7 +77,8 @@ class _Cutter:
         cuts = self._cuts(listed, lambda one: class_chips.cut(one, size, nodata), "chips")
         samples = [sample for _, cut in cuts for sample in cut.samples]
         ground = self._blocks(listed, class_chips.CHIPS_A_BLOCK * size)
-        sides = class_chips.sides(samples, ground) if ground else [one.source.side or "train" for one in samples]
+        settled: list[Side | None] = [sample.source.side or "train" for sample in samples]
+        sides = class_chips.sides(samples, ground) if ground and samples else settled
         if None in sides:
             self._found.findings.append(
                 f"{sides.count(None):,} of {len(sides):,} chips are left out, as they touch held-out ones. "
@@ -93,7 +100,9 @@ class _Cutter:
     def _names(self, labels: Labels) -> tuple[str, ...]:
         return tuple(self._keys.get(class_key(name), name) for name in labels.names)
 
-    def _cuts(self, listed: Sequence[Source], cutting: Callable[[Source], Cut], unit: str) -> Iterator[tuple[Source, Cut]]:
+    def _cuts(
+        self, listed: Sequence[Source], cutting: Callable[[Source], Cut], unit: str
+    ) -> Iterator[tuple[Source, Cut]]:
         on_nodata = 0
         for source in listed:
             try:
@@ -111,7 +120,9 @@ class _Cutter:
             else:
                 self.failed.append((source.scene.path, _why_unlabelled(source)))
         if on_nodata:
-            self._found.findings.append(f"{on_nodata:,} labelled {unit} are left out, as their scenes have no data there")
+            self._found.findings.append(
+                f"{on_nodata:,} labelled {unit} are left out, as their scenes have no data there"
+            )
 
 
 def _item(source: Source, place: str, chip: Window, side: Side, name: str, tags: tuple[str, ...] | None) -> Item:
@@ -140,4 +151,4 @@ def _why_unlabelled(source: Source) -> str:
 def _off_the_scenes(vectors: Vectors, scenes: Sequence[Scene], root: Path) -> Iterator[str]:
     every = set(vectors.features.tolist())
     if off := every.difference(*map(vectors.features_on, scenes)):
-        yield f"{len(off):,} of the {len(every):,} features of {vectors.path} are left out, as they lie on no scene of {root}"
+        yield f"{len(off):,} of the {len(every):,} features of {vectors.path} lie on no scene of {root}"

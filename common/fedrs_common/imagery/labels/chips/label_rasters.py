@@ -74,7 +74,7 @@ class LabelRaster:
         """The raster, turned as the scene is, if it has one pixel for each of the scene's."""
         own, size = self.raster, (scene.width, scene.height)
         if own.transform is not None and scene.transform is not None:
-            is_aligned = np.allclose(~own.transform * scene.transform, np.eye(3).ravel(), rtol=0, atol=1e-6)
+            is_aligned = np.allclose(~own.transform @ scene.transform, np.eye(3).ravel(), rtol=0, atol=1e-6)
             agrees = own.crs == scene.crs or None in (own.crs, scene.crs)
             return own if is_aligned and agrees and (own.width, own.height) == size else None
         # A mask with no place was drawn on the rows as they are stored, unless a viewer turned them by EXIF.
@@ -117,9 +117,9 @@ class LabelRaster:
         warp.reproject(
             np.ascontiguousarray(codes.values),
             values,
-            src_transform=own.transform * Affine.translation(window.left, window.top) * thinning,
+            src_transform=own.transform @ Affine.translation(window.left, window.top) @ thinning,
             src_crs=own.crs,
-            dst_transform=scene.transform * Affine.translation(box.left, box.top),
+            dst_transform=scene.transform @ Affine.translation(box.left, box.top),
             dst_crs=scene.crs,
             src_nodata=_NOTHING,
             dst_nodata=_NOTHING,
@@ -131,7 +131,7 @@ class LabelRaster:
         west, south, east, north = scene.bounds(box, own.crs)
         if not np.isfinite([west, south, east, north]).all():
             return None
-        columns, rows = ~own.transform * (np.array([west, east] * 2), np.repeat([south, north], 2))
+        columns, rows = ~own.transform @ (np.array([west, east] * 2), np.repeat([south, north], 2))
         left, right = max(0, math.floor(columns.min()) - 1), min(own.width, math.ceil(columns.max()) + 1)
         top, bottom = max(0, math.floor(rows.min()) - 1), min(own.height, math.ceil(rows.max()) + 1)
         if left >= right or top >= bottom:
@@ -141,18 +141,21 @@ class LabelRaster:
         return Box(left, top, right - left, bottom - top)
 
     def spots(self, scene: Scene, size: int, unlisted: Counter[Code]) -> Iterator[Spot]:
-        """A cell goes to a class that has most of its labels. If they are few, the chip is moved onto them."""
+        """A chip of the grid goes to a class that has most of it. Where labels are sparse, each class gets its own."""
         for cell in grid.cells(scene, size):
-            labelled = self.read(scene, cell)
-            unlisted.update(labelled.unlisted)
-            counts = np.bincount(labelled.indices[labelled.indices != NO_LABEL], minlength=1)
-            if 2 * counts.max() <= counts.sum():
+            indices, lacking = self.read(scene, cell)
+            unlisted.update(lacking)
+            if np.mean(indices != NO_LABEL) > 0.5:
+                chip = grid.inside(scene, cell.left, cell.top, size)
+                indices = indices if chip == cell else self.read(scene, chip).indices
+                counts = np.bincount(indices[indices != NO_LABEL])
+                if 2 * counts.max() > counts.sum():
+                    yield Spot(chip.left + chip.width / 2, chip.top + chip.height / 2, int(counts.argmax()))
                 continue
-            label, middle = int(counts.argmax()), np.array([cell.height, cell.width]) / 2
-            if 2 * counts.sum() < size**2:
-                pixels = np.argwhere(labelled.indices == label) + 0.5
-                middle = pixels[np.square(pixels - pixels.mean(axis=0)).sum(axis=1).argmin()]
-            yield Spot(cell.left + middle[1], cell.top + middle[0], label)
+            for label in np.unique(indices[indices != NO_LABEL]).tolist():
+                pixels = np.argwhere(indices == label) + 0.5
+                row, column = pixels[np.square(pixels - pixels.mean(axis=0)).sum(axis=1).argmin()]
+                yield Spot(cell.left + column, cell.top + row, label)
 
 
 def _window(raster: Scene, box: Box) -> _Codes:

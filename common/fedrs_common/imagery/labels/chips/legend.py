@@ -34,7 +34,8 @@ class NoLegendError(InputError):
         frequent = [code for code, count in pixels.most_common(_SUGGESTED) if _is_worth_a_name(code, count, pixels)]
         values = sorted(code for code in frequent if isinstance(code, int))
         colours = [code for code in frequent if isinstance(code, str)]
-        self.legend: dict[str, Code] = {f"class_{str(code).lstrip('#')}": code for code in [*values, *colours]}
+        codes: list[Code] = [*values, *colours]
+        self.legend = {f"class_{str(code).lstrip('#').replace('-', 'minus_')}": code for code in codes}
         entries = ", ".join(f"{name} = {code!r}".replace("'", '"') for name, code in self.legend.items())
         super().__init__(
             f"{source} needs data.legend, to say which class each value or colour is. Put this under [data], give the "

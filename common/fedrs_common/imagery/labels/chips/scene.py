@@ -51,7 +51,7 @@ class Scene(NamedTuple):
     def bounds(self, box: Box | None = None, crs: str | None = None) -> Bounds:
         """In its own CRS, or in another."""
         left, top, width, height = box or self.whole
-        xs, ys = self.transform * (np.array([left, left + width] * 2), np.repeat([top, top + height], 2))
+        xs, ys = self.transform @ (np.array([left, left + width] * 2), np.repeat([top, top + height], 2))
         return bounds_in((xs.min(), ys.min(), xs.max(), ys.max()), self.crs, crs or self.crs)
 
     def around(self, box: Box) -> Box:
@@ -97,7 +97,7 @@ def _described(files: Files, version: tuple[str | int, ...]) -> Scene:
             scene.width,
             scene.height,
             scene.orientation,
-            place.transform * _to_stored(scene.orientation, scene.width, scene.height) if has_grid else None,
+            place.transform @ _to_stored(scene.orientation, scene.width, scene.height) if has_grid else None,
             CRS.from_user_input(place.crs).to_wkt() if place.crs else None,
             scene.band_count,
             any(flag.name != "all_valid" for flags in dataset.mask_flag_enums for flag in flags),

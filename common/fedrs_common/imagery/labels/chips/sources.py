@@ -82,7 +82,9 @@ def with_masks(source: Path, data: Data, skipped: Skipped) -> list[Source]:
 
 def _images(root: Path) -> dict[str, Path]:
     folders.subfolders(root)
-    return {nfc(path.relative_to(root).as_posix()): path for path in folders.files_under(root) if folders.is_image(path)}
+    return {
+        nfc(path.relative_to(root).as_posix()): path for path in folders.files_under(root) if folders.is_image(path)
+    }
 
 
 def _side(name: str) -> Side | None:
@@ -101,7 +103,9 @@ def _in_table(table: Path, skipped: Skipped) -> Iterator[tuple[str, Files, Path,
             yield nfc(entry.file), (table.parent / entry.file,), mask, entry.side
 
 
-def _in_folder(root: Path, class_keys: Collection[str], skipped: Skipped) -> Iterator[tuple[str, Files, Path, Side | None]]:
+def _in_folder(
+    root: Path, class_keys: Collection[str], skipped: Skipped
+) -> Iterator[tuple[str, Files, Path, Side | None]]:
     paths = _images(root)
     of_masks = {pair.mask for pair in masks.pairs(paths, class_keys)}
     grouped = scenes.grouped([[path for name, path in paths.items() if name not in of_masks]])

@@ -55,13 +55,19 @@ def _read(path: Path, version: object, field: str | None, legend: Legend, listed
     findings: list[str] = []
     names, labels = _classes([_text(cell) for cell in cells.tolist()], legend, listed, findings)
     if len(names) > _MOST_CLASSES:
-        raise InputError(f"The field {field!r} of {path} has {len(names):,} values. Name the classes' in data.label_field.")
+        raise InputError(
+            f"The field {field!r} of {path} has {len(names):,} values. Name the classes' in data.label_field."
+        )
     is_blank = ~np.isfinite(shapely.bounds(shapes)).all(axis=1)
     if is_blank.any():
-        findings.append(f"{_features_in_words(is_blank.sum())} left out for having no geometry, such as {ids[is_blank][0]}")
+        findings.append(
+            f"{_features_in_words(is_blank.sum())} left out for having no geometry, such as {ids[is_blank][0]}"
+        )
     kept = np.flatnonzero(~is_blank & (labels != NO_LABEL))
     if not len(kept):
-        raise InputError(f"{path} has no feature with a geometry and a class in {field!r}. {'. '.join(findings)}".strip())
+        raise InputError(
+            f"{path} has no feature with a geometry and a class in {field!r}. {'. '.join(findings)}".strip()
+        )
     if len(invalid := kept[~shapely.is_valid(shapes[kept])]):
         findings.append(
             f"{_features_in_words(len(invalid))} repaired for invalid geometry, such as feature {ids[invalid[0]]}: "
@@ -126,7 +132,9 @@ def _field(path: Path, fields: Sequence[str], wanted: str | None) -> str:
         found = [wanted] if wanted in fields else [field for field in fields if field.casefold() == wanted.casefold()]
     if found:
         return found[0]
-    problem = f"has no field {wanted!r}.{suggestion(wanted, fields)}" if wanted else "has no field called class or label."
+    problem = (
+        f"has no field {wanted!r}.{suggestion(wanted, fields)}" if wanted else "has no field called class or label."
+    )
     raise InputError(
         f"{path} {problem} Set data.label_field (for `fedrs inspect`, --label-field) to one of: {', '.join(fields)}."
     )

@@ -46,6 +46,12 @@ class Vectors:
 
         return shapely.STRtree(self.shapes)
 
+    @property
+    def are_points(self) -> bool:
+        import shapely
+
+        return not shapely.get_dimensions(self.shapes).any()
+
     def require_fit(self, scene: Scene) -> None:
         require_place(scene)
 
@@ -105,8 +111,10 @@ def _laid(vectors: Vectors, scene: Scene) -> _Laid:
                 points = np.transpose(warp.transform(vectors.crs, scene.crs, *points.T))
             except Exception as error:  # PROJ's errors have no public class.
                 cure = "Clip them to the scene with ogr2ogr -clipsrc"
-                raise UnreadableImageError(scene.path, f"{vectors.path} does not fit its CRS ({error}). {cure}") from None
-        return np.column_stack(~scene.transform * points.T)
+                raise UnreadableImageError(
+                    scene.path, f"{vectors.path} does not fit its CRS ({error}). {cure}"
+                ) from None
+        return np.column_stack(~scene.transform @ tuple(points.T))
 
     # Only what is near is projected, as a scene's CRS may not reach the rest.
     bounds = scene.bounds(crs=vectors.crs)

@@ -1,0 +1,149 @@
+"""Telling what kind of labels an archive has, and finding the `[data]` keys that read them."""
+
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedrs_common.config import Config, parse
+from fedrs_common.errors import InputError
+from fedrs_common.imagery.labels import catalogue, folders, masks
+from fedrs_common.imagery.labels.chips import sources, vector_files
+from fedrs_common.imagery.labels.chips.legend import NoLegendError
+from fedrs_common.imagery.labels.chips.scene import Scene, described
+from fedrs_common.imagery.labels.chips.vectors import Vectors
+from fedrs_common.imagery.labels.items import Item, Listing
+from fedrs_common.imagery.labels.roles import OtherTaskError
+from fedrs_common.imagery.rasters.opening import opened
+from fedrs_common.imagery.rasters.raster import UnreadableImageError
+
+_CHIP_SIZES = (224, 128, 64, 32)
+_CHIPS_ACROSS = 6
+_LARGEST_WHOLE_PICTURE = 320
+_MOST_VALUES_OF_LABELS = 64
+_RASTERS_LOOKED_AT = 200
+
+
+class Archive(NamedTuple):
+    listing: Listing
+    keys: dict[str, Any]
+    """Empty for one class an image, or none."""
+
+    def config(self, **more: Any) -> Config:
+        return parse({"data": {**self.keys, **more}})
+
+
+def recognised(source: Path, labels: Path | None, field: str | None) -> Archive:
+    if labels:
+        return _under(labels, source, field)
+    if _is_bare(source):
+        return _bare(source, field)
+    try:
+        archive = Archive(catalogue.listing(source), {})
+    except OtherTaskError as other:
+        if other.task == "multilabel":
+            archive = _listed(source, {"task": other.task})
+        elif source.is_file() or sources.has_masks(source) or not (labels := _only(_labels_in(source), source)):
+            archive = _with_masks(source)
+        else:
+            return _under(labels, source, field)
+    except InputError:
+        if source.is_dir() and (labels := _only(_labels_in(source), source)):
+            return _under(labels, source, field)
+        raise
+    if field:
+        raise InputError(f"--label-field is for polygons or points. Name those over {source} with --labels.")
+    return archive
+
+
+def _is_bare(source: Path) -> bool:
+    if source.is_dir():
+        return not folders.subfolders(source) and any(map(folders.is_image, folders.files_under(source)))
+    return source.is_file() and folders.is_image(source)
+
+
+def _bare(source: Path, field: str | None) -> Archive:
+    """A raster, or a folder of nothing but rasters. With no labels beside it, it is looked at for `predict`."""
+    paths = [source] if source.is_file() else list(filter(folders.is_image, folders.files_under(source)))
+    if masks.pairs(path.name for path in paths) and not field:
+        return _with_masks(source)
+    listing = Listing([Item("", path.name, path) for path in paths]).as_scenes()
+    try:
+        if labels := _only(_labels_in(source), source):
+            return _under(labels, source, field)
+    except InputError as error:
+        if field:
+            raise
+        listing.findings.append(f"Labels beside it are not used. {error}".rstrip("."))
+    if field:
+        raise InputError(f"--label-field is for polygons or points. Name those over {source} with --labels.")
+    return Archive(listing, {})
+
+
+def _labels_in(source: Path) -> list[Path]:
+    """Vectors if there are any, as they name their classes. Most files that end in .json are not labels."""
+    files = folders.files_under(source) if source.is_dir() else sorted(source.parent.glob("[!.]*"))
+    vectors = [path for path in files if vector_files.is_vector_file(path) and path.suffix.lower() != ".json"]
+    rasters = list(filter(folders.is_image, files))
+    if vectors or source.is_file() or len(rasters) > _RASTERS_LOOKED_AT:
+        return vectors
+    scenes = []
+    for path in rasters:
+        with suppress(UnreadableImageError):
+            scenes.append(described(path))
+    has_scenes = any(scene.band_count > 1 for scene in scenes)
+    return [scene.path for scene in scenes if has_scenes and _looks_like_labels(scene)]
+
+
+def _looks_like_labels(scene: Scene) -> bool:
+    if scene.band_count > 1 or not scene.is_placed:
+        return False
+    with opened(scene.path) as source:
+        values = np.concatenate([source.stored(source.stored_box(box)).ravel() for box in source.samples()])
+    return values.dtype.kind in "ui" and len(np.unique(values)) <= _MOST_VALUES_OF_LABELS
+
+
+def _only(candidates: list[Path], source: Path) -> Path | None:
+    if len(candidates) > 1:
+        names = ", ".join(path.name for path in candidates[:5])
+        raise InputError(f"Any of {names} may label {source}. Choose one with --labels.")
+    return candidates[0] if candidates else None
+
+
+def _with_masks(source: Path) -> Archive:
+    side = _usual_side([one.scene for one in sources.with_masks(source, _plain().data, [])])
+    return _listed(source, {"task": "segment", "chip_size": side if side <= _LARGEST_WHOLE_PICTURE else _CHIP_SIZES[0]})
+
+
+def _under(labels: Path, source: Path, field: str | None) -> Archive:
+    layer = sources.layer(labels, _plain().changed("data", label_field=field).data)
+    keys: dict[str, Any] = {"task": "segment", "labels": str(labels.resolve())}
+    if isinstance(layer, Vectors):
+        keys |= {"task": "classify" if layer.are_points else "segment", "label_field": layer.field}
+    elif field:
+        raise InputError(f"--label-field is for polygons or points, and {labels} is a raster.")
+    side = _usual_side([one.scene for one in sources.under(layer, source, [])])
+    sizes = _CHIP_SIZES if keys["task"] == "segment" else _CHIP_SIZES[-2:]
+    return _listed(source, {**keys, "chip_size": next((s for s in sizes if _CHIPS_ACROSS * s <= side), sizes[-1])})
+
+
+def _plain() -> Config:
+    return parse({"data": {"path": "."}})
+
+
+def _usual_side(scenes: list[Scene]) -> int:
+    sides = Counter(max(4, scene.width, scene.height) for scene in scenes)
+    return max(sides, key=sides.__getitem__, default=_CHIP_SIZES[0])
+
+
+def _listed(source: Path, keys: dict[str, Any]) -> Archive:
+    archive = Archive(Listing(), {"task": keys["task"], "path": str(source.resolve()), **keys})
+    try:
+        return archive._replace(listing=catalogue.listing_for(source, archive.config()))
+    except NoLegendError as error:
+        archive.keys["legend"] = error.legend
+    listing = catalogue.listing_for(source, archive.config())
+    listing.findings.append("In data.legend, give the classes their names, and remove those that mean no label")
+    return archive._replace(listing=listing)

@@ -1,0 +1,83 @@
+"""Several labels an image, for `multilabel`."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from fedrs_common.errors import InputError
+from fedrs_common.imagery import partition
+from fedrs_common.imagery.labels import catalogue
+from fedrs_common.imagery.reader import Reader
+from tests.support.labels import configured
+
+TAGS = [("forest", "road"), ("forest",), ("forest", "water"), (), ("forest", "road", "water"), ("road",)]
+CLASSES = ["forest", "road", "water"]
+
+
+@pytest.fixture
+def table(tmp_path):
+    def write(header, rows):
+        (tmp_path / "labels.csv").write_text("\n".join([header, *rows]))
+        return tmp_path / "labels.csv"
+
+    for number in range(len(TAGS)):
+        Image.new("RGB", (16, 16), (number, 0, 0)).save(tmp_path / f"{number}.png")
+    return write
+
+
+def in_one_cell(separator):
+    return "path,label", [f'{n}.png,"{separator.join(tags)}"' for n, tags in enumerate(TAGS)]
+
+
+def labels_of(path, **keys):
+    config = configured(path, task="multilabel", **keys)
+    (share,) = partition.deal(config)
+    examples = [item.example(Reader.of(config), config.classes) for item in share.train + share.held_out]
+    return [tuple(np.compress(label, config.classes)) for _, label in sorted(examples, key=lambda one: one[0].max())]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *map(in_one_cell, [";", " ", ", ", "|"]),
+        ("path,labels", [f'{n}.png,"{list(tags)}"' for n, tags in enumerate(TAGS)]),
+        ("path,label", [f"{n}.png,{tag}" for n, tags in enumerate(TAGS) for tag in tags or [""]]),
+        (
+            "image,forest,road,water",
+            [f"{n},{','.join(str(int(c in tags)) for c in CLASSES)}" for n, tags in enumerate(TAGS)],
+        ),
+    ],
+)
+def test_every_form_of_table_gives_the_same_tags(table, form):
+    assert labels_of(table(*form)) == TAGS
+
+
+def test_an_image_is_dealt_by_its_rarest_tag(table):
+    items = catalogue.dealt_images(configured(table(*in_one_cell(";")), task="multilabel"))
+    assert [item.class_name for item in items] == ["road", "forest", "water", "", "water", "road"]
+
+
+def test_aliases_merge_tags_and_unlisted_ones_leave_the_image_in(table):
+    path = table(*in_one_cell(";"))
+    assert labels_of(path, aliases={"water": "road"})[2::2] == [("forest", "road")] * 2
+    assert labels_of(path, classes=["forest", "water"])[4:] == [("forest", "water"), ()]
+
+
+def test_a_side_with_no_labels_at_all_is_not_taken_for_negatives(table, caplog):
+    path = table("path,label,split", ["0.png,a;b,train", "1.png,b,train", "2.png,,train", "3.png,,test"])
+    assert labels_of(path) == [("a", "b"), ("b",), ()]
+    assert "3.png: line 5 of labels.csv gives it no label" in caplog.text
+
+
+def test_folders_may_name_several_tags(tmp_path):
+    for number, tags in enumerate(TAGS[:3]):
+        (tmp_path / "+".join(tags)).mkdir()
+        Image.new("RGB", (16, 16), (number, 0, 0)).save(tmp_path / "+".join(tags) / "0.png")
+    assert labels_of(tmp_path) == TAGS[:3]
+
+
+def test_classify_names_the_task_to_set(table):
+    path = table(*in_one_cell(";"))
+    with pytest.raises(InputError, match=r"Set data\.task = 'multilabel'"):
+        configured(path, task="classify")
+    catalogue.check(path)  # A station does not know the task yet.

@@ -1,0 +1,76 @@
+"""`fedrs inspect` recognises masks, polygons, label rasters and tags, and its config reads them as it stands."""
+
+import tomllib
+
+import numpy as np
+import pytest
+from PIL import Image
+from shapely import Point, box
+
+import fedrs
+from fedrs.datasets import inspection
+from fedrs_common.config import parse
+from fedrs_common.dataset.resolve import resolved
+from fedrs_common.errors import InputError
+from fedrs_common.imagery import partition
+from tests.support.images import noise, write_raster
+from tests.support.labels import write_pair, write_scene, write_vectors
+
+FEATURES = [("forest", box(0, 0, 30, 96)), ("water", box(30, 0, 96, 96))]
+VALUES = (np.indices((96, 96))[1] >= 30).astype(np.uint8)
+
+
+def masks(root):
+    write_pair(root / "train", "a", Image.fromarray(VALUES))
+
+
+def polygons(root):
+    write_scene(root / "scenes/a.tif")
+    write_vectors(root / "fields.gpkg", FEATURES)
+
+
+def label_raster(root):
+    write_scene(root / "a.tif")
+    write_raster(root / "survey.tif", VALUES[None])
+
+
+@pytest.mark.parametrize("write", [masks, polygons, label_raster])
+def test_pixels_are_counted_by_class_and_the_suggestion_deals(tmp_path, write):
+    write(tmp_path / "data")
+    report = inspection.inspect(tmp_path / "data", picture=tmp_path / "samples.png")
+    assert (report["task"], [report["pixels"][name] for name in report["classes"]]) == ("segment", [2880, 6336])
+    text = "\n".join(inspection.describe(report))
+    assert "6,336 pixels" in text
+    assert str(tmp_path / "samples.png") in text
+    assert Image.open(report["picture"]).width > 500
+    config = resolved(parse(tomllib.loads(report["suggested_config"])))
+    assert config.classes == list(report["classes"])
+    assert sum(map(len, partition.deal(config))) == report["chips"]
+
+
+def test_tags_are_counted(tmp_path):
+    for name in "ab":
+        Image.new("RGB", (16, 16), "red").save(tmp_path / f"{name}.png")
+    (tmp_path / "tags.csv").write_text("path,tags\na.png,road;sea\nb.png,sea\n")
+    report = inspection.inspect(tmp_path / "tags.csv", picture=tmp_path / "samples.png")
+    assert (report["images"], report["classes"]) == (2, {"road": 1, "sea": 2})
+    assert tomllib.loads(report["suggested_config"])["data"]["task"] == "multilabel"
+
+
+def test_points_beside_a_raster_train_a_classifier(tmp_path):
+    values = noise(4, 200, 1500, "uint16", side=320)
+    values[:, :, 160:] += 1500
+    points = [("forest" if x < 160 else "sand", Point(x, y)) for x in range(20, 320, 40) for y in range(20, 320, 40)]
+    write_vectors(tmp_path / "survey.geojson", points, "EPSG:4326")
+    config = tomllib.loads(inspection.inspect(write_raster(tmp_path / "a.tif", values))["suggested_config"])
+    config["data"]["image_size"] = 16
+    training = {"rounds": 2, "batch_size": 8, "lr": 0.01}
+    assert fedrs.simulate({**config, "stations": {"count": 1}, "training": training}).summary["accuracy"] == 1
+
+
+def test_a_choice_between_files_is_left_to_the_user(tmp_path):
+    polygons(tmp_path)
+    other = write_vectors(tmp_path / "other.gpkg", FEATURES, field="kind")
+    with pytest.raises(InputError, match="Choose one with --labels"):
+        inspection.inspect(tmp_path)
+    assert list(inspection.inspect(tmp_path, other, "kind")["classes"]) == ["forest", "water"]
