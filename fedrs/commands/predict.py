@@ -9,16 +9,43 @@ from fedrs_common.errors import InputError
 from fedrs_common.process import program, sensor_options
 from fedrs_common.process.program import PATH
 
+_KINDS = {".csv": "table", ".tif": "map", ".tiff": "map", "": "folder"}
+
+
+def _probability(_context: click.Context, _parameter: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value <= 1:
+        raise click.BadParameter(f"{value:g} is not a probability. Give one from 0 to 1, such as 0.6 for 60%.")
+    return value
+
 
 @click.command(cls=program.Command)
 @click.argument("model_path", metavar="MODEL", type=PATH)
 @click.argument("source", metavar="INPUT", type=click.Path(path_type=Path, exists=True))
-@click.option("--out", type=PATH, required=True, help="FILE.csv for a table, or FILE.tif for a map.")
+@click.option(
+    "--out",
+    type=PATH,
+    required=True,
+    help="FILE.csv for a table, FILE.tif for a map, or a FOLDER for a map of each scene.",
+)
 @click.option(
     "--window",
     type=click.IntRange(1, 4096),
     help="For a map: a scene's side in INPUT's pixels.  [default: as much ground as the model knows]",
 )
+@click.option(
+    "--stride",
+    type=click.IntRange(1, 4096),
+    help="For a map: the pixels from one window to the next. Fewer give a finer map, and take longer.  "
+    "[default: a window, or half of one for a model of pixels]",
+)
+@click.option(
+    "--min-confidence",
+    type=float,
+    metavar="0..1",
+    callback=_probability,
+    help="Below this probability a pixel or an image is unknown, and one of several labels is not given.",
+)
+@click.option("--polygons", is_flag=True, help="For a map: also write its regions as a GeoPackage.")
 @sensor_options.declared()
 @program.device_option
 @program.threads_option
@@ -27,15 +54,21 @@ def predict(
     source: Path,
     out: Path,
     window: int | None,
+    stride: int | None,
+    min_confidence: float | None,
+    polygons: bool,
     bands: Any,
     scale: Any,
     nodata: Any,
     device: str,
     threads: int | None,
 ) -> None:
-    """Classify an image or a folder of them, or map a large raster. MODEL is a run folder or its model file."""
-    if out.suffix.lower() not in (".csv", ".tif", ".tiff") or out.resolve() == source.resolve():
-        raise InputError(f"--out must be a new .csv or .tif file, and {out} is not.")
+    """Classify an image or a folder of them, or map large rasters. MODEL is a run folder or its model file."""
+    kind = _KINDS.get(out.suffix.lower(), "folder" if out.is_dir() else None)
+    if kind is None or out.resolve() == source.resolve():
+        raise InputError(f"--out must be a new .csv or .tif file, or a folder other than INPUT, and {out} is not.")
+    if kind == "table" and (stride or polygons):
+        raise InputError("--stride and --polygons are for maps. Leave them out, or use --out FILE.tif or --out FOLDER.")
 
     from fedrs.predict import predictions
     from fedrs.predict.classifier import load_model
@@ -44,9 +77,19 @@ def predict(
 
     model = load_model(model_path).to(choose_device(device, threads))
     model.read_as(Sensor(bands, scale, nodata))
-    if out.suffix.lower() == ".csv":
-        click.echo(f"Classified {predictions.write_table(model, source, out)} images: {out}")
-    else:
-        from fedrs.predict import maps
+    if kind == "table":
+        click.echo(f"Classified {predictions.write_table(model, source, out, min_confidence)} images: {out}")
+        return
 
-        click.echo(f"Wrote the map {out} and its preview {maps.write_map(model, source, out, window)}")
+    from fedrs.predict import maps
+    from fedrs.predict.mapping.outputs import Outputs
+
+    options: dict[str, Any] = {"stride": stride, "min_confidence": min_confidence, "polygons": polygons}
+    if kind == "map":
+        click.echo(f"Wrote the map {out} and its preview {maps.write_map(model, source, out, window, **options)}")
+        files = Outputs.beside(out)
+        click.echo(f"Its areas are in {files.hectares}" + f", and its polygons in {files.polygons}" * polygons)
+    else:
+        written, skipped = maps.write_maps(model, source, out, window, **options)
+        click.echo(f"Mapped {len(written)} of {len(written) + len(skipped)} scenes into {out}")
+        click.echo(f"Their areas together are in {out / maps.TOTALS}")

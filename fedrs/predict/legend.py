@@ -1,37 +1,24 @@
-"""The colours of a class map, and its picture with a legend."""
+"""A map's preview, with its legend. Nodata is white."""
 
-import colorsys
+import math
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont
 
+from fedrs.predict.colours import Colour
 from fedrs_common.process.logs import printable
 from fedrs_common.tensors import Array
 
-Colour = tuple[int, ...]
-
-_FIRST = ("#e3b341", "#1b7837", "#a6d96a", "#6e6e6e", "#9c4fa8", "#d8f0a0", "#b5651d", "#d7301f", "#41b6e6", "#1f4e9c")
-_GOLDEN_RATIO = 0.618034
 _MARGIN, _LINE, _LONGEST_NAME = 16, 24, 40
+_IMPROBABLE = 235
 
 
-def colours(count: int) -> list[Colour]:
-    """Ten that are easy to tell apart, and then hues spread by the golden ratio."""
-    more = (colorsys.hsv_to_rgb(n * _GOLDEN_RATIO % 1, 0.45 + n % 2 * 0.4, 0.95 - n % 3 * 0.2) for n in range(count))
-    return [*map(ImageColor.getrgb, _FIRST), *(tuple(round(255 * part) for part in rgb) for rgb in more)][:count]
-
-
-def picture(classes: Array, names: Sequence[str], nodata: int) -> Image.Image:
-    """The legend lists the classes that occur, with their share of the mapped area. Nodata is white."""
+def picture(classes: Array, names: Sequence[str], colours: Sequence[Colour], shares: Array, nodata: int) -> Image.Image:
+    """The legend lists the classes that occur, with their share of the mapped area."""
     palette = np.full((nodata + 1, 3), 255, np.uint8)
-    palette[: len(names)] = colours(len(names))
-    areas = np.bincount(classes[classes != nodata], minlength=len(names))
-    labels = {
-        index: f"{printable(name)[:_LONGEST_NAME]}  {areas[index] / areas.sum():.1%}"
-        for index, name in enumerate(names)
-        if areas[index]
-    }
+    palette[: len(names)] = colours
+    labels = {index: _label(name, shares[index]) for index, name in enumerate(names) if shares[index]}
     font, left = ImageFont.load_default(15), classes.shape[1] + 2 * _MARGIN
     width = left + _LINE + round(max(map(font.getlength, labels.values()), default=0)) + _MARGIN
     image = Image.new("RGB", (width, max(classes.shape[0], _LINE * len(labels)) + 2 * _MARGIN), "white")
@@ -39,6 +26,25 @@ def picture(classes: Array, names: Sequence[str], nodata: int) -> Image.Image:
     draw = ImageDraw.Draw(image)
     for row, (index, label) in enumerate(labels.items()):
         top = _MARGIN + row * _LINE
-        draw.rectangle((left, top, left + 16, top + 16), tuple(palette[index].tolist()), outline="black")
+        draw.rectangle((left, top, left + 16, top + 16), colours[index], outline="black")
         draw.text((left + _LINE, top), label, "black", font)
     return image
+
+
+def panels(percents: Array, names: Sequence[str], colours: Sequence[Colour], shares: Array, nodata: int) -> Image.Image:
+    """A small map for each label, from light grey where it is improbable to its colour where it is certain."""
+    font, labels = ImageFont.load_default(15), list(map(_label, names, shares))
+    width = max(percents.shape[2], *(round(font.getlength(label)) for label in labels)) + _MARGIN
+    height, across = percents.shape[1] + _LINE + _MARGIN, math.ceil(math.sqrt(len(names)))
+    image = Image.new("RGB", (_MARGIN + across * width, _MARGIN + math.ceil(len(names) / across) * height), "white")
+    for index, (percent, label, colour) in enumerate(zip(percents, labels, colours, strict=True)):
+        palette = np.full((nodata + 1, 3), 255, np.uint8)
+        palette[:101] = np.linspace((_IMPROBABLE,) * 3, colour, 101)
+        left, top = _MARGIN + index % across * width, _MARGIN + index // across * height
+        ImageDraw.Draw(image).text((left, top), label, "black", font)
+        image.paste(Image.fromarray(palette[percent]), (left, top + _LINE))
+    return image
+
+
+def _label(name: str, share: float) -> str:
+    return f"{printable(name)[:_LONGEST_NAME]}  {share:.1%}"

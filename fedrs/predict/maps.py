@@ -1,121 +1,154 @@
-"""`fedrs predict` on a large raster: a georeferenced class map, made a few windows at a time."""
+"""`fedrs predict` on large rasters: georeferenced maps, each made a few windows at a time."""
 
-import json
-import math
+import logging
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import rasterio
-from rasterio.enums import Resampling
+from PIL.PngImagePlugin import PngInfo
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.windows import Window
 
-from fedrs.output.progress import tracked
-from fedrs.predict import legend, resolution
+from fedrs.output.progress import meter
+from fedrs.predict import resolution
 from fedrs.predict.classifier import Classifier
-from fedrs.predict.predictions import BATCH, scenes_at
+from fedrs.predict.mapping import blending, cells, geotiff, outputs, styles
+from fedrs.predict.mapping.bands import Bands
+from fedrs.predict.mapping.hectares import Cover
+from fedrs.predict.mapping.outputs import MARK, Outputs
+from fedrs.predict.mapping.pixel_areas import PixelAreas
+from fedrs.predict.mapping.windows import Windows
+from fedrs.predict.predictions import scenes_at
 from fedrs_common import storage
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.rasters import opening
 from fedrs_common.imagery.rasters.opening import OpenScene
-from fedrs_common.imagery.rasters.orientation import Box
-from fedrs_common.imagery.reader import resized
-from fedrs_common.tensors import Array
+from fedrs_common.imagery.rasters.raster import UnreadableImageError
+from fedrs_common.imagery.rasters.scenes import Files
+from fedrs_common.imagery.sensor import warn_once
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
-MAX_PIXELS = 40_000_000_000
-MAX_WINDOWS = 100_000_000
+TOTALS = "hectares.csv"
 _GDAL_CACHE_BYTES = 256 * 1024 * 1024
-_PREVIEW_SIDE = 900
 
 
-def write_map(model: Classifier, source: Path, out: Path, window: int | None = None) -> Path:
-    """Write the map on the source's own grid, with its preview beside it. Return the preview's path."""
-    preview = out.with_suffix(".png")
+class Mapped(NamedTuple):
+    written: list[Path]
+    skipped: list[Path]
+
+
+def write_map(
+    model: Classifier,
+    source: Path,
+    out: Path,
+    window: int | None = None,
+    *,
+    stride: int | None = None,
+    min_confidence: float | None = None,
+    polygons: bool = False,
+) -> Path:
+    """Write the map on the source's own grid, with its other files beside it. Return the preview's path."""
     found = scenes_at(source)
     if len(found) != 1:
         raise InputError(
-            f"{source} is a folder of {len(found)} scenes, and a map is made of one. Name one, or use --out FILE.csv."
+            f"{source} is a folder of {len(found)} scenes, and a map is made of one. Name one, or use --out FOLDER "
+            "for a map of each, or --out FILE.csv."
         )
-    if (out.exists() or preview.exists()) and not _is_map(out):
-        raise InputError(f"{out if out.exists() else preview} exists, and is left as it is. Choose another --out.")
-    dtype, nodata = ("uint8", 255) if len(model.classes) < 255 else ("uint16", 65535)
-    colours = legend.colours(len(model.classes))
-    with (
-        warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
-        rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES),
-        opening.opened(*found[0]) as scene,
-        storage.replacing(out) as draft,
-    ):
-        window = resolution.window(model, scene, window)
-        _require_mappable(scene, window)
-        with rasterio.open(draft, "w", **_profile(scene, dtype, nodata)) as result:
-            result.write_colormap(1, dict(enumerate(colours)))
-            result.descriptions = ("class", "confidence, percent")
-            names = {f"CLASS_{index}": name for index, name in enumerate(model.classes)}
-            result.update_tags(FEDRS_FORMAT=FORMAT, CLASSES=json.dumps(model.classes), WINDOW=window, **names)
-            result.update_tags(ns="GEOLOCATION", **scene.dataset.tags(ns="GEOLOCATION"))
-            for top in tracked(range(0, scene.height, window), "Mapping"):
-                for block in _blocks(scene, top, window):
-                    classes = _classified(model, scene, block, window, nodata).astype(dtype)
-                    result.write(scene.orientation.stored(classes), window=Window(*scene.stored_box(block)))
-        with rasterio.open(draft) as result:
-            shrink = _PREVIEW_SIDE / max(result.shape)
-            shape = tuple(max(1, round(side * shrink)) for side in result.shape)
-            small = scene.orientation.upright(result.read(1, out_shape=shape, resampling=Resampling.nearest))
-    with storage.replacing(preview) as draft:
-        legend.picture(small, model.classes, nodata).save(draft, "PNG")
-    return preview
+    files = Outputs.beside(out)
+    files.require_own(polygons=polygons)
+    _Mapper(model, Bands.of(model, min_confidence), window, stride, polygons).write(found[0], files, "")
+    return files.preview
 
 
-def _require_mappable(scene: OpenScene, window: int) -> None:
-    size = f"{scene.path}, at {scene.width} by {scene.height},"
-    if scene.width * scene.height > MAX_PIXELS:
-        raise InputError(f"{size} is past a map's limit of {MAX_PIXELS:,} pixels. Cut it into parts, and map each.")
-    if math.ceil(scene.width / window) * math.ceil(scene.height / window) > MAX_WINDOWS:
-        raise InputError(f"{size} is past a map's limit of {MAX_WINDOWS:,} windows. Give a larger --window.")
-    if min(window, scene.width) * min(window, scene.height) * scene.pixel_bytes > opening.MAX_BLOCK_BYTES:
-        raise InputError(
-            f"{scene.path} has {scene.band_count} bands, with which a window is past the limit of 1 GiB. "
-            "Give a smaller --window, or save only the bands that the model takes."
-        )
-    scene.require_small_blocks()
+def write_maps(
+    model: Classifier,
+    source: Path,
+    out: Path,
+    window: int | None = None,
+    *,
+    stride: int | None = None,
+    min_confidence: float | None = None,
+    polygons: bool = False,
+) -> Mapped:
+    """Write a map of each scene under `source` into the folder `out`, and the hectares of them all."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file, and is left as it is. Choose another --out.")
+    found = scenes_at(source, but=out)
+    targets = [Outputs.beside(path) for path in outputs.in_folder(found, source, out)]
+    outputs.require_own_table(out / TOTALS)
+    for files in targets:
+        files.require_own(polygons=polygons)
+    mapper = _Mapper(model, Bands.of(model, min_confidence), window, stride, polygons)
+    mapped, covers = Mapped([], []), []
+    for number, (scene, files) in enumerate(zip(found, targets, strict=True), 1):
+        try:
+            covers.append(mapper.write(scene, files, f", {number} of {len(found)}"))
+            mapped.written.append(files.map)
+        except UnreadableImageError as error:
+            if scene[0] == source:
+                raise
+            log.warning("Skipping a scene: %s", error)
+            mapped.skipped.append(scene[0])
+    if not covers:
+        raise InputError(f"{source} holds no scene that can be read.")
+    with storage.replacing(out / TOTALS) as draft:
+        Cover.total(covers).write(draft, mapper.bands.names)
+    return mapped
 
 
-def _is_map(path: Path) -> bool:
-    try:
-        with opening.opened(path) as existing:
-            return "FEDRS_FORMAT" in existing.dataset.tags()
-    except InputError:
-        return False
+@dataclass(frozen=True)
+class _Mapper:
+    model: Classifier
+    bands: Bands
+    window: int | None
+    stride: int | None
+    polygons: bool
 
+    def write(self, source: Files, files: Outputs, which: str) -> Cover:
+        method = blending if self.model.task.per_pixel else cells
+        with (
+            warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
+            rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES),
+            opening.opened(*source) as scene,
+        ):
+            side = resolution.window(self.model, scene, self.window)
+            windows = Windows(side, method.usual_stride(side) if self.stride is None else self.stride)
+            windows.require_fit(scene)
+            tags = {MARK: FORMAT, "WINDOW": windows.side, "STRIDE": windows.stride}
+            with files.drafted() as drafts:
+                tiles = drafts.map.with_suffix(".tiles")
+                with (
+                    geotiff.drafted(tiles, scene, self.bands, tags) as result,
+                    meter(scene.width * scene.height, f"Mapping {scene.path.name}{which}") as advance,
+                ):
+                    for box, values, valid in method.blocks(self.model, scene, windows, self.bands.encode):
+                        stored = scene.orientation.stored(np.where(valid, values, self.bands.nodata))
+                        result.write(stored, window=Window(*scene.stored_box(box)))
+                        advance(box.width * box.height)
+                return self._finish(scene, tiles, drafts)
 
-def _profile(scene: OpenScene, dtype: str, nodata: int) -> dict[str, Any]:
-    storage_options = {"driver": "GTiff", "tiled": True, "compress": "deflate", "bigtiff": "if_safer"}
-    size = {"width": scene.dataset.width, "height": scene.dataset.height, "count": 2, "dtype": dtype, "nodata": nodata}
-    return {**scene.place.profile, **storage_options, **size, "photometric": "palette"}
+    def _finish(self, scene: OpenScene, tiles: Path, drafts: Outputs) -> Cover:
+        geotiff.optimise(tiles, drafts.map, self.bands)
+        areas = PixelAreas.of(scene.place, scene.dataset.width, scene.dataset.height)
+        if areas is None and scene.place.transform is not None:
+            cause = "reaches beyond the Earth: cut it" if scene.place.crs else "has no CRS: give it one"
+            warn_once(scene.path, f"Only pixels are counted, and no hectares, as {{}} {cause} with gdal_translate")
+        with rasterio.open(tiles) as result:
+            cover = Cover.of_map(result, self.bands, areas)
+            notes = PngInfo()
+            notes.add_text(MARK, str(FORMAT))
+            self.bands.preview(result, scene.orientation, cover.shares).save(drafts.preview, "PNG", pnginfo=notes)
+            if self.polygons:
+                from fedrs.predict.mapping import polygons  # It loads a second GDAL.
 
-
-def _blocks(scene: OpenScene, top: int, window: int) -> list[Box]:
-    """Runs of windows along a row: a batch of them, or fewer if they are large."""
-    pixels = min(4_000_000, opening.MAX_BLOCK_BYTES // scene.pixel_bytes)
-    run, height = window * max(1, min(BATCH, pixels // window**2)), min(window, scene.height - top)
-    return [Box(left, top, min(run, scene.width - left), height) for left in range(0, scene.width, run)]
-
-
-def _classified(model: Classifier, scene: OpenScene, block: Box, window: int, nodata: int) -> Array:
-    """Return the block's classes and confidences. A window cut by the scene's edge looks back to its full size."""
-    right, bottom = block.left + block.width, block.top + block.height
-    left, top = max(0, min(block.left, right - window)), max(0, bottom - window)
-    pixels, valid = model.scene_codec.reader.convert(scene.read(Box(left, top, right - left, bottom - top)), scene.path)
-    valid = valid[-block.height :, -block.width :]
-    starts = [start for start in range(0, block.width, window) if valid[:, start : start + window].any()]
-    result = np.full((2, block.height, block.width), nodata)
-    if starts:
-        ends = [min(block.left + start + window, right) - left for start in starts]
-        images = [model.prepare(resized(pixels[:, max(0, end - window) : end], model.image_size)) for end in ends]
-        for start, index, confidence in zip(starts, *model.classify(images), strict=True):
-            result[:, :, start : start + window] = np.array([index, round(100 * confidence)])[:, None, None]
-    return np.where(valid, result, nodata)
+                with meter(scene.width * scene.height, "Tracing its polygons") as advance:
+                    polygons.write(drafts.polygons, result, self.bands, scene.place, areas, advance)
+        cover.write(drafts.hectares, self.bands.names)
+        styles.write_attributes(drafts.attributes, self.bands, cover.pixels)
+        styles.write_style(drafts.style, self.bands)
+        return cover

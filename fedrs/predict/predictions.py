@@ -1,12 +1,13 @@
-"""`fedrs predict` on images: a CSV of path, class and confidence."""
+"""`fedrs predict` on images: a CSV of each one's class, or of its labels."""
 
 import csv
 import logging
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torch import Tensor
 
-from fedrs.output.progress import tracked
+from fedrs.output.progress import meter
 from fedrs.predict import resolution
 from fedrs.predict.classifier import Classifier
 from fedrs_common import storage
@@ -15,18 +16,26 @@ from fedrs_common.imagery.decoding import UnreadableImageError
 from fedrs_common.imagery.labels import folders
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.scenes import Files
+from fedrs_common.names import class_key
+from fedrs_common.tasks.multilabel import Multilabel
 
 log = logging.getLogger(__name__)
 
 BATCH = 16
-_HEADER = "path,class,confidence"
+EVEN_ODDS = 0.5
+"""From this probability on, one of several labels is given."""
+_CLASS_HEADER, _LABELS_HEADER = "path,class,confidence", "path,predicted_labels"
 
 
-def scenes_at(source: Path) -> list[Files]:
-    """One file, or all the scenes under a folder."""
+def scenes_at(source: Path, but: Path | None = None) -> list[Files]:
+    """One file, or all the scenes under a folder, without those of a folder inside it."""
     if not source.is_dir():
         return [(source,)]
-    found = scenes.grouped([list(filter(folders.is_image, folders.files_under(source)))])
+    paths = list(filter(folders.is_image, folders.files_under(source)))
+    if but and source.resolve() in but.resolve().parents:
+        inner = source / but.resolve().relative_to(source.resolve())
+        paths = [path for path in paths if not path.is_relative_to(inner)]
+    found = scenes.grouped([paths])
     for path, reason in found.skipped:
         log.warning("Skipping %s: %s", path, reason)
     if doubt := scenes.loose_bands(found.scenes):
@@ -34,37 +43,76 @@ def scenes_at(source: Path) -> list[Files]:
     return found.scenes
 
 
-def write_table(model: Classifier, source: Path, out: Path) -> int:
+def has_several_labels(model: Classifier) -> bool:
+    return isinstance(model.task, Multilabel)
+
+
+def unknown_name(classes: Sequence[str]) -> str:
+    """For what is below the least confidence. A model may have a class of the plain name."""
+    return "unknown (low confidence)" if "unknown" in map(class_key, classes) else "unknown"
+
+
+def write_table(model: Classifier, source: Path, out: Path, min_confidence: float | None = None) -> int:
     """Return how many images were classified."""
+    if model.task.per_pixel:
+        raise InputError(
+            "This model gives a class to each pixel, and a table has one for each image. Use --out FILE.tif for a "
+            "map, or --out FOLDER for a map of each scene. Each map comes with a table of its hectares."
+        )
     found = scenes_at(source)
-    if out.exists() and out.stat().st_size and not _is_table(out):
+    if out.exists() and out.stat().st_size and not begins_with(out, _CLASS_HEADER, _LABELS_HEADER):
         raise InputError(
             f"{out} exists and is not a table of predictions, so it is left as it is. Choose another --out."
         )
     resolution.warn_of_other_ground(model, found)
-    rows = []
-    for start in tracked(range(0, len(found), BATCH), "Classifying"):
-        images: dict[Path, Tensor] = {}
-        for files in found[start : start + BATCH]:
-            try:
-                images[files[0]] = model.read(*files)
-            except UnreadableImageError as error:
-                if files[0] == source:
-                    raise
-                log.warning("Skipping an image: %s", error)
-        if images:
-            for file, index, confidence in zip(images, *model.classify(list(images.values())), strict=True):
-                rows.append((as_text(str(file)), as_text(model.classes[index]), f"{confidence:.4f}"))
+    header, cells_of = _CLASS_HEADER.split(","), _class_cells
+    if has_several_labels(model):
+        header, cells_of = [*_LABELS_HEADER.split(","), *map(as_text, model.classes)], _label_cells
+    rows = [
+        [as_text(str(path)), *cells_of(probabilities, model.classes, min_confidence)]
+        for path, probabilities in _probabilities(model, found, source)
+    ]
     if not rows:
         raise InputError(f"{source} holds no image that can be read.")
     with storage.replacing(out) as draft, draft.open("w", encoding="utf-8", errors="replace", newline="") as table:
-        csv.writer(table).writerows([_HEADER.split(","), *rows])
+        csv.writer(table).writerows([header, *rows])
     return len(rows)
 
 
-def _is_table(path: Path) -> bool:
+def _probabilities(model: Classifier, found: Sequence[Files], source: Path) -> Iterator[tuple[Path, list[float]]]:
+    with meter(len(found), "Classifying") as advance:
+        for batch in (found[start : start + BATCH] for start in range(0, len(found), BATCH)):
+            images: dict[Path, Tensor] = {}
+            for files in batch:
+                try:
+                    images[files[0]] = model.read(*files)
+                except UnreadableImageError as error:
+                    if files[0] == source:
+                        raise
+                    log.warning("Skipping an image: %s", error)
+            if images:
+                probabilities = model.task.probabilities(model.logits(list(images.values())))
+                yield from zip(images, probabilities.tolist(), strict=True)
+            advance(len(batch))
+
+
+def _class_cells(probabilities: list[float], classes: Sequence[str], least: float | None) -> list[str]:
+    confidence = max(probabilities)
+    name = unknown_name(classes) if confidence < (least or 0) else classes[probabilities.index(confidence)]
+    return [as_text(name), f"{confidence:.4f}"]
+
+
+def _label_cells(probabilities: list[float], classes: Sequence[str], least: float | None) -> list[str]:
+    least = EVEN_ODDS if least is None else least
+    labels = [name for name, probability in zip(classes, probabilities, strict=True) if probability >= least]
+    return [as_text(";".join(labels)), *(f"{probability:.4f}" for probability in probabilities)]
+
+
+def begins_with(path: Path, *beginnings: str) -> bool:
+    if not path.is_file():
+        return False
     with path.open("rb") as file:
-        return file.read(len(_HEADER)) == _HEADER.encode()
+        return file.read(max(map(len, beginnings))).startswith(tuple(map(str.encode, beginnings)))
 
 
 def as_text(cell: str) -> str:

@@ -7,6 +7,7 @@ from fedrs.predict.classifier import Classifier
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.opening import OpenScene
 from fedrs_common.imagery.rasters.scenes import Files
+from fedrs_common.imagery.sensor import warn_once
 
 log = logging.getLogger(__name__)
 
@@ -18,27 +19,28 @@ _COARSER = 2
 def window(model: Classifier, scene: OpenScene, chosen: int | None) -> int:
     """The side of a map's windows, in the scene's pixels."""
     trained, pixel_m = model.footprint, scene.pixel_m
+    if trained and model.chip_size:
+        trained = trained._replace(scene_m=model.chip_size * trained.pixel_m)
     if trained is None or pixel_m is None:
-        side = chosen or (round(trained.scene_m / trained.pixel_m) if trained else model.image_size)
-        if chosen is None:
-            log.warning(
-                "The ground resolution of %s is not known, so each window has %d pixels a side. If the training "
-                "scenes covered other ground than that, give --window",
-                scene.path if trained else "the model",
-                side,
+        side = chosen or model.chip_size or (round(trained.scene_m / trained.pixel_m) if trained else model.image_size)
+        is_like_its_chips = model.chip_size and pixel_m is None
+        if chosen is None and not is_like_its_chips:
+            warn_once(
+                scene.path,
+                f"The ground resolution of {'{}' if trained else 'the model'} is not known, so each window has {side} "
+                "pixels a side. If the training scenes covered other ground than that, give --window",
             )
         return side
-    side = chosen or min(max(round(trained.scene_m / pixel_m), _SMALLEST_WINDOW), LARGEST_WINDOW)
-    covered_m = min(side, max(scene.width, scene.height)) * pixel_m
+    smallest = min(_SMALLEST_WINDOW, model.chip_size or _SMALLEST_WINDOW)
+    side = chosen or min(max(round(trained.scene_m / pixel_m), smallest), LARGEST_WINDOW)
+    # A model of pixels is shown a small scene with padding, and any other is shown it stretched.
+    covered_m = (side if model.task.per_pixel else min(side, max(scene.width, scene.height))) * pixel_m
     if pixel_m > _COARSER * trained.pixel_m or not trained.is_like(covered_m):
-        log.warning(
-            "The model was trained on scenes of %.4g m with pixels of %.3g m, and is shown %.4g m of %s with pixels "
-            "of %.3g m. Its classes may mean little there. Use imagery and a --window that are like the model's",
-            trained.scene_m,
-            trained.pixel_m,
-            covered_m,
+        warn_once(
             scene.path,
-            pixel_m,
+            f"The model was trained on scenes of {trained.scene_m:.4g} m with pixels of {trained.pixel_m:.3g} m, and "
+            f"is shown {covered_m:.4g} m of {{}} with pixels of {pixel_m:.3g} m. Its classes may mean little there. "
+            "Use imagery and a --window that are like the model's",
         )
     return side
 

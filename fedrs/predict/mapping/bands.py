@@ -1,0 +1,106 @@
+"""What a map's bands hold: a class and its confidence, or a probability for each of several labels."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from rasterio.enums import Resampling
+
+from fedrs.predict import colours, legend, predictions
+from fedrs.predict.classifier import Classifier
+from fedrs_common.imagery.rasters.orientation import Orientation
+from fedrs_common.tensors import Array
+
+NO_CLASS = -1
+_PREVIEW_SIDE, _PANEL_SIDE = 900, 240
+
+
+class Bands(ABC):
+    dtype, nodata = "uint8", 255
+    descriptions: tuple[str, ...]
+    is_paletted: bool
+    """Whether the first band's values are places in `names`."""
+
+    def __init__(self, model: Classifier, min_confidence: float | None) -> None:
+        self.names = list(model.classes)
+        self.colours = colours.of_classes(model.classes, model.colours)
+        self._min_confidence = min_confidence
+
+    @staticmethod
+    def of(model: Classifier, min_confidence: float | None) -> "Bands":
+        return (LabelBands if predictions.has_several_labels(model) else ClassBands)(model, min_confidence)
+
+    @property
+    def tags(self) -> dict[str, object]:
+        names = {f"CLASS_{index}": name for index, name in enumerate(self.names)}
+        threshold = {} if self._min_confidence is None else {"MIN_CONFIDENCE": self._min_confidence}
+        return {"CLASSES": json.dumps(self.names), **names, **threshold}
+
+    @abstractmethod
+    def encode(self, probabilities: Array) -> Array:
+        """From the shape (classes, rows, columns)."""
+
+    @abstractmethod
+    def layers(self, values: Array) -> Iterator[Array]:
+        """Where the classes are in a part of the map: arrays of places in `names`, or of NO_CLASS."""
+
+    @abstractmethod
+    def preview(self, dataset: Any, orientation: Orientation, shares: Array) -> Image.Image:
+        """`shares` are each class's part of the mapped area."""
+
+
+class ClassBands(Bands):
+    descriptions = ("class", "confidence, percent")
+    is_paletted = True
+
+    def __init__(self, model: Classifier, min_confidence: float | None) -> None:
+        super().__init__(model, min_confidence)
+        if len(model.classes) >= self.nodata:
+            self.dtype, self.nodata = "uint16", 65535
+        if min_confidence is not None:
+            self.names.append(predictions.unknown_name(model.classes))
+            self.colours.append(colours.UNKNOWN)
+
+    def encode(self, probabilities: Array) -> Array:
+        index, confidence = np.zeros(probabilities.shape[1:], self.dtype), probabilities[0].copy()
+        for number, plane in enumerate(probabilities):  # `argmax` would copy them all to go along this axis.
+            np.putmask(index, plane > confidence, number)
+            np.maximum(confidence, plane, out=confidence)
+        if self._min_confidence is not None:
+            index[confidence < self._min_confidence] = len(probabilities)
+        return np.stack([index, np.rint(100 * confidence).astype(self.dtype)])
+
+    def layers(self, values: Array) -> Iterator[Array]:
+        yield np.where(values[0] == self.nodata, np.int32(NO_CLASS), values[0])
+
+    def preview(self, dataset: Any, orientation: Orientation, shares: Array) -> Image.Image:
+        classes = orientation.upright(_shrunk(dataset, 1, _PREVIEW_SIDE))
+        return legend.picture(classes, self.names, self.colours, shares, self.nodata)
+
+
+class LabelBands(Bands):
+    is_paletted = False
+
+    def __init__(self, model: Classifier, min_confidence: float | None) -> None:
+        super().__init__(model, predictions.EVEN_ODDS if min_confidence is None else min_confidence)
+        self.descriptions = tuple(self.names)
+
+    def encode(self, probabilities: Array) -> Array:
+        return np.asarray(np.rint(100 * probabilities), self.dtype)
+
+    def layers(self, values: Array) -> Iterator[Array]:
+        for index, percent in enumerate(values):
+            is_there = (percent / 100 >= self._min_confidence) & (percent != self.nodata)
+            yield np.where(is_there, np.int32(index), np.int32(NO_CLASS))
+
+    def preview(self, dataset: Any, orientation: Orientation, shares: Array) -> Image.Image:
+        percents = orientation.upright(_shrunk(dataset, None, _PANEL_SIDE))
+        return legend.panels(percents, self.names, self.colours, shares, self.nodata)
+
+
+def _shrunk(dataset: Any, band: int | None, longer_side: int) -> Array:
+    shape = tuple(max(1, round(side * longer_side / max(dataset.shape))) for side in dataset.shape)
+    return np.asarray(dataset.read(band, out_shape=shape, resampling=Resampling.nearest))

@@ -1,0 +1,44 @@
+"""A map from a model of whole scenes: each cell, a stride wide, is judged by the window that is centred on it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedrs.predict.classifier import Classifier
+from fedrs.predict.mapping.windows import Block, Encode, Windows
+from fedrs.predict.predictions import BATCH
+from fedrs_common.imagery.rasters.opening import OpenScene
+from fedrs_common.imagery.rasters.orientation import Box
+from fedrs_common.imagery.reader import resized
+
+
+def usual_stride(window: int) -> int:
+    return window
+
+
+def blocks(model: Classifier, scene: OpenScene, windows: Windows, encode: Encode) -> Iterator[Block]:
+    run = windows.stride * windows.at_once(scene, BATCH)
+    for top in range(0, scene.height, windows.stride):
+        for left in range(0, scene.width, run):
+            box = Box(left, top, min(run, scene.width - left), min(windows.stride, scene.height - top))
+            yield _block(model, scene, windows, encode, box)
+
+
+def _around(cell: int, windows: Windows, length: int) -> int:
+    """Where a cell's window starts. At the scene's edge it moves inwards, so that it has its full size."""
+    return max(0, min(cell - (windows.side - windows.stride) // 2, length - windows.side))
+
+
+def _block(model: Classifier, scene: OpenScene, windows: Windows, encode: Encode, box: Box) -> Block:
+    side, stride = windows
+    top = _around(box.top, windows, scene.height)
+    lefts = [_around(cell, windows, scene.width) for cell in range(box.left, box.left + box.width, stride)]
+    pixels, valid = windows.read(model, scene, top, lefts)
+    valid = valid[box.top - top :, box.left - lefts[0] :][: box.height, : box.width]
+    probabilities = np.zeros((len(model.classes), 1, len(lefts)), np.float32)
+    if seen := [cell for cell in range(len(lefts)) if valid[:, cell * stride : (cell + 1) * stride].any()]:
+        squares = (pixels[:, lefts[cell] - lefts[0] :][:, :side] for cell in seen)
+        logits = model.logits([model.prepare(resized(square, model.image_size)) for square in squares])
+        probabilities[:, 0, seen] = model.task.probabilities(logits).float().cpu().numpy().T
+    row = encode(probabilities).repeat(stride, axis=2)[..., : box.width]
+    return Block(box, np.broadcast_to(row, (len(row), box.height, box.width)), valid)

@@ -1,0 +1,62 @@
+"""The files from which a GIS takes a map's class names: GDAL's attribute table, and a style for QGIS.
+
+QGIS needs the style, because by itself it draws any file of two bands as red and green.
+"""
+
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from fedrs.predict.mapping.bands import Bands
+from fedrs.predict.mapping.outputs import MARK
+from fedrs_common.process.logs import printable
+from fedrs_common.tensors import Array
+
+# GDAL's codes for the type and the use of each column.
+_COLUMNS = {"Value": (0, 5), "Count": (1, 1), "Class": (2, 2), "Red": (0, 6), "Green": (0, 7), "Blue": (0, 8)}
+
+
+def write_attributes(path: Path, bands: Bands, pixels: Array) -> None:
+    """GDAL may have begun the file, for a CRS that a GeoTIFF cannot hold."""
+    if not (bands.is_paletted or path.exists()):
+        return
+    dataset = ElementTree.parse(path).getroot() if path.exists() else Element("PAMDataset")
+    SubElement(SubElement(dataset, "Metadata", domain="FEDRS"), "MDI", key=MARK).text = "1"
+    if bands.is_paletted:
+        dataset.append(_band(bands, pixels))
+    _save(dataset, path)
+
+
+def _band(bands: Bands, pixels: Array) -> Element:
+    band = Element("PAMRasterBand", band="1")
+    categories = SubElement(band, "CategoryNames")
+    table = SubElement(band, "GDALRasterAttributeTable", tableType="thematic")
+    for index, (name, (kind, usage)) in enumerate(_COLUMNS.items()):
+        column = SubElement(table, "FieldDefn", index=str(index))
+        for tag, text in (("Name", name), ("Type", kind), ("Usage", usage)):
+            SubElement(column, tag).text = str(text)
+    for value, (name, colour) in enumerate(zip(map(printable, bands.names), bands.colours, strict=True)):
+        SubElement(categories, "Category").text = name
+        row = SubElement(table, "Row", index=str(value))
+        for cell in (value, pixels[value], name, *colour):
+            SubElement(row, "F").text = str(cell)
+    return band
+
+
+def write_style(path: Path, bands: Bands) -> None:
+    """Its mark is a comment, which QGIS drops when a user saves a style of their own there."""
+    if not bands.is_paletted:
+        return
+    style = Element("qgis", version="3.0", styleCategories="Symbology")
+    style.append(ElementTree.Comment(f" {MARK} 1 "))
+    renderer = SubElement(SubElement(style, "pipe"), "rasterrenderer", type="paletted", band="1", opacity="1")
+    renderer.set("alphaBand", "-1")
+    palette = SubElement(renderer, "colorPalette")
+    for value, (name, colour) in enumerate(zip(map(printable, bands.names), bands.colours, strict=True)):
+        SubElement(palette, "paletteEntry", value=str(value), label=name, color=f"#{bytes(colour).hex()}", alpha="255")
+    _save(style, path)
+
+
+def _save(root: Element, path: Path) -> None:
+    ElementTree.indent(root)
+    path.write_text(ElementTree.tostring(root, "unicode") + "\n", encoding="utf-8")
