@@ -1,4 +1,4 @@
-"""Memory and time on large inputs: a map of a whole Sentinel-2 tile, and a station with ten times the images.
+"""Memory and time on large inputs: maps of a whole Sentinel-2 tile, and a station with ten times the images.
 
 Usage: python -m benchmarks.large_inputs EUROSAT_FOLDER
 """
@@ -13,20 +13,25 @@ from pathlib import Path
 
 import numpy as np
 import rasterio
+import torch
 from PIL import Image
 
 from benchmarks.memory import peak_megabytes
+from fedrs.predict import maps
 from fedrs_common.imagery import partition
+from fedrs_common.process import heap
+from tests.support import painted
 from tests.support.images import write_raster
 from tests.support.processes import Federation, Processes
 
 TILE, CHIP, MOSAIC = 10_980, 64, 20
+DENSE_CHIP, DENSE_CLASSES = 224, 10
 
 
-def fedrs(*arguments):
-    """Return the command's seconds and peak megabytes."""
+def python(*arguments):
+    """Return the module's seconds and peak megabytes."""
     began, peak = time.monotonic(), 0.0
-    child = subprocess.Popen([sys.executable, "-m", "fedrs", *map(str, arguments)], stdout=subprocess.DEVNULL)
+    child = subprocess.Popen([sys.executable, "-m", *map(str, arguments)], stdout=subprocess.DEVNULL)
     while child.poll() is None:
         with suppress(StopIteration, OSError):  # It may end between the two calls.
             peak = peak_megabytes(child.pid)
@@ -49,6 +54,23 @@ def one_station(data, folder, per_class):
     return fed
 
 
+def map_by_colour(source, out):
+    """A model of pixels that costs next to nothing: the nearest of ten colours of the scene, in cells of 8 pixels."""
+    heap.reuse_message_buffers()  # As the commands do.
+    with rasterio.open(source) as scene:
+        row = torch.from_numpy(scene.read(window=((0, CHIP), (0, DENSE_CLASSES * CHIP))) / np.float32(255))
+    colours = row.reshape(3, CHIP, DENSE_CLASSES, CHIP).mean(dim=(1, 3)).T
+
+    def logits(images):
+        cells = torch.nn.functional.avg_pool2d(images, 8)
+        distances = (cells[:, None] - colours[..., None, None]).square().sum(dim=2)
+        return torch.nn.functional.interpolate(-500 * distances, DENSE_CHIP, mode="bilinear")
+
+    model = painted.model(names=list(map(str, range(DENSE_CLASSES))), logits=logits)
+    model.image_size = model.chip_size = DENSE_CHIP
+    maps.write_map(model, Path(source), Path(out), polygons=True)
+
+
 def main(data):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -63,9 +85,14 @@ def main(data):
         mosaic = grid.transpose(4, 0, 2, 1, 3).reshape(3, MOSAIC * CHIP, -1)
         write_raster(folder / "tile.tif", np.tile(mosaic, (1, 9, 9))[:, :TILE, :TILE], tiled=True)
 
-        seconds, peak = fedrs("predict", fed.run.path, folder / "tile.tif", "--out", folder / "map.tif")
-        print(f"{TILE} x {TILE} pixels: {seconds:.0f} s, peak {peak:.0f} MB")
-        fedrs("predict", fed.run.path, folder / "chips", "--out", folder / "chips.csv")
+        tile = folder / "tile.tif"
+        for kind, command in {
+            "pixels": ("benchmarks.large_inputs", "--pixels", tile, folder / "pixels.tif"),
+            "scenes": ("fedrs", "predict", fed.run.path, tile, "--out", folder / "map.tif", "--polygons"),
+        }.items():
+            seconds, peak = python(*command)
+            print(f"{TILE} x {TILE}, a model of {kind}, with polygons: {seconds:.0f} s, peak {peak:.0f} MB")
+        python("fedrs", "predict", fed.run.path, folder / "chips", "--out", folder / "chips.csv")
         with rasterio.open(folder / "map.tif") as result, (folder / "chips.csv").open() as file:
             mapped = result.read(1, window=((0, MOSAIC * CHIP),) * 2)[::CHIP, ::CHIP].ravel()
             same = [fed.config.classes[i] == row["class"] for i, row in zip(mapped, csv.DictReader(file), strict=True)]
@@ -73,4 +100,7 @@ def main(data):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    if sys.argv[1] == "--pixels":
+        map_by_colour(*sys.argv[2:])
+    else:
+        main(sys.argv[1])

@@ -25,7 +25,7 @@ def _probability(_context: click.Context, _parameter: click.Parameter, value: fl
     "--out",
     type=PATH,
     required=True,
-    help="FILE.csv for a table, FILE.tif for a map, or a FOLDER for a map of each scene.",
+    help="FILE.csv for a table, FILE.tif for a map, or a FOLDER for maps.",
 )
 @click.option(
     "--window",

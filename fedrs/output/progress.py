@@ -27,7 +27,7 @@ def tracked(steps: Sequence[Step], description: str) -> Iterable[Step]:
 
 @contextmanager
 def meter(total: int, description: str, clock: Callable[[], float] = time.monotonic) -> Iterator[Callable[[int], None]]:
-    """Yield a function to call with each amount that is done. It moves a bar on a terminal, and writes lines to a log."""
+    """Yield a function to call with each amount that is done. It moves a bar, or with no terminal writes lines."""
     console, description = Console(stderr=True), printable(description)
     if console.is_terminal:
         with Progress(console=console, transient=True) as bar:

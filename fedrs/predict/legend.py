@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
+import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -19,7 +21,7 @@ def picture(classes: Array, names: Sequence[str], colours: Sequence[Colour], sha
     palette = np.full((nodata + 1, 3), 255, np.uint8)
     palette[: len(names)] = colours
     labels = {index: _label(name, shares[index]) for index, name in enumerate(names) if shares[index]}
-    font, left = ImageFont.load_default(15), classes.shape[1] + 2 * _MARGIN
+    font, left = _font(), classes.shape[1] + 2 * _MARGIN
     width = left + _LINE + round(max(map(font.getlength, labels.values()), default=0)) + _MARGIN
     image = Image.new("RGB", (width, max(classes.shape[0], _LINE * len(labels)) + 2 * _MARGIN), "white")
     image.paste(Image.fromarray(palette[classes]), (_MARGIN, _MARGIN))
@@ -33,7 +35,7 @@ def picture(classes: Array, names: Sequence[str], colours: Sequence[Colour], sha
 
 def panels(percents: Array, names: Sequence[str], colours: Sequence[Colour], shares: Array, nodata: int) -> Image.Image:
     """A small map for each label, from light grey where it is improbable to its colour where it is certain."""
-    font, labels = ImageFont.load_default(15), list(map(_label, names, shares))
+    font, labels = _font(), list(map(_label, names, shares))
     width = max(percents.shape[2], *(round(font.getlength(label)) for label in labels)) + _MARGIN
     height, across = percents.shape[1] + _LINE + _MARGIN, math.ceil(math.sqrt(len(names)))
     image = Image.new("RGB", (_MARGIN + across * width, _MARGIN + math.ceil(len(names) / across) * height), "white")
@@ -48,3 +50,8 @@ def panels(percents: Array, names: Sequence[str], colours: Sequence[Colour], sha
 
 def _label(name: str, share: float) -> str:
     return f"{printable(name)[:_LONGEST_NAME]}  {share:.1%}"
+
+
+def _font() -> ImageFont.FreeTypeFont:
+    """Pillow's own has no accents, and no Greek or Cyrillic."""
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 15)

@@ -33,8 +33,7 @@ def window(model: Classifier, scene: OpenScene, chosen: int | None) -> int:
         return side
     smallest = min(_SMALLEST_WINDOW, model.chip_size or _SMALLEST_WINDOW)
     side = chosen or min(max(round(trained.scene_m / pixel_m), smallest), LARGEST_WINDOW)
-    # A model of pixels is shown a small scene with padding, and any other is shown it stretched.
-    covered_m = (side if model.task.per_pixel else min(side, max(scene.width, scene.height))) * pixel_m
+    covered_m = (side if pads(model) else min(side, max(scene.width, scene.height))) * pixel_m
     if pixel_m > _COARSER * trained.pixel_m or not trained.is_like(covered_m):
         warn_once(
             scene.path,
@@ -43,6 +42,11 @@ def window(model: Classifier, scene: OpenScene, chosen: int | None) -> int:
             "Use imagery and a --window that are like the model's",
         )
     return side
+
+
+def pads(model: Classifier) -> bool:
+    """Whether a scene that is smaller than a window keeps its scale, and is not stretched."""
+    return model.task.per_pixel or model.chip_size is not None
 
 
 def warn_of_other_ground(model: Classifier, images: Sequence[Files]) -> None:

@@ -58,10 +58,11 @@ def test_a_transposed_and_flipped_scene_is_mapped_on_its_own_grid(mapped):
     assert np.array_equal(mapped(painted.model(), painted.scene(truth), {"transform": transform})[0], truth)
 
 
-def test_a_scene_smaller_than_the_window_is_padded_and_not_stretched(mapped):
-    model, pixels = painted.model(), painted.scene(painted.patchwork(10, 20))
+@pytest.mark.parametrize("task", ["segment", "classify"])
+def test_a_scene_smaller_than_a_chip_is_padded_and_not_stretched(mapped, task):
+    model, pixels = painted.model(task), painted.scene(painted.patchwork(10, 20))
     mapped(model, pixels)
-    ((shown,),) = model.network.shown
+    (shown,) = model.network.shown
     assert np.allclose(shown[:, :10, :20] * 255, pixels)
 
 

@@ -17,10 +17,10 @@ _GAIN = 8
 class _Brightest(nn.Module):
     def __init__(self, logits):
         super().__init__()
-        self.classify, self.shown = logits, []
+        self.classify, self.shown = logits, None
 
     def embed(self, images):
-        self.shown.append(images)
+        self.shown = images
         return images
 
 

@@ -15,8 +15,6 @@ from fedrs.predict.mapping.windows import Block, Encode, Windows
 from fedrs.predict.predictions import BATCH
 from fedrs_common.imagery.rasters.opening import OpenScene
 from fedrs_common.imagery.rasters.orientation import Box
-from fedrs_common.imagery.reader import resized
-from fedrs_common.tensors import Array
 
 PANEL_VALUES = 48_000_000
 _SPARE_PLANES = 8  # Deciding on a row of pixels takes as much memory as so many more classes.
@@ -83,16 +81,11 @@ class _Panel:
             in_window, in_panel = self._overlap(left)
             self._valid[:, in_panel] = valid[:, columns][:, in_window]
             if self._valid[:, in_panel].any():
-                images[left] = self._image(pixels[:, columns])
+                images[left] = self._windows.image(self._model, pixels[:, columns])
         if images:
             probabilities = self._model.task.probabilities(self._model.logits(list(images.values())))
             for left, planes in zip(images, probabilities.float().cpu(), strict=True):
                 self._add_window(left, planes)
-
-    def _image(self, pixels: Array) -> Tensor:
-        """A scene that is smaller than the window is mirrored at its edges, as stretching would change its scale."""
-        lacking = [(0, self._windows.side - length) for length in pixels.shape[:2]]
-        return self._model.prepare(resized(np.pad(pixels, [*lacking, (0, 0)], "symmetric"), self._model.image_size))
 
     def _add_window(self, left: int, planes: Tensor) -> None:
         """One class at a time, since a window can be far larger than the model's images."""

@@ -9,7 +9,6 @@ from fedrs.predict.mapping.windows import Block, Encode, Windows
 from fedrs.predict.predictions import BATCH
 from fedrs_common.imagery.rasters.opening import OpenScene
 from fedrs_common.imagery.rasters.orientation import Box
-from fedrs_common.imagery.reader import resized
 
 
 def usual_stride(window: int) -> int:
@@ -38,7 +37,7 @@ def _block(model: Classifier, scene: OpenScene, windows: Windows, encode: Encode
     probabilities = np.zeros((len(model.classes), 1, len(lefts)), np.float32)
     if seen := [cell for cell in range(len(lefts)) if valid[:, cell * stride : (cell + 1) * stride].any()]:
         squares = (pixels[:, lefts[cell] - lefts[0] :][:, :side] for cell in seen)
-        logits = model.logits([model.prepare(resized(square, model.image_size)) for square in squares])
+        logits = model.logits([windows.image(model, square) for square in squares])
         probabilities[:, 0, seen] = model.task.probabilities(logits).float().cpu().numpy().T
     row = encode(probabilities).repeat(stride, axis=2)[..., : box.width]
     return Block(box, np.broadcast_to(row, (len(row), box.height, box.width)), valid)

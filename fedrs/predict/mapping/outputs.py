@@ -66,7 +66,7 @@ class Outputs(NamedTuple):
         for path, draft in zip(self, drafts, strict=True):
             if path.exists() and not may_go.get(path, True):
                 log.warning(
-                    "%s is not from fedrs, and is left as it is. Remove it and map again to get the map's", path
+                    "%s is not from fedrs, and is left as it is. For the map's own, remove it and map again", path
                 )
             elif draft.exists():
                 storage.sync(draft)

@@ -9,6 +9,7 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -115,7 +116,7 @@ def _within_limit(regions: Sequence[_Region]) -> tuple[list[_Region], list[_Regi
 
 def _parted(regions: Sequence[_Region], marks: Array) -> tuple[list[_Region], list[_Region]]:
     """Those without a mark, and those with one."""
-    return [regions[index] for index in np.flatnonzero(~marks)], [regions[index] for index in np.flatnonzero(marks)]
+    return list(compress(regions, ~marks)), list(compress(regions, marks))
 
 
 def _outlines(regions: Sequence[_Region]) -> Array:

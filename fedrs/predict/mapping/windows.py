@@ -4,11 +4,16 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+from torch import Tensor
+
+from fedrs.predict import resolution
 from fedrs.predict.classifier import Classifier
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.rasters import opening
 from fedrs_common.imagery.rasters.opening import OpenScene
 from fedrs_common.imagery.rasters.orientation import Box
+from fedrs_common.imagery.reader import resized
 from fedrs_common.tensors import Array
 
 MAX_PIXELS = 40_000_000_000
@@ -61,3 +66,9 @@ class Windows(NamedTuple):
         width = min(lefts[-1] + self.side, scene.width) - lefts[0]
         box = Box(lefts[0], top, width, min(self.side, scene.height))
         return model.scene_codec.reader.convert(scene.read(box), scene.path)
+
+    def image(self, model: Classifier, pixels: Array) -> Tensor:
+        """Where the scene is smaller than a window, it is padded or stretched as the training images were."""
+        if resolution.pads(model):
+            pixels = np.pad(pixels, [(0, self.side - pixels.shape[0]), (0, self.side - pixels.shape[1]), (0, 0)])
+        return model.prepare(resized(pixels, model.image_size))
