@@ -13,14 +13,25 @@ from fedrs_common.process.program import PATH
 @click.command(cls=program.Command)
 @click.argument("model_path", metavar="MODEL", type=PATH)
 @click.argument("data", type=PATH)
+@click.option("--labels", type=PATH, help="Polygons, points or a label raster over the scenes of DATA.")
+@click.option("--label-field", metavar="NAME", help="The field that has the class.  [default: as in training]")
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
 @sensor_options.declared()
 @program.device_option
 @program.threads_option
 def evaluate(
-    model_path: Path, data: Path, as_json: bool, bands: Any, scale: Any, nodata: Any, device: str, threads: int | None
+    model_path: Path,
+    data: Path,
+    labels: Path | None,
+    label_field: str | None,
+    as_json: bool,
+    bands: Any,
+    scale: Any,
+    nodata: Any,
+    device: str,
+    threads: int | None,
 ) -> None:
-    """Score a model on labelled images: class folders, a CSV or a FedRS dataset.
+    """Score a model on labelled images: any layout that its task trains on.
 
     MODEL is a run folder, a station's state folder, or the model file of either.
     """
@@ -32,5 +43,5 @@ def evaluate(
 
     model = load_model(model_path).to(choose_device(device, threads))
     model.read_as(Sensor(bands, scale, nodata))
-    report = evaluation.evaluate(model, model_path, data)
+    report = evaluation.evaluate(model, model_path, data, labels, label_field)
     click.echo(json.dumps(report, indent=2) if as_json else "\n".join(map(logs.printable, describe(report))))

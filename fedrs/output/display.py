@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+from fedrs_common import tasks
 from fedrs_common.config import Config
 from fedrs_common.dataset.resolve import is_synthetic
 from fedrs_common.imagery.reader import Reader
@@ -81,6 +82,9 @@ class Display:
         if summary["accuracy"] is not None:
             kind = "synthetic test scenes" if is_synthetic(self._config) else "test images"
             self.note(f"Accuracy  {summary['accuracy']:.1%} on {summary['test_images']} {kind}")
+            for key, name in tasks.BUILT_IN[self._config.data.task].figures.items():
+                if key != "accuracy":
+                    self.note(f"          {summary[key]:.1%} {name}")
             if summary.get("balanced_accuracy") is not None:
                 self.note(f"Balanced  {summary['balanced_accuracy']:.1%}, with each class counting the same")
         if sent["patches"] and summary["images"]:

@@ -18,11 +18,13 @@ from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.models.registry import PATCH
 from fedrs_common.tensors import Array, Arrays
 from fedrs_common.training import model_file
+from fedrs_common.training.model_file import Labelling
 
 
 class Classifier(nn.Module):
     """From images of shape (batch, bands, size, size), with values from 0 to 1, to a logit for each class.
 
+    A model of `segment` gives those for each pixel, as (batch, classes, size, size).
     Normalisation is inside, and so is the one fixed mask of a model that was trained on masked patches.
     """
 
@@ -37,18 +39,19 @@ class Classifier(nn.Module):
         positions: list[int] | None,
         tensors: Arrays,
         footprint: Footprint | None = None,
+        labelling: Labelling | None = None,
     ) -> None:
         super().__init__()
         self.classes = list(blueprint.classes)
-        self.task = blueprint.task
+        self.task, self.task_name = blueprint.task, blueprint.task_name or "classify"
         self.image_size = blueprint.image_size
         self.bands = blueprint.bands
         self.scene_codec = scene_codec
         self.footprint = footprint
-        self.chip_size: int | None = None
+        self.labelling = labelling = labelling or Labelling()
+        self.chip_size = labelling.chip_size
         """The side of a training image in its scene's own pixels, if it was cut from one."""
-        self.colours: dict[str, str] = {}
-        """Those that the legend gave its classes."""
+        self.colours = {name: code for name, code in labelling.legend.items() if isinstance(code, str)}
         self.network = network.restored(network.new_backbone(blueprint), blueprint, tensors)
         self.register_buffer("mean", torch.tensor(blueprint.mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(blueprint.std).view(-1, 1, 1))

@@ -1,8 +1,7 @@
 """`fedrs evaluate`: a model's scores on a labelled archive, and what could not be scored."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +12,12 @@ from fedrs.predict import resolution
 from fedrs.predict.classifier import Classifier
 from fedrs.predict.predictions import BATCH
 from fedrs_common import config as configs
+from fedrs_common.config import Config
+from fedrs_common.config.sections import Data
 from fedrs_common.dataset import layout
 from fedrs_common.errors import InputError, suggestion
 from fedrs_common.imagery.decoding import UnreadableImageError
-from fedrs_common.imagery.labels import catalogue
+from fedrs_common.imagery.labels import catalogue, items
 from fedrs_common.imagery.labels.items import Item
 from fedrs_common.names import class_key, natural
 from fedrs_common.tensors import Tensors
@@ -25,20 +26,22 @@ from fedrs_server.store.run_folder import RunFolder
 FORMAT = 1
 
 
-def evaluate(model: Classifier, model_path: Path, data: Path) -> dict[str, Any]:
+def evaluate(
+    model: Classifier, model_path: Path, data: Path, labels: Path | None = None, label_field: str | None = None
+) -> dict[str, Any]:
     keys, archive = _class_keys(model, model_path), _test_set(data)
-    listing = catalogue.listing(archive, keys)
+    listing = catalogue.listing_for(archive, _config(model, keys, labels, label_field), all_test=True)
     side = catalogue.held_out_side(listing.items)
     chosen = [item for item in listing.items if side is None or item.side == side]
-    known = [replace(item, class_name=name) for item in chosen if (name := keys.get(class_key(item.class_name)))]
-    unknown = Counter(item.class_name for item in chosen if class_key(item.class_name) not in keys)
-    if not known:
+    known = catalogue.renamed(chosen, keys)
+    unknown = Counter(name for item in chosen for name in item.class_names if class_key(name) not in keys)
+    if unknown and not catalogue.names_in(known):
         first = min(unknown)
         raise InputError(
             f"The model knows none of the classes of {archive}, such as {first!r}.{suggestion(first, model.classes)} "
             f"Name them as the model does: {', '.join(model.classes)}."
         )
-    resolution.warn_of_other_ground(model, [item.files for item in known])
+    resolution.warn_of_other_ground(model, items.footprint(known))
     counts, unreadable = _counted(model, known)
     if (metrics := model.task.metrics(counts)) is None:
         path, reason = unreadable[0]
@@ -47,6 +50,7 @@ def evaluate(model: Classifier, model_path: Path, data: Path) -> dict[str, Any]:
         "format": FORMAT,
         "model": str(model_path),
         "data": str(archive),
+        "task": model.task_name,
         "side": side,
         "accuracy": metrics.accuracy,
         "images": metrics.images,
@@ -56,7 +60,16 @@ def evaluate(model: Classifier, model_path: Path, data: Path) -> dict[str, Any]:
         "unknown_classes": {name: unknown[name] for name in sorted(unknown, key=natural)},
         "unreadable": [{"path": str(path), "reason": reason} for path, reason in unreadable],
         "skipped": [{"path": str(path), "reason": reason} for path, reason in listing.skipped],
+        "findings": listing.findings,
     }
+
+
+def _config(model: Classifier, keys: Mapping[str, str], labels: Path | None, label_field: str | None) -> Config:
+    """As much of one as it takes to list labels as the model's were."""
+    data = {"task": model.task_name, "classes": model.classes, **model.labelling.model_dump(exclude_none=True)}
+    data |= {"labels": labels and str(labels), "label_field": label_field or model.labelling.label_field}
+    aliases = {key: name for key, name in keys.items() if key != class_key(name)}
+    return Config.model_construct(data=Data(**data, aliases=aliases, image_size=model.image_size))
 
 
 def _class_keys(model: Classifier, model_path: Path) -> dict[str, str]:
@@ -77,19 +90,20 @@ def _test_set(data: Path) -> Path:
     return next(iter(layout.test_sets(Path(unpacked)).values()))
 
 
-def _counted(model: Classifier, items: Sequence[Item]) -> tuple[Tensors, list[tuple[Path, str]]]:
+def _counted(model: Classifier, chosen: Sequence[Item]) -> tuple[Tensors, list[tuple[Path, str]]]:
     """Return the task's counts, and the files that cannot be read. One batch is in memory at a time."""
     counts, unreadable = model.task.no_counts(), []
-    for start in tracked(range(0, len(items), BATCH), "Scoring"):
+    for start in tracked(range(0, len(chosen), BATCH), "Scoring"):
         images, labels = [], []
-        for item in items[start : start + BATCH]:
+        for item in chosen[start : start + BATCH]:
             assert item.path is not None
             try:
-                images.append(model.read(*item.files))
+                pixels, label = item.example(model.scene_codec.reader, model.classes)
             except UnreadableImageError as error:
                 unreadable.append((item.path, error.reason))
             else:
-                labels.append(model.classes.index(item.class_name))
+                images.append(model.prepare(pixels))
+                labels.append(label)
         if images:
             model.task.count(counts, model.logits(images).cpu().numpy(), np.array(labels))
     return counts, unreadable

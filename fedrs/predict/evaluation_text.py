@@ -3,35 +3,44 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from fedrs_common import tasks
+from fedrs_common.tasks import LearningTask
+
 _MOST_CONFUSIONS = 10
 _MOST_FILES = 20
 
 
 def describe(report: Mapping[str, Any]) -> Iterator[str]:
     side = f"the {report['side']} side of " if report["side"] else ""
-    yield f"Accuracy {report['accuracy']:.1%} on {_images(report['images'])} of {side}{report['data']}"
-    yield f"Balanced accuracy {report['balanced_accuracy']:.1%}"
-    if report["calibration_error"] is not None:
+    task = tasks.BUILT_IN[report["task"]]
+    figures = ", ".join(f"{name} {report[key]:.1%}" for key, name in task.figures.items())
+    yield f"{figures[0].upper()}{figures[1:]} on {_images(report['images'])} of {side}{report['data']}"
+    if report.get("balanced_accuracy") is not None:
+        yield f"Balanced accuracy {report['balanced_accuracy']:.1%}"
+    if report.get("calibration_error") is not None:
         yield f"Expected calibration error {report['calibration_error']:.3f}"
-    for section in (_by_class(report["classes"]), _confusions(report), _not_scored(report)):
+    for section in (_by_class(report["classes"], task), _confusions(report, task(())), _not_scored(report)):
         if lines := list(section):
             yield from ["", *lines]
 
 
-def _by_class(scores: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+def _by_class(scores: Sequence[Mapping[str, Any]], task: type[LearningTask]) -> Iterator[str]:
     width = max(len("Class"), *(len(score["name"]) for score in scores))
-    yield f"{'Class':{width}} {'Images':>10} {'Recall':>10} {'Precision':>10} {'F1':>10}"
+    columns = {"recall": "Recall", "precision": "Precision", "f1": "F1"}
+    if task.class_figure not in columns:
+        columns["figure"] = task.class_figure[0].upper() + task.class_figure[1:]
+    yield " ".join([f"{'Class':{width}}", *(f"{title:>10}" for title in (task.unit.title(), *columns.values()))])
     for score in scores:
-        shares = ("-" if score[key] is None else f"{score[key]:.1%}" for key in ("recall", "precision", "f1"))
-        cells = [f"{score['images']:,}", *shares] if score["images"] else ["no images"]
+        shares = ("-" if score[key] is None else f"{score[key]:.1%}" for key in columns)
+        cells = [f"{score['images']:,}", *shares] if score["images"] else [f"no {task.unit}"]
         yield " ".join([f"{score['name']:{width}}", *(f"{cell:>10}" for cell in cells)])
 
 
-def _confusions(report: Mapping[str, Any]) -> Iterator[str]:
+def _confusions(report: Mapping[str, Any], task: LearningTask) -> Iterator[str]:
     names = [score["name"] for score in report["classes"]]
     wrong = [
         (count, names[true], names[said])
-        for true, row in enumerate(report["confusion"])
+        for true, row in enumerate(report["confusion"] or ())
         for said, count in enumerate(row)
         if count and said != true
     ]
@@ -39,12 +48,13 @@ def _confusions(report: Mapping[str, Any]) -> Iterator[str]:
     if wrong:
         yield "Confusions:"
     for count, true_name, said_name in wrong[:_MOST_CONFUSIONS]:
-        yield f"  {_images(count)} of {true_name} taken for {said_name}"
+        yield f"  {task.labels_of(count)} of {true_name} taken for {said_name}"
     if len(wrong) > _MOST_CONFUSIONS:
         yield f"  and {len(wrong) - _MOST_CONFUSIONS:,} more, which --json has"
 
 
 def _not_scored(report: Mapping[str, Any]) -> Iterator[str]:
+    yield from report["findings"]
     if report["other_sides"]:
         yield f"Not scored: {_images(report['other_sides'])} on the other sides of the split"
     for name, count in report["unknown_classes"].items():

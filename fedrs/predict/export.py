@@ -40,7 +40,12 @@ def write_onnx(model: Classifier, out: Path) -> None:
         raise FedrsError(f"PyTorch cannot export this model: {str(error.__cause__ or error)[:300]}") from error
     if program is None:
         raise FedrsError("PyTorch's exporter gave no model.")
-    described = {"format": FORMAT, "classes": model.classes, **asdict(model.scene_codec.reader)}
+    described = {
+        "format": FORMAT,
+        "task": model.task_name,
+        "classes": model.classes,
+        **asdict(model.scene_codec.reader),
+    }
     del described["own"]
     described |= model.footprint._asdict() if model.footprint else {}
     program.model.metadata_props["fedrs"] = json.dumps(described)

@@ -64,7 +64,7 @@ def write_table(model: Classifier, source: Path, out: Path, min_confidence: floa
         raise InputError(
             f"{out} exists and is not a table of predictions, so it is left as it is. Choose another --out."
         )
-    resolution.warn_of_other_ground(model, found)
+    resolution.warn_of_other_ground(model, scenes.footprint(found))
     header, cells_of = _CLASS_HEADER.split(","), _class_cells
     if has_several_labels(model):
         header, cells_of = [*_LABELS_HEADER.split(","), *map(as_text, model.classes)], _label_cells

@@ -1,12 +1,10 @@
 """Showing a model as much ground as it was trained on, and saying so when that cannot be done."""
 
 import logging
-from collections.abc import Sequence
 
 from fedrs.predict.classifier import Classifier
-from fedrs_common.imagery.rasters import scenes
+from fedrs_common.imagery.rasters.ground import Footprint
 from fedrs_common.imagery.rasters.opening import OpenScene
-from fedrs_common.imagery.rasters.scenes import Files
 from fedrs_common.imagery.sensor import warn_once
 
 log = logging.getLogger(__name__)
@@ -49,8 +47,8 @@ def pads(model: Classifier) -> bool:
     return model.task.per_pixel or model.chip_size is not None
 
 
-def warn_of_other_ground(model: Classifier, images: Sequence[Files]) -> None:
-    if model.footprint and (own := scenes.footprint(images)) and not model.footprint.is_like(own.scene_m):
+def warn_of_other_ground(model: Classifier, own: Footprint | None) -> None:
+    if model.footprint and own and not model.footprint.is_like(own.scene_m):
         log.warning(
             "The model was trained on scenes of %.4g m a side, and these have %.4g m. Cut them to its size",
             model.footprint.scene_m,

@@ -159,6 +159,9 @@ class Featured:
     def class_counts(self):
         return np.bincount(self.labels, minlength=self.classes)
 
+    def regression(self):
+        return ((rows, np.eye(len(self.class_counts))[labels]) for rows, labels in self.features())
+
     def features(self):
         yield self.rows, self.labels
 

@@ -59,7 +59,7 @@ def test_the_rule_is_the_one_that_stored_runs_were_split_by():
 def test_a_files_side_is_pinned(tmp_path):
     for level in range(12):
         Image.new("RGB", (4, 2), (level, 0, 255)).save(tmp_path / f"{level}.png")
-    assert [level for level in range(12) if holdout.is_held_out(tmp_path / f"{level}.png", 0, 0.3)] == [1, 2]
+    assert [level for level in range(12) if holdout.is_held_out((tmp_path / f"{level}.png",), 0, 0.3)] == [1, 2]
 
 
 def test_the_fraction_is_met_on_average():
@@ -158,7 +158,7 @@ def test_generated_scenes_are_dealt_as_release_1_dealt_them():
 def test_a_stations_own_folder_is_split_as_a_dealt_one(archive, began):
     config = small_config(archive, "stations.count=1", "data.limit_per_class=15")
     (share,) = partition.deal(config, began)
-    own, dealt = own_folder(archive, config, None, began), local(share, config)
+    own, dealt = own_folder(archive, config, None, began), local(share, config.begun_under(began))
     assert (own.fingerprint == dealt.fingerprint) == (began == 1)
     for held_out in (False, True):
         first, second = ([v.pixels for v in s.views(range(45)) if v.held_out == held_out] for s in (own, dealt))

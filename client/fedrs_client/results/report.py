@@ -63,11 +63,9 @@ class Report:
         if together is None:
             log.info("This station holds no images out, so it has no accuracy of its own. See %s", self.state.report)
         else:
-            images, beside = len(self.worker.holdings.held_out), f", and {apart.accuracy:.1%} alone" if apart else ""
-            figures = f"{together.accuracy:.1%}{beside}"
-            log.info(
-                "On this station's %d held-out images the accuracy is %s. See %s", images, figures, self.state.report
-            )
+            images, beside = len(self.worker.holdings.held_out), f", and {apart.figure:.1%} alone" if apart else ""
+            figures = f"{self.worker.setup.learner.task.headline[1]} is {together.figure:.1%}{beside}"
+            log.info("On this station's %d held-out images the %s. See %s", images, figures, self.state.report)
 
     def _alone(self, by_itself: Callable[[], Alone] | str) -> tuple[Scores | None, str]:
         if isinstance(by_itself, str):
@@ -86,6 +84,7 @@ class Report:
             "station": self.state.station,
             "name": self.name,
             "plan": plan,
+            "task": plan.blueprint.task,
             "edition": edition,
             "overall": edition.accuracy if edition.HasField("accuracy") else None,
             "held_out": len(holdings.held_out),

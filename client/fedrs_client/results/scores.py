@@ -22,6 +22,8 @@ _NEVER = -1e30
 class Scores:
     accuracy: float
     by_class: dict[str, ClassScore]
+    figure: float
+    """The task's first."""
 
     @property
     def balanced_accuracy(self) -> float | None:
@@ -33,13 +35,14 @@ def of_weights(learner: Learner, held_out: Examples, model: Tensors) -> Scores |
     metrics = learner.task.metrics(learner.score(held_out, model)[0])
     if metrics is None:
         return None
-    return Scores(metrics.accuracy, {score.name: score for score in learner.task.class_scores(metrics.details)})
+    by_class = {score.name: score for score in learner.task.class_scores(metrics.details)}
+    return Scores(metrics.accuracy, by_class, metrics.details.get(learner.task.headline[0], metrics.accuracy))
 
 
 def of_file(file: Path, worker: Worker, device: torch.device) -> Scores | None:
     """The file's classes may differ from those by which the station's images are labelled. They are matched by name."""
     plan = worker.setup.plan
-    blueprint, _, _, tensors, _ = model_file.read(file)
+    blueprint, _, _, tensors, *_ = model_file.read(file)
     classes = tuple(dict.fromkeys([*plan.blueprint.classes, *blueprint.classes]))
     widened = plan.blueprint.model_copy(update={"classes": classes})
     module = initial_network(plan.model_copy(update={"blueprint": widened}))

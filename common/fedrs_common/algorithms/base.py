@@ -100,6 +100,9 @@ class Site(Protocol):
     def features(self) -> Iterator[tuple[Array, Array]]:
         """Yield a frozen backbone's features and their labels, in batches."""
 
+    def regression(self) -> Iterator[tuple[Array, Array]]:
+        """Yield rows of those features with their targets, as `LearningTask.regression` gives them."""
+
 
 class ModelSettings(Protocol):
     @property

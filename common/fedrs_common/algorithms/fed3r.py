@@ -1,7 +1,9 @@
 """Fed3R. Fanì et al., "Accelerating Heterogeneous Federated Learning with Closed-form Classifiers", 2024."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 from typing import Annotated
 
@@ -11,11 +13,14 @@ from pydantic import Field, PositiveFloat
 from fedrs_common.algorithms import ridge as ridges
 from fedrs_common.algorithms import scatter
 from fedrs_common.algorithms.base import Algorithm, Memory, Settings, Site, State, Summand
-from fedrs_common.tensors import Array, Tensors
+from fedrs_common.tensors import Array, Arrays, Tensors, summed
+
+_SURE_LOGIT = 5.0
+"""That of a label whose regression gives 1."""
 
 
 class Fed3R(Algorithm):
-    """Ridge regression from frozen features to one-hot labels. It needs only sums, so no partition can hurt it."""
+    """Ridge regression from frozen features to labels. It needs only sums, so no partition can hurt it."""
 
     closed_form = True
     class_axes = MappingProxyType({"cross": 1, "classes": 0})
@@ -38,33 +43,40 @@ class Fed3R(Algorithm):
             )
 
     def contribute(self, state: State, memory: Memory, site: Site) -> Summand:
-        classes, width = state.weights["head.weight"].shape
-        gram, cross = np.zeros((width, width)), np.zeros((width, classes))
-        for batch, labels in site.features():
-            features = batch.astype(np.float64)
-            gram += features.T @ features
-            cross += features.T @ np.eye(classes)[labels]
-        # The count and the sum of the features follow from these, as each image has one label.
-        return Summand(statistics={"gram": gram[np.triu_indices(width)], "cross": cross, "classes": site.class_counts})
+        sums = summed(_products(rows.astype(np.float64), targets) for rows, targets in site.regression())
+        # The count and the sum of the features follow from these, as each row's targets add up to its weight.
+        return Summand(statistics={**sums, "gram": sums["gram"][np.triu_indices(len(sums["gram"]))]})
 
     def pack(self, summand: Summand, surveyed: Summand) -> Summand:
-        return Summand(packed=scatter.to_factor(_sums(summand))) if self.rounded else summand
+        if not self.rounded:
+            return summand
+        # Where a row has several targets, their means explain little, and the head rests on the scatter itself.
+        finer = 1 if np.ndim(summand.statistics["classes"]) == 1 else 8
+        return Summand(packed=_flatly(partial(scatter.to_factor, finer=finer), _sums(summand)))
 
     def unpack(self, sent: Summand) -> Summand:
-        return Summand(statistics=scatter.from_factor(sent.packed)) if self.rounded else sent
+        return Summand(statistics=_flatly(scatter.from_factor, sent.packed)) if self.rounded else sent
 
     def update(self, state: State, total: Summand) -> State:
         sums = _sums(total) + state.private.get("sums", 0.0)
-        regression = ridges.standardise(ridges.Sums.of_classes(**sums), rounded=self.rounded)
+        targets, outputs = sums["classes"].shape, state.weights["head.bias"].shape
+        # A row's weight is shared among several choices: one for each cell, or a yes or no for each class.
+        is_yes_or_no = targets != outputs
+        choices = math.prod(outputs if is_yes_or_no else outputs[1:])
+        whole = ridges.Sums.of_classes(**_flat(sums))
+        regression = ridges.standardise(whole._replace(squares=whole.squares / choices), rounded=self.rounded)
         ridge = self.ridge or ridges.choose(regression)
         weight, bias = ridges.solve(regression, ridge)
         if self.balance:
             emphasis = ridges.emphasis(regression.prior, self.balance)
             weight, bias = weight * emphasis[:, None], bias * emphasis
+        head = Tensors({"head.weight": weight.reshape(*targets, -1), "head.bias": bias.reshape(targets)}) * choices
         # Regression scores lie near 0 and 1. Scaled by their expected error, their softmax is a rough confidence.
-        error = ridges.expected_error(regression, ridge)
-        sharpness = 4 / max(np.sqrt(error) * error, 0.04)
-        head = Tensors({"head.weight": weight, "head.bias": bias}) * sharpness
+        error = ridges.expected_error(regression, ridge) * choices
+        if is_yes_or_no:
+            head = head.map(lambda array: _SURE_LOGIT * (array[:, 1] - array[:, 0]))
+        else:
+            head = head * (4 / max(np.sqrt(error) * error, 0.04))
         private = {"sums": sums, "solved": Tensors(ridge=np.array(ridge))}
         return replace(state, weights=head.map(lambda array: array.astype(np.float32)), private=private)
 
@@ -76,25 +88,52 @@ class Fed3R(Algorithm):
             ridge = state.private["solved"]["ridge"].item()
         else:
             ridge = self.ridge or _ridge_of_release_1(sums)
-        return {"ridge": ridge, "train_images": round(sums["classes"].sum().item())}
+        counts_images = state.weights["head.bias"].ndim == 1  # Or else places in them.
+        return {"ridge": ridge, **({"train_images": round(sums["classes"].sum().item())} if counts_images else {})}
 
 
 class _MaskedRounded(Fed3R):
     """Each cohort has a survey and a grid of its own, so one that comes later depends on no other."""
 
     def survey(self, site: Site) -> Summand:
-        moments = sum(np.stack([batch.sum(axis=0), np.square(batch).sum(axis=0)]) for batch in _wide(site))
-        return Summand(statistics={"spread": scatter.spread(site.size, *np.asarray(moments))})
+        parts = (_moments(rows.astype(np.float64), _weights(targets)) for rows, targets in site.regression())
+        moments = summed(parts)
+        spread = scatter.spread(round(moments["rows"].item()), moments["total"], moments["squares"])
+        return Summand(statistics={"spread": spread})
 
     def pack(self, summand: Summand, surveyed: Summand) -> Summand:
-        return Summand(packed=scatter.to_residues(_sums(summand), _sums(surveyed)["spread"]))
+        to_residues = partial(scatter.to_residues, surveyed=_sums(surveyed)["spread"])
+        return Summand(packed=_flatly(to_residues, _sums(summand)))
 
     def unpack(self, sent: Summand) -> Summand:
-        return Summand(statistics=scatter.from_residues(sent.packed))
+        return Summand(statistics=_flatly(scatter.from_residues, sent.packed))
 
 
-def _wide(site: Site) -> Iterator[Array]:
-    return (batch.astype(np.float64) for batch, _ in site.features())
+def _weights(targets: Array) -> Array:
+    return np.asarray(targets.sum(axis=tuple(range(1, targets.ndim))))
+
+
+def _products(rows: Array, targets: Array) -> Tensors:
+    weighted = rows * np.sqrt(_weights(targets))[:, None]
+    cross = rows.T @ targets.reshape(len(rows), math.prod(targets.shape[1:]))
+    return Tensors(gram=weighted.T @ weighted, cross=cross.reshape(-1, *targets.shape[1:]), classes=targets.sum(axis=0))
+
+
+def _moments(rows: Array, weights: Array) -> Tensors:
+    return Tensors(rows=np.asarray(weights.sum()), total=weights @ rows, squares=weights @ np.square(rows))
+
+
+def _flat(sums: Arrays) -> Tensors:
+    """With all targets along one axis."""
+    flat = Tensors(sums, classes=sums["classes"].ravel())
+    return Tensors(flat, cross=sums["cross"].reshape(len(sums["cross"]), -1)) if "cross" in sums else flat
+
+
+def _flatly(convert: Callable[[Arrays], Tensors], sums: Arrays) -> Tensors:
+    """Convert them flat, and give the targets their shape back."""
+    converted, shape = convert(_flat(sums)), sums["classes"].shape
+    converted["classes"] = converted["classes"].reshape(shape)
+    return Tensors(converted, cross=converted["cross"].reshape(-1, *shape)) if "cross" in converted else converted
 
 
 def _sums(summand: Summand) -> Tensors:

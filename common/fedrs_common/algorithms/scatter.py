@@ -48,7 +48,7 @@ def _over(values: Array, divisors: Array) -> Array:
     return np.where(divisors != 0, values / np.where(divisors != 0, divisors, 1), 0.0)
 
 
-def to_factor(sums: Arrays) -> Tensors:
+def to_factor(sums: Arrays, finer: float = 1) -> Tensors:
     """For a plain sum: a rounded square root of the scatter, with no more rows that are not zero than images.
 
     However coarsely it is rounded, it gives the sums of some set of images, so their total cannot be indefinite.
@@ -58,7 +58,7 @@ def to_factor(sums: Arrays) -> Tensors:
     mean, squares = cross.sum(axis=1) / images, _diagonal(gram, width)
     offsets = _over(cross - np.outer(mean, classes), np.sqrt(classes))
     between = np.square(offsets).sum(axis=1)
-    class_step = (_CLASS_STEP * np.sqrt(between / images)).astype(np.float32)
+    class_step = (_CLASS_STEP / finer * np.sqrt(between / images)).astype(np.float32)
 
     within = squares - images * mean**2 - between
     varies = np.flatnonzero(within > 1e-12 * squares)  # Less is the error of the subtraction.
@@ -68,7 +68,7 @@ def to_factor(sums: Arrays) -> Tensors:
         lengths = np.sqrt(within[varies])
         freedom = max(images - np.count_nonzero(classes), 1)
         root = _root(scatter / np.outer(lengths, lengths))
-        factor[: len(root), varies] = np.rint(root * min(np.sqrt(freedom) / _FACTOR_STEP, _LARGEST / 2))
+        factor[: len(root), varies] = np.rint(root * min(finer * np.sqrt(freedom) / _FACTOR_STEP, _LARGEST / 2))
         # This step gives each feature its own variance back, which rounding would have enlarged.
         factor_step[varies] = _over(lengths, np.linalg.norm(factor[: len(root), varies], axis=0))
     return Tensors(

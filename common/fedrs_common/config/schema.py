@@ -118,7 +118,9 @@ class Config(Section):
 
     @property
     def admits_more_classes(self) -> bool:
-        return self.last_round is None and self.admits_more_stations and bool(self.make_algorithm().class_axes)
+        """With several labels an image, earlier images would all count as lacking a new class."""
+        can_grow = bool(self.make_algorithm().class_axes) and self.data.task != "multilabel"
+        return self.last_round is None and self.admits_more_stations and can_grow
 
     @property
     def last_round(self) -> int | None:

@@ -29,10 +29,12 @@ class WithAllBands(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, rgb: nn.Module, blueprint: Blueprint, picture: Picture) -> None:
+    def __init__(self, rgb: nn.Module, blueprint: Blueprint) -> None:
         super().__init__()
         self.rgb = rgb
-        self._places, self._brightened = list(picture.places), picture.brightened
+        picture = blueprint.picture
+        self._places = list(picture.places if picture else range(blueprint.bands))
+        self._brightened = picture is not None and picture.brightened
         self.register_buffer("mean", torch.tensor(blueprint.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(blueprint.std).view(-1, 1, 1), persistent=False)
 

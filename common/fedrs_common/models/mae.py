@@ -25,6 +25,7 @@ class MaskedEncoder(VisionTransformer):
             num_heads=shape.num_attention_heads,
             mlp_ratio=shape.intermediate_size / shape.hidden_size,
             norm_layer=partial(nn.LayerNorm, eps=shape.layer_norm_eps),
+            dynamic_img_size=True,
             weight_init="skip",
         )
         self._grid = [blueprint.image_size // PATCH] * 2

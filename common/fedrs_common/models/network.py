@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fedrs_common import seeds
 from fedrs_common.errors import InputError
-from fedrs_common.models import bands, registry
+from fedrs_common.models import bands, grid, registry
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.tensors import Arrays, Spec, Tensors, layout_of
 
@@ -68,7 +68,9 @@ def new_backbone(blueprint: Blueprint, seed: int = 0) -> nn.Module:
             from fedrs_common.models import partial  # timm takes seconds to import, and the CNN does without it.
 
             partial.restrict(backbone, own)
-    return backbone if picture is None else bands.WithAllBands(backbone, blueprint, picture)
+    if blueprint.task.per_pixel:
+        return grid.Grid(backbone, blueprint)
+    return backbone if picture is None else bands.WithAllBands(backbone, blueprint)
 
 
 def feature_width(backbone: nn.Module, blueprint: Blueprint) -> int:
@@ -81,9 +83,9 @@ def feature_width(backbone: nn.Module, blueprint: Blueprint) -> int:
         raise InputError(
             f"{blueprint.name} cannot take images of {size} pixels: {error}. Set data.image_size."
         ) from error
-    if features.ndim != 2:
+    if features.ndim != 2 and not blueprint.task.per_pixel:
         raise InputError(f"The backbone of {blueprint.name} must give one vector an image, not {features.shape[1:]}.")
-    return int(features.shape[1])
+    return int(features.shape[-1])
 
 
 def new_network(blueprint: Blueprint, width: int, backbone: nn.Module | None, seed: int = 0) -> Network:

@@ -9,7 +9,7 @@ import numpy as np
 from fedrs_common.algorithms.base import Algorithm, Fit, State, Summand
 from fedrs_common.errors import InputError
 from fedrs_common.protocol.plan import Plan
-from fedrs_common.tasks import calibration
+from fedrs_common.tasks import LearningTask, calibration
 from fedrs_common.tensors import Array, Arrays, Layout, Tensors, flatten, layout_of, prefixed, under, unflatten
 from fedrs_proto.v1 import coordinator_pb2 as pb
 
@@ -72,7 +72,7 @@ class Layouts:
         """Find them by running the algorithm on a site with no data, so that it need not declare them."""
         config, task = plan.config, plan.blueprint.task
         state = algorithm.start(weights, config.stations.count)
-        site = _BlankSite(np.ones(len(task.classes), np.int64), plan.width, task.blank_labels(1))
+        site = _BlankSite(np.ones(len(task.classes), np.int64), plan.width, task)
         site.surveyed = algorithm.survey(site) or Summand()
         summand = algorithm.pack(algorithm.contribute(state, {}, site), site.surveyed)
         if config.disclosure.metrics:
@@ -102,7 +102,7 @@ class Layouts:
 class _BlankSite:
     class_counts: Array
     width: int
-    labels: Array
+    task: LearningTask
     size: int = 1
     lr: float = 1.0
     surveyed: Summand = field(default_factory=Summand)
@@ -114,4 +114,8 @@ class _BlankSite:
         return lambda inputs: inputs
 
     def features(self) -> Iterator[tuple[Array, Array]]:
-        yield np.zeros((1, self.width), np.float32), self.labels
+        places = (1, 1) if self.task.per_pixel else ()
+        yield np.zeros((1, *places, self.width), np.float32), self.task.blank_labels(1)
+
+    def regression(self) -> Iterator[tuple[Array, Array]]:
+        return (self.task.regression(*batch) for batch in self.features())

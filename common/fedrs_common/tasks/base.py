@@ -1,7 +1,7 @@
 """The seam between what a label is and everything else. PyTorch is imported only by the methods that need it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
@@ -72,8 +72,16 @@ class LearningTask(ABC):
     figures: ClassVar[Mapping[str, str]] = {"accuracy": "accuracy"}
     """The keys of the summary that say how good a model is, with their names. The first says it best."""
 
+    class_figure: ClassVar[str] = "recall"
+    """The name of `ClassScore.figure`."""
+
     unit: ClassVar[str] = "images"
     """What `class_counts` counts."""
+
+    @property
+    def headline(self) -> tuple[str, str]:
+        """The key and the name of its first figure."""
+        return next(iter(self.figures.items()))
 
     def head(self, width: int, kind: Literal["linear", "mlp"]) -> "nn.Module":
         """From a backbone's features to a score for each class."""
@@ -97,6 +105,20 @@ class LearningTask(ABC):
     @abstractmethod
     def decide(self, outputs: "Tensor") -> tuple["Tensor", "Tensor"]:
         """Return the predicted labels, and the probability of each."""
+
+    @abstractmethod
+    def regression(self, features: Array, labels: Array) -> tuple[Array, Array]:
+        """For a closed-form head: rows of features, and their targets with the classes along the second axis.
+
+        A row's targets are not negative, and add up to its weight, which is at most one.
+        """
+
+    def turned(self, labels: Array, turn: Callable[[Array], Array]) -> Array:
+        """The labels of a batch whose images have been flipped and turned."""
+        return labels
+
+    def labels_of(self, amount: int) -> str:
+        return f"{amount:,} {self.unit.removesuffix('s') if amount == 1 else self.unit}"
 
     @abstractmethod
     def blank_labels(self, images: int) -> Array:

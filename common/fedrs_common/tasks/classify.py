@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from fedrs_common.tasks import calibration
-from fedrs_common.tasks.base import ClassScore, LearningTask, Metrics, balanced_accuracy
+from fedrs_common.tasks.base import ClassScore, LearningTask, Metrics, balanced_accuracy, margins_of
 from fedrs_common.tensors import Array, Arrays, Tensors
 
 if TYPE_CHECKING:
@@ -26,6 +26,9 @@ class Classify(LearningTask):
     def decide(self, outputs: "Tensor") -> tuple["Tensor", "Tensor"]:
         probability, index = outputs.softmax(dim=1).max(dim=1)
         return index, probability
+
+    def regression(self, features: Array, labels: Array) -> tuple[Array, Array]:
+        return features, np.eye(len(self.classes))[labels]
 
     def blank_labels(self, images: int) -> Array:
         return np.zeros(images, np.int64)
@@ -58,20 +61,8 @@ class Classify(LearningTask):
         return Metrics(int(right.sum()) / images, images, details, calibration.best(counts))
 
     def class_scores(self, details: Mapping[str, Any]) -> list[ClassScore]:
-        scores = []
-        for name, right, true, said in zip(self.classes, *_margins(details).tolist(), strict=True):
-            precision, recall, f1 = _ratio(right, said), _ratio(right, true), _ratio(2 * right, true + said)
-            scores.append(ClassScore(name, true, precision, recall, f1))
-        return scores
+        return self._scores_from(_margins(details))
 
 
 def _margins(counts: Mapping[str, Any]) -> Array:
-    """For each class: how many images were right, how many it has, and how many were taken for it."""
-    if "margins" in counts:
-        return np.asarray(counts["margins"])
-    confusion = np.asarray(counts["confusion"])
-    return np.stack([confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)])
-
-
-def _ratio(part: int, whole: int) -> float | None:
-    return part / whole if whole else None
+    return np.asarray(counts["margins"]) if "margins" in counts else margins_of(counts["confusion"])

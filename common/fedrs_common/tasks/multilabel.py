@@ -22,6 +22,7 @@ class Multilabel(LearningTask):
     """A label is 0 or 1 for each class. The counts are histograms of its logit, where it is absent and present."""
 
     figures = MappingProxyType({"mean_ap": "mean average precision", "f1": "F1", "accuracy": "accuracy of each label"})
+    class_figure = "average precision"
 
     def loss(self, outputs: "Tensor", labels: "Tensor", reduction: Literal["mean", "sum"] = "mean") -> "Tensor":
         from torch.nn.functional import binary_cross_entropy_with_logits
@@ -34,6 +35,10 @@ class Multilabel(LearningTask):
 
     def decide(self, outputs: "Tensor") -> tuple["Tensor", "Tensor"]:
         return outputs > 0, outputs.sigmoid()
+
+    def regression(self, features: Array, labels: Array) -> tuple[Array, Array]:
+        """Each class has two targets: that it is absent, and that it is present."""
+        return features, np.eye(2)[labels] / len(self.classes)
 
     def blank_labels(self, images: int) -> Array:
         return np.zeros((images, len(self.classes)), np.uint8)

@@ -1,17 +1,20 @@
 """A class for each pixel."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from statistics import fmean
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from fedrs_common.tasks.base import UNLABELLED, ClassScore, LearningTask, Metrics, margins_of, ratio
+from fedrs_common.tasks import calibration
+from fedrs_common.tasks.base import CELLS, UNLABELLED, ClassScore, LearningTask, Metrics, margins_of, ratio
 from fedrs_common.tensors import Array, Arrays, Tensors
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
+
+_CALIBRATED_EVERY = 251  # Pixels. It is prime, so that it falls on no one column.
 
 
 class Segment(LearningTask):
@@ -19,6 +22,7 @@ class Segment(LearningTask):
 
     per_pixel = True
     figures = MappingProxyType({"mean_iou": "mean IoU", "accuracy": "pixel accuracy"})
+    class_figure = "IoU"
     unit = "pixels"
 
     def head(self, width: int, kind: Literal["linear", "mlp"]) -> "nn.Module":
@@ -37,6 +41,27 @@ class Segment(LearningTask):
         probability, index = self.probabilities(outputs).max(dim=1)
         return index, probability
 
+    def regression(self, features: Array, labels: Array) -> tuple[Array, Array]:
+        """A row for each place with a label, weighted by how much of it has one. Its targets are its cells' classes.
+
+        A cell with no label stands for what the rest of its place has, so that all cells share one Gram matrix.
+        """
+        images, side, classes = len(labels), features.shape[1], len(self.classes)
+        line = np.arange(self.image_size) * side * CELLS // self.image_size
+        place, cell = (across * part[:, None] + part for across, part in ((side, line // CELLS), (CELLS, line % CELLS)))
+        row = np.arange(images)[:, None, None] * side**2 + place
+        bins = ((row * classes + labels) * CELLS**2 + cell)[labels != UNLABELLED]
+        pixels = np.bincount(bins, minlength=images * side**2 * classes * CELLS**2).reshape(-1, classes, CELLS**2)
+        labelled = pixels.sum(axis=(1, 2))
+        kept = labelled > 0
+        pixels = np.where(pixels.any(axis=1, keepdims=True), pixels, pixels.sum(axis=2, keepdims=True))[kept]
+        weights = (labelled / np.tile(np.bincount(place.ravel(), minlength=side**2).clip(1), images))[kept]
+        shares = pixels / pixels.sum(axis=1, keepdims=True)
+        return features.reshape(len(kept), -1)[kept], shares * weights[:, None, None] / CELLS**2
+
+    def turned(self, labels: Array, turn: Callable[[Array], Array]) -> Array:
+        return turn(labels)
+
     def blank_labels(self, images: int) -> Array:
         return np.zeros((images, self.image_size, self.image_size), np.uint8)
 
@@ -47,13 +72,21 @@ class Segment(LearningTask):
         return counts[: len(self.classes)]
 
     def no_counts(self) -> Tensors:
-        return Tensors(confusion=np.zeros((len(self.classes),) * 2, np.int64), chips=np.zeros((), np.int64))
+        return Tensors(
+            confusion=np.zeros((len(self.classes),) * 2, np.int64),
+            chips=np.zeros((), np.int64),
+            **calibration.no_sums(),
+        )
 
     def count(self, counts: Tensors, outputs: Array, labels: Array) -> None:
         classes, labelled = len(self.classes), labels != UNLABELLED
         pairs = labels[labelled].astype(np.int64) * classes + outputs.argmax(axis=1)[labelled]
         counts["confusion"] += np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
         counts["chips"] += len(labels)
+        some = np.flatnonzero(labelled)[::_CALIBRATED_EVERY]
+        image, row, column = np.unravel_index(some, labels.shape)
+        if len(some):
+            calibration.add(counts, outputs[image, :, row, column], labels[image, row, column])
 
     def metrics(self, counts: Arrays) -> Metrics | None:
         right, true, said = margins_of(counts["confusion"]).tolist()
@@ -62,7 +95,8 @@ class Segment(LearningTask):
         ious = [ratio(both, one + other - both) for both, one, other in zip(right, true, said, strict=True)]
         mean = fmean(iou for iou in ious if iou is not None)
         details = {"mean_iou": mean, "iou": ious, "confusion": counts["confusion"].tolist()}
-        return Metrics(sum(right) / sum(true), int(counts["chips"]), details)
+        details["calibration_error"] = calibration.error(counts)
+        return Metrics(sum(right) / sum(true), int(counts["chips"]), details, calibration.best(counts))
 
     def class_scores(self, details: Mapping[str, Any]) -> list[ClassScore]:
         return self._scores_from(margins_of(details["confusion"]), details["iou"])

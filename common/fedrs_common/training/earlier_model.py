@@ -40,7 +40,7 @@ def read(path: Path) -> EarlierModel:
         )
     if _is_from_fedrs(file) is False:
         raise InputError(f"model.start_from: {file} was not written by fedrs. Name it in model.weights instead.")
-    blueprint, scene_codec, _, tensors, _ = model_file.read(file)
+    blueprint, scene_codec, _, tensors, *_ = model_file.read(file)
     return EarlierModel(file, blueprint, scene_codec, tensors)
 
 
@@ -78,6 +78,7 @@ def _shown(value: object) -> str:
 def _shaping(earlier: Blueprint, config: Config) -> Iterator[tuple[str, object, object]]:
     """The settings without which the earlier weights mean nothing: each key, its value then, and its value now."""
     model, data = config.model, config.data
+    yield "data.task", earlier.task_name or "classify", data.task
     yield "model.name", earlier.name, model.name
     yield "model.head", earlier.head, config.head
     yield "model.features", earlier.features, model.features

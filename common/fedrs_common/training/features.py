@@ -70,7 +70,7 @@ class Encoder:
                 log.info("Not encoding in %s, which fails here: %s", way.name, error)
                 continue
             alone = self.through(way, pixels[1:], None if positions is None else positions[1:])
-            if not np.linalg.norm(together - exact, axis=1).max() <= _MOST_ERROR * apart:
+            if not np.linalg.norm((together - exact).reshape(2, -1), axis=1).max() <= _MOST_ERROR * apart:
                 log.info("Not encoding in %s, which is too coarse for %s", way.name, self._blueprint.name)
             elif np.linalg.norm(alone[0] - together[1]) > _MOST_CHANGE_WITH_BATCH * apart:
                 log.info("Not encoding in %s, in which an image's features would depend on its batch", way.name)
@@ -95,7 +95,7 @@ def _trial_scenes(blueprint: Blueprint) -> tuple[Array, Array | None]:
     colours = np.stack([samples.scene(name, 0, size) for name in ("River", "Residential")])
     values = colours.take(range(blueprint.bands), axis=3, mode="wrap") * (blueprint.pixel_max / 255)
     pixels = values.astype(np.min_scalar_type(blueprint.pixel_max))
-    if not registry.traits(blueprint.name).takes_positions:
+    if blueprint.task.per_pixel or not registry.traits(blueprint.name).takes_positions:
         return pixels, None
     side = size // registry.PATCH  # The first column of patches will do, at a fraction of the cost.
     return pixels[:, :, : registry.PATCH].copy(), np.tile(np.arange(side) * side, (2, 1))

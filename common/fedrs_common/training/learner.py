@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from fedrs_common.releases import MIXED_ON_CPUS, RELEASE
 from fedrs_common.tensors import Array, Arrays, Tensors
 from fedrs_common.training.examples import Examples
 
-_SCORING_BATCH = 64
+_SCORING_BATCH, _GRIDS_SCORED = 64, 8
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Learner:
         self._network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._prepare = (nn.Identity() if blueprint.frozen else networks.Normalise(blueprint)).to(device)
         self.task = blueprint.task
+        self._takes_features = blueprint.frozen
         self._device = device
         on_cpu = began >= MIXED_ON_CPUS and _cpu_has_bfloat16()
         self._mixed = settings.mixed_precision and (device.type == "cuda" or on_cpu)
@@ -115,8 +117,9 @@ class Learner:
         # BatchNorm cannot take a batch of one, so a last image left over joins the batch before it.
         starts = range(size, len(examples) - (size > 1), size)
         for batch, labels in examples.select(np.split(rng.permutation(len(examples)), starts)):
-            if self.settings.augment and batch.ndim == 4:
-                batch = _flipped_and_turned(batch, rng)
+            if self.settings.augment and not self._takes_features:
+                turn = partial(_flipped_and_turned, choices=rng.integers(8, size=len(batch)))
+                batch, labels = turn(batch), self.task.turned(labels, turn)
             yield self._tensors(batch, labels)
 
     def _tensors(self, inputs: Array, labels: Array) -> tuple[Tensor, Tensor]:
@@ -136,7 +139,7 @@ class Learner:
         networks.load(network, state)
         counts, loss_sum = self.task.no_counts(), 0.0
         with torch.no_grad():
-            for batch, labels in examples.batches(_SCORING_BATCH):
+            for batch, labels in examples.batches(_GRIDS_SCORED if self.task.per_pixel else _SCORING_BATCH):
                 pulse()
                 inputs, targets = self._tensors(batch, labels)
                 scores = network(inputs)
@@ -166,9 +169,8 @@ def _freeze_batch_statistics(network: nn.Module) -> None:
             module.eval()
 
 
-def _flipped_and_turned(batch: Array, rng: np.random.Generator) -> Array:
+def _flipped_and_turned(batch: Array, choices: Array) -> Array:
     """Give each image one of its eight orientations, all of which are natural when seen from above."""
-    choices = rng.integers(8, size=len(batch))
     return np.stack(
         [np.rot90(image[::-1] if c >= 4 else image, c % 4) for image, c in zip(batch, choices, strict=True)]
     )

@@ -2,20 +2,41 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from pydantic import BaseModel, PositiveFloat
 
 from fedrs_common import tensor_file
+from fedrs_common.config import Config
+from fedrs_common.config.sections import LegendEntry
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import lossy
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.imagery.rasters.ground import Footprint
 from fedrs_common.imagery.reader import Reader
 from fedrs_common.models.blueprint import Blueprint
+from fedrs_common.names import class_key
 from fedrs_common.tensors import Arrays, Tensors
 
 FORMAT = 2
+
+
+class Labelling(BaseModel):
+    """How the training labels were read, for scoring other labels and for painting maps."""
+
+    chip_size: int | None = None
+    """If the images were cut from scenes."""
+    legend: dict[str, LegendEntry] = {}
+    label_field: str | None = None
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        data = config.data
+        is_cut = data.task == "segment" or bool(data.labels or data.chip_size or data.label_field)
+        legend = {data.class_keys.get(class_key(name), name): code for name, code in data.legend.items()}
+        # Two codes of one class keep their own names, which the run's aliases join.
+        legend = legend if len(legend) == len(data.legend) else data.legend
+        return cls(chip_size=config.chip_size if is_cut else None, legend=legend, label_field=data.label_field)
 
 
 def at(path: Path) -> Path:
@@ -30,6 +51,7 @@ def write(
     tensors: Arrays,
     footprint: Footprint | None = None,
     temperature: float | None = None,
+    labelling: Labelling | None = None,
 ) -> str:
     """Write the model, and return the hash of its tensors.
 
@@ -46,6 +68,7 @@ def write(
     }
     header = {"blueprint": blueprint.model_dump(mode="json"), "reader": asdict(scene_codec.reader), "patches": patches}
     measured = {"footprint": footprint and footprint._asdict(), "temperature": temperature}
+    header |= {"labelling": labelling.model_dump()} if labelling else {}
     return tensor_file.write(path, FORMAT, tensors, {**header, **measured})
 
 
@@ -64,6 +87,7 @@ class _Header(BaseModel):
     patches: _Patches
     footprint: Footprint | None = None
     temperature: PositiveFloat | None = None
+    labelling: Labelling = Labelling()
 
 
 class Saved(NamedTuple):
@@ -74,6 +98,7 @@ class Saved(NamedTuple):
     """With the head divided by its temperature, so that whatever uses them is calibrated."""
     footprint: Footprint | None
     """That of the training scenes, if it is known."""
+    labelling: Labelling
 
 
 def read(path: Path) -> Saved:
@@ -86,7 +111,7 @@ def read(path: Path) -> Saved:
     reader = replace(header.reader, release=1) if stored.format == 1 else header.reader
     sent = header.patches
     scene_codec = SceneCodec(0, reader, sent.mask_ratio, sent.jpeg_quality, sent.format, sent.lattice, sent.budget)
-    return Saved(header.blueprint, scene_codec, header.patches.positions, tensors, header.footprint)
+    return Saved(header.blueprint, scene_codec, header.patches.positions, tensors, header.footprint, header.labelling)
 
 
 def read_head(head: bytes, source: object) -> tuple[list[str], Blueprint]:

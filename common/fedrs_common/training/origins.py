@@ -40,7 +40,9 @@ def content_of(view: View) -> str:
 
 def digest(contents: Iterable[str], labels: Array, classes: Sequence[str]) -> str:
     """Names some images and their classes, in whatever order either is listed."""
-    return storage.fingerprint(sorted(zip(contents, (_named(label, classes) for label in labels), strict=True)))
+    return storage.fingerprint(
+        sorted(zip(contents, (_named(np.asarray(label), classes) for label in labels), strict=True))
+    )
 
 
 def _named(label: Array, classes: Sequence[str]) -> str:

@@ -1,5 +1,6 @@
 """A station's images and its learner, presented to an algorithm for one round."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ from fedrs_common.algorithms.base import ExtraLoss, Fit, Summand
 from fedrs_common.tensors import Array, Tensors, norm
 from fedrs_common.training.examples import Examples
 from fedrs_common.training.learner import Learner
+
+_ROWS_AT_A_TIME = 1024
 
 
 @dataclass
@@ -58,7 +61,10 @@ class LocalSite:
         return self.learner.embedder({**weights, **self.buffers})
 
     def features(self) -> Iterator[tuple[Array, Array]]:
-        return self.examples.batches(1024)
+        return self.examples.batches(max(1, _ROWS_AT_A_TIME // math.prod(self.examples.shape[:-1])))
+
+    def regression(self) -> Iterator[tuple[Array, Array]]:
+        return (self.learner.task.regression(*batch) for batch in self.features())
 
 
 def effective_steps(steps: int, momentum: float) -> float:

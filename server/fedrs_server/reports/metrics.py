@@ -43,6 +43,8 @@ class _Run(Collector):
             ("rounds", "Rounds in the whole run.", status.rounds),
             ("run_over", "1 once the run has ended.", bool(status.outcome)),
             ("accuracy", "The latest score, as a fraction.", view.summary["accuracy"]),
+            ("mean_iou", "The latest mean IoU, as a fraction.", view.summary.get("mean_iou")),
+            ("mean_ap", "The latest mean average precision, as a fraction.", view.summary.get("mean_ap")),
             ("loss", "The training loss of the last round.", last.get("loss")),
             ("round_seconds", "How long the last round took.", last.get("seconds")),
             ("epsilon", "The privacy spent.", view.summary.get("epsilon")),

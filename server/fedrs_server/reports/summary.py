@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fedrs_common import storage
+from fedrs_common import storage, tasks
 from fedrs_common.config import Config
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.imagery.rasters.ground import Footprint
@@ -57,8 +57,10 @@ def write_model(setup: "Setup", checkpoint: Checkpoint) -> str:
     tensors = Tensors({**frozen, **checkpoint.model})
     footprint = _footprint(setup.config, checkpoint.progress)
     temperature = _calibration(setup.config, checkpoint.progress).get("temperature")
-    scene_codec = SceneCodec.of(setup.config)
-    return model_file.write(setup.folder.model, setup.plan.blueprint, scene_codec, tensors, footprint, temperature)
+    scene_codec, labelling = SceneCodec.of(setup.config), model_file.Labelling.of(setup.config)
+    return model_file.write(
+        setup.folder.model, setup.plan.blueprint, scene_codec, tensors, footprint, temperature, labelling
+    )
 
 
 def _calibration(config: Config, progress: Progress) -> dict[str, float]:
@@ -102,6 +104,8 @@ def so_far(setup: "Setup", progress: Progress, entries: Sequence[Entry]) -> dict
         "partition": {str(station): list(p.class_counts) for station, p in profiles.items() if p.class_counts},
         "classes": setup.config.classes,
         **dict.fromkeys(("balanced_accuracy", "calibration_error", "temperature", "confusion")),
+        "task": setup.config.data.task,
+        **{key: None for key in setup.plan.blueprint.task.figures if key != "accuracy"},
         **(score.details if score else {}),
         **_calibration(setup.config, progress),
         **progress.model_dump(include=_PRIVACY_KEYS, exclude_none=True),
@@ -129,7 +133,8 @@ def _image_counts(progress: Progress, on_coordinator: int | None) -> dict[str, i
 
 def describe_round(record: Mapping[str, Any], rounds: int | None) -> str:
     """With no last round, it is a standing federation's edition."""
-    facts = [f"accuracy {record['accuracy']:.1%}"] if record["accuracy"] is not None else []
+    task = next(task for task in reversed(tasks.BUILT_IN.values()) if task.figures.keys() <= record.keys())
+    facts = [f"{name} {record[key]:.1%}" for key, name in task.figures.items() if record[key] is not None]
     if rounds is None:
         return f"Edition {record['round']}: {', '.join([*facts, *_news(record)])}"
     if record["loss"] is not None:

@@ -128,7 +128,11 @@ class RunView:
 
     @property
     def class_scores(self) -> list[ClassScore]:
-        return tasks.create(self.summary["classes"]).class_scores(self.summary)
+        return self.task.class_scores(self.summary)
+
+    @property
+    def task(self) -> tasks.LearningTask:
+        return tasks.create(self.summary["classes"], self.config.data.task)
 
     @property
     def balanced_accuracy(self) -> float | None:

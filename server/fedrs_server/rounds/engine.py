@@ -140,6 +140,7 @@ class Engine:
         best = best if score.sampled else max(score.accuracy, best or 0.0)
         self._checkpoint = self._checkpoint.noting(score=score, best_accuracy=best)
         facts: Record = {"accuracy": score.accuracy, "test_loss": score.loss, "evaluated": score.stations}
+        facts |= {key: score.details[key] for key in score.figures}
         if "test_sets" in score.details:
             facts["test_sets"] = {name: found["accuracy"] for name, found in score.details["test_sets"].items()}
         return facts

@@ -113,6 +113,7 @@ def score_of(task: LearningTask, round: int, total: Tensors, stations: list[int]
         loss=loss_sum / metrics.images,
         images=metrics.images,
         details=metrics.details | by_test_set(task, named),
+        figures=[key for key in task.figures if key in metrics.details],
         calibrated=metrics.calibrated,
         stations=stations,
         train_images=train_images,

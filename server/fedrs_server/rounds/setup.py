@@ -83,7 +83,7 @@ def prepare(
         if start.frozen is None:
             return None
         encode = features.encoder(start.frozen, plan.blueprint, device, plan.config.precision)
-        if features_in is None:
+        if features_in is None or plan.blueprint.task.per_pixel:  # Grids are too large to keep.
             return encode
         key = examples.cache_key(device.type, plan, encode.arithmetic.name)
         return feature_store.remembering(encode, features_in / key)

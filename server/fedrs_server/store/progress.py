@@ -61,6 +61,8 @@ class Score(BaseModel):
     images: int
     details: dict[str, Any]
     """Keys for the summary, such as the confusion matrix."""
+    figures: list[str] = []
+    """Those of the keys that each round's record has too."""
     calibrated: Calibration | None = None
     stations: list[int] | None = None
     """Those that scored it, if that is known."""
