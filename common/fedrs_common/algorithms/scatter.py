@@ -22,7 +22,7 @@ _HEADROOM = 8
 
 def _between(cross: Array, classes: Array) -> Array:
     """The part of the Gram matrix that the classes' means explain."""
-    explained: Array = (cross / classes.clip(min=1)) @ cross.T
+    explained: Array = _over(cross, classes) @ cross.T
     return explained
 
 
