@@ -92,12 +92,14 @@ class Learner:
 
     def _backward(self, inputs: Tensor, labels: Tensor, extra_loss: ExtraLoss | None) -> Tensor:
         # bfloat16 has float32's range, so no loss scaling is needed and no step is ever skipped.
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed):
+        mixed = torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed)
+        with mixed:
             embedding = self._network.embed(inputs)
-            extra = None if extra_loss is None else extra_loss(inputs, embedding)
         # A closed-form head's logits are small differences of large terms, which eight bits would lose.
         loss = self.task.loss(self._network.classify(embedding.float()), labels)
-        (loss if extra is None else loss + extra).backward()
+        with mixed:  # The order of the two terms decides the last bits of their gradients' sum.
+            objective = loss if extra_loss is None else loss + extra_loss(inputs, embedding)
+        objective.backward()
         return loss.detach()
 
     def _like(self, parameter: Tensor, array: Array) -> Tensor:
