@@ -18,11 +18,16 @@ from fedrs_common.errors import DamagedFileError, InputError
 Content = TypeVar("Content")
 
 
+def draft_of(path: Path) -> Path:
+    """What a kill during `replacing` leaves behind."""
+    return path.with_name(f".{path.name}.draft")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to, and then put it in place of `path` in one step."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.draft")
+    draft = draft_of(path)
     try:
         yield draft
         sync(draft)

@@ -36,7 +36,7 @@ class StateFolder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         marker, lock = self.path / "station.json", self.path / "lock"
-        ours = ("lock", "lost+found")
+        ours = ("lock", "lost+found", storage.draft_of(marker).name)
         if not marker.exists() and self.path.exists() and any(p.name not in ours for p in self.path.iterdir()):
             raise InputError(f"{self.path} is neither empty nor a station's state. Choose another with --state.")
         with storage.locked(lock, f"Another process is running as a station in {self.path}. Stop it first."):

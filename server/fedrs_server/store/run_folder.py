@@ -114,7 +114,7 @@ class RunFolder:
         return self._marked().began if self._marker.exists() else RELEASE
 
     def _is_unused(self) -> bool:
-        ours = {self.state, self.state / "lock"}
+        ours = {self.state, self.state / "lock", storage.draft_of(self._marker)}
         return self.path.is_dir() and all(path in ours or path.name == "lost+found" for path in self.path.rglob("*"))
 
     def _holds(self, config: Config) -> bool:
