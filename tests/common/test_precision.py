@@ -37,7 +37,11 @@ def error(found, exact):
 
 @pytest.fixture(scope="module")
 def mae():
-    return network.new_backbone(MAE)
+    backbone = network.new_backbone(MAE)
+    with network.seeded(0):  # It expects published weights, so these are not initialised.
+        for embedding in (backbone.pos_embed, backbone.cls_token):
+            nn.init.normal_(embedding, std=0.02)
+    return backbone
 
 
 @pytest.mark.parametrize("way", WAYS)
