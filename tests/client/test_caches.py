@@ -72,7 +72,7 @@ def mislabel(file):
 
 def test_a_station_with_a_sound_cache_decodes_nothing(start, monkeypatch, caplog):
     first = start()
-    holdout._file_digest.cache_clear()
+    holdout._scene_digest.cache_clear()
     monkeypatch.setattr(decoding, "decode", lambda path: pytest.fail(f"{path} is decoded"))
     assert start() == first
     assert not caplog.text

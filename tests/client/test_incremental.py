@@ -83,7 +83,7 @@ def start(archive, tiny_mae, tmp_path, given, monkeypatch):
         )
         for counter in (given, decoded):
             counter.clear()
-        holdout._file_digest.cache_clear()
+        holdout._scene_digest.cache_clear()
         source, folder = images.own_folder(archive, config, None, began), StateFolder(tmp_path / state, 0)
         with folder.claimed():
             encode = features.encoder(model.frozen, model.blueprint, torch.device("cpu"))
