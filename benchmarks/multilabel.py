@@ -1,6 +1,6 @@
 """UC Merced's 17 labels under the preset accurate, with the stations' summed scores beside scikit-learn's.
 
-Usage: python -m benchmarks.multilabel TABLE WORK
+Usage: python -m benchmarks.multilabel TABLE WORK [SEED ...]
 
 TABLE has a column for each label, and lies in or above the folder of the scenes.
 """
@@ -17,9 +17,9 @@ from fedrs_common.dataset.resolve import assemble, resolved
 from fedrs_common.imagery import partition
 
 
-def main(table, work):
+def main(table, work, *seeds):
     print("| Seed | Mean average precision, % | By scikit-learn, from the saved model | F1, % |")
-    for seed in range(3):
+    for seed in map(int, seeds or [0]):
         settings = ["data.task=multilabel", "stations.partition=iid", f"seed={seed}"]
         config, out = resolved(assemble(preset="accurate", data=table, assignments=settings)), Path(work, str(seed))
         summary, model = simulator.run(config, out, features_in=Path(work, "features")), fedrs.load_model(out)
