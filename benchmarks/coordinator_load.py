@@ -1,6 +1,6 @@
 """The coordinator's memory and reach, against light clients that speak the protocol and train nothing.
 
-Usage: python -m benchmarks.coordinator_load [memory|flat|thousand|idle ...]
+Usage: python -m benchmarks.coordinator_load [memory|median|flat|thousand|idle ...]
 """
 
 import asyncio
@@ -113,15 +113,26 @@ def federation(stations, *settings, clients=True):
                 host.kill()
 
 
-def memory():
-    for stations, rounds in ((10, 3), (100, 2)):
-        with federation(stations, "model.name=resnet18") as (fed, coordinator, idle):
-            assert all(len(record["aggregated"]) == stations for record in fed.rounds_done(rounds))
+def peak_of(stations, rounds, rule="mean"):
+    settings = "model.name=resnet18", f"aggregation.rule={rule}", "stations.deadline_s=3600"
+    with federation(stations, *settings) as (fed, coordinator, idle):
+        for number in range(1, rounds + 1):
+            while len(fed.run.records()) < number:  # On a busy machine, a round outlasts the tests' patience.
+                assert coordinator.alive, coordinator.output
+                time.sleep(1)
+            assert len(fed.run.records()[number - 1]["aggregated"]) == stations
             above = peak_megabytes(coordinator.pid) - idle
-            print(
-                f"{stations} updates of 11.2M weights: peak {above:.0f} MB above idle, {above / 44.7:.1f} models",
-                flush=True,
-            )
+            what = f"{rule} of {stations} updates of 11.2M weights, round {number}"
+            print(f"{what}: peak {above:.0f} MB above idle, {above / 44.7:.1f} models", flush=True)
+
+
+def memory():
+    peak_of(10, 3)
+    peak_of(100, 2)
+
+
+def median():
+    peak_of(100, 2, "median")
 
 
 def flat():
@@ -160,7 +171,7 @@ def idle():
 
 def main(*names):
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    for benchmark in (memory, flat, thousand, idle):
+    for benchmark in (memory, median, flat, thousand, idle):
         if not names or benchmark.__name__ in names:
             benchmark()
 

@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from fedrs_common.errors import FedrsError, InputError
     from fedrs_common.models.blueprint import Blueprint
     from fedrs_common.tensors import Tensors
+    from fedrs_server.aggregation.rules.base import Aggregator
 
 __all__ = [
+    "Aggregator",
     "Algorithm",
     "Blueprint",
     "FedrsError",
@@ -35,6 +37,7 @@ _MODULES = (
     "fedrs_common.errors",
     "fedrs_common.algorithms.base",
     "fedrs_common.models.blueprint",
+    "fedrs_server.aggregation.rules.base",
     "fedrs.predict.classifier",
     "fedrs.api",
 )

@@ -7,6 +7,7 @@ from fedrs_common.dataset import test_sets
 from fedrs_common.imagery import partition
 from fedrs_common.imagery.partition import Report, Share
 from fedrs_common.releases import RELEASE
+from fedrs_server.aggregation import rules
 
 
 def cores() -> int:
@@ -22,7 +23,8 @@ def default_threads(config: Config) -> int:
 
 
 def check_images(config: Config, began: int = RELEASE, report: Report = lambda activity: None) -> list[Share]:
-    """Find what is wrong with the folders before anything is written, and return the stations' shares."""
+    """Find what is wrong with the rule or the folders before anything is written, and return the stations' shares."""
+    rules.named_in(config)
     if config.data.test_path:
         for _, path in test_sets.located(config):
             test_sets.images(config, path)

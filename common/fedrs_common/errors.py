@@ -16,6 +16,10 @@ class InputError(FedrsError):
     exit_status = 2
 
 
+class ImpossibleError(FedrsError):
+    """No sound station could have given this answer, and the one that did would give it again."""
+
+
 class DamagedFileError(InputError):
     """A stored file is cut short, or is not as it was written."""
 

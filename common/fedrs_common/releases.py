@@ -46,3 +46,6 @@ SAMPLED_SCORES = 2
 
 CALIBRATED = 2
 """In a run that began under this release or later, the scores of a solved head also give it a temperature."""
+
+USED_BOUND = 2
+"""A run that begins under this release or later is refused a training.max_update_norm that would do nothing."""

@@ -17,6 +17,7 @@ from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.models import registry, weights
 from fedrs_common.training import initial_model
+from fedrs_server.aggregation import rules
 from fedrs_server.reports.summary import FORMAT as SUMMARY_FORMAT
 from fedrs_server.rounds.failures import DivergedError
 from fedrs_server.store.run_folder import RunFolder
@@ -41,6 +42,7 @@ class Job(NamedTuple):
 
 def check(config: Config, checked: set[str]) -> None:
     """Find what can be found wrong without running it. Cells that deal the same images are checked once."""
+    rules.named_in(config)
     dealing = config.model_dump_json(include={"data", "stations"})
     if dealing not in checked:
         host.check_images(resolved(config))

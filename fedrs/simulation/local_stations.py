@@ -1,6 +1,7 @@
 """The real stations' work, done in this process. The ledger gets their payloads, but no control traffic."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from fedrs_client.store.model_cache import seeded_model
@@ -83,6 +84,10 @@ class LocalStations:
             self._setup.traffic.own.add(station, direction, kind, *size)
 
     def profiles(self) -> Mapping[int, Profile]:
+        return self._profiles
+
+    @cached_property
+    def _profiles(self) -> Mapping[int, Profile]:
         if not self._setup.config.disclosure.counts:
             return {}
         task, profiles = self._setup.plan.blueprint.task, {}

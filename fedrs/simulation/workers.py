@@ -1,5 +1,6 @@
 """Simulated stations get their images, as if from the data server."""
 
+import logging
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from threading import Event
 import torch
 
 from fedrs.host import cores
+from fedrs.simulation import faults
 from fedrs.simulation.receipts import Receipt
 from fedrs_client.store import images
 from fedrs_client.store.state_folder import StateFolder
@@ -20,8 +22,11 @@ from fedrs_common.errors import FedrsError
 from fedrs_common.imagery import patches
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec, View
+from fedrs_common.process.logs import ids
 from fedrs_common.wire.ledger import Direction, Entry, Kind
 from fedrs_server.rounds.setup import Setup
+
+log = logging.getLogger(__name__)
 
 
 def prepare_workers(
@@ -36,14 +41,17 @@ def prepare_workers(
     shared, folder, abandoned = WorkerSetup.of(plan, device, setup.frozen), setup.folder, Event()
     booked_by_release_1 = {entry.station for entry in setup.traffic.own.entries() if entry.kind == Kind.PATCHES}
     traffic: list[Entry] = []
+    if kind := setup.config.faults.kind:
+        log.warning("Stations %s are simulated as faulty: %s", ids(faults.faulty_stations(setup.config)), kind)
 
     def received(station: int, receipt: Receipt | None, places: Sequence[int]) -> Iterator[View]:
         sent = raw = 0
+        fault = faults.of(setup.config, station)
         for scene in scene_codec.scenes(shares[station], plan.config.classes, places):
             if abandoned.is_set():
                 raise FedrsError("abandoned")
             sent, raw = sent + scene.ByteSize(), raw + patches.raw_size(scene)
-            yield scene_codec.unpack(scene)
+            yield fault.view(scene_codec.unpack(scene))
         if receipt is not None and len(places) == len(shares[station]):
             receipt.record(sent, raw)
 
@@ -62,7 +70,8 @@ def prepare_workers(
         traffic.extend(Entry(station, Direction.DOWN, Kind.PATCHES, *sizes) for sizes in receipt.sizes)
         kit = authority.issue(Party(Role.STATION, station), state.path, "")
         kit = replace(kit, policy=Policy(min_cohort=plan.config.privacy.min_cohort))
-        return Worker(shared, station, holdings, state.memory(plan), state.secure_sum(plan, kit))
+        worker = Worker(shared, station, holdings, state.memory(plan), state.secure_sum(plan, kit))
+        return faults.of(setup.config, station).worker(worker)
 
     # Only a backbone's work runs free of the interpreter's lock, and so gains from more threads.
     with ThreadPoolExecutor(max(1, cores() // torch.get_num_threads()) if encode else 1) as pool:

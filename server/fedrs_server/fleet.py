@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple, Protocol
 
-from fedrs_common.errors import FedrsError
+from fedrs_common.errors import FedrsError, ImpossibleError
 from fedrs_common.process.logs import ids
 from fedrs_common.wire.chunks import OutOfRangeError
 from fedrs_common.wire.spool import Spool
@@ -24,6 +24,10 @@ class Dropped(StrEnum):
     REVOKED = "revoked"
     STALE = "stale"
     WITHDRAWN = "withdrawn"
+    SCREENED = "screened"
+
+
+FAULTS = (Dropped.REFUSED, Dropped.SCREENED)
 
 
 class Absence(NamedTuple):
@@ -44,8 +48,23 @@ class Absence(NamedTuple):
 
     @staticmethod
     def refused(error: FedrsError) -> "Absence":
-        cause = Refusal.REASON_DIVERGED if isinstance(error, OutOfRangeError) else Refusal.REASON_INVALID
-        return Absence(Dropped.REFUSED, str(error), cause)
+        causes = {OutOfRangeError: Refusal.REASON_DIVERGED, ImpossibleError: Refusal.REASON_IMPOSSIBLE}
+        return Absence(Dropped.REFUSED, str(error), causes.get(type(error), Refusal.REASON_INVALID))
+
+    @staticmethod
+    def screened(why: str) -> "Absence":
+        """`why` is shown to the station and in the report, such as "its change is 9 times the usual length"."""
+        return Absence(Dropped.SCREENED, why)
+
+    @property
+    def is_fault(self) -> bool:
+        """Whether it was for what the station sent, or would have sent."""
+        return self.reason in FAULTS
+
+    @property
+    def would_recur(self) -> bool:
+        """Whether the same images would give the same again."""
+        return self.reason == Dropped.SCREENED or self.cause == Refusal.REASON_IMPOSSIBLE
 
 
 class Reach(Enum):

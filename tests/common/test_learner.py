@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch import nn
 
+from fedrs_common.algorithms.base import effective_steps
 from fedrs_common.config.sections import Training
 from fedrs_common.imagery.patches import View
 from fedrs_common.models import network
@@ -10,7 +11,6 @@ from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.tensors import norm, sha256
 from fedrs_common.training import examples
 from fedrs_common.training.learner import Learner
-from fedrs_common.training.site import effective_steps
 
 CPU = torch.device("cpu")
 

@@ -1,11 +1,13 @@
 """The second month: new images, classes and stations, and a station that leaves."""
 
+import shutil
 import signal
 
 import pytest
 
 from tests.support import images
 from tests.support.processes import wait_until
+from tests.support.puppet import Puppet
 from tests.support.replay import fresh_head, head_of, is_same_head
 
 STANDING = (
@@ -146,3 +148,32 @@ def test_a_withdrawal_that_cannot_be_done_says_why_and_what_to_do(federation, se
     said = refusal(fed, 1)
     assert why in said
     assert "begin a new run" in said
+
+
+def test_a_faulty_founder_holds_up_no_edition_and_is_told_why(federation, tmp_path):
+    it = Consortium(federation(*STANDING, data=None), tmp_path)
+    with Puppet(it.fed, 2) as puppet:
+        it.join(0)
+        it.join(1)
+        task = puppet.ready(train_images=5, holdings="5", backbone_sha256=puppet.plan.backbone_sha256).next()
+        puppet.send(task, puppet.valid_answer(task))
+        assert "its statistics count 0 images, and it declared 5" in puppet.next("notice")
+        (record,) = it.fed.rounds_done(1)
+    assert (record["aggregated"], record["dropped"], list(record["why"])) == ([0, 1], {"2": "refused"}, ["2"])
+
+
+def test_a_station_with_mixed_up_folders_is_screened_until_it_has_mended_them(federation, tmp_path):
+    it = Consortium(federation(*STANDING, "aggregation.rule=screened", "stations.count=5", data=None), tmp_path)
+    mixed_up = images.write_folder(tmp_path / "mixed-up", 12, first=900)
+    for name, other in zip(images.CLASSES, [*images.CLASSES[1:], images.CLASSES[0]], strict=True):
+        (mixed_up / name).rename(tmp_path / f"to-{other}")
+    for name in images.CLASSES:
+        (tmp_path / f"to-{name}").rename(mixed_up / name)
+    station = it.fed.station(4, "--data", mixed_up, "--state", it.state(4))
+    for sound in range(4):
+        it.join(sound)
+    station.says("The coordinator screened the answer to edition 1: its labels contradict")
+    assert it.fed.rounds_done(1)[0]["dropped"] == {"4": "screened"}
+    shutil.rmtree(mixed_up)
+    images.write_folder(mixed_up, 12, first=900)
+    wait_until(lambda: 4 in it.fed.run.records()[-1]["aggregated"], "an edition with the mended station")

@@ -154,7 +154,7 @@ def test_the_manuals_example_is_a_valid_study(tmp_path):
 
 
 @pytest.mark.parametrize("size", ["", "-small"])
-@pytest.mark.parametrize("name", ["algorithms", "masking", "dropout"])
+@pytest.mark.parametrize("name", ["algorithms", "masking", "dropout", "faults"])
 def test_every_shipped_study_is_valid(name, size, tmp_path):
     for folder in ("val_imbalanced", *(f"NIID-{split}/client_{n}" for split in (1, 2) for n in range(47))):
         (tmp_path / folder).mkdir(parents=True)

@@ -49,7 +49,7 @@ class BufferedReplay(Replay):
     def __init__(self, means, records):
         super().__init__(means, records)
         self.plain, self.tasks = means.plain, {}
-        self.stale = StaleUpdates(means.plain, means.requests.encodings.algorithm)
+        self.stale = StaleUpdates(means.plain, means.requests.encodings.weighing)
 
     def gather(self, fleet, checkpoint):
         step, parts = checkpoint.progress.round + 1, training_parts(checkpoint)

@@ -12,7 +12,8 @@ from fedrs_client.work.memory import MemoryStore
 from fedrs_client.work.secure_sum import SecureSum
 from fedrs_common import releases, seeds
 from fedrs_common.algorithms import Algorithm
-from fedrs_common.algorithms.base import Memory, Summand
+from fedrs_common.algorithms.base import Memory, State, Summand
+from fedrs_common.errors import ImpossibleError
 from fedrs_common.models import network
 from fedrs_common.privacy.graph import fewest_honest
 from fedrs_common.privacy.masks import ProtocolError
@@ -34,6 +35,7 @@ from fedrs_proto.v1.tensors_pb2 import Chunk
 log = logging.getLogger(__name__)
 
 _RESIDUAL = "topk-residual"
+_UNFIT, _FAULTY = "its answer does not fit a masked sum", "it found its own answer impossible, and its log says why"
 
 
 class DeclinedError(Exception):
@@ -94,12 +96,14 @@ class Worker:
             if task.secure.HasField("envelopes"):
                 return chunks.stream(job.masked(self.secure_sum), compress=False)  # Masks do not deflate.
             return chunks.encode_message(self.secure_sum.respond(task, parts))
-        except OutOfRangeError as error:
+        except (OutOfRangeError, ImpossibleError) as error:
+            has_diverged = isinstance(error, OutOfRangeError) and not self.setup.algorithm.closed_form
+            reason = pb.Refusal.REASON_DIVERGED if has_diverged else pb.Refusal.REASON_IMPOSSIBLE
             if self.secure_sum is None:
-                raise DeclinedError(pb.Refusal.REASON_DIVERGED, str(error)) from error
+                raise DeclinedError(reason, str(error)) from error
             # Which tensor it was, and how, would describe this station's data outside the masks.
             log.warning("This station cannot answer %s: %s", task.key, error)
-            raise DeclinedError(pb.Refusal.REASON_DIVERGED, "its answer does not fit a masked sum") from error
+            raise DeclinedError(reason, _UNFIT if isinstance(error, OutOfRangeError) else _FAULTY) from error
         except ProtocolError as error:
             raise DeclinedError(pb.Refusal.REASON_INVALID, str(error)) from error
 
@@ -114,6 +118,7 @@ class _Job:
         self._pulse = pulse
         self._config = worker.setup.plan.config
         self._algorithm = worker.setup.algorithm
+        self._possible = worker.setup.encodings.possible
         self._rng = seeds.generator(self._config.seed, "rounding", task.round, worker.station)
 
     def encoded(self, encoding: Encoding, honest: int) -> Tensors:
@@ -124,7 +129,17 @@ class _Job:
             if self._task.phase == pb.PHASE_TRAIN:
                 return self._update(encoding)
             answer = self._survey() if self._task.phase == pb.PHASE_SURVEY else self._scores()
-            return encoding.shrink(require_finite(answer), self._rng)
+            require_finite(answer)
+            if self._worker.secure_sum:
+                self._check_survey_or_scores(answer)
+            return encoding.shrink(answer, self._rng)
+
+    def _check_survey_or_scores(self, answer: Tensors) -> None:
+        train, held_out = len(self._worker.holdings.train), len(self._worker.holdings.held_out)
+        if self._task.phase == pb.PHASE_SURVEY:
+            self._possible.survey(answer, self._possible.sender(train))
+        else:
+            self._possible.scores(answer, held_out, train)
 
     def masked(self, secure_sum: SecureSum) -> Tensors:
         terms = secure_sum.terms(self._task)
@@ -184,15 +199,22 @@ class _Job:
             log.error("The coordinator cannot make up for that, so the run stays biased. Upgrade it, or begin anew.")
         return {}
 
+    def _packed(self, summand: Summand, state: State, site: LocalSite) -> Tensors:
+        trained = 0 if site.loss is None else site.size
+        bounded = None if self._config.training.max_update_norm is None else site.bounded
+        beside = site.buffers, (site.loss or 0.0) * trained, trained, bounded
+        update = require_finite(layouts.update(summand, *beside))
+        packed = self._algorithm.pack(summand, site.surveyed)
+        if self._worker.secure_sum or packed is not summand:  # Either would hide a fault from the coordinator.
+            self._possible.update(update, self._possible.sender(site.size, site.class_counts.tolist(), state))
+        return update if packed is summand else require_finite(layouts.update(packed, *beside))
+
     def _update(self, encoding: Encoding) -> Tensors:
         task, store = self._task, self._worker.memory
         state, buffers = layouts.received_state(self._parts, self._config.stations.count)
         site, memory = self._site(buffers), dict(self._memory())
         residual = memory.pop(_RESIDUAL, Tensors())
-        summand = self._algorithm.pack(self._algorithm.contribute(state, memory, site), site.surveyed)
-        trained = 0 if site.loss is None else site.size
-        bounded = None if self._config.training.max_update_norm is None else site.bounded
-        update = require_finite(layouts.update(summand, site.buffers, (site.loss or 0.0) * trained, trained, bounded))
+        update = self._packed(self._algorithm.contribute(state, memory, site), state, site)
         update.update(residual + update)
         wire = encoding.shrink(update, self._rng)
         if self._algorithm.remembers or isinstance(encoding, TopK):

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, Typ
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from fedrs_common.errors import ImpossibleError
+from fedrs_common.tasks import LearningTask
 from fedrs_common.tensors import Array, Arrays, Tensors, flatten, under, unflatten
 
 if TYPE_CHECKING:
@@ -71,6 +73,39 @@ class Fit(NamedTuple):
     """The trained weights less those that training began with."""
     steps: float
     """How many plain SGD steps would go as far: the number taken, enlarged for momentum."""
+
+
+def effective_steps(steps: int, momentum: float) -> float:
+    """The distance that a constant gradient moves the weights, in units of lr times that gradient."""
+    return (steps - momentum * (1 - momentum**steps) / (1 - momentum)) / (1 - momentum)
+
+
+@dataclass(frozen=True)
+class Sender:
+    """What is known of the station that sent a summand, or of the cohort whose masked sum it is."""
+
+    task: LearningTask
+    images: int | None
+    class_counts: tuple[int, ...]
+    """Empty if they are not known."""
+    lr: float
+    steps: tuple[float, float]
+    """The least and the most that `Fit.steps` can be."""
+    state: State | None = None
+    """The one that it was given."""
+    stations: int = 1
+    error: float = 0.0
+    """How far masking may have moved a statistic."""
+    slack: float = 1.0
+    """By how many times the codec may have changed the length of a change."""
+
+    def require_images(self, images: float, what: str = "its update") -> None:
+        if self.images is not None and abs(images - self.images) > 1e-3 + 1e-9 * self.images:
+            raise ImpossibleError(f"{what} counts {images:,.0f} images, and it declared {self.images:,}")
+
+    def require_stations(self, stations: int) -> None:
+        if stations != self.stations:
+            raise ImpossibleError(f"its update counts {stations:,} stations, and is of {self.stations}")
 
 
 class Site(Protocol):
@@ -219,8 +254,17 @@ class Algorithm(BaseModel, ABC):
         return sent
 
     def weight(self, sent: Summand) -> float:
-        """At most how many times the local change its first change is, for `training.max_update_norm`."""
-        return sent.counts.get("images", 1)
+        """At most how many times the local change its first change is, for `training.max_update_norm` and the rules.
+
+        It is needed only if that is not one, nor one of the summand's own numbers: those are found by trial.
+        """
+        return 1.0
+
+    def require_possible(self, sent: Summand, sender: Sender) -> None:
+        """Raise ImpossibleError if `contribute` could not have given it. It has been unpacked."""
+
+    def require_possible_survey(self, sent: Summand, sender: Sender) -> None:
+        """The same for `survey`."""
 
     def remember(self, state: State, memory: Memory, sent: Summand) -> Memory:
         """On a station: its next memory, from its update as the coordinator will decode it.

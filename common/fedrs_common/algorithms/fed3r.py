@@ -10,9 +10,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, PositiveFloat
 
+from fedrs_common.algorithms import possible_sums, scatter
 from fedrs_common.algorithms import ridge as ridges
-from fedrs_common.algorithms import scatter
-from fedrs_common.algorithms.base import Algorithm, Memory, Settings, Site, State, Summand
+from fedrs_common.algorithms.base import Algorithm, Memory, Sender, Settings, Site, State, Summand
+from fedrs_common.errors import ImpossibleError
 from fedrs_common.tensors import Array, Arrays, Tensors, summed
 
 _SURE_LOGIT = 5.0
@@ -56,6 +57,15 @@ class Fed3R(Algorithm):
 
     def unpack(self, sent: Summand) -> Summand:
         return Summand(statistics=_flatly(scatter.from_factor, sent.packed)) if self.rounded else sent
+
+    def require_possible(self, sent: Summand, sender: Sender) -> None:
+        sums = _sums(sent)
+        if (sums["classes"] < 0).any():
+            raise ImpossibleError("its statistics count fewer than no images of a class")
+        if sender.images is not None:
+            sender.task.require_targets(sums["classes"], sender.images, sender.class_counts)
+        # A rounded masked sum has errors as large as many a fault. Its stations have checked their own.
+        possible_sums.require(_flat(sums), sender.error, whole=not (self.rounded and sender.error))
 
     def update(self, state: State, total: Summand) -> State:
         sums = _sums(total) + state.private.get("sums", 0.0)

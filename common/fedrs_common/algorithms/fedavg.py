@@ -1,6 +1,6 @@
 """FedAvg. McMahan et al., "Communication-Efficient Learning of Deep Networks from Decentralized Data", 2017."""
 
-from fedrs_common.algorithms.base import Algorithm, Fit, Memory, Site, State, Summand
+from fedrs_common.algorithms.base import Algorithm, Fit, Memory, Sender, Site, State, Summand
 from fedrs_common.tensors import Tensors
 
 
@@ -13,6 +13,9 @@ class FedAvg(Algorithm):
     def contribute(self, state: State, memory: Memory, site: Site) -> Summand:
         delta = self.train(state, memory, site).delta
         return Summand(changes={"delta": delta * site.size}, counts={"images": site.size})
+
+    def require_possible(self, sent: Summand, sender: Sender) -> None:
+        sender.require_images(sent.counts["images"])
 
     def update(self, state: State, total: Summand) -> State:
         return state.moved(mean_change(total))

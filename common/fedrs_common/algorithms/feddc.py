@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fedrs_common.algorithms import scaffold
-from fedrs_common.algorithms.base import Memory, Site, State, Summand, accumulated, recalled
+from fedrs_common.algorithms.base import Memory, Sender, Site, State, Summand, accumulated, recalled
 from fedrs_common.algorithms.feddyn import FedDyn
 from fedrs_common.tensors import Tensors
 
@@ -24,6 +24,9 @@ class FedDC(FedDyn):
         fit = site.fit(state.weights, prox=self.alpha, shift=shift)
         changes = {"delta": fit.delta, "control": scaffold.control_change(state, fit, site.lr)}
         return Summand(changes, counts={"stations": 1})
+
+    def require_possible(self, sent: Summand, sender: Sender) -> None:
+        scaffold.require_control(sent, sender)
 
     def remember(self, state: State, memory: Memory, sent: Summand) -> Memory:
         return accumulated(memory, sent, "delta", "control")

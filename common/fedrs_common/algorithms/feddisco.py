@@ -5,7 +5,8 @@ from typing import ClassVar
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from fedrs_common.algorithms.base import Algorithm, Memory, Site, State, Summand
+from fedrs_common.algorithms.base import Algorithm, Memory, Sender, Site, State, Summand
+from fedrs_common.errors import ImpossibleError
 
 
 class FedDisco(Algorithm):
@@ -33,6 +34,13 @@ class FedDisco(Algorithm):
     def weight(self, sent: Summand) -> float:
         return float(sent.statistics["weight"])
 
+    def require_possible_survey(self, sent: Summand, sender: Sender) -> None:
+        sender.require_images(sent.counts["images"], "its survey")
+        _require_within(sent, "discrepancy", sender.stations * np.log(len(sender.task.classes)))
+
+    def require_possible(self, sent: Summand, sender: Sender) -> None:
+        _require_within(sent, "weight", sender.stations * float(np.clip(1 + self.b, *self.weight_range)))
+
     def update(self, state: State, total: Summand) -> State:
         weight = float(total.statistics["weight"])
         return state.moved(total.changes["delta"] / weight) if weight else state
@@ -42,6 +50,11 @@ class _MaskedFedDisco(FedDisco):
     """Stations cannot check the survey's sum. A false one could weigh all but one of them down to nothing."""
 
     weight_range = (0.05, 0.5)
+
+
+def _require_within(sent: Summand, name: str, most: float) -> None:
+    if not -1e-6 <= (value := float(sent.statistics[name])) <= most + 1e-6:
+        raise ImpossibleError(f"its {name} is {value:.4g}, and can only be from 0 to {most:.4g}")
 
 
 def _discrepancy(site: Site) -> float:

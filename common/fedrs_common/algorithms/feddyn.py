@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import PositiveFloat
 
-from fedrs_common.algorithms.base import Algorithm, Memory, Site, State, Summand, accumulated, recalled
+from fedrs_common.algorithms.base import Algorithm, Memory, Sender, Site, State, Summand, accumulated, recalled
 from fedrs_common.limits import LARGEST_FLOAT32, at_most
 from fedrs_common.tensors import Tensors
 
@@ -25,6 +25,9 @@ class FedDyn(Algorithm):
     def contribute(self, state: State, memory: Memory, site: Site) -> Summand:
         fit = site.fit(state.weights, prox=self.alpha, shift=self.alpha * recalled(memory, "delta", state))
         return Summand(changes={"delta": fit.delta}, counts={"stations": 1})
+
+    def require_possible(self, sent: Summand, sender: Sender) -> None:
+        sender.require_stations(sent.counts["stations"])
 
     def remember(self, state: State, memory: Memory, sent: Summand) -> Memory:
         return accumulated(memory, sent, "delta")

@@ -1,6 +1,7 @@
 """FedNova. Wang et al., "Tackling the Objective Inconsistency Problem", 2020."""
 
-from fedrs_common.algorithms.base import Algorithm, Memory, Site, State, Summand
+from fedrs_common.algorithms.base import Algorithm, Memory, Sender, Site, State, Summand
+from fedrs_common.errors import ImpossibleError
 
 
 class FedNova(Algorithm):
@@ -15,6 +16,12 @@ class FedNova(Algorithm):
             counts={"images": site.size},
             statistics={"steps": site.size * steps},
         )
+
+    def require_possible(self, sent: Summand, sender: Sender) -> None:
+        sender.require_images(sent.counts["images"])
+        steps, (fewest, most) = float(sent.statistics["steps"]) / max(sent.counts["images"], 1), sender.steps
+        if not 0.999 * fewest <= steps <= 1.001 * most:
+            raise ImpossibleError(f"its update counts {steps:.4g} steps, and its images give {fewest:.4g}")
 
     def update(self, state: State, total: Summand) -> State:
         images = total.counts["images"]

@@ -1,7 +1,8 @@
 """SCAFFOLD, with option II. Karimireddy et al., "Stochastic Controlled Averaging for Federated Learning", 2020."""
 
-from fedrs_common.algorithms.base import Algorithm, Fit, Memory, Site, State, Summand, accumulated, recalled
-from fedrs_common.tensors import Tensors
+from fedrs_common.algorithms.base import Algorithm, Fit, Memory, Sender, Site, State, Summand, accumulated, recalled
+from fedrs_common.errors import ImpossibleError
+from fedrs_common.tensors import Tensors, norm
 
 
 class Scaffold(Algorithm):
@@ -19,6 +20,9 @@ class Scaffold(Algorithm):
         changes = {"delta": fit.delta, "control": control_change(state, fit, site.lr)}
         return Summand(changes, counts={"stations": 1})
 
+    def require_possible(self, sent: Summand, sender: Sender) -> None:
+        require_control(sent, sender)
+
     def remember(self, state: State, memory: Memory, sent: Summand) -> Memory:
         return accumulated(memory, sent, "control")
 
@@ -33,6 +37,17 @@ def correction(state: State, memory: Memory) -> Tensors:
 def control_change(state: State, fit: Fit, lr: float) -> Tensors:
     """What makes the station's variate the mean gradient of its last training."""
     return -state.shared["control"] - fit.delta / (lr * fit.steps)
+
+
+def require_control(sent: Summand, sender: Sender) -> None:
+    """A control follows from its station's change, and so can be no longer than its two terms together."""
+    sender.require_stations(sent.counts["stations"])
+    if sender.state is None:
+        return
+    gradient = norm(sent.changes["delta"]) / (sender.lr * sender.steps[0])
+    length, longest = norm(sent.changes["control"]), norm(sender.state.shared["control"]) + gradient
+    if length > 2 * sender.slack * longest:
+        raise ImpossibleError(f"its control has a length of {length:.3g}, and its change allows {longest:.3g}")
 
 
 def next_control(state: State, total: Summand) -> dict[str, Tensors]:

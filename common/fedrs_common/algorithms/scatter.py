@@ -26,10 +26,17 @@ def _between(cross: Array, classes: Array) -> Array:
     return explained
 
 
-def _diagonal(gram: Array, width: int) -> Array:
+def diagonal_of(gram: Array, width: int) -> Array:
     rows = np.arange(width)
     diagonal: Array = gram[rows * width - rows * (rows - 1) // 2]
     return diagonal
+
+
+def among(gram: Array, width: int, features: Array) -> Array:
+    """The rows and columns of some features."""
+    rows, columns = np.minimum.outer(features, features), np.maximum.outer(features, features)
+    matrix: Array = gram[rows * width - rows * (rows + 1) // 2 + columns]
+    return matrix
 
 
 def _upper(matrix: Array) -> Array:
@@ -41,6 +48,12 @@ def _symmetric(upper: Array, width: int) -> Array:
     matrix = np.zeros((width, width))
     matrix[np.triu_indices(width)] = upper
     return matrix + np.triu(matrix, 1).T
+
+
+def within(gram: Array, cross: Array, classes: Array) -> Array:
+    """The scatter of the features about their classes' means."""
+    matrix: Array = _symmetric(gram, len(cross)) - _between(cross, classes)
+    return matrix
 
 
 def _over(values: Array, divisors: Array) -> Array:
@@ -55,17 +68,17 @@ def to_factor(sums: Arrays, finer: float = 1) -> Tensors:
     """
     gram, cross, classes = sums["gram"], sums["cross"], sums["classes"]
     width, images = len(cross), max(classes.sum(), 1)
-    mean, squares = cross.sum(axis=1) / images, _diagonal(gram, width)
+    mean, squares = cross.sum(axis=1) / images, diagonal_of(gram, width)
     offsets = _over(cross - np.outer(mean, classes), np.sqrt(classes))
     between = np.square(offsets).sum(axis=1)
     class_step = (_CLASS_STEP / finer * np.sqrt(between / images)).astype(np.float32)
 
-    within = squares - images * mean**2 - between
-    varies = np.flatnonzero(within > 1e-12 * squares)  # Less is the error of the subtraction.
+    rest = squares - images * mean**2 - between
+    varies = np.flatnonzero(rest > 1e-12 * squares)  # Less is the error of the subtraction.
     factor, factor_step = np.zeros((width, width), np.int16), np.zeros(width, np.float32)
     if len(varies):
-        scatter = (_symmetric(gram, width) - _between(cross, classes))[np.ix_(varies, varies)]
-        lengths = np.sqrt(within[varies])
+        scatter = within(gram, cross, classes)[np.ix_(varies, varies)]
+        lengths = np.sqrt(rest[varies])
         freedom = max(images - np.count_nonzero(classes), 1)
         root = _root(scatter / np.outer(lengths, lengths))
         factor[: len(root), varies] = np.rint(root * min(finer * np.sqrt(freedom) / _FACTOR_STEP, _LARGEST / 2))
@@ -118,7 +131,7 @@ def to_residues(sums: Arrays, surveyed: Array) -> Tensors:
     # Eighths are summed without error, so the coordinator gets the very grid back, whatever it has forgotten.
     grid = np.rint(8 * np.log2(np.maximum(surveyed, _LEAST_SPREAD))) / 8
     residues = np.rint(gram / _upper(_steps(grid))).astype(np.int64).astype(np.uint16)
-    squares = _diagonal(gram, len(cross))
+    squares = diagonal_of(gram, len(cross))
     return Tensors(
         classes=sums["classes"], cross=cross, squares=squares, residues=residues, grid=grid, stations=np.array(1.0)
     )

@@ -107,6 +107,7 @@ def to_toml(config: Config, home: Path | None = None) -> str:
     for key in changes.unused_newer_keys(config):  # A station of release 1 may be given this file.
         name, field = key.split(".")
         layer[name].pop(field, None)
+    layer = {name: content for name, content in layer.items() if content != {} or name == "algorithm"}
     for section, key in _paths(layer):
         if home is not None and Path(section[key]).is_relative_to(home.resolve()):
             section[key] = f"./{Path(section[key]).relative_to(home.resolve())}"

@@ -9,8 +9,10 @@ from pydantic import Field, PrivateAttr, model_validator
 from fedrs_common import algorithms, releases, tasks
 from fedrs_common.config.sections import (
     SAMPLE,
+    Aggregation,
     Compression,
     Data,
+    Faults,
     Model,
     Network,
     Patches,
@@ -55,6 +57,8 @@ class Config(Section):
     patches: Patches = Patches()
     compression: Compression = Compression()
     privacy: Privacy = Privacy()
+    aggregation: Aggregation = Aggregation()
+    faults: Faults = Faults()
     _began: int = PrivateAttr(releases.RELEASE)
 
     @property
@@ -260,6 +264,37 @@ class Config(Section):
                     f"stations.schedule = 'buffered' cannot honour {obstacle}. "
                     "Use 'rounds', with stations.away_s for stations that are rarely online"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _rule_can_be_honoured(self) -> Self:
+        rule, name = self.aggregation.rule, self.training.algorithm
+        if rule == "mean":
+            return self
+        if self.private:
+            raise ValueError(
+                f"differential privacy covers a plain sum, and not what aggregation.rule = {rule!r} makes of single "
+                "updates. Remove the rule. privacy.clip still bounds each station's change, and each counts the same"
+            )
+        if self.privacy.secure_aggregation:
+            raise ValueError(
+                f"aggregation.rule = {rule!r} compares single updates, and masks show only their sum. Remove the rule, "
+                "or privacy.secure_aggregation. Under masks, each station still withholds an update that is not finite "
+                "and shortens its own to training.max_update_norm, and a sum that diverges is never committed"
+            )
+        if name in algorithms.BASELINES:
+            raise ValueError(f"{name} has no updates to combine. Remove aggregation.rule")
+        return self
+
+    @model_validator(mode="after")
+    def _faults_can_be_simulated(self) -> Self:
+        faulty, count = self.faults.among(self.stations.count), self.stations.count
+        if self.faults.kind and not 0 < faulty < count:
+            raise ValueError(
+                f"faults.share makes {faulty} of the {count} stations faulty. Change it, or stations.count"
+            )
+        if self.faults.kind and self.training.algorithm in algorithms.BASELINES:
+            raise ValueError(f"{self.training.algorithm} is a baseline, with no faulty stations. Remove faults.kind")
         return self
 
     @model_validator(mode="after")

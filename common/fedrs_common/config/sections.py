@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 from pydantic import (
@@ -55,6 +55,7 @@ Scale: TypeAlias = tuple[float, float] | tuple[tuple[float, float], ...]
 Address = Annotated[str, AfterValidator(_address)]
 Split = Literal["NIID-1", "NIID-2", "RS5-NIID-1", "RS5-NIID-2"]
 Precision = Literal["auto", "float32"]
+Fault = Literal["swapped-labels", "shuffled-labels", "noisy-images", "scaled", "reversed", "absent"]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -343,6 +344,40 @@ class Training(Section):
     augment: bool = False
     mixed_precision: bool = False
     evaluate_every: Annotated[Count, MayChange.FREELY] = 1
+
+
+class Aggregation(Section):
+    """Only the coordinator reads it."""
+
+    rule: Annotated[Text, MayChange.FREELY, Since(2)] = "mean"
+    tolerate: Annotated[Annotated[float, Field(gt=0, lt=0.5)] | None, MayChange.FREELY, Since(2)] = None
+
+    def most_faulty(self, updates: int) -> int:
+        """How many of so many updates a rule is to withstand. The others are always more."""
+        return min(math.ceil(round((self.tolerate or 0.2) * updates, 6)), max(0, updates - 1) // 2)
+
+    @model_validator(mode="after")
+    def _rule_has_a_use_for_each_key(self) -> Self:
+        if self.tolerate and self.rule in ("mean", "screened", "median"):
+            raise ValueError(f"aggregation.tolerate is for trimmed-mean and krum, and not for {self.rule}. Remove it")
+        return self
+
+
+class Faults(Section):
+    """Only the simulator reads it."""
+
+    kind: Annotated[Fault | None, Since(2)] = None
+    share: Annotated[Annotated[float, Field(gt=0, lt=1)] | None, Since(2)] = None
+
+    def among(self, stations: int) -> int:
+        """How many of so many stations are faulty."""
+        return round((self.share or 0.2) * stations) if self.kind else 0
+
+    @model_validator(mode="after")
+    def _share_has_a_kind(self) -> Self:
+        if self.share and not self.kind:
+            raise ValueError(f"faults.share needs a faults.kind. Set one of: {', '.join(get_args(Fault))}")
+        return self
 
 
 class Patches(Section):

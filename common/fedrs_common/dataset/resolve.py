@@ -175,6 +175,8 @@ def deployable(config: Config) -> Config:
     """Resolve a config that real processes are to run."""
     if config.training.algorithm in BASELINES:
         raise InputError(f"{config.training.algorithm} is a baseline, not a federation. Run it with `fedrs simulate`.")
+    if config.faults.kind:
+        raise InputError("Only simulated stations can be made faulty. Use `fedrs simulate`, or remove [faults].")
     if config.stations.contacts:
         log.warning("stations.contacts is for `fedrs simulate`. Real stations come and go as their links let them")
     return resolved(config)

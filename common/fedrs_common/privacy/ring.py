@@ -13,7 +13,7 @@ from fedrs_common.wire.codecs import CHANGES, round_stochastically
 _PRECISION = {"quantized": (8, 24), "fp16": (16, 128), "lossless": (32, 4096), "none": (32, 4096)}
 _FEWEST_LEVELS = 12
 _SMALL_TENSOR = 4096
-_WIDE_STEP = 2.0**-30
+WIDE_STEP = 2.0**-30
 _BLIND_STEP = 2.0**-16
 
 _CHECK, _SIZES, _CLIPPED = "ring/check", "ring/sizes", "ring/clipped"
@@ -37,7 +37,7 @@ class Ring:
         reported = {_SIZES: Spec((len(self._changes),), np.dtype("f8")), _CLIPPED: Spec((), np.dtype("i8"))}
         self._plain = {**layout, **({} if discreet else reported)}
         self._grids = {
-            name: _Grid(64, _WIDE_STEP if spec.dtype.kind == "f" else 1.0) for name, spec in self._plain.items()
+            name: _Grid(64, WIDE_STEP if spec.dtype.kind == "f" else 1.0) for name, spec in self._plain.items()
         }
         for index, name in enumerate(self._changes):
             if index < len(scales) and 0 < scales[index] < np.inf:

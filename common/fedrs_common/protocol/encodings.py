@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from fedrs_common import tasks
 from fedrs_common.algorithms.base import PACKED, Algorithm, Summand
 from fedrs_common.config import Config
 from fedrs_common.config.sections import Compression
@@ -16,6 +18,8 @@ from fedrs_common.privacy.residues import WithResidues
 from fedrs_common.privacy.ring import Ring
 from fedrs_common.privacy.sketches import ChangeSketches
 from fedrs_common.protocol.layouts import Layouts
+from fedrs_common.protocol.possible import Possible
+from fedrs_common.protocol.weighing import Weighing
 from fedrs_common.tensors import Tensors
 from fedrs_common.wire import codecs
 from fedrs_common.wire.codecs import CHANGES, Codec
@@ -31,6 +35,15 @@ class Encodings:
     config: Config
     algorithm: Algorithm
     layouts: Layouts
+
+    @cached_property
+    def weighing(self) -> Weighing:
+        return Weighing.of(self.config, self.algorithm, self.layouts)
+
+    @cached_property
+    def possible(self) -> Possible:
+        config = self.config
+        return Possible(config, self.algorithm, tasks.create(config.classes, config.data.task, config.image_size))
 
     @property
     def compress(self) -> bool:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fedrs_common import releases
+from fedrs_common.algorithms import BASELINES
 from fedrs_common.algorithms.base import Algorithm, Fit, State, Summand
 from fedrs_common.errors import InputError
 from fedrs_common.protocol.plan import Plan
@@ -66,15 +68,19 @@ class Layouts:
     answers: Mapping[pb.Phase.ValueType, Layout]
     counts_of_one: Mapping[str, int] = field(default_factory=dict)
     """What a station with one image counts in its update."""
+    blank: "BlankSite | None" = None
+    """The site on which they were found."""
 
     @staticmethod
     def of(plan: Plan, algorithm: Algorithm, weights: Tensors, buffers: Tensors) -> "Layouts":
         """Find them by running the algorithm on a site with no data, so that it need not declare them."""
         config, task = plan.config, plan.blueprint.task
         state = algorithm.start(weights, config.stations.count)
-        site = _BlankSite(np.ones(len(task.classes), np.int64), plan.width, task)
+        site = BlankSite(np.ones(len(task.classes), np.int64), plan.width, task)
         site.surveyed = algorithm.survey(site) or Summand()
         summand = algorithm.pack(algorithm.contribute(state, {}, site), site.surveyed)
+        if config.training.max_update_norm and plan.began >= releases.USED_BOUND:
+            _require_change(config.training.algorithm, site)
         if config.disclosure.metrics:
             trained = update(summand, buffers, 0.0, 0, None if config.training.max_update_norm is None else False)
         elif summand.statistics or summand.packed:
@@ -95,20 +101,32 @@ class Layouts:
             pb.PHASE_TRAIN: layout_of(trained),
             pb.PHASE_EVALUATE: layout_of(scores(sendable_counts(plan, task.no_counts()), 0.0)),
         }
-        return Layouts(parts, answers, summand.counts)
+        return Layouts(parts, answers, summand.counts, site)
+
+
+def _require_change(name: str, site: "BlankSite") -> None:
+    if name in BASELINES or not site.has_trained:
+        raise InputError(
+            f"training.max_update_norm shortens a change that a station has trained, and {name} sends none. Remove it."
+        )
 
 
 @dataclass
-class _BlankSite:
+class BlankSite:
     class_counts: Array
     width: int
     task: LearningTask
     size: int = 1
     lr: float = 1.0
     surveyed: Summand = field(default_factory=Summand)
+    move: float = 0.0
+    """What training adds to every weight."""
+    steps: float = 1.0
+    has_trained: bool = False
 
     def fit(self, weights: Tensors, prox: float = 0.0, shift: Any = None, extra_loss: Any = None) -> Fit:
-        return Fit(weights.zeros(), 1.0)
+        self.has_trained = True
+        return Fit(weights.map(lambda array: np.full_like(array, self.move)), self.steps)
 
     def embedder(self, weights: Tensors) -> Callable[[Any], Any]:
         return lambda inputs: inputs

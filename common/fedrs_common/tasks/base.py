@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fedrs_common.errors import ImpossibleError
 from fedrs_common.tasks.calibration import Calibration
 from fedrs_common.tensors import Array, Arrays, Tensors
 
@@ -113,6 +114,17 @@ class LearningTask(ABC):
         A row's targets are not negative, and add up to its weight, which is at most one.
         """
 
+    @abstractmethod
+    def require_targets(self, sums: Array, images: int, class_counts: Sequence[int]) -> None:
+        """Raise ImpossibleError unless the targets of such images can add up to `sums`. The counts may be empty."""
+
+    def _require_counted(self, images: float, by_class: Array, declared: int, class_counts: Sequence[int]) -> None:
+        if abs(images - declared) > 0.01:
+            raise ImpossibleError(f"its statistics count {images:,.0f} images, and it declared {declared:,}")
+        for name, count, said in zip(self.classes, by_class, class_counts, strict=False):
+            if abs(count - said) > 0.01:
+                raise ImpossibleError(f"its statistics count {count:,.0f} images of {name!r}, and it declared {said:,}")
+
     def turned(self, labels: Array, turn: Callable[[Array], Array]) -> Array:
         """The labels of a batch whose images have been flipped and turned."""
         return labels
@@ -135,6 +147,10 @@ class LearningTask(ABC):
     @abstractmethod
     def count(self, counts: Tensors, outputs: Array, labels: Array) -> None:
         """Add a batch to `counts`."""
+
+    @abstractmethod
+    def scored(self, counts: Arrays) -> tuple[int, int]:
+        """How many images, and how many labels, some counts are of. Raise ImpossibleError if they disagree."""
 
     def for_masks(self, counts: Tensors) -> Tensors:
         """What to send under masks, where zeros cost as much as any other number."""

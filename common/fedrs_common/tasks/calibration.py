@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedrs_common.errors import ImpossibleError
+from fedrs_common.limits import LARGEST_FLOAT32
 from fedrs_common.tensors import Array, Arrays, Tensors, prefixed, under
 
 PREFIX = "calibration"
@@ -41,6 +43,22 @@ def add(counts: Arrays, logits: Array, labels: Array) -> None:
     sums["losses"] -= of_label.sum() / _TEMPERATURES + np.log(confidence).sum(axis=1)
     bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
     np.add.at(sums["gaps"], (np.arange(len(_TEMPERATURES))[:, None], bins), is_right - confidence)
+
+
+def require_possible(counts: Arrays, labels: int) -> None:
+    """Of counts of so many labels, which may have no such sums."""
+    if not (sums := under(PREFIX, counts)):
+        return
+    images, losses = float(sums["images"]), sums["losses"]
+    rounding, largest = 1e-4 * (1 + labels), 64 * LARGEST_FLOAT32 * images
+    is_possible = (
+        0 <= images <= labels
+        and np.abs(sums["gaps"]).sum(axis=1).max() <= images + rounding
+        and -rounding <= losses.min()
+        and max(losses.max(), abs(sums["lead"])) <= largest + rounding
+    )
+    if not is_possible:
+        raise ImpossibleError(f"no {labels:,} labels could give its sums for calibration")
 
 
 def error(counts: Arrays) -> float | None:

@@ -1,10 +1,11 @@
 """One label for each image."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from fedrs_common.errors import ImpossibleError
 from fedrs_common.tasks import calibration
 from fedrs_common.tasks.base import ClassScore, LearningTask, Metrics, balanced_accuracy, margins_of
 from fedrs_common.tensors import Array, Arrays, Tensors
@@ -30,6 +31,9 @@ class Classify(LearningTask):
     def regression(self, features: Array, labels: Array) -> tuple[Array, Array]:
         return features, np.eye(len(self.classes))[labels]
 
+    def require_targets(self, sums: Array, images: int, class_counts: Sequence[int]) -> None:
+        self._require_counted(sums.sum(), sums, images, class_counts)
+
     def blank_labels(self, images: int) -> Array:
         return np.zeros(images, np.int64)
 
@@ -42,6 +46,12 @@ class Classify(LearningTask):
     def count(self, counts: Tensors, outputs: Array, labels: Array) -> None:
         np.add.at(counts["confusion"], (labels, outputs.argmax(axis=1)), 1)
         calibration.add(counts, outputs, labels)
+
+    def scored(self, counts: Arrays) -> tuple[int, int]:
+        right, true, said = _margins(counts)
+        if true.sum() != said.sum() or (right > np.minimum(true, said)).any():
+            raise ImpossibleError("its score has margins that no confusion matrix has")
+        return int(true.sum()), int(true.sum())
 
     def for_masks(self, counts: Tensors) -> Tensors:
         if len(self.classes) <= _MOST_CLASSES_UNDER_MASKS:

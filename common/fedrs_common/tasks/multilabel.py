@@ -1,12 +1,13 @@
 """Several labels for each image."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from fedrs_common.errors import ImpossibleError
 from fedrs_common.tasks.base import ClassScore, LearningTask, Metrics, ratio
 from fedrs_common.tensors import Array, Arrays, Tensors
 
@@ -40,6 +41,10 @@ class Multilabel(LearningTask):
         """Each class has two targets: that it is absent, and that it is present."""
         return features, np.eye(2)[labels] / len(self.classes)
 
+    def require_targets(self, sums: Array, images: int, class_counts: Sequence[int]) -> None:
+        absent, present = sums.T * len(self.classes)
+        self._require_counted(max(absent + present, key=lambda own: abs(own - images)), present, images, class_counts)
+
     def blank_labels(self, images: int) -> Array:
         return np.zeros((images, len(self.classes)), np.uint8)
 
@@ -51,6 +56,14 @@ class Multilabel(LearningTask):
 
     def count(self, counts: Tensors, outputs: Array, labels: Array) -> None:
         np.add.at(counts["histograms"], (np.arange(len(self.classes)), labels, np.searchsorted(_EDGES, outputs)), 1)
+
+    def scored(self, counts: Arrays) -> tuple[int, int]:
+        images = counts["histograms"].sum(axis=(1, 2))
+        if images.min() != images.max():
+            raise ImpossibleError(
+                f"its score is over {images.min():,} images in one class, {images.max():,} in another"
+            )
+        return int(images[0]), int(images.sum())
 
     def metrics(self, counts: Arrays) -> Metrics | None:
         histograms = counts["histograms"]

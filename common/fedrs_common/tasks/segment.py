@@ -1,12 +1,13 @@
 """A class for each pixel."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from fedrs_common.errors import ImpossibleError
 from fedrs_common.tasks import calibration
 from fedrs_common.tasks.base import CELLS, UNLABELLED, ClassScore, LearningTask, Metrics, margins_of, ratio
 from fedrs_common.tensors import Array, Arrays, Tensors
@@ -59,6 +60,15 @@ class Segment(LearningTask):
         shares = pixels / pixels.sum(axis=1, keepdims=True)
         return features.reshape(len(kept), -1)[kept], shares * weights[:, None, None] / CELLS**2
 
+    def require_targets(self, sums: Array, images: int, class_counts: Sequence[int]) -> None:
+        """A place weighs as much as the share of its pixels that have a label, and so no more than their number."""
+        pixels = sum(class_counts) if class_counts else images * self.image_size**2
+        if sums.sum() > pixels + 0.01:
+            raise ImpossibleError(f"its statistics count {sums.sum():,.0f} places, and it has {pixels:,} pixels")
+        for name, own, said in zip(self.classes, sums, class_counts, strict=False):
+            if own.any() and not said:
+                raise ImpossibleError(f"its statistics count pixels of {name!r}, and it declared none")
+
     def turned(self, labels: Array, turn: Callable[[Array], Array]) -> Array:
         return turn(labels)
 
@@ -87,6 +97,12 @@ class Segment(LearningTask):
         image, row, column = np.unravel_index(some, labels.shape)
         if len(some):
             calibration.add(counts, outputs[image, :, row, column], labels[image, row, column])
+
+    def scored(self, counts: Arrays) -> tuple[int, int]:
+        chips, pixels = int(counts["chips"]), int(counts["confusion"].sum())
+        if pixels > chips * self.image_size**2:
+            raise ImpossibleError(f"its score is over {pixels:,} pixels, more than its {chips:,} images have")
+        return chips, pixels
 
     def metrics(self, counts: Arrays) -> Metrics | None:
         right, true, said = margins_of(counts["confusion"]).tolist()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from fedrs_common.algorithms.base import ExtraLoss, Fit, Summand
+from fedrs_common.algorithms.base import ExtraLoss, Fit, Summand, effective_steps
 from fedrs_common.tensors import Array, Tensors, norm
 from fedrs_common.training.examples import Examples
 from fedrs_common.training.learner import Learner
@@ -65,8 +65,3 @@ class LocalSite:
 
     def regression(self) -> Iterator[tuple[Array, Array]]:
         return (self.learner.task.regression(*batch) for batch in self.features())
-
-
-def effective_steps(steps: int, momentum: float) -> float:
-    """The distance that a constant gradient moves the weights, in units of lr times that gradient."""
-    return (steps - momentum * (1 - momentum**steps) / (1 - momentum)) / (1 - momentum)

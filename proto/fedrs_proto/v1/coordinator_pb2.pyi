@@ -602,6 +602,8 @@ class Refusal(_message.Message):
         """It has lost the state that `last_counted` names."""
         REASON_TOO_SLOW: Refusal._Reason.ValueType  # 6
         """At its rate, the transfers would not end before the deadline."""
+        REASON_IMPOSSIBLE: Refusal._Reason.ValueType  # 7
+        """No sound station could give its answer, and it would give the same again."""
 
     class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper): ...
     REASON_UNSPECIFIED: Refusal.Reason.ValueType  # 0
@@ -616,6 +618,8 @@ class Refusal(_message.Message):
     """It has lost the state that `last_counted` names."""
     REASON_TOO_SLOW: Refusal.Reason.ValueType  # 6
     """At its rate, the transfers would not end before the deadline."""
+    REASON_IMPOSSIBLE: Refusal.Reason.ValueType  # 7
+    """No sound station could give its answer, and it would give the same again."""
 
     TASK_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int

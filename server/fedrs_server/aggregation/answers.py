@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Generic, TypeVar
 
 from fedrs_common.config import Disclosure
-from fedrs_common.errors import FedrsError
+from fedrs_common.errors import FedrsError, ImpossibleError
 from fedrs_common.tensors import Tensors
 from fedrs_common.wire import chunks
-from fedrs_common.wire.chunks import PayloadError
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
-from fedrs_server.fleet import Absence, Answers, Dropped, Fleet
+from fedrs_server.aggregation.extremes import Extremes
+from fedrs_server.fleet import Absence, Answers, Fleet
+from fedrs_server.store.checkpoints import Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +28,15 @@ _LARGEST_COUNT = 2**40
 class StoredAnswers(Generic[Decoded]):
     """Each pass over it reads them again. One that `decode` raises for is refused, and is in no later pass."""
 
-    def __init__(self, answers: Answers, decode: Callable[[int, Spool[Chunk]], Decoded]) -> None:
+    def __init__(
+        self, answers: Answers, decode: Callable[[int, Spool[Chunk]], Decoded], start: Checkpoint | None = None
+    ) -> None:
+        self.start = start
+        """What their total will be added to, if they are a round's updates."""
+        self.extremes: Extremes | None = None
         self.absent = dict(answers.absent)
+        self.capped: list[int] = []
+        """Those whose weight a rule has cut."""
         self._spools = dict(sorted(answers.arrived.items()))
         self._decode = decode
         self._left_out: list[int] = []
@@ -50,19 +58,42 @@ class StoredAnswers(Generic[Decoded]):
         self.absent[station] = why
         self._left_out.append(station)
 
+    def refuse_extremes(self) -> bool:
+        """After a pass over them all. Return whether any was left out, so that their total has to be made again."""
+        found = self.extremes.found() if self.extremes else {}
+        counted = [station for station in self.stations if station in found]
+        for station in counted:
+            self.leave_out(station, Absence.refused(ImpossibleError(found[station])))
+        return bool(counted)
+
     def report(self, fleet: Fleet, tasks: Mapping[int, Task], disclosure: Disclosure) -> None:
-        """Tell each station whose answer was left out, and log every refusal."""
-        for station in self._left_out:
-            detail = self.absent[station].detail
-            fleet.tell(station, f"The coordinator refused the answer to {tasks[station].key}: {detail}")
+        """Tell each station whose answer was left out, and log every fault."""
         for station, why in sorted(self.absent.items()):
-            if why.reason == Dropped.REFUSED:
-                who = f"station {station}" if disclosure.cohorts else "a station"
-                log.warning("Refused the answer of %s to %s: %s", who, tasks[station].key, why.detail)
+            if station in self._left_out:
+                tell(fleet, station, tasks[station].key, why)
+            if why.is_fault:
+                log_fault(station if disclosure.cohorts else None, tasks[station].key, why)
+
+
+def tell(fleet: Fleet, station: int, task: str, why: Absence) -> None:
+    advice = ". Check this station's images, labels and installation" if why.would_recur else ""
+    fleet.tell(station, f"The coordinator {why.reason} the answer to {task}: {why.detail}{advice}")
+
+
+def log_fault(station: int | None, task: str, why: Absence) -> None:
+    who = "a station" if station is None else f"station {station}"
+    log.warning("%s the answer of %s to %s: %s", why.reason.capitalize(), who, task, why.detail)
+
+
+def report_faults(fleet: Fleet, task: str, absent: Mapping[int, Absence]) -> None:
+    """For updates that were left out after their tasks had been closed."""
+    for station, why in sorted(absent.items()):
+        tell(fleet, station, task, why)
+        log_fault(station, task, why)
 
 
 def require_possible(answer: Tensors) -> Tensors:
     for name, array in chunks.require_finite(answer).items():
         if array.dtype.kind == "i" and not ((array >= 0) & (array < _LARGEST_COUNT)).all():
-            raise PayloadError(f"tensor {name!r} holds an impossible count")
+            raise ImpossibleError(f"tensor {name!r} holds an impossible count")
     return answer

@@ -1,22 +1,24 @@
 """A sum of answers that the coordinator can see one by one."""
 
 from collections.abc import Mapping
+from functools import partial
 
-import numpy as np
-
-from fedrs_common.algorithms.base import Summand
 from fedrs_common.protocol.encodings import Encodings
-from fedrs_common.protocol.layouts import BOUNDED, CALIBRATION
-from fedrs_common.tensors import Layout, Tensors, norm, summed, zeros
+from fedrs_common.protocol.layouts import CALIBRATION
+from fedrs_common.tensors import Layout, Tensors, summed, zeros
 from fedrs_common.wire import chunks
 from fedrs_common.wire.codecs import CHANGES
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Phase
 from fedrs_proto.v1.tensors_pb2 import Chunk
+from fedrs_server.aggregation import bounds
 from fedrs_server.aggregation.answers import StoredAnswers, require_possible
-from fedrs_server.aggregation.rules import Aggregator
+from fedrs_server.aggregation.checks import CheckedAnswers, Declared
+from fedrs_server.aggregation.rules.base import Aggregator
 from fedrs_server.aggregation.summation import Request, Sum
-from fedrs_server.fleet import Answers, Fleet, ask
+from fedrs_server.fleet import Absence, Answers, Fleet, ask
+from fedrs_server.store.checkpoints import Checkpoint
+from fedrs_server.store.progress import Profile
 
 
 class PlainSummation:
@@ -26,6 +28,7 @@ class PlainSummation:
         self._encodings = encodings
         self._config = encodings.config
         self._rule = rule
+        bounds.warn_if_unchecked(encodings)
 
     def quorum(self, cohort: int) -> int:
         return self._config.stations.fewest_updates
@@ -34,42 +37,59 @@ class PlainSummation:
         return 0
 
     def sum(self, fleet: Fleet, request: Request) -> Sum:
-        phase = request.common.phase
+        phase, declared = request.common.phase, fleet.profiles()
         arrived = ask(fleet, request.tasks, self.size_limit(phase), request.enough, patient=request.patient)
-        answers = StoredAnswers(arrived, lambda _, spool: self.decode(phase, spool))
-        total = self._rule.combine(answers) if phase == PHASE_TRAIN else summed(answer for _, answer in answers)
+        latest = fleet.profiles()
+        answers = self.checked(phase, arrived, [declared, latest], request.start)
+        total = self.combined(answers, latest) if phase == PHASE_TRAIN else summed(answer for _, answer in answers)
         answers.report(fleet, request.tasks, self._config.disclosure)
-        return Sum(total, answers.stations, answers.absent)
+        return Sum(total, answers.stations, answers.absent, capped=answers.capped)
+
+    def checked(
+        self, phase: Phase.ValueType, answers: Answers, declared: Declared = (), start: Checkpoint | None = None
+    ) -> CheckedAnswers:
+        return CheckedAnswers(answers, partial(self.decode, phase), self._encodings, phase, declared, start)
+
+    def combined(self, updates: StoredAnswers[Tensors], declared: Mapping[int, Profile] | None = None) -> Tensors:
+        self._screen(updates, declared or {})
+        return self._total(updates)
+
+    def _screen(self, updates: StoredAnswers[Tensors], declared: Mapping[int, Profile]) -> None:
+        class_counts = {station: profile.class_counts for station, profile in declared.items()}
+        for station, why in sorted(self._rule.screen(updates, class_counts).items()):
+            updates.leave_out(station, Absence.screened(why))
+
+    def _total(self, updates: StoredAnswers[Tensors]) -> Tensors:
+        total = self._rule.combine(updates)
+        if not updates.refuse_extremes():
+            return total
+        del total
+        return self._rule.combine(updates)
 
     def size_limit(self, phase: Phase.ValueType) -> int:
         return chunks.size_limit(self._encodings.answer(phase).layout)
 
-    def weighted(self, updates: Mapping[int, Spool[Chunk]], weights: Mapping[int, float]) -> Sum:
-        """Combine updates that have arrived already, with each one's changes multiplied by its weight."""
+    def weighted(
+        self, updates: Mapping[int, Spool[Chunk]], weights: Mapping[int, float], start: Checkpoint | None = None
+    ) -> Sum:
+        """Combine updates that have arrived already, with each one's changes multiplied by its weight.
 
-        def scaled(station: int, spool: Spool[Chunk]) -> Tensors:
-            update = self.decode(PHASE_TRAIN, spool)
+        With `start` they are screened first. Without it, they have been already.
+        """
+
+        def scaled(station: int, update: Tensors) -> Tensors:
             update.update({name: update[name] * weights[station] for name in update if name.startswith(CHANGES)})
             return update
 
-        answers = StoredAnswers(Answers(dict(updates)), scaled)
-        return Sum(self._rule.combine(answers), answers.stations, answers.absent)
+        answers = self.checked(PHASE_TRAIN, Answers(dict(updates)), start=start)
+        if start:
+            self._screen(answers, {})
+        answers.then = scaled
+        return Sum(self._total(answers), answers.stations, answers.absent, capped=answers.capped)
 
     def decode(self, phase: Phase.ValueType, spool: Spool[Chunk]) -> Tensors:
         codec = self._encodings.answer(phase)
-        answer = require_possible(self._encodings.unpacked(codec.expand(_decoded(spool, codec.layout))))
-        return self._bounded(answer) if BOUNDED in answer else answer
-
-    def _bounded(self, update: Tensors) -> Tensors:
-        """An honest station has bounded its own change. This holds the others to it, allowing for the codec's error."""
-        compression, summand = self._config.compression, Summand.from_arrays(update)
-        slack = {"quantized": 1 + compression.up_step / 2, "topk": 1 / compression.keep}.get(compression.codec, 1.01)
-        allowed = (self._config.training.max_update_norm or 0) * slack * self._encodings.algorithm.weight(summand)
-        length = norm(next(iter(summand.changes.values()), {}))
-        if length > allowed:
-            update.update({name: update[name] * (allowed / length) for name in update if name.startswith(CHANGES)})
-            update[BOUNDED] = np.asarray(1)
-        return update
+        return require_possible(self._encodings.unpacked(codec.expand(_decoded(spool, codec.layout))))
 
 
 def _decoded(spool: Spool[Chunk], layout: Layout) -> Tensors:

@@ -13,6 +13,7 @@ from fedrs_common.errors import FedrsError
 from fedrs_common.privacy import masks, shamir
 from fedrs_common.privacy.graph import Graph, threshold
 from fedrs_common.privacy.masks import ProtocolError
+from fedrs_common.privacy.ring import WIDE_STEP
 from fedrs_common.protocol import adverts
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.tensors import Tensors, summed
@@ -142,6 +143,7 @@ class _Steps:
         self._id = masks.sum_id(terms)
         self._graph = Graph(pb.Terms.FromString(terms).cohort, self._id)
         self._encoding = encodings.masked(pb.Terms.FromString(terms))
+        self._encodings = encodings
         self._disclosure = encodings.config.disclosure
 
     def _task(self, base: Task | None = None, **step: Any) -> Task:
@@ -245,7 +247,7 @@ class _Steps:
         try:
             masks.apply(sealed.masked, self._streams(sealed, releases))
             opened = self._encoding.opened(sealed.masked, survivors)
-            require_possible(opened.total)
+            total = self._checked(opened.total, len(survivors)) if opened.total else opened.total
         except FedrsError as error:
             log.warning("The sum for %s is discarded: %s", key, error)
             return Sum(absent=self.absent, final=True)
@@ -253,8 +255,22 @@ class _Steps:
         if opened.spoilt:
             log.warning(_SPOILT, key, 100 * (opened.wrapped or 0))
             counted = []
-        figures = opened.scales, opened.clipped, opened.wrapped, opened.spoilt
-        return Sum(opened.total, counted, self.absent, True, *figures)
+        return Sum(total, counted, self.absent, True, opened.scales, opened.clipped, opened.wrapped, opened.spoilt)
+
+    def _checked(self, total: Tensors, stations: int) -> Tensors:
+        """Each station has checked its own answer, so this finds only one whose checks are broken too."""
+        total = require_possible(self._encodings.unpacked(require_possible(total)))
+        if not self._disclosure.metrics:
+            return total
+        phase, possible = self._request.common.phase, self._encodings.possible
+        cohort = possible.cohort(total, stations, stations * WIDE_STEP)
+        if phase == PHASE_TRAIN:
+            possible.update(total, cohort)
+        elif phase == PHASE_SURVEY:
+            possible.survey(total, cohort)
+        else:
+            possible.scores(total)
+        return total
 
     def _awaited_releases(self, seal: pb.Seal) -> dict[int, Mapping[int, bytes]] | None:
         """A sum that is its stations' only chance waits for them, for as long as enough of them could return."""

@@ -6,7 +6,8 @@ from typing import Protocol
 
 from fedrs_common.tensors import Tensors
 from fedrs_proto.v1.coordinator_pb2 import Refusal, Task
-from fedrs_server.fleet import Absence, Dropped, Fleet
+from fedrs_server.fleet import Absence, Fleet
+from fedrs_server.store.checkpoints import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Request:
     """Whether the stations could never give these answers to another masked sum."""
     patient: bool = True
     """Whether it waits for stations that are away."""
+    start: Checkpoint | None = None
+    """What a sum of updates will be added to."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,12 @@ class Sum:
     """The share of the sums that wrapped around a narrow ring."""
     spoilt: bool = False
     """Whether it was discarded for that."""
+    capped: list[int] = field(default_factory=list)
+    """The stations whose weight the rule has cut."""
 
     @property
     def refusals(self) -> dict[int, str]:
-        return {station: why.detail for station, why in self.absent.items() if why.reason == Dropped.REFUSED}
+        return {station: why.detail for station, why in self.absent.items() if why.is_fault}
 
     def refused_for(self, cause: Refusal.Reason.ValueType) -> list[int]:
         return [station for station, why in self.absent.items() if why.cause == cause]

@@ -14,7 +14,7 @@ from fedrs_common.training import model_file
 from fedrs_common.wire import ledger
 from fedrs_common.wire.ledger import Entry
 from fedrs_server.fleet import Fleet
-from fedrs_server.reports import render
+from fedrs_server.reports import faults, render
 from fedrs_server.reports.view import RunView
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Outcome, Progress
@@ -40,14 +40,15 @@ def conclude(
     if concluded is None:
         return None
     (checkpoint, left_out), folder = concluded, setup.folder
-    entries = checkpoint.progress.booked
+    entries, records = checkpoint.progress.booked, folder.records()
     summary = so_far(setup, checkpoint.progress, entries) | {
         "outcome": str(outcome),
         "weights_sha256": weights_sha256 or write_model(setup, checkpoint),
         "left_out": {str(station): str(reason) for station, reason in left_out.items()},
+        "faults": faults.for_summary(records),
     }
     storage.write_json(folder.summary, FORMAT, summary)
-    storage.write_text(folder.report, render.run(RunView(setup.config, summary, folder.records(), entries)))
+    storage.write_text(folder.report, render.run(RunView(setup.config, summary, records, entries)))
     return {"format": FORMAT, **summary}
 
 
@@ -154,6 +155,8 @@ def describe_round(record: Mapping[str, Any], rounds: int | None) -> str:
     facts.append(f"hour {record['hour']:.1f}" if "hour" in record else f"{record['seconds']:.1f} s")
     if record["dropped"]:
         facts.append(by_reason(record["dropped"]))
+    if "scores_refused" in record:
+        facts.append(f"scores refused: {ids(map(int, record['scores_refused']))}")
     return f"Round {record['round']}/{rounds}: {', '.join(facts)}"
 
 
@@ -163,5 +166,6 @@ def _news(edition: Mapping[str, Any]) -> list[str]:
         "new statistics from": edition["changed"] and ids(edition["changed"]),
         "withdrawn:": edition["withdrawn"] and ids(edition["withdrawn"]),
         "new classes:": ", ".join(edition["new_classes"]),
+        "without": edition["dropped"] and by_reason(edition["dropped"]),
     }
     return [f"{what} {which}" for what, which in news.items() if which]

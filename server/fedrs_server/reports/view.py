@@ -18,6 +18,7 @@ from fedrs_common.process.logs import by_reason, ids
 from fedrs_common.tasks.base import ClassScore, balanced_accuracy
 from fedrs_common.wire.ledger import EVERYONE, Entry, Kind
 from fedrs_proto.v1.control_pb2 import StationStatus, Status
+from fedrs_server.reports import faults
 from fedrs_server.reports.charts import Line
 
 _MOST_STATIONS = 2000
@@ -101,6 +102,10 @@ class RunView:
         for number, station, reason in self._dropouts():
             grouped[number, reason].add(station)
         return [(*key, ids(stations)) for key, stations in sorted(grouped.items(), reverse=True)]
+
+    @cached_property
+    def faults(self) -> list[faults.Fault]:
+        return faults.of(self.records)
 
     @cached_property
     def stations(self) -> list[StationRow]:

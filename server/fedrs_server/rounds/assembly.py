@@ -27,7 +27,7 @@ class Parts:
 
 def means_of(setup: Setup, authority_pem: bytes) -> Means:
     encodings = setup.encodings
-    plain = PlainSummation(encodings, rules.create(encodings))
+    plain = PlainSummation(encodings, rules.named_in(setup.config)(setup.config, encodings, setup.folder.spool))
     summation: Summation = plain
     if setup.config.privacy.secure_aggregation:
         seals = Seals(setup.folder.seals)

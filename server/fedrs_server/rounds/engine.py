@@ -141,6 +141,8 @@ class Engine:
         self._checkpoint = self._checkpoint.noting(score=score, best_accuracy=best)
         facts: Record = {"accuracy": score.accuracy, "test_loss": score.loss, "evaluated": score.stations}
         facts |= {key: score.details[key] for key in score.figures}
+        if score.refused:
+            facts["scores_refused"] = {str(station): why for station, why in sorted(score.refused.items())}
         if "test_sets" in score.details:
             facts["test_sets"] = {name: found["accuracy"] for name, found in score.details["test_sets"].items()}
         return facts

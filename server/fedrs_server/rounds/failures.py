@@ -75,7 +75,8 @@ class MissedQuorums:
 def refusals_failure(round: int, updates: Sum) -> RunFailedError:
     """For a round that refusals keep from ever closing."""
     refusals = updates.refusals
-    symptom = f"the updates of stations {ids(refusals)} were refused ({next(iter(refusals.values()))})"
+    reasons = " or ".join(sorted({updates.absent[station].reason for station in refusals}))
+    symptom = f"the updates of stations {ids(refusals)} were {reasons} ({next(iter(refusals.values()))})"
     if updates.refused_for(Refusal.REASON_DIVERGED):
         return DivergedError(round, symptom)
     return RunFailedError(f"Round {round} keeps missing its quorum: {symptom}. See those stations' logs.")

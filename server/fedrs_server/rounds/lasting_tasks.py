@@ -9,10 +9,10 @@ from fedrs_common.tensors import Tensors
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
-from fedrs_server.aggregation.answers import StoredAnswers
 from fedrs_server.aggregation.plain import PlainSummation
 from fedrs_server.fleet import Absence, Answers, Fleet
 from fedrs_server.store.model_versions import ModelVersions
+from fedrs_server.store.progress import Profile
 
 FORMAT = 1
 
@@ -29,6 +29,8 @@ class LastingTasks:
         self._versions = versions
         self._plain = plain
         self._disclosure = disclosure
+        self._declared: dict[int, Profile] = {}
+        """What each station had said of itself when its task was posted."""
 
     def resume(self, fleet: Fleet, is_wanted: Callable[[int, Task], bool]) -> None:
         for file in sorted(self._folder.glob("*.json")):
@@ -38,6 +40,7 @@ class LastingTasks:
             else:
                 file.unlink()
         self._release_versions()
+        self._declared = dict(fleet.profiles())
         fleet.post(dict(self.open), self._plain.size_limit(PHASE_TRAIN))
 
     def issue(self, fleet: Fleet, tasks: Mapping[int, Task]) -> None:
@@ -47,11 +50,12 @@ class LastingTasks:
         for station, task in tasks.items():
             storage.write_json(self._folder / f"{station}.json", FORMAT, {"task": task.SerializeToString().hex()})
         self.open |= tasks
+        self._declared |= {station: said for station, said in fleet.profiles().items() if station in tasks}
         fleet.post(tasks, self._plain.size_limit(PHASE_TRAIN))
 
     def settle(self, fleet: Fleet, answers: Answers, keep: Keeper) -> dict[int, Absence]:
         """Close the tasks that have come to an end. Return why those that gave no valid update gave none."""
-        updates = StoredAnswers(answers, lambda _, spool: self._plain.decode(PHASE_TRAIN, spool))
+        updates = self._plain.checked(PHASE_TRAIN, answers, [self._declared, fleet.profiles()])
         for station, update in updates:
             keep(station, self.open[station], answers.arrived[station], update)
         updates.report(fleet, self.open, self._disclosure)

@@ -46,9 +46,10 @@ class Requests:
             enough=stations.per_round if stations.over_select else None,
             scales=() if needs_gauge else progress.scales,
             only_chance=only_chance,
+            start=checkpoint,
         )
         updates = self.summation.sum(fleet, request)
-        return replace(updates, total=self.encodings.unpacked(updates.total), absent=absent | updates.absent)
+        return replace(updates, absent=absent | updates.absent)
 
     def scores(self, fleet: Fleet, progress: Progress, attempt: int, stations: Sequence[int], *, patient: bool) -> Sum:
         task = self.task(pb.PHASE_EVALUATE, progress.round, attempt, [MODEL])

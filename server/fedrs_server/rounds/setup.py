@@ -9,6 +9,7 @@ from torch import nn
 
 from fedrs_common.algorithms import Algorithm
 from fedrs_common.config import Config
+from fedrs_common.config.sections import Aggregation, Faults
 from fedrs_common.errors import InputError
 from fedrs_common.models import network
 from fedrs_common.protocol.encodings import Encodings
@@ -137,4 +138,5 @@ def _for_stations(config: Config, published: str | None) -> Config:
     config = config.changed("data", path=data.path and "dealt", test_path=data.test_path and "elsewhere")
     config = config.changed("data", labels=None, pixel_m=None, scene_m=None)
     config = config.changed("stations", contacts=None, train_s=0.0, scorers=None)
+    config = config.model_copy(update={"aggregation": Aggregation(), "faults": Faults()})
     return config.changed("model", weights=published, start_from=None, pretrained=False)

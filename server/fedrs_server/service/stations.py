@@ -62,6 +62,8 @@ class Stations:
         self._count = config.stations.count
         self._classes = len(config.classes)
         self._outboxes: dict[int, Outbox] = {}
+        self._untold: dict[int, str] = {}
+        """The last notice for each station that was away."""
         self._changed = asyncio.Event()
 
     @property
@@ -113,6 +115,8 @@ class Stations:
         contact.readiness, contact.activity = readiness, ""
         self.enrol(station, readiness)
         log.info("Station %d is ready", station)
+        if notice := self._untold.pop(station, None):
+            self.tell(station, notice)
         self._send_task(station)
         self._changed.set()
 
@@ -176,7 +180,10 @@ class Stations:
                 self.send(station, Instruction(cancel=row.task.key))
 
     def tell(self, station: int, notice: str) -> None:
-        self.send(station, Instruction(notice=notice))
+        if station in self._outboxes:
+            self.send(station, Instruction(notice=notice))
+        else:
+            self._untold[station] = notice
 
     def end(self, outcome: Outcome) -> None:
         self.ending.set_result(outcome)

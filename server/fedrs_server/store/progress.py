@@ -66,6 +66,8 @@ class Score(BaseModel):
     calibrated: Calibration | None = None
     stations: list[int] | None = None
     """Those that scored it, if that is known."""
+    refused: dict[int, str] = {}
+    """Why the scores of others were not counted."""
     train_images: int = 0
     """Of those stations. Under masks, no other count is known."""
     sampled: bool = False
@@ -79,6 +81,8 @@ class Progress(BaseModel):
     backbone_sha256: str = ""
     last_counted: dict[int, int] = {}
     """For each station that has a part in the model, the last round that added to it."""
+    turned_away: list[int] = []
+    """Once: the stations whose sums were impossible or were screened, and are not asked for again."""
     used_up: dict[int, int] = {}
     """Buffered: for each station, the round of the last task whose update has been counted or given up."""
     contributions: dict[str, str] = {}

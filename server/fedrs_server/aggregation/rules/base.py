@@ -1,22 +1,53 @@
 """The seam between a round's updates and the total that the algorithm is given."""
 
+import tempfile
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, TypeAlias
 
 from fedrs_common.algorithms import Algorithm
 from fedrs_common.config import Config
+from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.tensors import Tensors
 from fedrs_server.aggregation.answers import StoredAnswers
+from fedrs_server.aggregation.rules.stack import Stack
+
+Updates: TypeAlias = StoredAnswers[Tensors]
+ClassCounts: TypeAlias = Mapping[int, Sequence[int]]
 
 
 @dataclass(frozen=True)
 class Aggregator(ABC):
+    """It keeps nothing from one round to the next, so a run resumes exactly. It should hold one update at a time."""
+
+    takes_statistics: ClassVar[bool] = False
+    """Whether it has a use where stations send no change, but the sums of a closed-form head."""
+
     config: Config
-    algorithm: Algorithm
+    encodings: Encodings
+    scratch: Path
+    """A folder on the run's disk. The system's own for temporary files may be in memory."""
+
+    @property
+    def algorithm(self) -> Algorithm:
+        return self.encodings.algorithm
+
+    def screen(self, updates: Updates, class_counts: ClassCounts) -> Mapping[int, str]:
+        """The stations to leave out, each with the reason that it is told. No update is weighed for its age yet.
+
+        `class_counts` are those that stations have declared. There are none in a buffered run.
+        """
+        return {}
 
     @abstractmethod
-    def combine(self, updates: StoredAnswers[Tensors]) -> Tensors:
-        """Return a total that is shaped like the updates' sum, or nothing if there are none.
+    def combine(self, updates: Updates) -> Tensors:
+        """Return a total that is shaped like the sum of the remaining updates, or nothing if there are none."""
 
-        It may pass over them as often as it likes, and `leave_out` any. It should hold one at a time.
-        """
+    @contextmanager
+    def stacked(self, updates: Updates) -> Iterator[Stack]:
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=self.scratch) as file:
+            yield Stack(file, self.encodings.weighing, updates)

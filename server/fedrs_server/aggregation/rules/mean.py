@@ -1,12 +1,13 @@
 """Every valid update counts in full."""
 
 from fedrs_common.tensors import Tensors, summed
-from fedrs_server.aggregation.answers import StoredAnswers
-from fedrs_server.aggregation.rules.base import Aggregator
+from fedrs_server.aggregation.rules.base import Aggregator, Updates
 
 
 class Mean(Aggregator):
     """The plain sum. Each algorithm divides it by a count of its own, which makes the mean."""
 
-    def combine(self, updates: StoredAnswers[Tensors]) -> Tensors:
+    takes_statistics = True
+
+    def combine(self, updates: Updates) -> Tensors:
         return summed(update for _, update in updates)

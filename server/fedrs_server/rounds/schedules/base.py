@@ -57,6 +57,8 @@ class Gathered:
         facts |= {**attendance(draw, updates), "aggregated": updates.counted, "attempts": draw.earlier}
         if "bounded" in metrics:
             facts["bounded"] = int(metrics["bounded"])
+        if updates.capped:
+            facts["capped"] = updates.capped
         if updates.clipped is not None:
             facts["clipped"] = updates.clipped
         if updates.wrapped is not None:
@@ -71,7 +73,9 @@ def attendance(draw: Draw, updates: Sum) -> Record:
     for station, why in sorted(updates.absent.items()):
         # A station that was told to withhold is recorded so, even if its refusal never arrived.
         dropped[str(station)] = str(Dropped.WITHHELD if station in draw.withheld else why.reason)
-    return {"cohort": draw.cohort, "dropped": dropped}
+    facts: Record = {"cohort": draw.cohort, "dropped": dropped}
+    why = {str(station): detail for station, detail in sorted(updates.refusals.items()) if detail}
+    return facts | {"why": why} if why else facts
 
 
 class Schedule(ABC):

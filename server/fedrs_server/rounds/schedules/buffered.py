@@ -7,11 +7,13 @@ import logging
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 from fedrs_common.tensors import Tensors
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
+from fedrs_server.aggregation.answers import report_faults
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.fleet import Absence, Answers, Dropped, Fleet, Reach
 from fedrs_server.rounds.failures import refusals_failure
@@ -32,7 +34,7 @@ class Buffered(Schedule):
 
     def __init__(self, means: Means) -> None:
         super().__init__(means)
-        self._stale = StaleUpdates(means.plain, means.requests.encodings.algorithm)
+        self._stale = StaleUpdates(means.plain, means.requests.encodings.weighing)
         self._tasks = LastingTasks(means.folder.tasks, means.requests.versions, means.plain, means.config.disclosure)
         self._buffer = UpdateBuffer(means.folder.buffer)
         self._dropped: dict[int, Absence] = {}
@@ -118,7 +120,8 @@ class Buffered(Schedule):
                 dropped[update.station] = Absence(Dropped.STALE if update.station in members else Dropped.REVOKED)
         self._dropped = {}
         updates = {update: self._buffer.read(update) for update in chosen}
-        return replace(self._stale.step(checkpoint, updates, dropped), progress={"used_up": used_up})
+        report = partial(report_faults, fleet, f"step {step}")
+        return replace(self._stale.step(checkpoint, updates, dropped, report), progress={"used_up": used_up})
 
     def tidy(self, fleet: Fleet, progress: Progress) -> None:
         """Uploads that are under way stay."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fedrs_common import seeds
 from fedrs_proto.v1.coordinator_pb2 import Refusal
 from fedrs_server.aggregation.summation import Sum
-from fedrs_server.fleet import Dropped, Fleet
+from fedrs_server.fleet import FAULTS, Fleet
 from fedrs_server.rounds.failures import MissedQuorums, RunFailedError, StateLostError
 from fedrs_server.rounds.schedules.base import Gathered, Means, Schedule, attendance
 from fedrs_server.store.checkpoints import Checkpoint
@@ -37,7 +37,7 @@ class Sampled(Schedule):
         while draw is not None:
             self._require_newest_copy(fleet, progress, progress.round)
             updates, quorum = self._ask(fleet, checkpoint, draw), self._quorum(progress, len(draw.cohort))
-            if updates.final or len(updates.counted) >= quorum:
+            if len(updates.counted) >= quorum or self._is_final(progress, updates):
                 gathered = Gathered.of(draw, updates)
                 if updates.spoilt:
                     gathered.progress["spoilt_rounds"] = [*progress.spoilt_rounds, draw.round]
@@ -48,6 +48,10 @@ class Sampled(Schedule):
             if lost := updates.refused_for(Refusal.REASON_STATE_LOST):
                 raise StateLostError(lost)
         return None
+
+    def _is_final(self, progress: Progress, updates: Sum) -> bool:
+        """Whether they close the round, though they are no quorum."""
+        return updates.final
 
     def _ask(self, fleet: Fleet, checkpoint: Checkpoint, draw: Draw) -> Sum:
         updates = self._requests.updates(fleet, checkpoint, draw)
@@ -72,7 +76,7 @@ class Sampled(Schedule):
         if self.outcome(progress, fleet.members):
             return None
         # Training is seeded, so a station that was refused in this round would only send the same again.
-        refused = {int(s) for tried in earlier for s, why in tried["dropped"].items() if why == Dropped.REFUSED}
+        refused = {int(s) for tried in earlier for s, why in tried["dropped"].items() if why in FAULTS}
         trusted = [station for station in eligible if station not in refused]
         if len(trusted) >= self._quorum(progress) + drop:
             eligible = trusted

@@ -5,11 +5,11 @@ Counted in full, or by FedBuff's 1 / sqrt(1 + staleness), they overshoot togethe
 where the updates keep agreeing it adds up, and where they have overshot it cancels.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from statistics import mean
 
-from fedrs_common.algorithms.base import Algorithm, Summand
+from fedrs_common.protocol.weighing import Weighing
 from fedrs_common.tensors import Tensors
 from fedrs_common.wire.codecs import CHANGES
 from fedrs_common.wire.spool import Spool
@@ -37,16 +37,21 @@ def release_rate(staleness: float) -> float:
 @dataclass(frozen=True)
 class StaleUpdates:
     plain: PlainSummation
-    algorithm: Algorithm
+    weighing: Weighing
 
     def step(
-        self, checkpoint: Checkpoint, updates: Mapping[Update, Spool[Chunk]], dropped: Mapping[int, Absence]
+        self,
+        checkpoint: Checkpoint,
+        updates: Mapping[Update, Spool[Chunk]],
+        dropped: Mapping[int, Absence],
+        report: Callable[[Mapping[int, Absence]], None] = lambda left_out: None,
     ) -> Gathered:
         """Its record has each update's staleness, which is all that a replay needs."""
         number = checkpoint.progress.round + 1
         spools = {update.station: spool for update, spool in updates.items()}
         ages = {update.station: number - update.round for update in updates}
-        now = self.plain.weighted(spools, {station: at_once(age) for station, age in ages.items()})
+        now = self.plain.weighted(spools, {station: at_once(age) for station, age in ages.items()}, checkpoint)
+        spools = {station: spools[station] for station in now.counted}
         total, deferred = now.total, checkpoint.deferred
         # An algorithm with state on the coordinator has momentum of its own, and would swing with more.
         if now.counted and not checkpoint.state.private and (deferred or any(ages.values())):
@@ -54,6 +59,7 @@ class StaleUpdates:
             total, deferred = self._released(total, deferred, rest, release_rate(mean(ages.values())))
 
         absent = {station: why for station, why in dropped.items() if station not in now.counted} | now.absent
+        report({station: why for station, why in absent.items() if station in ages})
         draw = Draw(number, 1, [], sorted({*ages, *absent}), [])
         gathered = Gathered.of(draw, replace(now, total=total, absent=absent))
         gathered.facts["staleness"] = {str(station): ages[station] for station in now.counted}
@@ -61,7 +67,7 @@ class StaleUpdates:
 
     def _released(self, total: Tensors, deferred: Tensors, rest: Tensors, rate: float) -> tuple[Tensors, Tensors]:
         """What is deferred is kept as a mean, since each step's updates are of another number of images."""
-        weight = max(1, self.algorithm.weight(Summand.from_arrays(total)))
+        weight = max(1, self.weighing.weight(total))
         held_back = Tensors({name: rest[name] for name in rest if name.startswith(CHANGES)}) / weight
         deferred = held_back + (deferred or 0.0)
         released = deferred * (rate * weight)

@@ -8,7 +8,8 @@ from fedrs_common.tensors import Tensors
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
-from fedrs_server.fleet import Answers, Dropped, Fleet, Reach
+from fedrs_server.aggregation.answers import report_faults
+from fedrs_server.fleet import Absence, Answers, Dropped, Fleet, Reach
 from fedrs_server.rounds.lasting_tasks import LastingTasks
 from fedrs_server.rounds.schedules import editions
 from fedrs_server.rounds.schedules.base import Gathered, Means, Schedule
@@ -32,7 +33,10 @@ class Standing(Schedule):
         self._kept = Contributions(means.folder.contributions)
         self._refused: dict[int, str] = {}
         """The holdings whose statistics were refused, and are not asked for again."""
+        self._newly_refused: dict[int, Absence] = {}
+        """Since the last edition."""
         self._forgotten: set[int] = set()
+        self._plain = means.plain
 
     def outcome(self, progress: Progress, members: Collection[int]) -> Outcome | None:
         return None
@@ -66,10 +70,17 @@ class Standing(Schedule):
             elif holdings := self._to_ask(fleet, answers):
                 self._tasks.issue(fleet, {s: self._task(progress, name) for s, name in holdings.items()})
             elif is_time(answers):
-                gathered = editions.edition(self._requests.encodings, self._kept, self._wanted(fleet), progress)
-                profiles = {**progress.profiles, **fleet.profiles()}.items()
-                gathered.progress["profiles"] = {s: said for s, said in profiles if s not in fleet.withdrawn}
-                return gathered
+                return self._edition(fleet, progress)
+
+    def _edition(self, fleet: Fleet, progress: Progress) -> Gathered:
+        profiles = {
+            s: said for s, said in {**progress.profiles, **fleet.profiles()}.items() if s not in fleet.withdrawn
+        }
+        updates = editions.KeptUpdates(self._requests.encodings, self._kept, self._wanted(fleet), profiles)
+        gathered = editions.edition(updates, self._plain.combined(updates), progress, self._newly_refused)
+        report_faults(fleet, f"edition {progress.round + 1}", updates.absent)
+        gathered.progress["profiles"], self._newly_refused = profiles, {}
+        return gathered
 
     def _held(self, station: int) -> str | None:
         contribution = self._kept.of(station)
@@ -83,7 +94,8 @@ class Standing(Schedule):
         stations, wanted = self._config.stations, self._wanted(fleet)
         founders = min(stations.wait_for or stations.count, len(fleet.members))
         is_outdated = not editions.is_current(progress, wanted) or any(map(progress.knows, fleet.withdrawn))
-        return is_outdated and len(wanted) >= (1 if progress.round else max(1, founders))
+        answered = {contribution.stations[0] for contribution in wanted}.union(self._refused)
+        return is_outdated and bool(wanted) and (progress.round > 0 or len(answered) >= founders)
 
     def _to_ask(self, fleet: Fleet, answers: Answers) -> dict[int, str]:
         """The holdings that stations have now, where those have been neither sent nor asked for."""
@@ -103,12 +115,13 @@ class Standing(Schedule):
     def _settle(self, fleet: Fleet, answers: Answers) -> None:
         def keep(station: int, task: Task, answer: Spool[Chunk], update: Tensors) -> None:
             self._kept.put(Contribution([station], task.holdings, self._config.classes), update)
+            self._newly_refused.pop(station, None)
             log.info("Station %d has sent its statistics", station)
 
         asked = {station: task.holdings for station, task in self._tasks.open.items()}
         for station, why in self._tasks.settle(fleet, answers, keep).items():
             if why.reason == Dropped.REFUSED:
-                self._refused[station] = asked[station]
+                self._refused[station], self._newly_refused[station] = asked[station], why
 
     def _to_forget(self, fleet: Fleet, progress: Progress) -> set[int]:
         """The withdrawn stations of which the newest checkpoint has nothing, though other files may."""

@@ -1,0 +1,90 @@
+"""Holding each plain answer to what its station has declared, and to what is possible."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from fedrs_common.errors import ImpossibleError
+from fedrs_common.protocol.encodings import Encodings
+from fedrs_common.tensors import Tensors
+from fedrs_common.wire.chunks import OutOfRangeError
+from fedrs_common.wire.spool import Spool
+from fedrs_proto.v1.coordinator_pb2 import PHASE_EVALUATE, PHASE_SURVEY, PHASE_TRAIN, Phase
+from fedrs_proto.v1.tensors_pb2 import Chunk
+from fedrs_server.aggregation import bounds
+from fedrs_server.aggregation.answers import StoredAnswers
+from fedrs_server.aggregation.extremes import Extremes
+from fedrs_server.fleet import Answers
+from fedrs_server.store.checkpoints import Checkpoint
+from fedrs_server.store.progress import Profile
+
+Declared = Sequence[Mapping[int, Profile]]
+"""What the stations said when they were asked, and when they had answered. Their images may change in between."""
+
+
+class CheckedAnswers(StoredAnswers[Tensors]):
+    """Each is checked when it is first read, so that checking takes no pass of its own."""
+
+    def __init__(
+        self,
+        answers: Answers,
+        decode: Callable[[Spool[Chunk]], Tensors],
+        encodings: Encodings,
+        phase: Phase.ValueType,
+        declared: Declared = (),
+        start: Checkpoint | None = None,
+    ) -> None:
+        super().__init__(answers, self._checked, start)
+        self._unchecked = decode
+        self._encodings = encodings
+        self._phase = phase
+        self._declared = declared
+        self._passed: set[int] = set()
+        # Under differential privacy, whether an update counts may not depend on another.
+        self.extremes = Extremes.after(encodings, start) if start and not encodings.config.private else None
+        self.then: Callable[[int, Tensors], Tensors] = lambda station, answer: answer
+        """What to make of each, once it has been checked."""
+
+    def _checked(self, station: int, spool: Spool[Chunk]) -> Tensors:
+        try:
+            answer = self._unchecked(spool)
+        except OutOfRangeError as error:
+            if self._encodings.algorithm.closed_form:  # It trains nothing, so nothing can have diverged.
+                raise ImpossibleError(str(error)) from error
+            raise
+        is_new = station not in self._passed
+        if is_new:
+            self._require_as_declared(station, answer)
+            self._passed.add(station)
+        if self._phase == PHASE_TRAIN:
+            answer = bounds.shortened(answer, self._encodings)
+            if is_new and self.extremes:
+                said = self._declared[-1].get(station, Profile()) if self._declared else Profile()
+                self.extremes.note(station, answer, said.train_images)
+        return self.then(station, answer)
+
+    def _require_as_declared(self, station: int, answer: Tensors) -> None:
+        said = (profiles[station] for profiles in self._declared if station in profiles)
+        *earlier, latest = dict.fromkeys(own for own in said if own.train_images or own.test_images) or [None]
+        for profile in earlier:
+            try:
+                return self._require_possible(answer, profile)
+            except ImpossibleError:
+                continue
+        return self._require_possible(answer, latest)
+
+    def _require_possible(self, answer: Tensors, profile: Profile | None) -> None:
+        encodings, possible = self._encodings, self._encodings.possible
+        if not encodings.config.disclosure.metrics:
+            return  # Such an update is a change alone.
+        images, class_counts = (profile.train_images, profile.class_counts) if profile else (None, ())
+        sender = possible.sender(images, class_counts, self.start.state if self.start else None)
+        if self._phase == PHASE_EVALUATE:
+            possible.scores(answer, profile.test_images if profile else None, images)
+        elif self._phase == PHASE_SURVEY:
+            for name in encodings.weighing.surveyed_per_image:
+                sender.require_images(int(answer[name]), "its survey")
+            possible.survey(answer, sender)
+        else:
+            for name in encodings.weighing.per_image:
+                sender.require_images(int(answer[name]))
+            possible.update(answer, replace(sender, slack=bounds.codec_slack(encodings.config.compression)))

@@ -1,0 +1,92 @@
+"""The mean of the stations that are not far from the rest, with no station's weight above a cap."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fedrs_common.algorithms.base import effective_steps
+from fedrs_common.protocol.weighing import BUFFERS
+from fedrs_common.tensors import Tensors, norm, prefixed, summed
+from fedrs_server.aggregation.rules import outliers, screened_sums
+from fedrs_server.aggregation.rules.base import Aggregator, ClassCounts, Updates
+
+
+class Screened(Aggregator):
+    takes_statistics = True
+
+    def screen(self, updates: Updates, class_counts: ClassCounts) -> Mapping[int, str]:
+        if self.algorithm.closed_form or updates.start is None:
+            return {}
+        weights, buffers = updates.start.state.weights, prefixed("buffer", updates.start.buffers)
+        weighing, layer = self.encodings.weighing, self._last_layer(weights)
+        lengths, steps, heads = {}, {}, {}
+        for station, update in updates:
+            multiples = weighing.multiples(update)
+            if min(multiples.values()) <= 0:
+                continue
+            steps[station] = self._steps(int(update["metric/images"]))
+            if weighing.is_per_step:
+                multiples[next(iter(multiples))] /= steps[station]
+            lengths[station] = {group: _length(update, group, buffers) / times for group, times in multiples.items()}
+            if layer and _are_counts(class_counts.get(station, ()), len(self.config.classes)):
+                group, times = next(iter(multiples.items()))
+                weight, bias = (update[f"{group}{layer}.{part}"] / np.float64(times) for part in ("weight", "bias"))
+                each_step = weight / (self.config.training.lr * steps[station])
+                counts = np.array(class_counts[station], np.float64)
+                heads[station] = outliers.Head.of(weights[f"{layer}.weight"], each_step, bias, counts)
+        found = outliers.too_long(lengths, steps, per_step=self.algorithm.counts_steps and not weighing.is_per_step)
+        for test in (outliers.reversed_changes, outliers.contradicting):
+            found |= test({station: head for station, head in heads.items() if station not in found})
+        # Each test trusts the majority of those before it, so together they could leave a minority.
+        return dict(list(found.items())[: (len(lengths) - 1) // 2])
+
+    def _last_layer(self, weights: Tensors) -> str | None:
+        """None unless its change is that of plain training, on one label an image. Corrections hide the direction."""
+        is_plain = self.encodings.weighing.sends_local_change and not self.algorithm.station_means
+        if not is_plain or self.config.data.task != "classify":
+            return None
+        biases = sorted(name for name in weights if name.startswith("head.") and name.endswith(".bias"))
+        return biases[-1].removesuffix(".bias") if biases else None
+
+    def _steps(self, images: int) -> float:
+        training = self.config.training
+        taken = training.epochs * max(1, math.ceil(images / training.batch_size))
+        return effective_steps(taken, training.momentum if training.optimizer == "sgd" else 0.0)
+
+    def combine(self, updates: Updates) -> Tensors:
+        if self.algorithm.closed_form:
+            return screened_sums.combine(self.config, self.algorithm, updates)
+        weights: dict[int, float] = {}
+
+        def weighed(station: int, update: Tensors) -> Tensors:
+            weights[station] = self.encodings.weighing.weight(update)
+            return update
+
+        total = summed(weighed(*each) for each in updates)
+        caps = outliers.caps(weights)
+        updates.capped = sorted(caps)
+        if not caps:
+            return total
+        del total
+        return summed(self._cut(update, caps[s]) if s in caps else update for s, update in updates)
+
+    def _cut(self, update: Tensors, cap: float) -> Tensors:
+        """As if the station had fewer images. Counts are whole, and the rest is cut by just as much as its weight."""
+        weighing, weight = self.encodings.weighing, self.encodings.weighing.weight(update)
+        factor = (math.ceil(cap) if weight.is_integer() and weight > 1 else cap) / weight
+        for name, array in update.items():
+            if not name.startswith((BUFFERS, "metric/")) and name not in weighing.constants:
+                cut = array * factor
+                update[name] = np.asarray(np.rint(cut) if array.dtype.kind == "i" else cut, array.dtype)
+        return update
+
+
+def _are_counts(declared: Sequence[int], classes: int) -> bool:
+    return len(declared) == classes and sum(declared) > 0
+
+
+def _length(update: Tensors, group: str, buffers: Tensors) -> float:
+    """Buffers are sent whole, and so are measured from the model's."""
+    names = [name for name in update if name.startswith(group)]
+    return norm({name: update[name] - buffers[name] if group == BUFFERS else update[name] for name in names})

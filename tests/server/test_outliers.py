@@ -1,0 +1,57 @@
+"""The tests of `screened`, on the exact gradients of a linear model that knows its classes."""
+
+import numpy as np
+
+from fedrs_server.aggregation.rules import outliers
+
+CLASSES = 6
+UNSEEN = 5
+WEIGHTS = np.diag([2.0] * UNSEEN + [0.0])
+
+
+def head(station, *, classes=None, rename=0, sign=1):
+    """Each class has a feature of its own, and each station has mostly one class."""
+    rng = np.random.default_rng(station)
+    true = np.array(classes or [*range(UNSEEN), *[station % UNSEEN] * 5]).repeat(20)
+    features = np.eye(CLASSES)[true] + rng.normal(0, 0.2, (len(true), CLASSES))
+    labels = np.eye(CLASSES)[(true + rename) % UNSEEN if rename else true]
+    odds = np.exp(features @ WEIGHTS.T)
+    errors = sign * (labels - odds / odds.sum(axis=1, keepdims=True)) / len(true)
+    return outliers.Head.of(WEIGHTS, errors.T @ features, errors.sum(axis=0), labels.sum(axis=0))
+
+
+SOUND = {station: head(station) for station in range(8)}
+
+
+def test_stations_that_only_differ_in_their_classes_stay_in():
+    assert not outliers.contradicting(SOUND)
+    assert not outliers.reversed_changes(SOUND)
+
+
+def test_labels_that_contradict_the_model_are_found():
+    assert list(outliers.contradicting({**SOUND, 8: head(8, rename=1), 9: head(9, rename=2)})) == [8, 9]
+
+
+def test_a_station_alone_in_holding_a_class_stays_in_though_the_model_gets_it_wrong():
+    alone = head(8, classes=[UNSEEN] * 10)
+    assert alone.margins[0] < 0 < min(sound.margins[0] for sound in SOUND.values())
+    assert not outliers.contradicting({**SOUND, 8: alone})
+
+
+def test_a_reversed_change_of_the_usual_length_is_found():
+    assert list(outliers.reversed_changes({**SOUND, 8: head(8, sign=-1)})) == [8]
+
+
+def test_four_stations_are_too_few_to_judge_a_direction():
+    assert not outliers.contradicting({0: head(0), 1: head(1), 2: head(2), 3: head(3, rename=1)})
+
+
+def test_buffers_may_move_farther_than_changes():
+    lengths = {station: {"change/delta/": 1.0, "buffer/": far} for station, far in enumerate((1, 1, 1, 5, 50))}
+    found = outliers.too_long(lengths, dict.fromkeys(lengths, 10.0), per_step=False)
+    assert found == {4: "the change in its buffers is 50 times the usual length"}
+
+
+def test_two_vast_weights_do_not_shield_each_other_and_uneven_ones_are_left():
+    assert outliers.caps({0: 1e9, 1: 1e9, **dict.fromkeys(range(2, 10), 10)}) == {0: 90, 1: 90}
+    assert not outliers.caps(dict(enumerate((20, 40, 50, 60, 80, 100, 170))))
