@@ -69,7 +69,7 @@ def test_a_config_from_a_later_release_asks_for_an_upgrade(tmp_path):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_resolved_preset_survives_being_written(tmp_path, preset):
-    config = resolved(assemble(preset=preset, data="sample"))
+    config = resolved(assemble(preset=preset, data="sample", assignments=["data.task=classify"]))
     (tmp_path / "c.toml").write_text(configs.to_toml(config))
     assert configs.load(tmp_path / "c.toml") == config
 

@@ -21,7 +21,9 @@ WIDE = Encoder(hidden_size=256, num_hidden_layers=2, num_attention_heads=4, inte
 MAE = Blueprint(name="mae", classes=("a", "b"), image_size=64, frozen=True, features="cls+mean", encoder=WIDE)
 RESNET = Blueprint(name="resnet18", classes=("a", "b"), image_size=32, frozen=True)
 OFFERED = arithmetic.offered(linear_layers=True)
-needs_bfloat16 = pytest.mark.skipif(Bfloat16 not in OFFERED, reason="this processor has no bfloat16")
+needs_bfloat16 = pytest.mark.skipif(
+    not torch.cpu.get_capabilities().get("avx512_bf16"), reason="this processor has no bfloat16"
+)
 needs_int8 = pytest.mark.skipif(not any(issubclass(way, Int8) for way in OFFERED), reason="this processor has no VNNI")
 INT8 = [pytest.param(Int8, marks=needs_int8), pytest.param(Int8AndBfloat16, marks=[needs_int8, needs_bfloat16])]
 WAYS = [*INT8, pytest.param(Bfloat16, marks=needs_bfloat16)]
@@ -54,7 +56,8 @@ def test_features_are_near_those_of_float32_and_do_not_depend_on_the_batch(mae, 
 
 
 @needs_bfloat16
-def test_a_convolutional_backbone_runs_in_bfloat16_and_keeps_its_weights():
+def test_a_convolutional_backbone_runs_in_bfloat16_and_keeps_its_weights(monkeypatch):
+    monkeypatch.setattr(arithmetic, "has_fast_bfloat16", lambda: True)
     backbone, pixels = network.new_backbone(RESNET), scenes(RESNET)
     before, encode = network.split_state(backbone)[0], features.encoder(backbone, RESNET, CPU, "auto")
     assert encode.arithmetic.name == "bfloat16"
@@ -118,9 +121,15 @@ def test_an_arithmetic_that_fails_its_trial_gives_way_to_float32(mae, way, reaso
 
 @pytest.mark.parametrize(
     ("instructions", "names"),
-    [([], []), (["avx512_vnni"], ["int8"]), (["avx512_vnni", "avx512_bf16"], ["int8+bfloat16", "bfloat16"])],
+    [
+        ([], []),
+        (["avx512_vnni"], ["int8"]),
+        (["avx512_vnni", "avx512_bf16"], ["int8"]),
+        (["avx512_vnni", "avx512_bf16", "sse4a"], ["int8+bfloat16", "bfloat16"]),
+        (["amx_bf16"], ["bfloat16"]),
+    ],
 )
-def test_only_what_the_processor_has_is_offered(monkeypatch, instructions, names):
+def test_only_what_the_processor_is_fast_in_is_offered(monkeypatch, instructions, names):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(instructions, True), raising=False)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     assert [way.name for way in arithmetic.offered(linear_layers=True)] == names

@@ -5,7 +5,7 @@ token or one image at a time, and gives the same bits whatever else is in the ba
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -158,14 +158,23 @@ class Int8AndBfloat16(Int8, Bfloat16):
 
 
 def offered(*, linear_layers: bool) -> list[type[Float32]]:
-    """Those below float32 that this processor has instructions for, the fastest first. Emulated, they are slow."""
-    if not (torch.backends.mkldnn.is_available() and hasattr(torch.cpu, "get_capabilities")):
-        return []
-    has = torch.cpu.get_capabilities()
-    int8 = linear_layers and has.get("avx512_vnni")
-    if has.get("avx512_bf16"):
+    """Those below float32 that this processor is fast in, the fastest first."""
+    int8 = linear_layers and _capabilities().get("avx512_vnni")
+    if has_fast_bfloat16():
         return [Int8AndBfloat16, Bfloat16] if int8 else [Bfloat16]
     return [Int8] if int8 else []
+
+
+def has_fast_bfloat16() -> bool:
+    """Intel's AVX-512 has it too, but is 1.6 times as fast in float32. Only AMD has SSE4a."""
+    has = _capabilities()
+    return bool(has.get("amx_bf16") or (has.get("avx512_bf16") and has.get("sse4a")))
+
+
+def _capabilities() -> Mapping[str, Any]:
+    """An older PyTorch does not say."""
+    is_known = torch.backends.mkldnn.is_available() and hasattr(torch.cpu, "get_capabilities")
+    return torch.cpu.get_capabilities() if is_known else {}
 
 
 def _hadamard() -> Tensor:

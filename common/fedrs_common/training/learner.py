@@ -16,6 +16,7 @@ from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.process import heap
 from fedrs_common.releases import MIXED_ON_CPUS, RELEASE
 from fedrs_common.tensors import Array, Arrays, Tensors
+from fedrs_common.training.arithmetic import has_fast_bfloat16
 from fedrs_common.training.examples import Examples
 
 _SCORING_BATCH, _GRIDS_SCORED = 64, 8
@@ -45,7 +46,7 @@ class Learner:
         self.task = blueprint.task
         self._takes_features = blueprint.frozen
         self._device = device
-        on_cpu = began >= MIXED_ON_CPUS and _cpu_has_bfloat16()
+        on_cpu = began >= MIXED_ON_CPUS and has_fast_bfloat16()
         self._mixed = settings.mixed_precision and (device.type == "cuda" or on_cpu)
         self.settings = settings
 
@@ -148,11 +149,6 @@ class Learner:
                 loss_sum += self.task.loss(scores, targets, "sum").item()
                 self.task.count(counts, scores.cpu().numpy(), labels)
         return counts, loss_sum
-
-
-def _cpu_has_bfloat16() -> bool:
-    """Elsewhere it is emulated, and slower than float32. An older PyTorch does not say."""
-    return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @torch.no_grad()
