@@ -97,7 +97,8 @@ def test_a_missed_quorum_draws_again(round_of_three):
         puppet.send(task, puppet.valid_answer(task) if station else {"other": np.zeros(1)})
     record = finish(fed, puppets, [puppet.next() for puppet in puppets])
     assert record["aggregated"] == [0, 1, 2]
-    assert record["attempts"] == [{"cohort": [0, 1, 2], "dropped": {"0": "refused"}}]
+    why = {"0": "tensor 'other' is not expected"}
+    assert record["attempts"] == [{"cohort": [0, 1, 2], "dropped": {"0": "refused"}, "why": why}]
 
 
 def test_a_deadline_that_no_station_can_meet_ends_the_run_with_its_cure(round_of_three):
