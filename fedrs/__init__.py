@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fedrs.api import Result, simulate
     from fedrs.predict.classifier import load_model
-    from fedrs_common.algorithms.base import Algorithm, Memory, Site, State, Summand
-    from fedrs_common.errors import FedrsError, InputError
+    from fedrs_common.algorithms.base import Algorithm, Fit, Memory, Sender, Site, State, Summand, TensorNames
+    from fedrs_common.algorithms.fedavg import FedAvg
+    from fedrs_common.config import Config
+    from fedrs_common.errors import FedrsError, ImpossibleError, InputError
     from fedrs_common.models.blueprint import Blueprint
     from fedrs_common.tensors import Tensors
     from fedrs_server.aggregation.rules.base import Aggregator
@@ -20,13 +22,19 @@ __all__ = [
     "Aggregator",
     "Algorithm",
     "Blueprint",
+    "Config",
+    "FedAvg",
     "FedrsError",
+    "Fit",
+    "ImpossibleError",
     "InputError",
     "Memory",
     "Result",
+    "Sender",
     "Site",
     "State",
     "Summand",
+    "TensorNames",
     "Tensors",
     "load_model",
     "simulate",
@@ -36,7 +44,9 @@ __all__ = [
 _MODULES = (
     "fedrs_common.errors",
     "fedrs_common.algorithms.base",
+    "fedrs_common.algorithms.fedavg",
     "fedrs_common.models.blueprint",
+    "fedrs_common.config",
     "fedrs_server.aggregation.rules.base",
     "fedrs.predict.classifier",
     "fedrs.api",

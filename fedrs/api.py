@@ -2,16 +2,27 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
+from fedrs.objects import arguments
+from fedrs.predict.classifier import Classifier, restored
+from fedrs.predict.saved_models import SavedModels
 from fedrs.simulation import simulator
+from fedrs_common.algorithms import Algorithm
 from fedrs_common.config import layers
-from fedrs_common.dataset.resolve import assemble, resolved
+from fedrs_common.errors import FedrsError
+from fedrs_common.releases import RELEASE
+from fedrs_server.aggregation.rules import Aggregator
 from fedrs_server.store.run_folder import RunFolder
+
+Backbone = nn.Module | Callable[..., nn.Module]
 
 
 @dataclass(frozen=True)
@@ -22,17 +33,39 @@ class Result:
     """The lines of rounds.jsonl."""
     folder: Path | None
     """The run folder, if one was asked for."""
+    trained: InitVar[tuple[SavedModels, Backbone | None] | None] = None
+    """It is no field, so that a result still compares, prints and turns into a dict as plain values."""
+
+    def __post_init__(self, trained: tuple[SavedModels, Backbone | None] | None) -> None:
+        vars(self)["_trained"] = trained
 
     @property
     def accuracy(self) -> float | None:
         accuracy: float | None = self.summary["accuracy"]
         return accuracy
 
+    @cached_property
+    def model(self) -> Classifier:
+        """As `load_model` gives it."""
+        return self.model_of(None)
+
+    def model_of(self, station: int | None) -> Classifier:
+        """The model that a station ends with. They differ only where stations keep a part to themselves."""
+        if (trained := vars(self)["_trained"]) is None:
+            raise FedrsError("Only a result from fedrs.simulate has a model.")
+        models, backbone = trained
+        return restored(models.of(station), backbone)
+
 
 def simulate(
-    config: Mapping[str, Any] | str | os.PathLike[str],
+    config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     *,
+    algorithm: Algorithm | type[Algorithm] | str | None = None,
+    model: Backbone | str | None = None,
+    rule: type[Aggregator] | str | None = None,
+    stations: Sequence[Any] | None = None,
+    test: Any = None,
     preset: str | None = None,
     device: str = "auto",
     threads: int | None = None,
@@ -40,13 +73,30 @@ def simulate(
 ) -> Result:
     """Run a federation in this process.
 
-    `config` is a TOML file, or a mapping of the same shape, and wins over `preset`. With `out`, the run
-    folder is kept there, and resumed if it exists. Bad settings raise InputError.
+    `config` is a TOML file, or a mapping of the same shape, and wins over `preset`. `algorithm`, `model` and `rule`
+    win over both. `stations` has a dataset for each station, and `test` is one to score on. Their entries are pairs of
+    an image, as bands, rows and columns from 0 to 1, and a label. With `out`, the run folder is kept there, and
+    resumed if it exists. Bad input raises InputError.
     """
-    own = layers.from_mapping(config) if isinstance(config, Mapping) else layers.read(Path(config))
-    settings = assemble(base=[layers.preset_layer(preset) if preset else {}, own])
-    settings = resolved(settings.begun_under(RunFolder(Path(out)).began) if out else settings)
+    home = Path() if config is None or isinstance(config, Mapping) else Path(config).parent
+    own = (
+        layers.from_mapping(config or {})
+        if config is None or isinstance(config, Mapping)
+        else layers.read(Path(config))
+    )
+    passed = {"algorithm": algorithm, "model": model, "rule": rule}
+    call = arguments.Arguments(
+        layers.preset_layer(preset) if preset else {},
+        own,
+        {noun: thing for noun, thing in passed.items() if thing is not None},
+        stations,
+        test,
+        home,
+    )
     with ExitStack() as stack:
+        settings, given = stack.enter_context(call.taken(RunFolder(Path(out)).began if out else RELEASE))
         folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="fedrs-")))
-        summary = simulator.run(settings, folder, device=device, threads=threads, on_round=on_round or (lambda _: None))
-        return Result(summary, RunFolder(folder).records(), folder if out else None)
+        on_round = on_round or (lambda _: None)
+        summary = simulator.run(settings, folder, device=device, threads=threads, on_round=on_round, given=given)
+        trained = SavedModels.at(folder), None if isinstance(model, str) else model
+        return Result(summary, RunFolder(folder).records(), folder if out else None, trained)

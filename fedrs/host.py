@@ -6,6 +6,7 @@ from fedrs_common.config import Config
 from fedrs_common.dataset import test_sets
 from fedrs_common.imagery import partition
 from fedrs_common.imagery.partition import Report, Share
+from fedrs_common.plugins import is_object
 from fedrs_common.releases import RELEASE
 from fedrs_server.aggregation import rules
 
@@ -25,7 +26,7 @@ def default_threads(config: Config) -> int:
 def check_images(config: Config, began: int = RELEASE, report: Report = lambda activity: None) -> list[Share]:
     """Find what is wrong with the rule or the folders before anything is written, and return the stations' shares."""
     rules.named_in(config)
-    if config.data.test_path:
+    if config.data.test_path and not is_object(config.data.test_path):
         for _, path in test_sets.located(config):
             test_sets.images(config, path)
-    return partition.deal(config, began, report)
+    return [] if is_object(config.data.path or "") else partition.deal(config, began, report)

@@ -27,6 +27,7 @@ _STARTER_WAIT_S = 5.0
 @address_option("--coordinator", "[default: network.coordinator, or the kit's]")
 @address_option("--data-server", "[default: the one that the coordinator names]")
 @option("--weights", metavar="PATH", help="A local copy of the run's frozen weights, or those to train alone from.")
+@option("--plugin", "own_code", multiple=True, metavar="MODULE:NAME", help="Code that a run may use here. Repeatable.")
 @click.option(
     "--require-secure-aggregation/--allow-plain-aggregation",
     default=None,
@@ -56,6 +57,7 @@ def main(
     coordinator: str | None,
     data_server: str | None,
     weights: str | None,
+    own_code: tuple[str, ...],
     require_secure_aggregation: bool | None,
     min_cohort: int | None,
     max_rate: int | None,
@@ -69,6 +71,7 @@ def main(
     from fedrs_client.connection.byte_limits import ByteLimits
     from fedrs_client.own_config import OwnConfig
     from fedrs_client.store.state_folder import StateFolder
+    from fedrs_common import plugins
     from fedrs_common.credentials import federation, kits
     from fedrs_common.imagery.labels import catalogue
     from fedrs_common.imagery.sensor import Sensor
@@ -82,6 +85,8 @@ def main(
     if kit is None and config_file is None:
         _wait_for_starter(Path(kits.KITS_FOLDER), Path(federation.CONFIG_FILE))
     home = federation.Home.at(config_file)
+    for reference in own_code:
+        plugins.admit(reference, home.folder)
     own = OwnConfig.checked(home.settings, Sensor(bands, scale, nodata), labels)
     own_kit = kits.find(kits.Party(kits.Role.STATION, station), kit, home.folder)
     if require_secure_aggregation is None:

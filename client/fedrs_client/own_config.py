@@ -6,11 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ValidationError
-
-from fedrs_common.complaints import explain
 from fedrs_common.config import Config, changes, parse
-from fedrs_common.config.layers import Layer
+from fedrs_common.config.layers import Layer, require_sound_keys
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.labels.chips import vector_files
 from fedrs_common.imagery.sensor import Sensor
@@ -38,11 +35,7 @@ class OwnConfig:
         """Refuse what is wrong under any plan."""
         own = cls(settings, flags, labels_flag)
         if not own._is_federations:
-            try:
-                Config.model_validate(settings)
-            except ValidationError as error:
-                if complaint := explain(error, Config, within_keys=True):
-                    raise InputError(complaint) from None
+            require_sound_keys(settings)
         own._file_sensor()
         return own
 

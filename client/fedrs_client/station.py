@@ -18,8 +18,8 @@ from fedrs_client.results.report import Report
 from fedrs_client.store.assignment import Assignment
 from fedrs_client.store.folder_watch import FolderWatch
 from fedrs_client.work.worker import Worker
-from fedrs_common import releases
-from fedrs_common.config import Config
+from fedrs_common import plugins, releases
+from fedrs_common.config import Config, own_code
 from fedrs_common.credentials.kits import Policy, Role
 from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.process.program import RUN_OVER
@@ -147,6 +147,10 @@ class _Run:
         options.limits.join(plan.run_id)
         self._station.link.follow(plan.config, plan.release)
         _require_policy(options.kit.policy, plan.config)
+        for noun, name in own_code.for_stations(plan.config).items():
+            if plugins.is_withheld(noun, name):
+                heartbeat.report(f"left: its operator has not named the {noun} with --plugin")
+                plugins.require_given(noun, name)
         if plan.config.privacy.secure_aggregation and plan.release < releases.BOUND_MASKS:
             heartbeat.report("left: upgrade fedrs on the coordinator, whose masks lack a security fix")
             raise InputError("The coordinator's secure aggregation lacks a security fix. Upgrade fedrs there.")

@@ -1,11 +1,12 @@
 """Pydantic's findings, reworded as a message that names the key and the cure."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from fedrs_common.errors import suggestion
+_CLOSE, _VERY_CLOSE = 0.65, 0.85
 
 
 def explain(error: ValidationError, schema: type[BaseModel], prefix: str = "", *, within_keys: bool = False) -> str:
@@ -22,15 +23,31 @@ def _keys(schema: type[BaseModel], prefix: str) -> Iterator[str]:
             yield from _keys(type(field.default), f"{prefix}{name}.")
 
 
+def _meant(key: str, known: list[str]) -> str | None:
+    """Sections and names are compared apart, or else a long section would make any two of its keys look alike."""
+    section, _, name = key.rpartition(".")
+    parts = [other.rpartition(".")[::2] for other in known]
+    sections = get_close_matches(section, {own for own, _ in parts}, n=1, cutoff=_CLOSE)
+    beside = get_close_matches(name, [own for place, own in parts if place in sections], n=1, cutoff=_CLOSE)
+    if beside and beside[0] == name:
+        return f"{sections[0]}.{name}".lstrip(".")
+    if len(misplaced := [other for other in known if other.rpartition(".")[2] == name]) == 1:
+        return misplaced[0]
+    if beside:
+        return f"{sections[0]}.{beside[0]}".lstrip(".")
+    # Such as `round` for training.rounds, or training_lr.
+    names = {} if section else {spelled: other for other in known for spelled in (other, other.rpartition(".")[2])}
+    return next((names[found] for found in get_close_matches(name, names, n=1, cutoff=_VERY_CLOSE)), None)
+
+
 def _sentence(finding: ErrorDetails, known: list[str], prefix: str) -> str:
     key = prefix + ".".join(str(part) for part in finding["loc"])
     value = finding["input"]
     if finding["type"] == "extra_forbidden":
         if isinstance(value, dict) and value:
             key += f".{next(iter(value))}"
-        misplaced = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
-        hint = f" Did you mean {misplaced[0]!r}?" if len(misplaced) == 1 else suggestion(key, known)
-        return f"Unknown config key {key!r}.{hint}"
+        meant = _meant(key, known)
+        return f"Unknown config key {key!r}." + (f" Did you mean {meant!r}?" if meant else "")
     if finding["type"] == "missing":
         return f"{key} is missing."
     if finding["type"] == "value_error":

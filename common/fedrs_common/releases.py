@@ -47,5 +47,11 @@ SAMPLED_SCORES = 2
 CALIBRATED = 2
 """In a run that began under this release or later, the scores of a solved head also give it a temperature."""
 
+PERSONAL_MODELS = 2
+"""From this release on, stations can keep a part of the model to themselves."""
+
+OWN_CODE = 2
+"""From this release on, an algorithm or a model can be named as module:Name."""
+
 USED_BOUND = 2
 """A run that begins under this release or later is refused a training.max_update_norm that would do nothing."""

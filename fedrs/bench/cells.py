@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fedrs import host
 from fedrs.simulation import simulator
 from fedrs_common import storage
-from fedrs_common.config import Config
+from fedrs_common.config import Config, own_code
 from fedrs_common.dataset.resolve import resolved
 from fedrs_common.errors import FedrsError
 from fedrs_common.imagery.labels import catalogue
@@ -71,6 +71,7 @@ def run(job: Job) -> str:
 
 def _run(job: Job) -> Result:
     folder = RunFolder(Path(job.folder))
+    own_code.admit(json.loads(job.config))
     config = resolved(Config.model_validate_json(job.config).begun_under(folder.began))
     try:
         simulator.run(config, folder.path, device=job.device, threads=job.threads, features_in=Path(job.features))
@@ -85,6 +86,7 @@ def _run(job: Job) -> Result:
     shutil.rmtree(folder.state)
     if not job.keep_model:
         folder.model.unlink()
+        folder.personal.unlink(missing_ok=True)
     return result
 
 

@@ -104,7 +104,7 @@ def _cells(study: _Study, grid: _Grid, folder: Path, data: str | None, assignmen
             layers.from_mapping(_unsetting(layer), folder) for layer in (*common, *(c[1] for c in (*choices, seed)))
         ]
         try:
-            yield Cell(grid.name, labels, assemble(base=stack, data=data, assignments=assignments))
+            yield Cell(grid.name, labels, assemble(base=stack, data=data, assignments=assignments, home=folder))
         except InputError as error:
             raise InputError(f"{', '.join([grid.name, *labels.values()])}: {error}") from None
 

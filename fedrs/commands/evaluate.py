@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from fedrs.commands import model_options
 from fedrs_common.process import logs, program, sensor_options
 from fedrs_common.process.program import PATH
 
@@ -16,6 +17,7 @@ from fedrs_common.process.program import PATH
 @click.option("--labels", type=PATH, help="Polygons, points or a label raster over the scenes of DATA.")
 @click.option("--label-field", metavar="NAME", help="The field that has the class.  [default: as in training]")
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
+@model_options.declared
 @sensor_options.declared()
 @program.device_option
 @program.threads_option
@@ -25,6 +27,8 @@ def evaluate(
     labels: Path | None,
     label_field: str | None,
     as_json: bool,
+    plugin: str | None,
+    station: int | None,
     bands: Any,
     scale: Any,
     nodata: Any,
@@ -41,7 +45,7 @@ def evaluate(
     from fedrs_common.imagery.sensor import Sensor
     from fedrs_common.models.network import choose_device
 
-    model = load_model(model_path).to(choose_device(device, threads))
+    model = load_model(model_path, model=plugin, station=station).to(choose_device(device, threads))
     model.read_as(Sensor(bands, scale, nodata))
     report = evaluation.evaluate(model, model_path, data, labels, label_field)
     click.echo(json.dumps(report, indent=2) if as_json else "\n".join(map(logs.printable, describe(report))))

@@ -18,7 +18,7 @@ _WITH_OWN_IMAGES = ("fedrs-server start", "fedrs-client --id 0 --data FOLDER")
 @config_options
 def init(folder: Path, preset: str | None, file: Path | None, data: str | None, assignments: Sequence[str]) -> None:
     """Make FOLDER a federation: its config, its authority and a kit for each party."""
-    from fedrs_common.config import SAMPLE
+    from fedrs_common.config import SAMPLE, own_code
     from fedrs_common.credentials import federation
     from fedrs_common.imagery.partition import checked
     from fedrs_common.training import earlier_model
@@ -36,8 +36,9 @@ def init(folder: Path, preset: str | None, file: Path | None, data: str | None, 
         if path not in (None, SAMPLE) and not Path(path or "").exists():
             click.echo(f"Warning: there is no folder {path} here. It must exist where its server runs.", err=True)
     click.echo(f"Made a federation of {config.stations.count} stations in {folder}. There, run:")
+    named = "".join(f" --plugin {name}" for name in own_code.for_stations(config).values())
     for step in _WITH_DATA_SERVER if config.data.path else _WITH_OWN_IMAGES:
-        click.echo(f"  {step}")
+        click.echo(f"  {step}{named if step.startswith('fedrs-client') else ''}")
     if bare:
         click.echo("No --data was given, so it uses synthetic sample scenes.")
     click.echo(f"Give each party only its own kit. No server needs {federation.AUTHORITY_FOLDER}/: keep it safe.")

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from fedrs.commands import model_options
 from fedrs_common.errors import InputError
 from fedrs_common.process import program, sensor_options
 from fedrs_common.process.program import PATH
@@ -46,6 +47,7 @@ def _probability(_context: click.Context, _parameter: click.Parameter, value: fl
     help="Below this probability a pixel or an image is unknown, and one of several labels is not given.",
 )
 @click.option("--polygons", is_flag=True, help="For a map: also write its regions as a GeoPackage.")
+@model_options.declared
 @sensor_options.declared()
 @program.device_option
 @program.threads_option
@@ -57,6 +59,8 @@ def predict(
     stride: int | None,
     min_confidence: float | None,
     polygons: bool,
+    plugin: str | None,
+    station: int | None,
     bands: Any,
     scale: Any,
     nodata: Any,
@@ -75,7 +79,7 @@ def predict(
     from fedrs_common.imagery.sensor import Sensor
     from fedrs_common.models.network import choose_device
 
-    model = load_model(model_path).to(choose_device(device, threads))
+    model = load_model(model_path, model=plugin, station=station).to(choose_device(device, threads))
     model.read_as(Sensor(bands, scale, nodata))
     if kind == "table":
         click.echo(f"Classified {predictions.write_table(model, source, out, min_confidence)} images: {out}")

@@ -11,7 +11,7 @@ from fedrs.launch import children, gpus
 from fedrs.launch.children import Child, Command
 from fedrs.output.display import Display
 from fedrs_common import addresses, storage
-from fedrs_common.config import Config
+from fedrs_common.config import Config, own_code
 from fedrs_common.credentials import federation, kits
 from fedrs_common.errors import FedrsError, InputError
 from fedrs_server.reports.summary import FORMAT as SUMMARY_FORMAT
@@ -36,8 +36,9 @@ def run(config: Config, out: Path, *, device: str, threads: int | None, display:
             Command("coordinator", "fedrs-server", ["start", "--run", str(out), *shared, *compute[0]]),
             Command("data-server", "fedrs-data-server", ["start", *shared]),
         ]
+        named = [f"--plugin={name}" for name in own_code.for_stations(config).values()]
         for station in range(config.stations.count):
-            own = ["--id", str(station), "--state", str(folder.station_state(station))]
+            own = ["--id", str(station), "--state", str(folder.station_state(station)), *named]
             commands.append(Command(f"station-{station}", "fedrs-client", [*own, *shared, *compute[station]]))
         with children.running(commands, folder.logs, preload) as started, display:
             _watch(config, config_file.parent, folder, started, display)

@@ -87,6 +87,11 @@ class Display:
                     self.note(f"          {summary[key]:.1%} {name}")
             if summary.get("balanced_accuracy") is not None:
                 self.note(f"Balanced  {summary['balanced_accuracy']:.1%}, with each class counting the same")
+            if len(summary.get("station_accuracy", ())) > 1:
+                mean, worst = summary["mean_station_accuracy"], summary["worst_station_accuracy"]
+                self.note(
+                    f"Stations  {mean:.1%} on average, and {worst:.1%} at station {summary['worst_station']}, the worst"
+                )
         if sent["patches"] and summary["images"]:
             reader = Reader.of(self._config)
             whole = summary["images"] * reader.size**2 * reader.band_count * reader.dtype.itemsize
@@ -108,6 +113,8 @@ class Display:
             self.note(f"{name:<10}{found['accuracy']:.1%}: {sources}")
         self.note(f"Report    {out / 'report.html'}")
         self.note(f"Model     {out / 'model.safetensors'}")
+        if summary.get("personal"):
+            self.note("          is what the stations share. For one's own, give predict or evaluate --station ID")
 
 
 def _saved(sent: int, baseline: int) -> str:

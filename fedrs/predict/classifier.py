@@ -1,6 +1,7 @@
 """A saved model as a PyTorch module that needs no config."""
 
 import os
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,17 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedrs.predict.saved_models import SavedModels
+from fedrs_common import plugins
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import patches
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.imagery.rasters.ground import Footprint
 from fedrs_common.imagery.sensor import Sensor
-from fedrs_common.models import network
+from fedrs_common.models import network, registry
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.models.registry import PATCH
 from fedrs_common.tensors import Array, Arrays
-from fedrs_common.training import model_file
-from fedrs_common.training.model_file import Labelling
+from fedrs_common.training.model_file import Labelling, Saved
 
 
 class Classifier(nn.Module):
@@ -93,9 +95,28 @@ class Classifier(nn.Module):
         return index.cpu().numpy(), confidence.cpu().numpy()
 
 
-def load_model(path: str | os.PathLike[str]) -> Classifier:
-    """Load a model.safetensors, or the one in a run folder or a station's state folder, ready to predict."""
-    file = model_file.at(Path(path))
-    if not file.is_file():
-        raise InputError(f"There is no model at {file}. Name a run folder, or its model.safetensors.")
-    return Classifier(*model_file.read(file)).eval()
+def load_model(path: str | os.PathLike[str], *, model: object = None, station: int | None = None) -> Classifier:
+    """Load a model.safetensors, or the one in a run folder or a station's state folder, ready to predict.
+
+    A file holds no code, so a backbone of your own is given in `model`: as it was in training, or as "module:Name".
+    Where stations keep a part of the model to themselves, `station` says whose to take from a run folder.
+    """
+    return restored(SavedModels.at(Path(path)).of(station), model)
+
+
+def restored(saved: Saved, backbone: object) -> Classifier:
+    name = saved.blueprint.name
+    if backbone is None and plugins.is_withheld("model", name):
+        reference = name if plugins.is_reference(name) else "module:Name"
+        raise InputError(
+            f"This model's backbone is {name}, and a model file may not choose code to run. If you have that code and "
+            f"trust it, give --plugin {reference}, or in Python pass it to load_model as `model=`."
+        )
+    if backbone is not None and registry.traits(name).module:
+        raise InputError(f"This model's backbone is fedrs's own {name}. Leave out --plugin, or `model=`.")
+    if isinstance(backbone, str):
+        plugins.admit(backbone)
+        backbone = registry.backbone_factory(backbone)
+    with nullcontext() if backbone is None else plugins.lent("model", name, backbone):
+        reading = saved.blueprint, saved.scene_codec, saved.positions
+        return Classifier(*reading, saved.tensors, saved.footprint, saved.labelling).eval()

@@ -51,7 +51,8 @@ class Alone(Schedule):
         for worker in self._workers:
             own, examples = self._own(worker, checkpoint), worker.holdings.train
             seed = seeds.derive(self._config.seed, "training", number, worker.station)
-            trained = worker.setup.learner.train(examples, own.state.weights, own.buffers, seed=seed)
+            lr = self._config.training.lr_in(number)
+            trained = worker.setup.learner.train(examples, own.state.weights, own.buffers, seed=seed, lr=lr)
             if name := first_not_finite(trained.weights):
                 raise DivergedError(number, f"tensor {name!r} of station {worker.station} became NaN or infinite")
             worker.memory.save_pending(number, number - 1, {"weights": trained.weights, "buffers": trained.buffers})

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from fedrs.simulation.own_models import of_own_models
 from fedrs_client.work.worker import Worker
 from fedrs_common.protocol import layouts
-from fedrs_common.tensors import summed
+from fedrs_common.tensors import Tensors
 from fedrs_server.fleet import Fleet, StoppedError
-from fedrs_server.rounds.evaluation import Evaluator, score_of
+from fedrs_server.rounds.evaluation import Evaluator
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Score
 
@@ -24,6 +25,8 @@ class FreeScores:
         with suppress(StoppedError):
             if insist and (score := self.deployed.score(fleet, checkpoint, insist=True)):
                 return score
-        setup, holdings = self.workers[0].setup, [worker.holdings for worker in self.workers]
-        each = (layouts.scores(*setup.learner.score(h.held_out, checkpoint.model), len(h.train)) for h in holdings)
-        return score_of(setup.plan.blueprint.task, checkpoint.progress.round, summed(each), list(fleet.members))
+        return of_own_models(self.workers, checkpoint, _on_held_out, list(fleet.members))
+
+
+def _on_held_out(worker: Worker, model: Tensors) -> Tensors:
+    return layouts.scores(*worker.setup.learner.score(worker.holdings.held_out, model), len(worker.holdings.train))

@@ -9,9 +9,10 @@ from pathlib import Path
 import torch
 
 from fedrs.host import check_images, default_threads
-from fedrs.simulation import baselines, contact_plan
+from fedrs.simulation import baselines, contact_plan, own_models
 from fedrs.simulation.contact_fleet import ContactFleet
 from fedrs.simulation.free_scores import FreeScores
+from fedrs.simulation.given import Given
 from fedrs.simulation.local_fleet import LocalFleet
 from fedrs.simulation.local_stations import LocalStations
 from fedrs.simulation.workers import prepare_workers
@@ -19,7 +20,10 @@ from fedrs_client.work.worker import Worker
 from fedrs_common.algorithms import BASELINES
 from fedrs_common.config import Config
 from fedrs_common.credentials.authority import Authority
+from fedrs_common.errors import InputError
+from fedrs_common.imagery.partition import Share
 from fedrs_common.models.network import choose_device
+from fedrs_common.plugins import is_object
 from fedrs_server.fleet import Fleet, StoppedError
 from fedrs_server.reports import summary
 from fedrs_server.rounds import assembly
@@ -41,6 +45,7 @@ def run(
     on_round: Callable[[Record], None] = lambda record: None,
     on_activity: Callable[[str], None] = lambda text: None,
     features_in: Path | None = None,
+    given: Given | None = None,
 ) -> Record:
     """Run or resume the run in `out`, and return its summary."""
     if config.last_round is None:
@@ -48,17 +53,21 @@ def run(
         config = config.changed("stations", schedule="rounds")
     folder, contacts = RunFolder(out), config.stations.contacts
     plan = contact_plan.read(Path(contacts), config.stations.count) if contacts else None
-    began = folder.began
-    shares = check_images(config, began, on_activity)
+    began, given = folder.began, given or Given()
+    shares = check_images(config, began, on_activity) or given.shares
+    if not shares or (is_object(config.data.test_path or "") and not given.test):
+        raise InputError("This run's images were Python datasets. Pass them to fedrs.simulate again.")
+    given.require_same(folder)
     with folder.claimed(config) as claimed, _threads(threads or default_threads(config)):
         if claimed.began != began:  # It replaces a run that never finished a round.
-            shares = check_images(config, claimed.began, on_activity)
+            shares = check_images(config, claimed.began, on_activity) or given.shares
+        given.note(folder)
         chosen, authority = choose_device(device), Authority.create()
-        setup, checkpoint = prepare(claimed, folder, chosen, features_in)
+        setup, checkpoint = prepare(claimed, folder, chosen, features_in, given.test)
         if config.training.algorithm == "centralized":
             shares = [baselines.pooled(shares)]
         workers = prepare_workers(setup, shares, authority, chosen, on_activity)
-        engine = assembly.engine_of(setup, checkpoint, _parts(setup, workers, authority))
+        engine = assembly.engine_of(setup, checkpoint, _parts(setup, workers, shares, authority))
         del checkpoint  # The engine lets go of each round's model, and so must this.
         stations = LocalStations(setup, workers)
         fleet = (
@@ -72,13 +81,19 @@ def run(
             log.info("%s", summary.describe_round(record, config.last_round))
             on_round(record)
 
+        def conclude(outcome: Outcome) -> Record:
+            written = summary.conclude(setup, engine, fleet, outcome) or {}
+            if written and setup.personal:
+                own_models.keep(folder.personal, workers, engine.progress, written["weights_sha256"])
+            return written
+
         try:
             outcome = _to_the_end(engine, fleet, committed, config)
         except RunFailedError as error:
-            summary.conclude(setup, engine, fleet, error.outcome)
+            conclude(error.outcome)
             raise
         folder.dismiss_stations()
-        return summary.conclude(setup, engine, fleet, outcome) or {}
+        return conclude(outcome)
 
 
 def _to_the_end(engine: Engine, fleet: Fleet, on_round: Callable[[Record], None], config: Config) -> Outcome:
@@ -95,12 +110,14 @@ def _to_the_end(engine: Engine, fleet: Fleet, on_round: Callable[[Record], None]
         fleet.cancel(fleet.members)
 
 
-def _parts(setup: Setup, workers: Sequence[Worker], authority: Authority) -> assembly.Parts:
+def _parts(setup: Setup, workers: Sequence[Worker], shares: Sequence[Share], authority: Authority) -> assembly.Parts:
     means = assembly.means_of(setup, authority.pem)
     if setup.config.training.algorithm in BASELINES:
         alone = baselines.Alone(means, workers, setup.test_sets)
         return assembly.Parts(schedule=alone, step=alone, evaluator=alone)
     parts, stations = assembly.parts_of(setup, means), setup.config.stations
+    if setup.test_sets is not None and setup.personal:
+        return replace(parts, evaluator=own_models.DealtTestSets(setup.test_sets, workers, shares, setup.config.seed))
     if setup.test_sets is None and (stations.contacts or stations.schedule == "buffered"):
         return replace(parts, evaluator=FreeScores(parts.evaluator, workers))
     return parts

@@ -28,6 +28,10 @@ def test_an_empty_value_unsets_a_key():
         ("training.round=3", "Unknown config key 'training.round'. Did you mean 'training.rounds'?"),
         ("rounds=3", "Did you mean 'training.rounds'?"),
         ("trainig.lr=0.1", "Did you mean 'training.lr'?"),
+        ("training.batch=8", "Did you mean 'training.batch_size'?"),
+        ("training.seed=1", "Did you mean 'seed'?"),
+        ("training.lr_rounds=5", "needs a training.lr_schedule"),
+        ("training.lr_decay=0.5", "is for training.lr_schedule = 'step'"),
         ("training=3", "training is a section"),
         ("training.rounds=0", "training.rounds cannot be 0"),
         ("training.rounds=true", "training.rounds cannot be True"),
@@ -53,6 +57,15 @@ def test_an_empty_value_unsets_a_key():
 def test_a_bad_setting_is_named_with_its_cure(assignment, message):
     with pytest.raises(InputError, match=re.escape(message)):
         assemble(data="sample", assignments=[assignment])
+
+
+@pytest.mark.parametrize(
+    "key", ["training.loss", "training.gamma", "stations.clients", "compression.bits2", "loss.lrs"]
+)
+def test_a_key_that_is_like_no_other_gets_no_suggestion(key):
+    with pytest.raises(InputError) as refusal:
+        assemble(data="sample", assignments=[f"{key}=1"])
+    assert str(refusal.value) == f"Unknown config key {key!r}."
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

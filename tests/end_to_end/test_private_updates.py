@@ -37,7 +37,7 @@ def test_the_deployment_and_the_simulator_agree_under_every_codec(federation, tm
         assert real[key] == simulated[key]
 
 
-@pytest.mark.parametrize("algorithm", [name for name in algorithms.BUILT_IN if name != "feddp"])
+@pytest.mark.parametrize("algorithm", [name for name in algorithms.BUILT_IN if name not in ("feddp", "fedbn")])
 def test_masks_do_not_change_what_an_algorithm_learns(scenes, tmp_path, algorithm):
     settings = (f"training.algorithm={algorithm}", f"model.frozen={str(algorithm == 'fed3r').lower()}")
     plain = simulator.run(small_config(scenes, *settings), tmp_path / "plain")

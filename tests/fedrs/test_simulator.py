@@ -33,7 +33,8 @@ def run_as_processes(processes, config, tmp_path, **environment):
         *(
             [f"training.algorithm={name}", f"model.frozen={str(name == 'fed3r').lower()}"]
             for name in algorithms.BUILT_IN
-            if name != "feddp"  # Its cohorts and noise are secret draws.
+            # feddp's cohorts and noise are secret draws, and personal models are compared in a file of their own.
+            if name not in ("feddp", "fedper", "fedbn")
         ),
         ["model.name=resnet18", "training.augment=true", "training.rounds=1", "data.limit_per_class=8"],
     ],

@@ -22,7 +22,8 @@ def config_of(name, masked):
 
 
 def test_every_algorithm_plain_and_masked(release_1, tmp_path):
-    cases = [(name, masked) for name in algorithms.BUILT_IN for masked in (False, True) if name != "feddp"]
+    names = [name for name in algorithms.BUILT_IN if name not in ("feddp", "fedper", "fedbn")]  # Secret, and new.
+    cases = [(name, masked) for name in names for masked in (False, True)]
     cases.remove(("feddisco", True))  # Its weights are bounded under masks.
     cases += [(name, False) for name in algorithms.BASELINES]
     old = release_1("-c", SIMULATE_ALL, json.dumps([config_of(*case) for case in cases]), cwd=tmp_path)

@@ -43,7 +43,7 @@ def trained(worker: Worker, rounds: int, given: str | None) -> Alone:
     log.info("Training alone for %d epochs, for the report", epochs)
     for number in range(1, rounds + 1):
         seed = seeds.derive(config.seed, "training", number, worker.station)
-        result = setup.learner.train(examples, own, buffers, seed=seed)
+        result = setup.learner.train(examples, own, buffers, seed=seed, lr=config.training.lr_in(number))
         own, buffers = _finite(result.weights), result.buffers
     how = f"the same model, trained for {epochs:,} epochs on this station's {len(examples):,} images, {origin}."
     return Alone(Tensors({**own, **buffers}), how)

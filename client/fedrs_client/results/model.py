@@ -12,7 +12,7 @@ from fedrs_client.connection import transfers
 from fedrs_client.connection.byte_limits import ByteLimits
 from fedrs_client.connection.link import Check, Link
 from fedrs_client.store.state_folder import StateFolder
-from fedrs_client.work.worker import initial_network
+from fedrs_client.work.worker import initial_network, personal_tensors
 from fedrs_common import storage, tensor_file
 from fedrs_common.errors import DamagedFileError, FedrsError
 from fedrs_common.models import network
@@ -51,12 +51,25 @@ class ModelCopy:
                 )
                 return False
             self._fetch(edition, folder)
+        if self._file != self.state.model:
+            self._make_own(edition)
         score = f"is {edition.accuracy:.1%}" if edition.HasField("accuracy") else "was not measured"
         log.info("The model of round %d is %s. The federation's accuracy %s", edition.round, self.state.model, score)
         return True
 
+    @property
+    def _file(self) -> Path:
+        """Where the coordinator's model goes."""
+        return self.state.shared_model if self.plan.config.make_algorithm().is_personal else self.state.model
+
+    def _make_own(self, edition: pb.Edition) -> None:
+        if not edition.last_counted:
+            log.warning("No update of this station was counted, so the personal part of its model is untrained")
+        personal = personal_tensors(self.state.memory(self.plan), edition.last_counted)
+        model_file.write_own(self.state.model, self._file, personal)
+
     def _holds(self, edition: pb.Edition) -> bool:
-        return self.state.model.exists() and tensor_file.file_sha256(self.state.model) == edition.sha256
+        return self._file.exists() and tensor_file.file_sha256(self._file) == edition.sha256
 
     def _download_folder(self, edition: pb.Edition) -> Path:
         """What has arrived of this edition is kept, also over a restart. That of any other is dropped."""
@@ -74,7 +87,7 @@ class ModelCopy:
             request = pb.PartRequest(part=edition.part)
             transfers.download(self.link, "FetchPart", request, spool, chunks.size_limit(layout), self.check)
             tensors = {**frozen, **chunks.decode(spool.read(), layout)}
-            tensor_file.rebuild(self.state.model, edition.header, (tensors[name] for name in names), edition.sha256)
+            tensor_file.rebuild(self._file, edition.header, (tensors[name] for name in names), edition.sha256)
         except (PayloadError, DamagedFileError) as error:
             shutil.rmtree(folder)
             problem = error.problem if isinstance(error, DamagedFileError) else error

@@ -86,6 +86,7 @@ class Report:
             "plan": plan,
             "task": plan.blueprint.task,
             "edition": edition,
+            "personal": bool(self.worker.setup.personal),
             "overall": edition.accuracy if edition.HasField("accuracy") else None,
             "held_out": len(holdings.held_out),
             "trained_on": dict(zip(plan.blueprint.classes, train_counts, strict=True)),

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 def seeded_model(setup: WorkerSetup) -> Tensors:
     """A version that costs no download. If the coordinator never had it, the whole model is sent."""
-    initial = layouts.model_part(*network.split_state(initial_network(setup.plan), setup.frozen))
+    initial = layouts.model_part(*network.split_state(initial_network(setup.plan), setup.frozen, setup.personal))
     return setup.encodings.part(MODEL).shrink(initial, np.random.default_rng(0))
 
 

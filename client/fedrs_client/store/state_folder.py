@@ -29,6 +29,7 @@ class StateFolder:
         self.backbones = path / "backbones"
         self.transfers = path / "transfers"
         self.model = path / "model.safetensors"
+        self.shared_model = path / "shared.safetensors"
         self.report = path / "report.html"
         self.ledger = path / "ledger.csv"
         self.assignment = path / "assignment.json"

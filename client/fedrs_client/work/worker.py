@@ -22,6 +22,7 @@ from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.protocol.layouts import MODEL, SURVEY
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.tensors import Arrays, Tensors
+from fedrs_common.training import personal
 from fedrs_common.training.examples import Holdings
 from fedrs_common.training.learner import Learner
 from fedrs_common.training.site import LocalSite
@@ -34,7 +35,7 @@ from fedrs_proto.v1.tensors_pb2 import Chunk
 
 log = logging.getLogger(__name__)
 
-_RESIDUAL = "topk-residual"
+_RESIDUAL, _PERSONAL = "topk-residual", "personal-tensors"
 _UNFIT, _FAULTY = "its answer does not fit a masked sum", "it found its own answer impossible, and its log says why"
 
 
@@ -56,15 +57,18 @@ class WorkerSetup:
     encodings: Encodings
     frozen: frozenset[str]
     """The names of the backbone's tensors that do not travel in rounds."""
+    personal: frozenset[str] = frozenset()
+    """And those of the model's that never leave the station."""
 
     @staticmethod
     def of(plan: Plan, device: torch.device, frozen: Arrays | None = None) -> "WorkerSetup":
         model, algorithm, names = initial_network(plan), plan.config.make_algorithm(), frozenset(frozen or ())
         if frozen and not plan.blueprint.frozen:
             network.load(model.backbone, frozen)
-        expected = layouts.Layouts.of(plan, algorithm, *network.split_state(model, names))
+        own = personal.names(plan.config, model, names)
+        expected = layouts.Layouts.of(plan, algorithm, *network.split_state(model, names, own), own)
         learner = Learner(model, plan.blueprint, plan.config.training, device, plan.began)
-        return WorkerSetup(plan, algorithm, learner, Encodings(plan.config, algorithm, expected), names)
+        return WorkerSetup(plan, algorithm, learner, Encodings(plan.config, algorithm, expected), names, own)
 
 
 def initial_network(plan: Plan) -> network.Network:
@@ -75,6 +79,14 @@ def initial_network(plan: Plan) -> network.Network:
     )
 
 
+def personal_tensors(store: MemoryStore, last_counted: int) -> Tensors:
+    """Empty until an update of the station has been counted."""
+    memory = store.load(last_counted)
+    if memory is None:
+        log.warning("This station's personal tensors of round %d are lost, so it has the untrained ones", last_counted)
+    return (memory or {}).get(_PERSONAL, Tensors())
+
+
 @dataclass(frozen=True)
 class Worker:
     setup: WorkerSetup
@@ -83,6 +95,10 @@ class Worker:
     memory: MemoryStore
     secure_sum: SecureSum | None
     """With one, nothing leaves unmasked."""
+
+    def own_model(self, model: Arrays, last_counted: int) -> Tensors:
+        """The coordinator's model, with this station's personal tensors if it has any."""
+        return Tensors({**model, **(personal_tensors(self.memory, last_counted) if self.setup.personal else {})})
 
     def answer(self, task: pb.Task, parts: Mapping[str, Arrays], pulse: Callable[[], None]) -> Iterable[Chunk]:
         """`pulse` is called often, and raises to abandon the work."""
@@ -137,7 +153,7 @@ class _Job:
     def _check_survey_or_scores(self, answer: Tensors) -> None:
         train, held_out = len(self._worker.holdings.train), len(self._worker.holdings.held_out)
         if self._task.phase == pb.PHASE_SURVEY:
-            self._possible.survey(answer, self._possible.sender(train))
+            self._possible.survey(answer, self._possible.sender(train, round=self._task.round))
         else:
             self._possible.scores(answer, held_out, train)
 
@@ -153,10 +169,18 @@ class _Job:
 
     def _gauged(self, encoding: Encoding) -> Tensors:
         """Training is seeded, so this is the update that the round will ask for. It leaves the memory as it is."""
-        state, buffers = layouts.received_state(self._parts, self._config.stations.count)
+        state, memory, site = self._start()
         with np.errstate(all="ignore"):
-            summand = self._algorithm.contribute(state, self._memory(), self._site(buffers))
+            summand = self._algorithm.contribute(state, memory, site)
             return encoding.shrink(require_finite(layouts.changes_alone(summand)), self._rng)
+
+    def _received(self) -> tuple[State, Tensors]:
+        return layouts.received_state(self._parts, self._config.stations.count, self._task.round)
+
+    def _start(self) -> tuple[State, dict[str, Tensors], LocalSite]:
+        (state, buffers), memory = self._received(), dict(self._memory())
+        buffers.update(memory.pop(_PERSONAL, {}))
+        return state, memory, self._site(buffers)
 
     def _site(self, buffers: Tensors) -> LocalSite:
         examples = self._worker.holdings.train
@@ -168,29 +192,31 @@ class _Job:
             buffers=buffers,
             surveyed=Summand.from_arrays(self._parts.get(SURVEY, {})),
             pulse=self._pulse,
+            round=self._task.round,
+            personal=self._worker.setup.personal,
         )
 
     def _survey(self) -> Tensors:
         return (self._algorithm.survey(self._site(Tensors())) or Summand()).to_arrays()
 
     def _scores(self) -> Tensors:
-        state, buffers = layouts.received_state({MODEL: self._parts[MODEL]}, 0)
+        model = self._worker.own_model(layouts.whole_model(self._parts[MODEL]), self._task.last_counted)
         holdings, setup = self._worker.holdings, self._worker.setup
-        counts, loss = setup.learner.score(holdings.held_out, {**state.weights, **buffers}, self._pulse)
+        counts, loss = setup.learner.score(holdings.held_out, model, self._pulse)
         return layouts.scores(layouts.sendable_counts(setup.plan, counts), loss, len(holdings.train))
 
     def _private_update(self, encoding: Encoding, honest: int) -> Tensors:
         """The station's half of differential privacy. It counts for one, whatever its images."""
         if self._task.phase != pb.PHASE_TRAIN:
             raise ProtocolError("under differential privacy a station releases nothing but its clipped update")
-        state, buffers = layouts.received_state(self._parts, self._config.stations.count)
+        state, buffers = self._received()
         summand = self._algorithm.contribute(state, {}, replace(self._site(buffers), size=1))
         return clipping.encode(layouts.changes_alone(summand), encoding, self._rng, self._config.privacy, honest)
 
     def _memory(self) -> Memory:
         last_counted, algorithm = self._task.last_counted, self._algorithm
         memory = self._worker.memory.load(last_counted)
-        if memory is not None or not (algorithm.remembers or self._config.compression.codec == "topk"):
+        if memory is not None or not (algorithm.has_memory or self._config.compression.codec == "topk"):
             return memory or {}
         log.warning("This station's state of round %d is missing or damaged", last_counted)
         if algorithm.remembers and algorithm.station_means:
@@ -202,24 +228,29 @@ class _Job:
     def _packed(self, summand: Summand, state: State, site: LocalSite) -> Tensors:
         trained = 0 if site.loss is None else site.size
         bounded = None if self._config.training.max_update_norm is None else site.bounded
-        beside = site.buffers, (site.loss or 0.0) * trained, trained, bounded
+        beside = layouts.uploaded(site.buffers, site.personal), (site.loss or 0.0) * trained, trained, bounded
         update = require_finite(layouts.update(summand, *beside))
         packed = self._algorithm.pack(summand, site.surveyed)
         if self._worker.secure_sum or packed is not summand:  # Either would hide a fault from the coordinator.
-            self._possible.update(update, self._possible.sender(site.size, site.class_counts.tolist(), state))
+            sender = self._possible.sender(site.size, site.class_counts.tolist(), state, site.round)
+            self._possible.update(update, sender)
         return update if packed is summand else require_finite(layouts.update(packed, *beside))
 
     def _update(self, encoding: Encoding) -> Tensors:
         task, store = self._task, self._worker.memory
-        state, buffers = layouts.received_state(self._parts, self._config.stations.count)
-        site, memory = self._site(buffers), dict(self._memory())
+        state, memory, site = self._start()
         residual = memory.pop(_RESIDUAL, Tensors())
-        update = self._packed(self._algorithm.contribute(state, memory, site), state, site)
+        summand = self._algorithm.contribute(state, memory, site)
+        update, kept = self._packed(summand, state, site), summand.kept
+        del summand  # The update holds its changes, and replaces them below.
+        own = require_finite(Tensors({name: site.buffers[name] for name in sorted(site.personal)}))
         update.update(residual + update)
         wire = encoding.shrink(update, self._rng)
-        if self._algorithm.remembers or isinstance(encoding, TopK):
+        if self._algorithm.has_memory or isinstance(encoding, TopK):
             sent = encoding.expand(wire)
-            memory = dict(self._algorithm.remember(state, memory, Summand.from_arrays(sent)))
+            memory = dict(self._algorithm.remember(state, memory, replace(Summand.from_arrays(sent), kept=kept)))
+            if own:
+                memory[_PERSONAL] = own
             if isinstance(encoding, TopK):
                 corrected = tuple(f"{CHANGES}{name}/" for name in self._algorithm.self_correcting)
                 owed = [name for name in update if name.startswith(CHANGES) and not name.startswith(corrected)]

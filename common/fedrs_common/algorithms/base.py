@@ -1,14 +1,15 @@
 """The seam between an algorithm and everything else."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from fedrs_common.errors import ImpossibleError
+from fedrs_common.errors import ImpossibleError, InputError
 from fedrs_common.tasks import LearningTask
 from fedrs_common.tensors import Array, Arrays, Tensors, flatten, under, unflatten
 
@@ -23,6 +24,9 @@ Memory: TypeAlias = Mapping[str, Tensors]
 ExtraLoss: TypeAlias = Callable[["Tensor", "Tensor"], "Tensor"]
 """From a batch of inputs and the features that the model in training gives them, a term to add to the loss."""
 
+Loss: TypeAlias = Callable[["Tensor", "Tensor"], "Tensor"]
+"""From a batch's logits and labels, the one number to descend on."""
+
 
 @dataclass(frozen=True)
 class State:
@@ -32,6 +36,8 @@ class State:
     stations: int
     shared: Mapping[str, Tensors] = field(default_factory=dict)
     private: Mapping[str, Tensors] = field(default_factory=dict)
+    round: int = 1
+    """The one that is being worked on, from 1. fedrs sets it before each call."""
 
     def moved(self, step: Tensors, **others: Mapping[str, Tensors]) -> "State":
         """Return the state with `step` added to the weights, and with a new `shared` or `private` if given."""
@@ -50,6 +56,8 @@ class Summand:
     """Sent at full precision."""
     packed: Mapping[str, Array] = field(default_factory=dict)
     """Statistics as `Algorithm.pack` leaves them, each sent in its own type."""
+    kept: Memory = field(default_factory=dict)
+    """Never sent. It is for `Algorithm.remember`."""
 
     def to_arrays(self) -> Tensors:
         return flatten(
@@ -72,12 +80,27 @@ class Fit(NamedTuple):
     delta: Tensors
     """The trained weights less those that training began with."""
     steps: float
-    """How many plain SGD steps would go as far: the number taken, enlarged for momentum."""
+    """How many plain SGD steps at `Site.lr` would go as far: those taken, scaled for momentum and the fit's rate."""
+
+
+class TensorNames(NamedTuple):
+    """Those of a model's weights and buffers, without the frozen ones."""
+
+    backbone: frozenset[str]
+    head: frozenset[str]
+    batch_norm: frozenset[str]
 
 
 def effective_steps(steps: int, momentum: float) -> float:
     """The distance that a constant gradient moves the weights, in units of lr times that gradient."""
     return (steps - momentum * (1 - momentum**steps) / (1 - momentum)) / (1 - momentum)
+
+
+def own_rate(lr: float | None) -> float | None:
+    """The `lr` of `Site.fit`, checked."""
+    if lr is not None and not 0 < lr < math.inf:
+        raise InputError(f"The algorithm asks for a learning rate of {lr}. Give `fit` one above zero, or none.")
+    return None if lr is None else float(lr)
 
 
 @dataclass(frozen=True)
@@ -89,8 +112,9 @@ class Sender:
     class_counts: tuple[int, ...]
     """Empty if they are not known."""
     lr: float
+    """The round's."""
     steps: tuple[float, float]
-    """The least and the most that `Fit.steps` can be."""
+    """The least and the most that `Fit.steps` can be, for a fit at that rate."""
     state: State | None = None
     """The one that it was given."""
     stations: int = 1
@@ -118,16 +142,30 @@ class Site(Protocol):
     def class_counts(self) -> Array: ...
 
     @property
-    def lr(self) -> float: ...
+    def round(self) -> int: ...
+
+    @property
+    def lr(self) -> float:
+        """The round's learning rate, by `training.lr_schedule`."""
 
     @property
     def surveyed(self) -> Summand:
         """The sum of the cohort's answers to `Algorithm.survey`."""
 
     def fit(
-        self, weights: Tensors, prox: float = 0.0, shift: Tensors | None = None, extra_loss: ExtraLoss | None = None
+        self,
+        weights: Tensors,
+        prox: float = 0.0,
+        shift: Tensors | None = None,
+        extra_loss: ExtraLoss | None = None,
+        *,
+        loss: Loss | None = None,
+        lr: float | None = None,
     ) -> Fit:
-        """Train from `weights`, descending on: gradient + prox * (w - weights) + shift."""
+        """Train from `weights`, descending on: gradient + prox * (w - weights) + shift.
+
+        `loss` takes the place of the task's, and `lr` that of the round's.
+        """
 
     def embedder(self, weights: Tensors) -> Callable[["Tensor"], "Tensor"]:
         """Return a function that gives a batch's features under other weights, for use in an extra loss."""
@@ -193,7 +231,7 @@ class Algorithm(BaseModel, ABC):
     @property
     def only_averages(self) -> bool:
         """Whether a station's update follows from the round's model alone, as differential privacy needs."""
-        return not (self.remembers or self.surveys or self.closed_form or self.counts_steps)
+        return not (self.has_memory or self.surveys or self.closed_form or self.counts_steps)
 
     @property
     def surveys(self) -> bool:
@@ -203,10 +241,19 @@ class Algorithm(BaseModel, ABC):
     def remembers(self) -> bool:
         return type(self).remember is not Algorithm.remember
 
+    @property
+    def is_personal(self) -> bool:
+        return type(self).personal is not Algorithm.personal
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether a station takes anything from one round to the next."""
+        return self.remembers or self.is_personal
+
     def spelled_out(self) -> dict[str, Any]:
         """Its settings, as a run keeps them. Newer ones are left out at their defaults, as release 1 refuses them."""
         unused = set(self.settings_since).difference(self.model_dump(exclude_defaults=True))
-        return self.model_dump(exclude_none=True, exclude=unused)
+        return self.model_dump(mode="json", exclude_none=True, exclude=unused)
 
     def check(self, config: Settings) -> None:
         """Raise ValueError if the method cannot work with the rest of the config."""
@@ -214,6 +261,10 @@ class Algorithm(BaseModel, ABC):
     def under_masks(self) -> "Algorithm":
         """What to run under secure aggregation, where nothing that the coordinator says may single a station out."""
         return self
+
+    def personal(self, names: TensorNames) -> Collection[str]:
+        """The tensors that each station trains for itself. They are in no `State`, and never leave it."""
+        return ()
 
     def start(self, weights: Tensors, stations: int) -> State:
         return State(weights, stations)
@@ -224,7 +275,7 @@ class Algorithm(BaseModel, ABC):
             {name: t * (state.stations / stations) if name in self.station_means else t for name, t in group.items()}
             for group in (state.shared, state.private)
         )
-        return State(state.weights, stations, shared, private)
+        return replace(state, stations=stations, shared=shared, private=private)
 
     def forgotten(self, state: State) -> State:
         """The state that goes with every station's memory being empty."""
@@ -267,7 +318,7 @@ class Algorithm(BaseModel, ABC):
         """The same for `survey`."""
 
     def remember(self, state: State, memory: Memory, sent: Summand) -> Memory:
-        """On a station: its next memory, from its update as the coordinator will decode it.
+        """On a station: its next memory, from its update as the coordinator will decode it, and what it `kept`.
 
         It takes effect only if the update is counted.
         """

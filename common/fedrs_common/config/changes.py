@@ -10,6 +10,7 @@ from fedrs_common.config.marks import MayChange, Since
 from fedrs_common.config.schema import Config
 from fedrs_common.config.sections import SAMPLE, Section
 from fedrs_common.models.registry import is_hub_name
+from fedrs_common.plugins import is_object
 
 
 class _Setting(NamedTuple):
@@ -76,6 +77,8 @@ def _is_allowed(old: Any, new: Any, marks: list[Any], stored: Config) -> bool:
     if old == new or MayChange.FREELY in marks:
         return True
     if MayChange.BY_MOVING in marks and old and new and SAMPLE not in (old, new):
+        if is_object(old) or is_object(new):
+            return False
         return not is_hub_name(old) and not Path(old).exists()
     return MayChange.BY_ADDING in marks and _only_adds(old, new, stored)
 

@@ -17,6 +17,7 @@ from fedrs_common.config.schema import FORMAT, Config
 from fedrs_common.config.sections import SAMPLE
 from fedrs_common.errors import InputError, suggestion
 from fedrs_common.models.registry import is_hub_name
+from fedrs_common.plugins import is_object
 from fedrs_common.text_files import read_text
 
 Layer: TypeAlias = dict[str, Any]
@@ -64,6 +65,15 @@ def parse(settings: Mapping[str, Any]) -> Config:
         return Config.model_validate(settings)
     except ValidationError as error:
         raise InputError(explain(error, Config)) from None
+
+
+def require_sound_keys(settings: Mapping[str, Any]) -> None:
+    """For a part of a config: refuse what is wrong whatever the rest says."""
+    try:
+        Config.model_validate(settings)
+    except ValidationError as error:
+        if complaint := explain(error, Config, within_keys=True):
+            raise InputError(complaint) from None
 
 
 def preset_layer(name: str) -> Layer:
@@ -126,7 +136,7 @@ def _anchored(layer: Layer, folder: Path) -> Layer:
         value = section[key]
         path = folder / os.path.expanduser(value)  # noqa: PTH111 - Path.expanduser raises for an unknown user.
         on_hub = key == "weights" and is_hub_name(value) and not path.exists()
-        if not on_hub and (key, value) != ("path", SAMPLE):
+        if not on_hub and not is_object(value) and (key, value) != ("path", SAMPLE):
             section[key] = str(path.resolve())
     return layer
 

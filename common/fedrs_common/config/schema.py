@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from fedrs_common import algorithms, releases, tasks
+from fedrs_common.algorithms.unloaded import Unloaded
 from fedrs_common.config.sections import (
     SAMPLE,
     Aggregation,
@@ -224,6 +225,10 @@ class Config(Section):
             )
         if key and ratio > 0:
             raise ValueError(f"{key} trains on whole images. Set patches.mask_ratio = 0")
+        if algorithm.solves_head and self.training.lr_schedule != "constant":
+            raise ValueError(f"{self.training.algorithm} trains nothing. Remove training.lr_schedule")
+        if algorithm.solves_head and algorithm.is_personal:
+            raise ValueError(f"{self.training.algorithm} trains nothing, so nothing can be personal. Remove `personal`")
         algorithm.check(self)
         return self
 
@@ -241,7 +246,7 @@ class Config(Section):
     @model_validator(mode="after")
     def _schedule_can_be_honoured(self) -> Self:
         algorithm, name = self.make_algorithm(), self.training.algorithm
-        if self.stations.schedule == "standing" and not algorithm.closed_form:
+        if self.stations.schedule == "standing" and not (algorithm.closed_form or isinstance(algorithm, Unloaded)):
             raise ValueError(
                 f"a standing federation solves its head again from sums, and {name} trains. Use fed3r, or "
                 "stations.schedule = 'rounds' and then model.start_from to go on from the model"
@@ -254,7 +259,7 @@ class Config(Section):
             "masks, which need a cohort on one model": self.privacy.secure_aggregation,
             "differential privacy, which needs cohorts drawn by chance": self.private,
             f"{name}, whose sums never go stale": algorithm.closed_form,
-            f"{name}, whose stations remember their last counted update": algorithm.remembers,
+            f"{name}, whose stations remember their last counted update": algorithm.has_memory,
             f"{name}, which surveys a cohort before it trains": algorithm.surveys,
             "top-k, whose stations remember their last counted update": self.compression.codec == "topk",
         }

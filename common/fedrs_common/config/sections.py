@@ -25,6 +25,7 @@ from fedrs_common.names import class_key, class_keys
 from fedrs_common.privacy.graph import SMALLEST_SUM
 
 SAMPLE = "sample"
+_LEAST_SHARE_OF_LR = 1e-6  # Control variates are divided by the rate.
 
 
 def _address(value: str) -> str:
@@ -337,6 +338,9 @@ class Training(Section):
     batch_size: Count = 32
     optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     lr: Positive = 0.005
+    lr_schedule: Annotated[Literal["constant", "cosine", "step"], Since(2)] = "constant"
+    lr_rounds: Annotated[Count | None, Since(2)] = None
+    lr_decay: Annotated[Annotated[float, Field(gt=0, lt=1)] | None, Since(2)] = None
     momentum: Fraction = 0.9
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
     max_grad_norm: Annotated[float | None, Field(ge=0), Since(2)] = None
@@ -344,6 +348,29 @@ class Training(Section):
     augment: bool = False
     mixed_precision: bool = False
     evaluate_every: Annotated[Count, MayChange.FREELY] = 1
+
+    @property
+    def schedule_rounds(self) -> int | None:
+        """`lr_rounds`, or its default. A run keeps it, since `rounds` may change and stations need not know."""
+        defaults = {"constant": None, "cosine": self.rounds, "step": -(-self.rounds // 3)}
+        return self.lr_rounds or defaults[self.lr_schedule]
+
+    def lr_in(self, round: int) -> float:
+        if (span := self.schedule_rounds) is None:
+            return self.lr
+        if self.lr_schedule == "cosine":
+            share = (1 + math.cos(math.pi * ((min(round, span) - 1) / span))) / 2
+        else:
+            share = (self.lr_decay or 0.1) ** ((round - 1) // span)
+        return self.lr * max(share, _LEAST_SHARE_OF_LR)
+
+    @model_validator(mode="after")
+    def _schedule_has_a_use_for_each_key(self) -> Self:
+        if self.lr_rounds and self.lr_schedule == "constant":
+            raise ValueError("training.lr_rounds needs a training.lr_schedule. Set 'cosine' or 'step', or remove it")
+        if self.lr_decay and self.lr_schedule != "step":
+            raise ValueError("training.lr_decay is for training.lr_schedule = 'step'. Set that, or remove it")
+        return self
 
 
 class Aggregation(Section):

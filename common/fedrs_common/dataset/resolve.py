@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedrs_common.algorithms import BASELINES
+from fedrs_common.config import own_code
 from fedrs_common.config.layers import Layer, combined, parse
 from fedrs_common.config.schema import Config, ratio_for_budget
 from fedrs_common.config.sections import SAMPLE
@@ -35,9 +36,14 @@ def assemble(
     file: Path | None = None,
     data: str | None = None,
     assignments: Iterable[str] = (),
+    home: Path | None = None,
 ) -> Config:
-    """Combine a command's options. If `data.path` is a FedRS dataset, it decides the stations and the test sets."""
+    """Combine a command's options. If `data.path` is a FedRS dataset, it decides the stations and the test sets.
+
+    They are the operator's, so the code that they name may be imported, also from `home` or from beside `file`.
+    """
     layers = combined(base=base, preset=preset, file=file, data=data, assignments=assignments)
+    own_code.admit(layers, home or (file.parent if file else Path()))
     config = parse(layers := layout.spelled_out(layers))
     budget, patches = config.patches.scene_bytes, layers.get("patches", {})
     if budget and "mask_ratio" not in patches and config.model.traits.takes_positions:
@@ -49,6 +55,7 @@ def resolved(config: Config) -> Config:
     """Spell out what a stored run must keep: classes, image size, bands, scaling and the algorithm's settings."""
     data, settings = config.data, config.model_dump(exclude_none=True)
     settings["data"]["image_size"] = config.image_size
+    settings["training"]["lr_rounds"] = config.training.schedule_rounds
     settings["algorithm"] = config.make_algorithm().spelled_out()
     items: list[Item] = []
     if data.labels and not data.path and not data.test_path:
@@ -177,6 +184,11 @@ def deployable(config: Config) -> Config:
         raise InputError(f"{config.training.algorithm} is a baseline, not a federation. Run it with `fedrs simulate`.")
     if config.faults.kind:
         raise InputError("Only simulated stations can be made faulty. Use `fedrs simulate`, or remove [faults].")
+    if config.data.test_path and config.make_algorithm().is_personal:
+        raise InputError(
+            f"Under {config.training.algorithm} the coordinator has no whole model to score on data.test_path. "
+            "Remove that key, so that each station scores its own, or use `fedrs simulate`."
+        )
     if config.stations.contacts:
         log.warning("stations.contacts is for `fedrs simulate`. Real stations come and go as their links let them")
     return resolved(config)

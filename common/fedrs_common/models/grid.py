@@ -33,7 +33,7 @@ class Grid(WithAllBands):
     def _maps(self, picture: Tensor) -> list[Tensor]:
         encoder: Any = self.rgb
         if not hasattr(encoder, "forward_intermediates"):
-            if (features := encoder(picture)).ndim != 4:
+            if not isinstance(features := encoder(picture), Tensor) or features.ndim != 4:
                 raise InputError(
                     f"{self._name} gives no grid of features, which data.task = 'segment' needs. Use dinov2-small, a "
                     "ResNet, the CNN, or a backbone that gives features, rows and columns."

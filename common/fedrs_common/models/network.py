@@ -3,14 +3,16 @@
 import logging
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fedrs_common import seeds
 from fedrs_common.errors import InputError
-from fedrs_common.models import bands, grid, registry
+from fedrs_common.models import bands, grid, own_backbone, registry
 from fedrs_common.models.blueprint import Blueprint
+from fedrs_common.plugins import is_own
 from fedrs_common.tensors import Arrays, Spec, Tensors, layout_of
 
 log = logging.getLogger(__name__)
@@ -63,7 +65,8 @@ def new_backbone(blueprint: Blueprint, seed: int = 0) -> nn.Module:
     picture = blueprint.picture
     own = blueprint if picture is None else bands.encoder_blueprint(blueprint, picture)
     with seeded(seeds.derive(seed, "backbone")):
-        backbone: nn.Module = registry.backbone_factory(own.name)(own)
+        source = registry.backbone_factory(own.name)
+        backbone: nn.Module = source(own) if registry.traits(own.name).module else own_backbone.built(source, own)
         if own.partly_trained:
             from fedrs_common.models import partial  # timm takes seconds to import, and the CNN does without it.
 
@@ -74,18 +77,34 @@ def new_backbone(blueprint: Blueprint, seed: int = 0) -> nn.Module:
 
 
 def feature_width(backbone: nn.Module, blueprint: Blueprint) -> int:
-    """Measure it with one blank image, which also shows whether the model takes this size."""
-    size = blueprint.image_size
+    """Measure it with blank images, which also shows whether the model takes them."""
+    name, is_built_in = blueprint.name, registry.traits(blueprint.name).module is not None
+    # A stray squeeze() shows with one image, and a flatten() across images with two.
+    for count in (1,) if is_built_in else (2, 1):
+        features = _of_blank_images(backbone, blueprint, count)
+        if not isinstance(features, Tensor):
+            raise InputError(
+                f"The backbone {name} must give one vector an image, and gives a {type(features).__name__}. "
+                "Wrap it in a module that returns that one tensor."
+            )
+        is_vector = features.ndim == (4 if blueprint.task.per_pixel else 2) and features.is_floating_point()
+        if not is_vector or len(features) != count or not features.shape[-1]:
+            raise InputError(
+                f"The backbone {name} must give one vector an image, and for a batch of {count} gives {features.dtype} "
+                f"of the shape {list(features.shape)}. End it with nn.AdaptiveAvgPool2d(1) and nn.Flatten()."
+            )
+    return int(features.shape[-1])
+
+
+def _of_blank_images(backbone: nn.Module, blueprint: Blueprint, count: int) -> Any:
     try:
         with torch.no_grad():
-            features = backbone.eval()(torch.zeros(1, blueprint.bands, size, size))
-    except (RuntimeError, AssertionError) as error:
+            return backbone.eval()(own_backbone.blank_images(blueprint, count))
+    except (RuntimeError, AssertionError, TypeError, ValueError, IndexError) as error:
         raise InputError(
-            f"{blueprint.name} cannot take images of {size} pixels: {error}. Set data.image_size."
+            f"{blueprint.name} cannot take images of {blueprint.image_size} pixels and {blueprint.bands} bands: "
+            f"{error}. Set data.image_size, or use a backbone for such images."
         ) from error
-    if features.ndim != 2 and not blueprint.task.per_pixel:
-        raise InputError(f"The backbone of {blueprint.name} must give one vector an image, not {features.shape[1:]}.")
-    return int(features.shape[-1])
 
 
 def new_network(blueprint: Blueprint, width: int, backbone: nn.Module | None, seed: int = 0) -> Network:
@@ -98,7 +117,8 @@ def restored(backbone: nn.Module, blueprint: Blueprint, tensors: Arrays) -> Netw
     """The whole network of a saved model, around `backbone`, whose weights are replaced."""
     whole = new_network(blueprint, feature_width(backbone, blueprint), backbone)
     if layout_of(tensors) != layout(whole):
-        raise InputError(f"This model's tensors are not those of its {blueprint.name}. Restore it from a copy.")
+        cure = "Give the backbone that it was trained with" if is_own(blueprint.name) else "Restore it from a copy"
+        raise InputError(f"This model's tensors are not those of its {blueprint.name}. {cure}.")
     load(whole, tensors)
     return whole
 
@@ -114,12 +134,14 @@ def frozen_part(backbone: nn.Module, blueprint: Blueprint) -> Tensors:
     return Tensors({name: array for name, array in arrays_of(backbone).items() if blueprint.frozen or name in fixed})
 
 
-def split_state(module: nn.Module, frozen: Collection[str] = ()) -> tuple[Tensors, Tensors]:
+def split_state(
+    module: nn.Module, frozen: Collection[str] = (), personal: Collection[str] = ()
+) -> tuple[Tensors, Tensors]:
     """Copy out the weights, which algorithms move, and the buffers, which bypass them.
 
-    `frozen` names tensors of the backbone that are neither.
+    `frozen` names tensors of the backbone that are neither. Those in `personal` count as buffers.
     """
-    trained = {name for name, parameter in module.named_parameters() if parameter.requires_grad}
+    trained = {name for name, parameter in module.named_parameters() if parameter.requires_grad}.difference(personal)
     left_out = {f"backbone.{name}" for name in frozen}
     state = {name: array.copy() for name, array in arrays_of(module).items() if name not in left_out}
     return (

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fedrs_common.plugins import Registry
+from fedrs_common.plugins import Registry, is_own
 
 PATCH = 16
 TIMM_PREFIX = "timm:"
@@ -76,7 +76,7 @@ def named_with(trait: str) -> str:
 
 
 def require_known(name: str) -> None:
-    if traits(name).module is None:
+    if traits(name).module is None and not is_own(name):
         _REGISTRY.find(name)
 
 

@@ -1,6 +1,6 @@
 """The tensors that a round exchanges, and the layout that each side expects of the other's."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from fedrs_common import releases
 from fedrs_common.algorithms import BASELINES
-from fedrs_common.algorithms.base import Algorithm, Fit, State, Summand
+from fedrs_common.algorithms.base import Algorithm, Fit, State, Summand, own_rate
 from fedrs_common.errors import InputError
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.tasks import LearningTask, calibration
@@ -24,10 +24,19 @@ def model_part(weights: Arrays, buffers: Arrays) -> Tensors:
     return flatten({"weight": weights, "buffer": buffers})
 
 
-def received_state(parts: Mapping[str, Arrays], stations: int) -> tuple[State, Tensors]:
+def received_state(parts: Mapping[str, Arrays], stations: int, round: int) -> tuple[State, Tensors]:
     """Rebuild the algorithm's public state and the model's buffers from a task's parts."""
-    state = State(under("weight", parts[MODEL]), stations, unflatten(parts.get(SHARED, {})))
+    state = State(under("weight", parts[MODEL]), stations, unflatten(parts.get(SHARED, {})), round=round)
     return state, under("buffer", parts[MODEL])
+
+
+def whole_model(part: Arrays) -> Tensors:
+    """Undo `model_part`."""
+    return Tensors({**under("weight", part), **under("buffer", part)})
+
+
+def uploaded(buffers: Arrays, personal: Collection[str]) -> Tensors:
+    return Tensors({name: array for name, array in buffers.items() if name not in personal})
 
 
 def update(summand: Summand, buffers: Arrays, loss_sum: float, images: int, bounded: bool | None = None) -> Tensors:
@@ -52,6 +61,12 @@ def summed_scores(total: Arrays) -> tuple[Tensors, float, int]:
     return counts, loss_sum, train_images
 
 
+def accuracy_of(task: LearningTask, scores: Arrays) -> float | None:
+    """None if they are of no images."""
+    metrics = task.metrics(summed_scores(scores)[0])
+    return None if metrics is None else metrics.accuracy
+
+
 def sendable_counts(plan: Plan, counts: Tensors) -> Tensors:
     counts = counts if plan.config.calibrates else calibration.without(counts)
     return plan.blueprint.task.for_masks(counts) if plan.config.privacy.secure_aggregation else counts
@@ -72,17 +87,20 @@ class Layouts:
     """The site on which they were found."""
 
     @staticmethod
-    def of(plan: Plan, algorithm: Algorithm, weights: Tensors, buffers: Tensors) -> "Layouts":
+    def of(
+        plan: Plan, algorithm: Algorithm, weights: Tensors, buffers: Tensors, personal: Collection[str] = ()
+    ) -> "Layouts":
         """Find them by running the algorithm on a site with no data, so that it need not declare them."""
         config, task = plan.config, plan.blueprint.task
         state = algorithm.start(weights, config.stations.count)
         site = BlankSite(np.ones(len(task.classes), np.int64), plan.width, task)
         site.surveyed = algorithm.survey(site) or Summand()
-        summand = algorithm.pack(algorithm.contribute(state, {}, site), site.surveyed)
+        summand = algorithm.pack(_sound(algorithm.contribute(state, {}, site), plan, algorithm), site.surveyed)
         if config.training.max_update_norm and plan.began >= releases.USED_BOUND:
             _require_change(config.training.algorithm, site)
         if config.disclosure.metrics:
-            trained = update(summand, buffers, 0.0, 0, None if config.training.max_update_norm is None else False)
+            bounded = None if config.training.max_update_norm is None else False
+            trained = update(summand, uploaded(buffers, personal), 0.0, 0, bounded)
         elif summand.statistics or summand.packed:
             raise InputError(
                 f"{config.training.algorithm} sends statistics, which differential privacy does not cover. "
@@ -104,6 +122,20 @@ class Layouts:
         return Layouts(parts, answers, summand.counts, site)
 
 
+def _sound(summand: object, plan: Plan, algorithm: Algorithm) -> Summand:
+    name = plan.config.training.algorithm
+    if not isinstance(summand, Summand):
+        raise InputError(f"`contribute` of {name} gives {type(summand).__name__}. Return a fedrs.Summand.")
+    if summand.kept and not algorithm.remembers:
+        raise InputError(f"What {name} puts in `kept` would be lost. Give it a `remember` that returns `sent.kept`.")
+    for key, kept in summand.kept.items():
+        if not isinstance(kept, Mapping) or not all(isinstance(array, np.ndarray) for array in kept.values()):
+            raise InputError(
+                f"What {name} keeps as {key!r} is not named NumPy arrays. Make it a fedrs.Tensors of them."
+            )
+    return summand
+
+
 def _require_change(name: str, site: "BlankSite") -> None:
     if name in BASELINES or not site.has_trained:
         raise InputError(
@@ -122,10 +154,22 @@ class BlankSite:
     move: float = 0.0
     """What training adds to every weight."""
     steps: float = 1.0
+    round: int = 1
     has_trained: bool = False
+    has_own_rate: bool = False
 
-    def fit(self, weights: Tensors, prox: float = 0.0, shift: Any = None, extra_loss: Any = None) -> Fit:
+    def fit(
+        self,
+        weights: Tensors,
+        prox: float = 0.0,
+        shift: Any = None,
+        extra_loss: Any = None,
+        *,
+        loss: Any = None,
+        lr: float | None = None,
+    ) -> Fit:
         self.has_trained = True
+        self.has_own_rate |= own_rate(lr) is not None
         return Fit(weights.map(lambda array: np.full_like(array, self.move)), self.steps)
 
     def embedder(self, weights: Tensors) -> Callable[[Any], Any]:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from fedrs_common import releases, storage
 from fedrs_common.algorithms import ALWAYS_PRIVATE
-from fedrs_common.config import Config, changes
+from fedrs_common.config import Config, changes, own_code
 from fedrs_common.errors import InputError
 from fedrs_common.models.blueprint import Blueprint
 
@@ -56,6 +56,10 @@ class Plan(BaseModel):
             needs.append((releases.BOUND_MASKS, "a security fix to secure aggregation"))
         if self.config.private and self.config.training.algorithm != ALWAYS_PRIVATE:
             needs.append((releases.PRIVACY_STAGE, f"differential privacy for {self.config.training.algorithm}"))
+        if own_code.for_stations(self.config):
+            needs.append((releases.OWN_CODE, "code that is named as module:Name"))
+        if self.config.make_algorithm().is_personal:
+            needs.append((releases.PERSONAL_MODELS, "personal models"))
         if self.backbone_sha256 and not self.blueprint.frozen:
             needs.append((releases.FROZEN_APART, "a way to get the frozen part of the model"))
         return max(needs)

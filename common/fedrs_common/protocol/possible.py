@@ -25,8 +25,11 @@ class Possible:
     algorithm: Algorithm
     task: LearningTask
 
-    def sender(self, images: int | None, class_counts: Sequence[int] = (), state: State | None = None) -> Sender:
-        lr, steps = self.config.training.lr, self._steps(images)
+    def sender(
+        self, images: int | None, class_counts: Sequence[int] = (), state: State | None = None, round: int = 1
+    ) -> Sender:
+        lr, steps = self.config.training.lr_in(round), self._steps(images)
+        state = state and replace(state, round=round)
         return Sender(self.task, images, tuple(class_counts), lr, steps, state)
 
     def _steps(self, images: int | None) -> tuple[float, float]:
@@ -38,10 +41,10 @@ class Possible:
         fewest, most = (max(1, math.ceil(count / training.batch_size)) for count in (images - 1, images))
         return effective_steps(training.epochs * fewest, momentum), effective_steps(training.epochs * most, momentum)
 
-    def cohort(self, total: Arrays, stations: int, error: float) -> Sender:
+    def cohort(self, total: Arrays, stations: int, error: float, round: int) -> Sender:
         """Those whose masked sum it is. All that is known of them is how many images they trained on."""
         images = int(total.get("metric/images", 0)) or None
-        return replace(self.sender(None), images=images, stations=stations, error=error)
+        return replace(self.sender(None, round=round), images=images, stations=stations, error=error)
 
     def survey(self, survey: Arrays, sender: Sender) -> None:
         if _is_checked(self.algorithm, "survey", "require_possible_survey"):

@@ -68,6 +68,8 @@ class Weighing:
             shares = [trial.gains[first] / (trial.numbers.get(carriers[first] or "") or 1) for trial in trials]
             is_local = _same(shares[0], 1) and _same(shares[1], 1) and shares[2] < 1.001
             is_per_step = is_local and _same(shares[2] * _MANY_STEPS, 1) and not _states_weight(algorithm)
+        if is_per_step and layouts.blank and layouts.blank.has_own_rate:  # Its steps may then be any number.
+            is_local = is_per_step = False
         is_known = bool(first) and (is_local or _states_weight(algorithm))
         return cls(algorithm, carriers, per_image, surveyed, constants, is_known, is_per_step)
 

@@ -40,8 +40,10 @@ def read(path: Path) -> EarlierModel:
         )
     if _is_from_fedrs(file) is False:
         raise InputError(f"model.start_from: {file} was not written by fedrs. Name it in model.weights instead.")
-    blueprint, scene_codec, _, tensors, *_ = model_file.read(file)
-    return EarlierModel(file, blueprint, scene_codec, tensors)
+    saved = model_file.read(file)
+    if saved.untrained:
+        log.warning("%s lacks what its stations kept personal, so those tensors start untrained", file)
+    return EarlierModel(file, saved.blueprint, saved.scene_codec, saved.tensors)
 
 
 def _is_from_fedrs(file: Path) -> bool | None:

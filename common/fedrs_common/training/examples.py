@@ -67,8 +67,9 @@ class Examples:
                 inputs = self.inputs()
             yield inputs[indices], self.labels[indices]
 
-    def batches(self, size: int) -> Iterator[tuple[Array, Array]]:
-        return self.select(np.arange(start, min(start + size, len(self))) for start in range(0, len(self), size))
+    def batches(self, size: int, rows: Array | None = None) -> Iterator[tuple[Array, Array]]:
+        chosen = np.arange(len(self)) if rows is None else rows
+        return self.select(chosen[start : start + size] for start in range(0, len(chosen), size))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A network on a device, and the loops that train and score it. Many stations can take turns with one."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedrs_common.algorithms.base import ExtraLoss
+from fedrs_common.algorithms.base import ExtraLoss, Loss
 from fedrs_common.config.sections import Training
+from fedrs_common.errors import InputError
+from fedrs_common.models import memory_format
 from fedrs_common.models import network as networks
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.process import heap
@@ -27,7 +29,7 @@ class Trained:
     buffers: Tensors
     steps: int
     loss: float
-    """The mean loss over the last epoch."""
+    """The mean of the task's loss over the last epoch."""
 
 
 class Learner:
@@ -39,8 +41,9 @@ class Learner:
         device: torch.device,
         began: int = RELEASE,
     ):
+        self._network = network.to(device)
         # Convolutions and pooling are several times faster with the bands last, on CPUs and on GPUs.
-        self._network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        memory_format.lay_out(network, torch.channels_last)
         self._prepare = (nn.Identity() if blueprint.frozen else networks.Normalise(blueprint)).to(device)
         self.task = blueprint.task
         self._takes_features = blueprint.frozen
@@ -59,28 +62,36 @@ class Learner:
         prox: float = 0.0,
         shift: Tensors | None = None,
         extra_loss: ExtraLoss | None = None,
+        loss: Loss | None = None,
+        lr: float | None = None,
+        personal: Collection[str] = (),
         pulse: Callable[[], None] = lambda: None,
     ) -> Trained:
-        """Descend on gradient + prox * (w - weights) + shift. `pulse` runs before each step, and may raise."""
+        """Descend on gradient + prox * (w - weights) + shift. `pulse` runs before each step, and may raise.
+
+        The parameters that `personal` names come and go with `buffers`, and descend on their gradient alone.
+        """
         network = self._network.train()
         networks.load(network, {**weights, **buffers})
         named = dict(network.named_parameters())
-        parameters = [named[name] for name in weights]
+        shared = [named[name] for name in weights]
+        parameters = shared + [parameter for name, parameter in named.items() if name in personal]
         # prox * (w - weights) + shift is prox * w plus a constant, which is worked out once.
         constant = shift if not prox else weights * -prox + (shift or 0.0)
         offsets = [self._like(named[name], constant[name]) for name in weights] if constant else []
         if min(len(examples), self.settings.batch_size) == 1:
             _freeze_batch_statistics(network)
-        optimizer, rng, steps = self._optimizer(parameters), np.random.default_rng(seed), 0
+        optimizer = self._optimizer(parameters, self.settings.lr if lr is None else lr)
+        rng, steps = np.random.default_rng(seed), 0
         with networks.seeded(seed), heap.retained():
             for _ in range(self.settings.epochs):
                 loss_sum = torch.zeros((), device=self._device)
                 for inputs, labels in self._epoch(examples, rng):
                     pulse()
                     optimizer.zero_grad()
-                    loss_sum += self._backward(inputs, labels, extra_loss) * len(labels)
+                    loss_sum += self._backward(inputs, labels, loss, extra_loss) * len(labels)
                     if offsets:
-                        _correct(parameters, prox, offsets)
+                        _correct(shared, prox, offsets)
                     if self.settings.max_grad_norm:
                         nn.utils.clip_grad_norm_(parameters, self.settings.max_grad_norm)
                     optimizer.step()
@@ -90,29 +101,30 @@ class Learner:
         weights, buffers = (Tensors({name: state[name].copy() for name in before}) for before in (weights, buffers))
         return Trained(weights, buffers, steps, loss_sum.item() / len(examples))
 
-    def _backward(self, inputs: Tensor, labels: Tensor, extra_loss: ExtraLoss | None) -> Tensor:
+    def _backward(self, inputs: Tensor, labels: Tensor, own_loss: Loss | None, extra_loss: ExtraLoss | None) -> Tensor:
+        """Return the task's loss, whatever is descended on, so that methods can be compared by it."""
         # bfloat16 has float32's range, so no loss scaling is needed and no step is ever skipped.
         mixed = torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed)
         with mixed:
             embedding = self._network.embed(inputs)
         # A closed-form head's logits are small differences of large terms, which eight bits would lose.
-        loss = self.task.loss(self._network.classify(embedding.float()), labels)
+        logits = self._network.classify(embedding.float())
+        loss = self.task.loss(logits, labels)
+        objective = loss if own_loss is None else _one_number(own_loss(logits, labels))
         with mixed:  # The order of the two terms decides the last bits of their gradients' sum.
-            objective = loss if extra_loss is None else loss + extra_loss(inputs, embedding)
+            objective = objective if extra_loss is None else objective + extra_loss(inputs, embedding)
         objective.backward()
         return loss.detach()
 
     def _like(self, parameter: Tensor, array: Array) -> Tensor:
         return torch.empty_like(parameter).copy_(torch.from_numpy(array))
 
-    def _optimizer(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+    def _optimizer(self, parameters: list[nn.Parameter], lr: float) -> torch.optim.Optimizer:
         settings = self.settings
         if settings.optimizer == "sgd":
-            return torch.optim.SGD(
-                parameters, settings.lr, settings.momentum, weight_decay=settings.weight_decay, fused=True
-            )
+            return torch.optim.SGD(parameters, lr, settings.momentum, weight_decay=settings.weight_decay, fused=True)
         kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-        return kind(parameters, settings.lr, weight_decay=settings.weight_decay, fused=True)
+        return kind(parameters, lr, weight_decay=settings.weight_decay, fused=True)
 
     def _epoch(self, examples: Examples, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
         size = self.settings.batch_size
@@ -134,20 +146,30 @@ class Learner:
         return embed
 
     def score(
-        self, examples: Examples, state: Arrays, pulse: Callable[[], None] = lambda: None
+        self, examples: Examples, state: Arrays, pulse: Callable[[], None] = lambda: None, rows: Array | None = None
     ) -> tuple[Tensors, float]:
-        """Return the task's counts and the summed loss."""
+        """Return the task's counts and the summed loss, over all examples or those in `rows`."""
+        counts, loss_sum = self.task.no_counts(), 0.0
+        if rows is not None and not len(rows):
+            return counts, loss_sum
         network = self._network.eval()
         networks.load(network, state)
-        counts, loss_sum = self.task.no_counts(), 0.0
         with torch.no_grad():
-            for batch, labels in examples.batches(_GRIDS_SCORED if self.task.per_pixel else _SCORING_BATCH):
+            for batch, labels in examples.batches(_GRIDS_SCORED if self.task.per_pixel else _SCORING_BATCH, rows):
                 pulse()
                 inputs, targets = self._tensors(batch, labels)
                 scores = network(inputs)
                 loss_sum += self.task.loss(scores, targets, "sum").item()
                 self.task.count(counts, scores.cpu().numpy(), labels)
         return counts, loss_sum
+
+
+def _one_number(loss: object) -> Tensor:
+    if not isinstance(loss, Tensor) or not loss.requires_grad:
+        raise InputError("The algorithm's loss has no gradient. Compute it from the logits, with PyTorch's operations.")
+    if loss.numel() != 1:
+        raise InputError(f"The algorithm's loss has the shape {list(loss.shape)}, and must be one number. Add .mean().")
+    return loss
 
 
 def _cpu_has_bfloat16() -> bool:

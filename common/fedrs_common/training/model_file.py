@@ -1,5 +1,6 @@
 """model.safetensors: a whole model, with what is needed to feed it."""
 
+from collections.abc import Collection
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -19,6 +20,7 @@ from fedrs_common.names import class_key
 from fedrs_common.tensors import Arrays, Tensors
 
 FORMAT = 2
+_UNTRAINED = "untrained"
 
 
 class Labelling(BaseModel):
@@ -52,6 +54,7 @@ def write(
     footprint: Footprint | None = None,
     temperature: float | None = None,
     labelling: Labelling | None = None,
+    untrained: Collection[str] = (),
 ) -> str:
     """Write the model, and return the hash of its tensors.
 
@@ -66,10 +69,23 @@ def write(
         # A head trained on masked features needs masked features to predict, so one mask is fixed for that.
         "positions": scene_codec.positions(b"prediction").tolist() if scene_codec.ratio > 0 else None,
     }
-    header = {"blueprint": blueprint.model_dump(mode="json"), "reader": asdict(scene_codec.reader), "patches": patches}
+    header: dict[str, object] = {
+        "blueprint": blueprint.model_dump(mode="json"),
+        "reader": asdict(scene_codec.reader),
+        "patches": patches,
+    }
     measured = {"footprint": footprint and footprint._asdict(), "temperature": temperature}
     header |= {"labelling": labelling.model_dump()} if labelling else {}
+    header |= {_UNTRAINED: sorted(untrained)} if untrained else {}
     return tensor_file.write(path, FORMAT, tensors, {**header, **measured})
+
+
+def write_own(path: Path, shared: Path, personal: Arrays) -> None:
+    """Write a station's own model, from the coordinator's and the tensors that the station has for itself."""
+    tensors, header = tensor_file.read(shared, FORMAT)
+    if personal:
+        header.pop(_UNTRAINED, None)
+    tensor_file.write(path, FORMAT, {**tensors, **personal}, header)
 
 
 class _Patches(BaseModel):
@@ -88,6 +104,7 @@ class _Header(BaseModel):
     footprint: Footprint | None = None
     temperature: PositiveFloat | None = None
     labelling: Labelling = Labelling()
+    untrained: list[str] = []
 
 
 class Saved(NamedTuple):
@@ -99,6 +116,8 @@ class Saved(NamedTuple):
     footprint: Footprint | None
     """That of the training scenes, if it is known."""
     labelling: Labelling
+    untrained: list[str]
+    """The tensors that each station has for itself, and that are here as they were before the first round."""
 
 
 def read(path: Path) -> Saved:
@@ -111,7 +130,8 @@ def read(path: Path) -> Saved:
     reader = replace(header.reader, release=1) if stored.format == 1 else header.reader
     sent = header.patches
     scene_codec = SceneCodec(0, reader, sent.mask_ratio, sent.jpeg_quality, sent.format, sent.lattice, sent.budget)
-    return Saved(header.blueprint, scene_codec, header.patches.positions, tensors, header.footprint, header.labelling)
+    beside = header.footprint, header.labelling, header.untrained
+    return Saved(header.blueprint, scene_codec, header.patches.positions, tensors, *beside)
 
 
 def read_head(head: bytes, source: object) -> tuple[list[str], Blueprint]:

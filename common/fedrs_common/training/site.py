@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from fedrs_common.algorithms.base import ExtraLoss, Fit, Summand, effective_steps
+from fedrs_common.algorithms.base import ExtraLoss, Fit, Loss, Summand, effective_steps, own_rate
 from fedrs_common.tensors import Array, Tensors, norm
 from fedrs_common.training.examples import Examples
 from fedrs_common.training.learner import Learner
@@ -22,9 +22,11 @@ class LocalSite:
     """What the station counts for: its images, or one where every station must count the same."""
     seed: int
     buffers: Tensors
-    """The model's, and after `fit` those that training left."""
+    """The model's, with the station's personal tensors, and after `fit` those that training left."""
     surveyed: Summand
     pulse: Callable[[], None]
+    round: int = 1
+    personal: frozenset[str] = frozenset()
     loss: float | None = None
     bounded: bool = False
 
@@ -34,11 +36,19 @@ class LocalSite:
 
     @property
     def lr(self) -> float:
-        return self.learner.settings.lr
+        return self.learner.settings.lr_in(self.round)
 
     def fit(
-        self, weights: Tensors, prox: float = 0.0, shift: Tensors | None = None, extra_loss: ExtraLoss | None = None
+        self,
+        weights: Tensors,
+        prox: float = 0.0,
+        shift: Tensors | None = None,
+        extra_loss: ExtraLoss | None = None,
+        *,
+        loss: Loss | None = None,
+        lr: float | None = None,
     ) -> Fit:
+        rate = own_rate(lr) or self.lr
         trained = self.learner.train(
             self.examples,
             weights,
@@ -47,6 +57,9 @@ class LocalSite:
             prox=prox,
             shift=shift,
             extra_loss=extra_loss,
+            loss=loss,
+            lr=rate,
+            personal=self.personal,
             pulse=self.pulse,
         )
         self.buffers, self.loss = trained.buffers, trained.loss
@@ -55,7 +68,7 @@ class LocalSite:
         delta = trained.weights - weights
         if settings.max_update_norm is not None and (length := norm(delta)) > settings.max_update_norm:
             delta, self.bounded = delta * (settings.max_update_norm / length), True
-        return Fit(delta, effective_steps(trained.steps, momentum))
+        return Fit(delta, effective_steps(trained.steps, momentum) * (rate / self.lr))
 
     def embedder(self, weights: Tensors) -> Callable[[Tensor], Tensor]:
         return self.learner.embedder({**weights, **self.buffers})

@@ -253,6 +253,7 @@ class Edition(_message.Message):
     HEADER_FIELD_NUMBER: _builtins.int
     PART_FIELD_NUMBER: _builtins.int
     ACCURACY_FIELD_NUMBER: _builtins.int
+    LAST_COUNTED_FIELD_NUMBER: _builtins.int
     round: _builtins.int
     sha256: _builtins.str
     """Of the whole file."""
@@ -260,6 +261,8 @@ class Edition(_message.Message):
     """The file's bytes up to its first tensor."""
     accuracy: _builtins.float
     """The federation's score of it, if there is one."""
+    last_counted: _builtins.int
+    """Where stations keep a part of the model to themselves: as in a task, which of this one's saved states is valid."""
     @_builtins.property
     def part(self) -> Global___Part:
         """The tensors that are not frozen, exact."""
@@ -272,10 +275,11 @@ class Edition(_message.Message):
         header: _builtins.bytes = ...,
         part: Global___Part | None = ...,
         accuracy: _builtins.float | None = ...,
+        last_counted: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy", "accuracy", b"accuracy", "part", b"part"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy", "accuracy", b"accuracy", "header", b"header", "part", b"part", "round", b"round", "sha256", b"sha256"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy", "accuracy", b"accuracy", "header", b"header", "last_counted", b"last_counted", "part", b"part", "round", b"round", "sha256", b"sha256"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__accuracy: _TypeAlias = _typing.Literal["accuracy"]  # noqa: Y015
     _WhichOneofArgType__accuracy: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy"]  # noqa: Y015

@@ -32,12 +32,14 @@ class CheckedAnswers(StoredAnswers[Tensors]):
         phase: Phase.ValueType,
         declared: Declared = (),
         start: Checkpoint | None = None,
+        round: int = 1,
     ) -> None:
         super().__init__(answers, self._checked, start)
         self._unchecked = decode
         self._encodings = encodings
         self._phase = phase
         self._declared = declared
+        self._round = round
         self._passed: set[int] = set()
         # Under differential privacy, whether an update counts may not depend on another.
         self.extremes = Extremes.after(encodings, start) if start and not encodings.config.private else None
@@ -77,7 +79,7 @@ class CheckedAnswers(StoredAnswers[Tensors]):
         if not encodings.config.disclosure.metrics:
             return  # Such an update is a change alone.
         images, class_counts = (profile.train_images, profile.class_counts) if profile else (None, ())
-        sender = possible.sender(images, class_counts, self.start.state if self.start else None)
+        sender = possible.sender(images, class_counts, self.start.state if self.start else None, self._round)
         if self._phase == PHASE_EVALUATE:
             possible.scores(answer, profile.test_images if profile else None, images)
         elif self._phase == PHASE_SURVEY:

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from functools import partial
 
 from fedrs_common.protocol.encodings import Encodings
-from fedrs_common.protocol.layouts import CALIBRATION
+from fedrs_common.protocol.layouts import CALIBRATION, accuracy_of
 from fedrs_common.tensors import Layout, Tensors, summed, zeros
 from fedrs_common.wire import chunks
 from fedrs_common.wire.codecs import CHANGES
 from fedrs_common.wire.spool import Spool
-from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Phase
+from fedrs_proto.v1.coordinator_pb2 import PHASE_EVALUATE, PHASE_TRAIN, Phase
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.aggregation import bounds
 from fedrs_server.aggregation.answers import StoredAnswers, require_possible
@@ -40,15 +40,28 @@ class PlainSummation:
         phase, declared = request.common.phase, fleet.profiles()
         arrived = ask(fleet, request.tasks, self.size_limit(phase), request.enough, patient=request.patient)
         latest = fleet.profiles()
-        answers = self.checked(phase, arrived, [declared, latest], request.start)
+        answers = self.checked(phase, arrived, [declared, latest], request.start, request.common.round)
+        accuracies: dict[int, float] = {}
+        if phase == PHASE_EVALUATE:
+            answers.then = partial(self._noting_accuracy, accuracies)
         total = self.combined(answers, latest) if phase == PHASE_TRAIN else summed(answer for _, answer in answers)
         answers.report(fleet, request.tasks, self._config.disclosure)
-        return Sum(total, answers.stations, answers.absent, capped=answers.capped)
+        return Sum(total, answers.stations, answers.absent, capped=answers.capped, accuracies=accuracies)
+
+    def _noting_accuracy(self, accuracies: dict[int, float], station: int, scores: Tensors) -> Tensors:
+        if (found := accuracy_of(self._encodings.possible.task, scores)) is not None:
+            accuracies[station] = found
+        return scores
 
     def checked(
-        self, phase: Phase.ValueType, answers: Answers, declared: Declared = (), start: Checkpoint | None = None
+        self,
+        phase: Phase.ValueType,
+        answers: Answers,
+        declared: Declared = (),
+        start: Checkpoint | None = None,
+        round: int = 1,
     ) -> CheckedAnswers:
-        return CheckedAnswers(answers, partial(self.decode, phase), self._encodings, phase, declared, start)
+        return CheckedAnswers(answers, partial(self.decode, phase), self._encodings, phase, declared, start, round)
 
     def combined(self, updates: StoredAnswers[Tensors], declared: Mapping[int, Profile] | None = None) -> Tensors:
         self._screen(updates, declared or {})
@@ -81,7 +94,8 @@ class PlainSummation:
             update.update({name: update[name] * weights[station] for name in update if name.startswith(CHANGES)})
             return update
 
-        answers = self.checked(PHASE_TRAIN, Answers(dict(updates)), start=start)
+        round = start.progress.round + 1 if start else 1
+        answers = self.checked(PHASE_TRAIN, Answers(dict(updates)), start=start, round=round)
         if start:
             self._screen(answers, {})
         answers.then = scaled

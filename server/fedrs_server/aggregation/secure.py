@@ -263,7 +263,7 @@ class _Steps:
         if not self._disclosure.metrics:
             return total
         phase, possible = self._request.common.phase, self._encodings.possible
-        cohort = possible.cohort(total, stations, stations * WIDE_STEP)
+        cohort = possible.cohort(total, stations, stations * WIDE_STEP, self._request.common.round)
         if phase == PHASE_TRAIN:
             possible.update(total, cohort)
         elif phase == PHASE_SURVEY:

@@ -44,6 +44,8 @@ class Sum:
     """Whether it was discarded for that."""
     capped: list[int] = field(default_factory=list)
     """The stations whose weight the rule has cut."""
+    accuracies: dict[int, float] = field(default_factory=dict)
+    """In a sum of scores that are not masked, that of each station with images to score on."""
 
     @property
     def refusals(self) -> dict[int, str]:

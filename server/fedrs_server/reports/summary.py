@@ -60,7 +60,14 @@ def write_model(setup: "Setup", checkpoint: Checkpoint) -> str:
     temperature = _calibration(setup.config, checkpoint.progress).get("temperature")
     scene_codec, labelling = SceneCodec.of(setup.config), model_file.Labelling.of(setup.config)
     return model_file.write(
-        setup.folder.model, setup.plan.blueprint, scene_codec, tensors, footprint, temperature, labelling
+        setup.folder.model,
+        setup.plan.blueprint,
+        scene_codec,
+        tensors,
+        footprint,
+        temperature,
+        labelling,
+        setup.personal,
     )
 
 
@@ -106,6 +113,7 @@ def so_far(setup: "Setup", progress: Progress, entries: Sequence[Entry]) -> dict
         "classes": setup.config.classes,
         **dict.fromkeys(("balanced_accuracy", "calibration_error", "temperature", "confusion")),
         "task": setup.config.data.task,
+        "personal": bool(setup.personal),
         **{key: None for key in setup.plan.blueprint.task.figures if key != "accuracy"},
         **(score.details if score else {}),
         **_calibration(setup.config, progress),

@@ -1,7 +1,9 @@
 """Scoring a model: on the coordinator's own images, or on those that the stations hold out."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol, Self
+from statistics import fmean
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -23,6 +25,7 @@ from fedrs_server.store.progress import Progress, Score
 
 _ATTEMPTS = 3
 _FEWEST_SCORERS = 10
+_OF_STATIONS = ("mean_station_accuracy", "worst_station_accuracy", "worst_station")
 
 
 class Evaluator(Protocol):
@@ -76,7 +79,7 @@ class OnStations:
             asked = live if insist else self.sample.of(live, progress, smallest)
             scores = self.requests.scores(fleet, progress, attempt, asked, patient=insist)
             if scores.counted:
-                score = score_of(self.task, progress.round, scores.total, scores.counted)
+                score = score_of(self.task, progress.round, scores.total, scores.counted, scores.accuracies)
                 return score and score.model_copy(
                     update={"sampled": len(asked) < len(live), "refused": scores.refusals}
                 )
@@ -100,8 +103,10 @@ class OnStations:
         return fleet.live(needed, give_up=lambda: fleet.now() >= deadline)
 
 
-def score_of(task: LearningTask, round: int, total: Tensors, stations: list[int]) -> Score | None:
-    """From a sum of scores. None if they are of no images."""
+def score_of(
+    task: LearningTask, round: int, total: Tensors, stations: list[int], accuracies: Mapping[int, float] | None = None
+) -> Score | None:
+    """From a sum of scores, and the accuracy of each station if that is known. None if they are of no images."""
     counts, loss_sum, train_images = layouts.summed_scores(total)
     if not np.isfinite(loss_sum):
         raise DivergedError(round, "the test loss is not finite")
@@ -109,14 +114,22 @@ def score_of(task: LearningTask, round: int, total: Tensors, stations: list[int]
     if metrics is None:
         return None
     named = {name: unflatten(by_source) for name, by_source in unflatten(under(BY_SET, total)).items()}
+    by_station = _by_station(accuracies) if accuracies else {}
     return Score(
         round=round,
         accuracy=metrics.accuracy,
         loss=loss_sum / metrics.images,
         images=metrics.images,
-        details=metrics.details | by_test_set(task, named),
-        figures=[key for key in task.figures if key in metrics.details],
+        details=metrics.details | by_test_set(task, named) | by_station,
+        figures=[key for key in (*task.figures, *_OF_STATIONS) if key in metrics.details or key in by_station],
         calibrated=metrics.calibrated,
         stations=stations,
         train_images=train_images,
     )
+
+
+def _by_station(accuracies: Mapping[int, float]) -> dict[str, Any]:
+    ordered = dict(sorted(accuracies.items()))
+    worst = min(ordered, key=ordered.__getitem__)
+    figures = dict(zip(_OF_STATIONS, (fmean(ordered.values()), ordered[worst], worst), strict=True))
+    return figures | {"station_accuracy": {str(station): accuracy for station, accuracy in ordered.items()}}

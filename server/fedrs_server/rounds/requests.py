@@ -63,8 +63,6 @@ def training_parts(checkpoint: Checkpoint) -> list[str]:
 def _request(common: pb.Task, stations: Sequence[int], progress: Progress, withheld: Collection[int] = ()) -> Request:
     tasks = {}
     for station in stations:
-        counted = progress.last_counted.get(station, 0)
-        valid = counted if counted >= progress.memories_since else 0
-        tasks[station] = pb.Task(last_counted=valid, withhold=station in withheld)
+        tasks[station] = pb.Task(last_counted=progress.memory_round(station), withhold=station in withheld)
         tasks[station].MergeFrom(common)
     return Request(common, tasks)

@@ -1,6 +1,6 @@
 """Everything that is fixed before the first round."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,13 +11,14 @@ from fedrs_common.algorithms import Algorithm
 from fedrs_common.config import Config
 from fedrs_common.config.sections import Aggregation, Faults
 from fedrs_common.errors import InputError
+from fedrs_common.imagery.labels.items import Item
 from fedrs_common.models import network
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.protocol.layouts import Layouts
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.releases import FROZEN_APART, RELEASE
 from fedrs_common.tensors import Tensors, layout_of, sha256
-from fedrs_common.training import examples, feature_store, features
+from fedrs_common.training import examples, feature_store, features, personal
 from fedrs_common.training.examples import Encode
 from fedrs_common.training.initial_model import InitialModel
 from fedrs_common.training.learner import Learner
@@ -39,7 +40,7 @@ class Setup:
     frozen: Tensors
     """The backbone's tensors that rounds do not train."""
     parameters: int
-    """How many they do."""
+    """How many they train together."""
     encodings: Encodings
     encoder: Callable[[], Encode | None]
     """Puts the frozen backbone, if there is one, on the device."""
@@ -48,14 +49,16 @@ class Setup:
     folder: RunFolder
     traffic: Traffic
     versions: ModelVersions
+    personal: frozenset[str] = frozenset()
+    """The tensors that each station has for itself."""
 
 
 def prepare(
-    run: Run, folder: RunFolder, device: torch.device, features_in: Path | None = None
+    run: Run, folder: RunFolder, device: torch.device, features_in: Path | None = None, test: Sequence[Item] = ()
 ) -> tuple[Setup, Checkpoint]:
     """Build the model and the test set, and return them with the checkpoint to go on from.
 
-    `features_in` is a folder in which runs share their features.
+    `features_in` is a folder in which runs share their features. `test` stands for the images at `data.test_path`.
     """
     start, published = starts.of(run, folder)
     config, restored = run.config, folder.restore()
@@ -73,12 +76,13 @@ def prepare(
         width=start.width,
         backbone_sha256=sha256(frozen) if frozen else "",
     )
-    algorithm, (weights, buffers) = config.make_algorithm(), network.split_state(start.network, frozen)
+    algorithm, own = config.make_algorithm(), personal.names(config, start.network, frozen)
+    weights, buffers = network.split_state(start.network, frozen, own)
     progress = Progress(backbone_sha256=plan.backbone_sha256)
     checkpoint = Checkpoint(algorithm.start(weights, config.stations.count), buffers, progress)
     if restored is not None:
         checkpoint = _resumed(editions.carried_over(restored, config.classes), checkpoint, algorithm, folder)
-    encodings = Encodings(plan.config, algorithm, Layouts.of(plan, algorithm, weights, buffers))
+    encodings = Encodings(plan.config, algorithm, Layouts.of(plan, algorithm, weights, buffers, own))
 
     def encoder() -> Encode | None:
         if start.frozen is None:
@@ -92,11 +96,12 @@ def prepare(
     test_sets = None
     if config.data.test_path:
         learner = Learner(start.network, plan.blueprint, config.training, device)
-        test_sets = TestSets(config, plan, learner, encoder(), folder.state / "test-set")
+        test_sets = TestSets(config, plan, learner, encoder(), folder.state / "test-set", test)
     traffic = folder.traffic(pooled=not config.disclosure.cohorts)
     traffic.catch_up(checkpoint.progress.booked)
     parameters, versions = sum(array.size for array in weights.values()), ModelVersions(encodings, folder.versions)
-    return Setup(config, plan, frozen, parameters, encodings, encoder, test_sets, folder, traffic, versions), checkpoint
+    setup = Setup(config, plan, frozen, parameters, encodings, encoder, test_sets, folder, traffic, versions, own)
+    return setup, checkpoint
 
 
 def _frozen_tensors(start: InitialModel, began: int) -> Tensors:

@@ -40,7 +40,7 @@ class AlgorithmStep:
         if self.stations + added > state.stations:
             state = self.algorithm.grown(state, self.stations + added)
         with np.errstate(all="ignore"):
-            state = self.algorithm.update(state, Summand.from_arrays(gathered.total))
+            state = self.algorithm.update(replace(state, round=progress.round), Summand.from_arrays(gathered.total))
         mean_buffers = under("buffer", gathered.total) / len(gathered.counted)
         buffers = Tensors({**checkpoint.buffers, **mean_buffers})
         for tensors in (state.weights, buffers, flatten(state.shared), flatten(state.private)):

@@ -2,8 +2,10 @@
 
 import shutil
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
 from fedrs_common.config import Config
 from fedrs_common.dataset import sources, test_sets
@@ -14,22 +16,33 @@ from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.protocol import layouts
 from fedrs_common.protocol.plan import Plan
-from fedrs_common.tensors import Arrays, Tensors, prefixed, summed
+from fedrs_common.tensors import Array, Arrays, Tensors, prefixed, summed
 from fedrs_common.training import examples, incremental
 from fedrs_common.training.examples import Encode, Examples
 from fedrs_common.training.learner import Learner
 
 BY_SET = "set"
 
+Group: TypeAlias = tuple[str | None, str]
+"""A test set's name, if it has one, and a source."""
+
 
 class TestSets:
-    def __init__(self, config: Config, plan: Plan, learner: Learner, encode: Encode | None, cache: Path) -> None:
+    def __init__(
+        self,
+        config: Config,
+        plan: Plan,
+        learner: Learner,
+        encode: Encode | None,
+        cache: Path,
+        given: Sequence[Item] = (),
+    ) -> None:
         self._learner = learner
-        self._groups: dict[tuple[str | None, str], Examples] = {}
+        self._groups: dict[Group, Examples] = {}
         sets, used = test_sets.located(config), set()
         for name, path in sets:
             by_source = defaultdict[str, list[Item]](list)
-            for item in test_sets.images(config, path):
+            for item in given or test_sets.images(config, path):
                 by_source[sources.of_image(Path(item.name).name) if name else sources.UNKNOWN].append(item)
             for source, items in sorted(by_source.items()):
                 share, group = Share(held_out=items), cache / f"{name}-{source}"
@@ -45,9 +58,16 @@ class TestSets:
         if not self.images:
             raise InputError(f"None of the images in {path} can be read. The log names each and says why.")
 
-    def score(self, model: Arrays) -> Tensors:
-        """As a station's scores, with the counts of each source of each named set."""
-        scored = {key: self._learner.score(group, model) for key, group in self._groups.items()}
+    @property
+    def sizes(self) -> dict[Group, int]:
+        return {key: len(group) for key, group in self._groups.items()}
+
+    def score(self, model: Arrays, rows: Mapping[Group, Array] | None = None) -> Tensors:
+        """As a station's scores, with the counts of each source of each named set. `rows` chooses from each group."""
+        scored = {
+            key: self._learner.score(group, model, rows=rows[key] if rows else None)
+            for key, group in self._groups.items()
+        }
         total = summed(layouts.scores(*score) for (name, _), score in scored.items() if name == self._main)
         for (name, source), (counts, _) in scored.items():
             if name:

@@ -28,6 +28,7 @@ class Editions:
         self._loop = asyncio.get_running_loop()
         self._publishing = threading.Lock()
         self._edition: Edition | None = None
+        self._progress = Progress()
         self._holds: dict[int, str] = {}
         """What each station has said that it holds, on its latest connection."""
         stations.listeners.append(self)
@@ -53,7 +54,7 @@ class Editions:
         self.deliveries.open(
             edition.sha256, {*progress.last_counted, *progress.profiles, *self._stations.declared, *ready}
         )
-        self._edition, self.offered = edition, set()
+        self._edition, self._progress, self.offered = edition, progress, set()
         for station in contacts:
             self._serve(station)
 
@@ -93,4 +94,7 @@ class Editions:
         elif station in self._holds and self._stations.roster.contacts[station].connected:
             self.deliveries.served.discard(station)
             self.offered.add(station)
-            self._stations.send(station, Instruction(edition=self._edition))
+            offer = Instruction(edition=self._edition)
+            if self._setup.personal:
+                offer.edition.last_counted = self._progress.memory_round(station)
+            self._stations.send(station, offer)

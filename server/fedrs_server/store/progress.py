@@ -117,6 +117,11 @@ class Progress(BaseModel):
     def changed(self, **values: Any) -> Self:
         return self.model_copy(update=values)
 
+    def memory_round(self, station: int) -> int:
+        """The round after which a station's memory is valid, or 0."""
+        counted = self.last_counted.get(station, 0)
+        return counted if counted >= self.memories_since else 0
+
     def knows(self, station: int) -> bool:
         """Whether the model has a part of it, or the progress what it has said of itself."""
         return station in self.last_counted or station in self.profiles

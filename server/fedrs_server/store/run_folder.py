@@ -80,6 +80,7 @@ class RunFolder:
         self.clock = self.state / "clock.json"
         self.privacy = self.state / "privacy.json"
         self.model = path / "model.safetensors"
+        self.personal = path / "personal.safetensors"
         self.summary = path / "summary.json"
         self.report = path / "report.html"
         self.rounds = path / ROUNDS

@@ -22,7 +22,7 @@ def named_in(config: Config) -> type[Aggregator]:
     name = config.aggregation.rule
     kind = _REGISTRY.load(name)
     if not (isinstance(kind, type) and issubclass(kind, Aggregator)):
-        raise InputError(f"The entry point of the rule {name!r} must name a subclass of fedrs.Aggregator.")
+        raise InputError(f"The rule {name!r} must be a subclass of fedrs.Aggregator.")
     if config.make_algorithm().closed_form and not kind.takes_statistics:
         raise InputError(
             f"aggregation.rule = {name!r} compares changes, and {config.training.algorithm} sends sums that mean "

@@ -20,6 +20,7 @@ class Screened(Aggregator):
             return {}
         weights, buffers = updates.start.state.weights, prefixed("buffer", updates.start.buffers)
         weighing, layer = self.encodings.weighing, self._last_layer(weights)
+        lr = self.config.training.lr_in(updates.start.progress.round + 1)
         lengths, steps, heads = {}, {}, {}
         for station, update in updates:
             multiples = weighing.multiples(update)
@@ -32,7 +33,7 @@ class Screened(Aggregator):
             if layer and _are_counts(class_counts.get(station, ()), len(self.config.classes)):
                 group, times = next(iter(multiples.items()))
                 weight, bias = (update[f"{group}{layer}.{part}"] / np.float64(times) for part in ("weight", "bias"))
-                each_step = weight / (self.config.training.lr * steps[station])
+                each_step = weight / (lr * steps[station])
                 counts = np.array(class_counts[station], np.float64)
                 heads[station] = outliers.Head.of(weights[f"{layer}.weight"], each_step, bias, counts)
         found = outliers.too_long(lengths, steps, per_step=self.algorithm.counts_steps and not weighing.is_per_step)
@@ -44,7 +45,7 @@ class Screened(Aggregator):
     def _last_layer(self, weights: Tensors) -> str | None:
         """None unless its change is that of plain training, on one label an image. Corrections hide the direction."""
         is_plain = self.encodings.weighing.sends_local_change and not self.algorithm.station_means
-        if not is_plain or self.config.data.task != "classify":
+        if not is_plain or self.algorithm.is_personal or self.config.data.task != "classify":
             return None
         biases = sorted(name for name in weights if name.startswith("head.") and name.endswith(".bias"))
         return biases[-1].removesuffix(".bias") if biases else None

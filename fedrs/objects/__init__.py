@@ -1,0 +1,1 @@
+"""Python objects in place of a config's names and folders."""
