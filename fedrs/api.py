@@ -78,21 +78,13 @@ def simulate(
     an image, as bands, rows and columns from 0 to 1, and a label. With `out`, the run folder is kept there, and
     resumed if it exists. Bad input raises InputError.
     """
-    home = Path() if config is None or isinstance(config, Mapping) else Path(config).parent
-    own = (
-        layers.from_mapping(config or {})
-        if config is None or isinstance(config, Mapping)
-        else layers.read(Path(config))
-    )
+    if config is None or isinstance(config, Mapping):
+        own, home = layers.from_mapping(config or {}), Path()
+    else:
+        own, home = layers.read(Path(config)), Path(config).parent
     passed = {"algorithm": algorithm, "model": model, "rule": rule}
-    call = arguments.Arguments(
-        layers.preset_layer(preset) if preset else {},
-        own,
-        {noun: thing for noun, thing in passed.items() if thing is not None},
-        stations,
-        test,
-        home,
-    )
+    code = {noun: thing for noun, thing in passed.items() if thing is not None}
+    call = arguments.Arguments(layers.preset_layer(preset) if preset else {}, own, code, stations, test, home)
     with ExitStack() as stack:
         settings, given = stack.enter_context(call.taken(RunFolder(Path(out)).began if out else RELEASE))
         folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="fedrs-")))

@@ -36,7 +36,7 @@ def of_own_models(
 
 
 class DealtTestSets:
-    """Each test image is scored once, by a station that trains on its source. Its label has no say in which.
+    """Each test image is scored once, by a station that has a model of its source. Its label has no say in which.
 
     The accuracy is thus over the very images that a shared model is scored on, and costs as much.
     """
@@ -44,19 +44,26 @@ class DealtTestSets:
     def __init__(self, test_sets: TestSets, workers: Sequence[Worker], shares: Sequence[Share], seed: int) -> None:
         self._test_sets = test_sets
         self._workers = workers
-        self._rows: list[dict[Group, Array]] = [{} for _ in workers]
-        held = [{sources.of_image(Path(item.name).name) for item in share.train} for share in shares]
-        for (name, source), size in test_sets.sizes.items():
-            alike = [station for station, own in enumerate(held) if name and source in own] or range(len(held))
-            scorers = seeds.generator(seed, "scorers", name or "", source).permutation(np.resize(alike, size))
-            for station, rows in enumerate(self._rows):
-                rows[name, source] = np.flatnonzero(scorers == station)
+        self._sources = [{sources.of_image(Path(item.name).name) for item in share.train} for share in shares]
+        self._seed = seed
 
     def score(self, fleet: Fleet, checkpoint: Checkpoint, *, insist: bool) -> Score | None:
-        return of_own_models(self._workers, checkpoint, self._on_its_images, [])
+        trained = [worker for worker in self._workers if checkpoint.progress.memory_round(worker.station)]
+        workers = trained or self._workers
+        stations = [worker.station for worker in workers]
+        scorers = {group: self._dealt(group, size, stations) for group, size in self._test_sets.sizes.items()}
 
-    def _on_its_images(self, worker: Worker, model: Tensors) -> Tensors:
-        return self._test_sets.score(model, self._rows[worker.station])
+        def on_its_images(worker: Worker, model: Tensors) -> Tensors:
+            rows = {group: np.flatnonzero(each == worker.station) for group, each in scorers.items()}
+            return self._test_sets.score(model, rows)
+
+        return of_own_models(workers, checkpoint, on_its_images, [])
+
+    def _dealt(self, group: Group, size: int, stations: list[int]) -> Array:
+        """The station for each of the group's images."""
+        name, source = group
+        alike = [station for station in stations if name and source in self._sources[station]] or stations
+        return seeds.generator(self._seed, "scorers", name or "", source).permutation(np.resize(alike, size))
 
 
 def keep(file: Path, workers: Sequence[Worker], progress: Progress, weights_sha256: str) -> None:

@@ -71,9 +71,9 @@ def habits():
     return [TensorDataset(x * 5, (y + station) % 2) for station, (x, y) in enumerate(map(opposed, range(2)))]
 
 
-def simulate(name, datasets, out=None, rounds=4, **config):
+def simulate(name, datasets, out=None, rounds=4, test=None, **config):
     training = {"algorithm": name, "rounds": rounds, "batch_size": 8, "lr": 0.02}
-    return fedrs.simulate({"training": training, **config}, out, model=normed, stations=datasets)
+    return fedrs.simulate({"training": training, **config}, out, model=normed, stations=datasets, test=test)
 
 
 @pytest.mark.parametrize(("name", "stations"), [("fedper", habits), ("fedbn", sensors)])
@@ -101,7 +101,10 @@ def test_each_station_does_better_than_with_one_model_and_uploads_nothing_person
 
 def test_personal_tensors_outlast_a_restart_and_a_station_never_counted_has_none(tmp_path):
     config = {"stations": {"per_round": 2}, "compression": {"codec": "topk"}, "aggregation": {"rule": "screened"}}
+    config["test"] = sensors()[1]
     early = simulate("fedbn", sensors(), tmp_path, rounds=1, **config)
+    assert list(map(int, early.summary["station_accuracy"])) == early.rounds[0]["aggregated"]
+    assert np.sum(early.summary["confusion"]) == 40
     with pytest.raises(fedrs.InputError, match="was counted, so it has no model"):
         early.model_of(int(*early.summary["left_out"]))
     resumed, whole = (simulate("fedbn", sensors(), out, **config) for out in (tmp_path, None))

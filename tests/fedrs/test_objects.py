@@ -92,6 +92,21 @@ def test_a_module_is_where_training_starts_and_is_left_as_it_was():
     assert torch.equal(torch.get_rng_state(), generator)
 
 
+def test_a_layer_that_is_registered_twice_is_trained_and_sent_once():
+    class Wrapped(nn.Module):
+        def __init__(self, blueprint):
+            super().__init__()
+            self.whole = pooled(blueprint)
+            self.features = nn.Sequential(*self.whole.children())
+
+        def forward(self, x):
+            return self.features(x)
+
+    twice, once = (simulate(model=model, algorithm="fedadam") for model in (Wrapped, pooled))
+    batch = shades().tensors[0]
+    assert torch.equal(twice.model(batch), once.model(batch))
+
+
 @pytest.mark.parametrize(
     "model",
     [Classic, lambda: nn.Sequential(nn.Unflatten(1, (1, 3)), nn.Conv3d(1, 2, 3), nn.Flatten())],
@@ -116,6 +131,18 @@ def test_an_instance_a_class_and_a_name_are_the_same_algorithm():
     ]
     (weights,) = {run.summary["weights_sha256"] for run in runs}
     assert weights != simulate(algorithm=Pulled).summary["weights_sha256"]
+
+
+def test_a_rule_may_be_passed_as_its_class():
+    class WithoutTheLast(fedrs.Aggregator):
+        def screen(self, updates, class_counts):
+            return {2: "it comes last"}
+
+        def combine(self, updates):
+            return sum((update for _, update in updates), 0.0)
+
+    result = simulate(rule=WithoutTheLast, stations=[shades(seed) for seed in range(3)])
+    assert result.summary["weights_sha256"] == simulate().summary["weights_sha256"]
 
 
 def test_every_form_of_an_entry_gives_the_same_run():
@@ -266,7 +293,7 @@ def test_a_baseline_follows_the_schedule_and_a_run_keeps_its_length(tmp_path):
     training = {"algorithm": "centralized", "lr_schedule": "step", "lr_decay": 1e-6}
     first, second = simulate(None, tmp_path, training).rounds
     assert second["test_loss"] == pytest.approx(first["test_loss"], rel=1e-3)
-    with pytest.raises(fedrs.InputError, match="training.lr_rounds was 1 and is now 2"):
+    with pytest.raises(fedrs.InputError, match="lr_rounds was 1 and is now 2"):
         simulate(None, tmp_path, training | {"rounds": 4})
 
 
@@ -334,6 +361,7 @@ class Applied(nn.Module):
         ),
         ({"model": Applied(lambda x: {"features": x})}, "must give one vector an image, and gives a dict"),
         ({"model": nn.Conv2d(4, 4, 3)}, "<Conv2d> cannot take images of 16 pixels and 3 bands"),
+        ({"model": Applied(torch.ones(1, requires_grad=True) * 2)}, "<Applied> cannot be copied"),
         ({"model": nn.Linear}, "<Linear> cannot be made"),
         ({"model": lambda: None}, "gives NoneType, and no backbone"),
         ({"algorithm": nn.Flatten()}, "must be a subclass of fedrs.Algorithm"),

@@ -37,7 +37,7 @@ class State:
     shared: Mapping[str, Tensors] = field(default_factory=dict)
     private: Mapping[str, Tensors] = field(default_factory=dict)
     round: int = 1
-    """The one that is being worked on, from 1. fedrs sets it before each call."""
+    """The one that is being worked on, from 1, in `contribute`, `remember` and `update`."""
 
     def moved(self, step: Tensors, **others: Mapping[str, Tensors]) -> "State":
         """Return the state with `step` added to the weights, and with a new `shared` or `private` if given."""

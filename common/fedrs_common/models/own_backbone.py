@@ -2,6 +2,8 @@
 
 import copy
 import inspect
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -17,16 +19,38 @@ _FORMS = "Give an nn.Module, or a class or a function that makes one from no arg
 
 def built(source: Any, blueprint: Blueprint) -> nn.Module:
     """A module that is given is copied, so that neither training nor a device touches it."""
-    backbone = copy.deepcopy(source) if isinstance(source, nn.Module) else _made(source, blueprint)
+    backbone = _copied(source, blueprint.name) if isinstance(source, nn.Module) else _made(source, blueprint)
     if not isinstance(backbone, nn.Module):
         raise InputError(f"The model {blueprint.name} gives {type(backbone).__name__}, and no backbone. {_FORMS}")
     backbone.to("cpu", torch.float32).zero_grad()
     memory_format.tolerate_bands_last(backbone, blank_images(blueprint, 1))
+    if is_own(blueprint.name):  # The files of an entry point's model have always had every name.
+        _name_each_tensor_once(backbone)
     return backbone
 
 
 def blank_images(blueprint: Blueprint, count: int) -> torch.Tensor:
     return torch.zeros(count, blueprint.bands, blueprint.image_size, blueprint.image_size)
+
+
+def _copied(module: nn.Module, name: str) -> nn.Module:
+    try:
+        return copy.deepcopy(module)
+    except (RuntimeError, TypeError) as error:
+        raise InputError(f"The model {name} cannot be copied ({error}). Pass a function that makes it.") from error
+
+
+def _name_each_tensor_once(backbone: nn.Module) -> None:
+    """A layer that is registered twice would also be averaged as a buffer, which undoes the algorithm's step."""
+    first = {name for name, _ in chain(backbone.named_parameters(), backbone.named_buffers())}
+    every = chain(backbone.named_parameters(remove_duplicate=False), backbone.named_buffers(remove_duplicate=False))
+    if repeats := [name for name, _ in every if name not in first]:
+        backbone.register_state_dict_post_hook(partial(_leave_out, repeats))
+
+
+def _leave_out(names: list[str], module: nn.Module, state: dict[str, Any], prefix: str, metadata: object) -> None:
+    for name in names:
+        state.pop(prefix + name, None)
 
 
 def _made(factory: Any, blueprint: Blueprint) -> object:
