@@ -4,6 +4,7 @@ Usage: python -m benchmarks.faults EUROSAT_FOLDER FEDRS_FOLDER WORK_FOLDER [faul
 """
 
 import json
+import logging
 import sys
 from pathlib import Path
 from statistics import fmean
@@ -83,6 +84,7 @@ def sound(work, table):
 
 
 def main(eurosat, fedrs_folder, work, *names):
+    logging.disable(logging.WARNING)
     Path(work).mkdir(parents=True, exist_ok=True)
     for benchmark in (faulty, sound):
         if not names or benchmark.__name__ in names:

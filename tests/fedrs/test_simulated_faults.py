@@ -46,6 +46,15 @@ def test_a_reversed_update_is_found_in_the_first_round_where_classes_are_uneven(
     assert simulate(*settings).rounds[0]["dropped"] == {str(faulty): "screened"}
 
 
+def test_shuffled_labels_are_found_once_the_model_suits_the_others():
+    training = "training.rounds=4", "training.optimizer=adam", "training.lr=0.003", "training.batch_size=8"
+    settings = *training, "data.limit_per_class=60", "faults.kind=shuffled-labels", "aggregation.rule=screened"
+    (faulty,) = faults.faulty_stations(config_with(*settings))
+    last = simulate(*settings).rounds[-1]
+    assert last["dropped"] == {str(faulty): "screened"}
+    assert "its labels agree with the model by" in last["why"][str(faulty)]
+
+
 def test_wrong_labels_are_only_the_training_labels_of_the_faulty_stations(workers):
     for settings in ([], ["faults.kind=swapped-labels"], ["faults.kind=shuffled-labels"]):
         simulate(*settings)

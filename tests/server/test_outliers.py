@@ -1,7 +1,9 @@
 """The tests of `screened`, on the exact gradients of a linear model that knows its classes."""
 
 import numpy as np
+import pytest
 
+from fedrs_common.protocol.agreement import Agreement
 from fedrs_server.aggregation.rules import outliers
 
 CLASSES = 6
@@ -55,3 +57,28 @@ def test_buffers_may_move_farther_than_changes():
 def test_two_vast_weights_do_not_shield_each_other_and_uneven_ones_are_left():
     assert outliers.caps({0: 1e9, 1: 1e9, **dict.fromkeys(range(2, 10), 10)}) == {0: 90, 1: 90}
     assert not outliers.caps(dict(enumerate((20, 40, 50, 60, 80, 100, 170))))
+
+
+EVEN = np.array([20.0] * UNSEEN + [0])
+
+
+def disagreeing(value, images=100, counts=EVEN, usual=0.8):
+    agreements = {**dict.fromkeys(range(5), Agreement(usual, 100)), 5: Agreement(value, images)}
+    return list(outliers.disagreeing(agreements, {**dict.fromkeys(range(5), EVEN), 5: counts}))
+
+
+def test_labels_that_the_model_does_not_follow_are_found_only_on_enough_evidence():
+    assert disagreeing(0.0) == [5]
+    assert not disagreeing(0.4)
+    assert not disagreeing(0.0, images=9)
+    assert not disagreeing(0.0, usual=0.4)
+    assert not disagreeing(0.0, counts=np.array([0, 0, 0, 0, 50.0, 50]))
+
+
+def test_agreement_is_worked_out_as_by_hand_and_ignores_the_mix_of_classes():
+    logits, labels = np.array([[1.0, -1], [1, -1], [-1, 1], [-1, 1]]), np.array([0, 0, 1, 1])
+    # The covariance is 4, and its variance over the dealings is 16/3.
+    assert Agreement.of(logits, labels) == (pytest.approx(4 / np.sqrt(16 / 3 * 4)), 4)
+    assert Agreement.of(logits + np.array([9, 0]), 1 - labels).value == pytest.approx(-np.sqrt(3) / 2)
+    assert Agreement.of(logits, np.array([0, 1, 0, 1])).value == 0
+    assert Agreement.of(logits, np.zeros(4, int)) is None

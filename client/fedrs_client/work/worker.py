@@ -18,6 +18,7 @@ from fedrs_common.models import network
 from fedrs_common.privacy.graph import fewest_honest
 from fedrs_common.privacy.masks import ProtocolError
 from fedrs_common.protocol import layouts
+from fedrs_common.protocol.agreement import MOST_IMAGES, Agreement
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.protocol.layouts import MODEL, SURVEY
 from fedrs_common.protocol.plan import Plan
@@ -108,7 +109,8 @@ class Worker:
 
         try:
             if self.secure_sum is None:
-                return chunks.stream(job.encoded(encodings.answer(task.phase), 1), compress=encodings.compress)
+                answer = {**job.agreement(), **job.encoded(encodings.answer(task.phase), 1)}
+                return chunks.stream(answer, compress=encodings.compress)
             if task.secure.HasField("envelopes"):
                 return chunks.stream(job.masked(self.secure_sum), compress=False)  # Masks do not deflate.
             return chunks.encode_message(self.secure_sum.respond(task, parts))
@@ -149,6 +151,20 @@ class _Job:
             if self._worker.secure_sum:
                 self._check_survey_or_scores(answer)
             return encoding.shrink(answer, self._rng)
+
+    def agreement(self) -> Tensors:
+        examples, config = self._worker.holdings.train, self._config
+        is_possible = config.disclosure.metrics and config.data.task == "classify" and len(examples)
+        if not (self._task.wants_agreement and is_possible):
+            return Tensors()
+        rng = seeds.generator(config.seed, "agreement", self._task.round, self._worker.station)
+        rows = np.sort(rng.permutation(len(examples))[:MOST_IMAGES])
+        model = self._worker.own_model(layouts.whole_model(self._parts[MODEL]), self._task.last_counted)
+        with np.errstate(all="ignore"):
+            found = Agreement.of(
+                self._worker.setup.learner.logits(examples, model, rows, self._pulse), examples.labels[rows]
+            )
+        return found.to_tensors() if found else Tensors()
 
     def _check_survey_or_scores(self, answer: Tensors) -> None:
         train, held_out = len(self._worker.holdings.train), len(self._worker.holdings.held_out)

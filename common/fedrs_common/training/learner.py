@@ -146,6 +146,15 @@ class Learner:
         embed: Callable[[Tensor], Tensor] = other.embed
         return embed
 
+    def logits(self, examples: Examples, state: Arrays, rows: Array, pulse: Callable[[], None]) -> Array:
+        network, found = self._network.eval(), []
+        networks.load(network, state)
+        with torch.no_grad():
+            for batch, labels in examples.select(np.split(rows, range(_SCORING_BATCH, len(rows), _SCORING_BATCH))):
+                pulse()
+                found.append(network(self._tensors(batch, labels)[0]).cpu().numpy())
+        return np.concatenate(found)
+
     def score(
         self, examples: Examples, state: Arrays, pulse: Callable[[], None] = lambda: None, rows: Array | None = None
     ) -> tuple[Tensors, float]:

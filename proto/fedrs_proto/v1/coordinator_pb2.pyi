@@ -321,6 +321,7 @@ class Task(_message.Message):
     PRIVACY_STEP_FIELD_NUMBER: _builtins.int
     SECONDS_LEFT_FIELD_NUMBER: _builtins.int
     HOLDINGS_FIELD_NUMBER: _builtins.int
+    WANTS_AGREEMENT_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Unique in the run, and the same after a restart of the coordinator."""
     phase: Global___Phase.ValueType
@@ -335,6 +336,10 @@ class Task(_message.Message):
     """The seconds left until its deadline when it was sent, or 0 if a transfer that moves is never cut off."""
     holdings: _builtins.str
     """In a standing federation: the `Readiness.holdings` whose statistics are wanted."""
+    wants_agreement: _builtins.bool
+    """Begin the update with "metric/agreement": how well the model, as it arrived, follows the station's labels.
+    A station may leave it out.
+    """
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Part]:
         """What to download first, unless the station holds that version."""
@@ -356,10 +361,11 @@ class Task(_message.Message):
         privacy_step: _builtins.int = ...,
         seconds_left: _builtins.float = ...,
         holdings: _builtins.str = ...,
+        wants_agreement: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["secure", b"secure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["holdings", b"holdings", "key", b"key", "last_counted", b"last_counted", "parts", b"parts", "phase", b"phase", "privacy_step", b"privacy_step", "round", b"round", "seconds_left", b"seconds_left", "secure", b"secure", "withhold", b"withhold"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["holdings", b"holdings", "key", b"key", "last_counted", b"last_counted", "parts", b"parts", "phase", b"phase", "privacy_step", b"privacy_step", "round", b"round", "seconds_left", b"seconds_left", "secure", b"secure", "wants_agreement", b"wants_agreement", "withhold", b"withhold"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from fedrs_common.config import Disclosure
 from fedrs_common.errors import FedrsError, ImpossibleError
+from fedrs_common.protocol.agreement import Agreement
 from fedrs_common.tensors import Tensors
 from fedrs_common.wire import chunks
 from fedrs_common.wire.spool import Spool
@@ -37,6 +38,8 @@ class StoredAnswers(Generic[Decoded]):
         self.absent = dict(answers.absent)
         self.capped: list[int] = []
         """Those whose weight a rule has cut."""
+        self.agreements: dict[int, Agreement] = {}
+        """Of those that have been read and sent one."""
         self._spools = dict(sorted(answers.arrived.items()))
         self._decode = decode
         self._left_out: list[int] = []

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from fedrs_common.errors import ImpossibleError
+from fedrs_common.protocol import agreement
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.tensors import Tensors
 from fedrs_common.wire.chunks import OutOfRangeError
@@ -53,6 +54,8 @@ class CheckedAnswers(StoredAnswers[Tensors]):
             if self._encodings.algorithm.closed_form:  # It trains nothing, so nothing can have diverged.
                 raise ImpossibleError(str(error)) from error
             raise
+        if agreement.NAME in answer:
+            self.agreements[station] = agreement.Agreement.from_array(answer.pop(agreement.NAME))
         is_new = station not in self._passed
         if is_new:
             self._require_as_declared(station, answer)

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import chain
 
+from fedrs_common.protocol import agreement
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.protocol.layouts import CALIBRATION, accuracy_of
 from fedrs_common.tensors import Layout, Tensors, summed, zeros
@@ -38,6 +40,8 @@ class PlainSummation:
 
     def sum(self, fleet: Fleet, request: Request) -> Sum:
         phase, declared = request.common.phase, fleet.profiles()
+        for task in request.tasks.values():
+            task.wants_agreement = phase == PHASE_TRAIN and self._rule.wants_agreement
         arrived = ask(fleet, request.tasks, self.size_limit(phase), request.enough, patient=request.patient)
         latest = fleet.profiles()
         answers = self.checked(phase, arrived, [declared, latest], request.start, request.common.round)
@@ -103,10 +107,19 @@ class PlainSummation:
 
     def decode(self, phase: Phase.ValueType, spool: Spool[Chunk]) -> Tensors:
         codec = self._encodings.answer(phase)
-        return require_possible(self._encodings.unpacked(codec.expand(_decoded(spool, codec.layout))))
+        wire = _scores(spool, codec.layout) if phase == PHASE_EVALUATE else _with_agreement(spool, codec.layout)
+        ahead = {name: wire.pop(name) for name in agreement.LAYOUT if name in wire}
+        return require_possible(Tensors({**ahead, **self._encodings.unpacked(codec.expand(wire))}))
 
 
-def _decoded(spool: Spool[Chunk], layout: Layout) -> Tensors:
+def _with_agreement(spool: Spool[Chunk], layout: Layout) -> Tensors:
+    rest = spool.read()
+    first = next(rest, Chunk())
+    has_one = bool(first.slices) and first.slices[0].name == agreement.NAME
+    return chunks.decode(chain([first], rest), {**layout, **agreement.LAYOUT} if has_one else layout)
+
+
+def _scores(spool: Spool[Chunk], layout: Layout) -> Tensors:
     """A station of release 1 scores without the sums for calibration, and so adds nothing to them."""
     optional = {name: spec for name, spec in layout.items() if name.startswith(CALIBRATION)}
     if not optional or any(piece.name in optional for chunk in spool.read() for piece in chunk.slices):

@@ -35,6 +35,11 @@ class Aggregator(ABC):
     def algorithm(self) -> Algorithm:
         return self.encodings.algorithm
 
+    @property
+    def wants_agreement(self) -> bool:
+        """Whether stations first score the model on their own images, which fills `updates.agreements`."""
+        return False
+
     def screen(self, updates: Updates, class_counts: ClassCounts) -> Mapping[int, str]:
         """The stations to leave out, each with the reason that it is told. No update is weighed for its age yet.
 

@@ -1,13 +1,14 @@
 """Which stations of a round are far from the rest, judged from a few numbers about each one's update."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from statistics import median
 from typing import Self
 
 import numpy as np
 
+from fedrs_common.protocol.agreement import Agreement
 from fedrs_common.protocol.weighing import BUFFERS
 from fedrs_common.tensors import Array
 
@@ -20,6 +21,7 @@ _GROWTH = 0.75
 _CLEAR_COSINE, _FEWEST_CLASSES = 0.6, 5  # Among fewer classes, chance gives such a cosine.
 _DEVIATIONS_A_MAD = 1.4826
 _LEAST_GAP = 0.02
+_LEARNT, _LOW_SHARE = 0.5, 1 / 3  # Before the median station agrees that well, some sound ones do not at all.
 _CAP_IN_MEDIANS = 2.0, 10.0
 _HARDLY_HELD, _MUCH_OF_A_STATION = 0.25, 0.1
 
@@ -88,15 +90,37 @@ def contradicting(heads: Mapping[int, Head]) -> dict[int, str]:
         return {}
     # Either margin alone keeps finding the same sound stations, and a station that is left out drifts further off.
     suspects = set(_far_below(heads, 0)).intersection(_far_below(heads, 1))
-    held = sum(head.class_counts for head in heads.values())
-    held_by_others = sum(head.class_counts for station, head in heads.items() if station not in suspects)
-    is_rare = held_by_others < _HARDLY_HELD * held
     why = "its change undoes what the others have taught the model. Check its labels against its images, and its sensor"
-    return {
-        station: why
-        for station, head in heads.items()
-        if station in suspects and head.class_counts[is_rare].sum() < _MUCH_OF_A_STATION * head.class_counts.sum()
+    held = {station: head.class_counts for station, head in heads.items()}
+    return dict.fromkeys(_without_own_classes(suspects, held), why)
+
+
+def disagreeing(agreements: Mapping[int, Agreement], class_counts: Mapping[int, Array]) -> dict[int, str]:
+    """Those whose labels a model that suits the others does not follow, unless they bring classes of their own."""
+    known = {station: agreements[station] for station in class_counts if station in agreements}
+    if len(known) < FEWEST_FOR_DIRECTIONS or (usual := median(own.value for own in known.values())) < _LEARNT:
+        return {}
+    suspects = {
+        station
+        for station, own in known.items()
+        if own.value < min(_LOW_SHARE * usual, usual - _FAR_DEVIATIONS * own.error)
     }
+    return {
+        station: f"its labels agree with the model by {known[station].value:.2f}, where {usual:.2f} is usual. "
+        "Check them against its images, and check its sensor"
+        for station in _without_own_classes(suspects, class_counts)
+    }
+
+
+def _without_own_classes(suspects: Set[int], class_counts: Mapping[int, Array]) -> list[int]:
+    held = sum(class_counts.values())
+    held_by_others = sum(own for station, own in class_counts.items() if station not in suspects)
+    is_rare = held_by_others < _HARDLY_HELD * held
+    return [
+        station
+        for station, own in class_counts.items()
+        if station in suspects and own[is_rare].sum() < _MUCH_OF_A_STATION * own.sum()
+    ]
 
 
 def _far_below(heads: Mapping[int, Head], which: int) -> Iterator[int]:

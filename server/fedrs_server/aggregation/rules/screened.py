@@ -15,13 +15,19 @@ from fedrs_server.aggregation.rules.base import Aggregator, ClassCounts, Updates
 class Screened(Aggregator):
     takes_statistics = True
 
+    @property
+    def wants_agreement(self) -> bool:
+        """A personal model learns its own station's labels, right or wrong."""
+        return not (self.algorithm.closed_form or self.algorithm.is_personal)
+
     def screen(self, updates: Updates, class_counts: ClassCounts) -> Mapping[int, str]:
         if self.algorithm.closed_form or updates.start is None:
             return {}
         weights, buffers = updates.start.state.weights, prefixed("buffer", updates.start.buffers)
         weighing, layer = self.encodings.weighing, self._last_layer(weights)
         lr = self.config.training.lr_in(updates.start.progress.round + 1)
-        lengths, steps, heads = {}, {}, {}
+        lengths, steps, heads, classes = {}, {}, {}, len(self.config.classes)
+        counts = {s: np.array(own, np.float64) for s, own in class_counts.items() if _are_counts(own, classes)}
         for station, update in updates:
             multiples = weighing.multiples(update)
             if min(multiples.values()) <= 0:
@@ -30,13 +36,14 @@ class Screened(Aggregator):
             if weighing.is_per_step:
                 multiples[next(iter(multiples))] /= steps[station]
             lengths[station] = {group: _length(update, group, buffers) / times for group, times in multiples.items()}
-            if layer and _are_counts(class_counts.get(station, ()), len(self.config.classes)):
+            if layer and station in counts:
                 group, times = next(iter(multiples.items()))
                 weight, bias = (update[f"{group}{layer}.{part}"] / np.float64(times) for part in ("weight", "bias"))
                 each_step = weight / (lr * steps[station])
-                counts = np.array(class_counts[station], np.float64)
-                heads[station] = outliers.Head.of(weights[f"{layer}.weight"], each_step, bias, counts)
+                heads[station] = outliers.Head.of(weights[f"{layer}.weight"], each_step, bias, counts[station])
         found = outliers.too_long(lengths, steps, per_step=self.algorithm.counts_steps and not weighing.is_per_step)
+        held = {station: counts[station] for station in lengths if station in counts and station not in found}
+        found |= outliers.disagreeing(updates.agreements, held)
         for test in (outliers.reversed_changes, outliers.contradicting):
             found |= test({station: head for station, head in heads.items() if station not in found})
         # Each test trusts the majority of those before it, so together they could leave a minority.
