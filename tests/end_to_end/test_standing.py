@@ -150,8 +150,8 @@ def test_a_withdrawal_that_cannot_be_done_says_why_and_what_to_do(federation, se
     assert "begin a new run" in said
 
 
-def test_a_faulty_founder_holds_up_no_edition_and_is_told_why(federation, tmp_path):
-    it = Consortium(federation(*STANDING, data=None), tmp_path)
+def test_a_faulty_founder_holds_up_no_edition_and_is_told_why(federation, scenes, tmp_path):
+    it = Consortium(federation(*STANDING, f"data.test_path={scenes}", data=None), tmp_path)
     with Puppet(it.fed, 2) as puppet:
         it.join(0)
         it.join(1)

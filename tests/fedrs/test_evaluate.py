@@ -43,7 +43,8 @@ def test_a_runs_own_test_set_gives_its_accuracy(run, test_set, processes, name):
     assert (report["accuracy"], report["confusion"]) == (summary["accuracy"], summary["confusion"])
     assert (report["format"], report["images"], report["side"], report["other_sides"]) == (1, 21, "test", 6)
     assert report["confusion"] == [[7, 0, 0], [0, 7, 1], [0, 0, 6]]
-    assert report["classes"][1] == {"name": "Forest", "images": 8, "precision": 1.0, "recall": 7 / 8, "f1": 14 / 15}
+    forest = {"name": "Forest", "images": 8, "precision": 1.0, "recall": 7 / 8, "f1": 14 / 15, "figure": 7 / 8}
+    assert report["classes"][1] == forest
 
 
 def test_all_that_is_not_scored_is_named_and_counted(run, test_set, processes, tmp_path):

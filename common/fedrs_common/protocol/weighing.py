@@ -79,7 +79,7 @@ class Weighing:
         The keys are what their tensors' names begin with, such as "change/delta/" and "buffer/". It may be zero.
         """
         multiples = {
-            f"{CHANGES}{change}/": float(update[carrier]) if carrier in update else 1.0
+            f"{CHANGES}{change}/": float(update[carrier]) if carrier and carrier in update else 1.0
             for change, carrier in self.carriers.items()
         }
         if multiples and _states_weight(self.algorithm):

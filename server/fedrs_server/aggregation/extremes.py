@@ -53,7 +53,7 @@ class Extremes:
     def _sizes(self, update: Arrays) -> dict[tuple[str, int], float]:
         """By what to call each and its limit. The first change is for `max_update_norm` and the rules."""
         algorithm, weighing = self._encodings.algorithm, self._encodings.weighing
-        is_checked, sizes = checks_itself(algorithm), {}
+        is_checked, sizes = checks_itself(algorithm), dict[tuple[str, int], float]()
         if algorithm.closed_form or not is_checked:
             for kind in ("statistic", "count"):
                 sizes |= {(f"{kind} {name!r}", _STATISTIC): norm({name: a}) for name, a in under(kind, update).items()}

@@ -62,7 +62,7 @@ def total_of(sketches: Sequence[Sketch]) -> Sketch:
     return total
 
 
-class Agreement(NamedTuple):
+class Verdict(NamedTuple):
     """The first two are 1 if a head scores a station's labels as it does the others', and 0 by chance."""
 
     without: float
@@ -85,7 +85,7 @@ class Heads:
         variance = variance + 1e-6 * variance.mean() + 1e-10 * mean**2 + 1e-30
         spectrum = np.linalg.eigvalsh(covariance / np.sqrt(np.outer(variance, variance))).clip(min=0)
         leverages = (spectrum / (spectrum + _RIDGES[:, None])).sum(axis=1) / total.rows
-        weakest = min(np.count_nonzero(leverages > _FREEDOM), len(_RIDGES) - 1)
+        weakest = min(int(np.count_nonzero(leverages > _FREEDOM)), len(_RIDGES) - 1)
         self._total = total
         self._leverage = min(float(leverages[weakest]), _FREEDOM)
         self._penalty = np.diag(np.append(variance * _RIDGES[weakest], 0))
@@ -94,7 +94,7 @@ class Heads:
     def _solved(self, sums: Sketch) -> Array:
         return np.linalg.solve(sums.gram + sums.rows * self._penalty, sums.cross)
 
-    def agreement(self, own: Sketch) -> Agreement | None:
+    def verdict(self, own: Sketch) -> Verdict | None:
         """None if the others know nothing of its classes."""
         others = self._total.plus(own, -1)
         is_known = others.targets > 1e-9 * self._total.targets
@@ -110,4 +110,4 @@ class Heads:
         lost = float(((head - self._joint) * others.cross).sum())
         error = 0.3 * float(np.sqrt(own.targets.sum()))  # One image's score varies by about that much.
         cost = lost / (within - without) if within > without else 0.0
-        return Agreement(without / expected, within / float(fitted @ own.targets), cost, (expected - without) / error)
+        return Verdict(without / expected, within / float(fitted @ own.targets), cost, (expected - without) / error)

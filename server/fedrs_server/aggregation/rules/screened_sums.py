@@ -13,7 +13,7 @@ from fedrs_common.errors import InputError
 from fedrs_common.tensors import Arrays, Tensors, summed, under
 from fedrs_server.aggregation.answers import StoredAnswers
 from fedrs_server.aggregation.rules import outliers
-from fedrs_server.aggregation.rules.held_out_heads import Agreement, Heads, Sketch, total_of
+from fedrs_server.aggregation.rules.held_out_heads import Verdict, Heads, Sketch, total_of
 from fedrs_server.fleet import Absence
 
 _SUMS = {"gram", "cross", "classes"}
@@ -99,8 +99,8 @@ def faulty(sketches: Mapping[int, Sketch], earlier: Sketch | None = None, counte
     return found
 
 
-def _contradiction(heads: Heads, total: Sketch, own: Sketch) -> Agreement | None:
-    if (own.targets > _ALONE * total.targets).any() or (found := heads.agreement(own)) is None:
+def _contradiction(heads: Heads, total: Sketch, own: Sketch) -> Verdict | None:
+    if (own.targets > _ALONE * total.targets).any() or (found := heads.verdict(own)) is None:
         return None
     is_doubted = found.without < _DOUBTED and found.evidence > _SURE
     is_at_odds = found.within < _UNFITTED or found.cost > _COSTLY or found.without < _OPPOSED

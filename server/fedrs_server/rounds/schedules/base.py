@@ -74,8 +74,8 @@ def attendance(draw: Draw, updates: Sum) -> Record:
         # A station that was told to withhold is recorded so, even if its refusal never arrived.
         dropped[str(station)] = str(Dropped.WITHHELD if station in draw.withheld else why.reason)
     facts: Record = {"cohort": draw.cohort, "dropped": dropped}
-    why = {str(station): detail for station, detail in sorted(updates.refusals.items()) if detail}
-    return facts | {"why": why} if why else facts
+    details = {str(station): detail for station, detail in sorted(updates.refusals.items()) if detail}
+    return facts | {"why": details} if details else facts
 
 
 class Schedule(ABC):
