@@ -4,9 +4,11 @@ import json
 import shutil
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fedrs import host
+from fedrs.bench import results
+from fedrs.bench.results import Result
 from fedrs.simulation import simulator
 from fedrs_common import storage
 from fedrs_common.config import Config
@@ -22,11 +24,7 @@ from fedrs_server.reports.summary import FORMAT as SUMMARY_FORMAT
 from fedrs_server.rounds.failures import DivergedError
 from fedrs_server.store.run_folder import RunFolder
 
-FORMAT = 1
-_RESULT = "cell.json"
 _SCENES_WEIGHED = 200
-
-Result = dict[str, Any]
 
 
 class Job(NamedTuple):
@@ -53,18 +51,10 @@ def check(config: Config, checked: set[str]) -> None:
     checked |= {dealing, config.model.model_dump_json()}
 
 
-def stored(folder: Path) -> Result | None:
-    return storage.read_json(folder / _RESULT, FORMAT) if (folder / _RESULT).exists() else None
-
-
-def store(folder: Path, result: Result) -> None:
-    storage.write_json(folder / _RESULT, FORMAT, result)
-
-
 def run(job: Job) -> str:
     """Return the result as JSON, or an object with an `error`."""
     try:
-        return json.dumps(stored(Path(job.folder)) or _run(job))
+        return json.dumps(results.stored(Path(job.folder)) or _run(job))
     except (FedrsError, OSError) as error:
         return json.dumps({"error": str(error)})
 
@@ -78,9 +68,9 @@ def _run(job: Job) -> Result:
         if not folder.summary.exists() or storage.read_json(folder.summary, SUMMARY_FORMAT)["accuracy"] is None:
             raise
     summary = storage.read_json(folder.summary, SUMMARY_FORMAT)
-    curve = [[record["round"], record["accuracy"]] for record in folder.records() if record["accuracy"] is not None]
+    curve = results.curve(summary, folder.records())
     result = {"summary": summary, "curve": curve, "scene_bytes": _scene_bytes(config, summary)}
-    store(folder.path, result)
+    results.store(folder.path, result)
     # A study's checkpoints, station states and copies of a frozen backbone would fill a disk.
     shutil.rmtree(folder.state)
     if not job.keep_model:

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from fedrs.bench import cells
-from fedrs.bench.cells import Job, Result
+from fedrs.bench.cells import Job
+from fedrs.bench.results import Result
 from fedrs_common.errors import InputError
 from fedrs_common.process import heap, logs
 

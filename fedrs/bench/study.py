@@ -50,14 +50,20 @@ class Cell:
     @property
     def key(self) -> str:
         """The name of its folder. It changes with the settings, so no result is taken for another's."""
-        readable = re.sub(r"[^a-z0-9.]+", "-", str(self).lower()).strip("-.")[:80]
-        return f"{readable}-{storage.fingerprint(self.config.model_dump(mode='json', exclude_defaults=True))[:8]}"
+        settings = storage.fingerprint(self.config.model_dump(mode="json", exclude_defaults=True))
+        return f"{readable(str(self))}-{settings[:8]}"
 
 
 @dataclass(frozen=True)
 class Study:
     title: str
     cells: list[Cell]
+    preset: str | None
+
+
+def readable(name: str) -> str:
+    """As the start of a folder's name."""
+    return re.sub(r"[^a-z0-9.]+", "-", name.lower()).strip("-.")[:80]
 
 
 def load(name: str, data: str | None, assignments: Sequence[str]) -> Study:
@@ -77,7 +83,7 @@ def load(name: str, data: str | None, assignments: Sequence[str]) -> Study:
     places = [str(cell) for cell in cells]
     if len(set(places)) < len(places) or len({grid.name for grid in grids}) < len(grids):
         raise InputError(f"{file} repeats a grid's name, a value, a label or a seed. Make each of them different.")
-    return Study(study.title or file.stem, cells)
+    return Study(study.title or file.stem, cells, study.preset)
 
 
 def _validated(schema: type[Any], content: Layer, prefix: str = "") -> Any:

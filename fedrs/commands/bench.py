@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -13,12 +12,6 @@ from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.process import program
 from fedrs_common.process.logs import printable
 from fedrs_common.process.program import PATH
-
-if TYPE_CHECKING:
-    from fedrs.bench.cells import Result
-    from fedrs.bench.study import Study
-
-FORMAT = 1
 
 
 @click.command(cls=program.Command)
@@ -44,60 +37,61 @@ def bench(
 ) -> None:
     """Run a grid of settings and seeds, and write its tables and curves.
 
-    STUDY is a TOML file, or algorithms, masking or dropout, each also with -small.
+    STUDY is a TOML file, or algorithms, masking, dropout or faults, each also with -small, or algorithms-cnn,
+    algorithms-resnet or dropout-finetuned.
     """
+    from fedrs.bench import outline, results
     from fedrs.bench.study import load
 
     study = load(name, data, assignments)
     out = (out or Path("runs", Path(name).stem)).resolve()
-    marker = out / "study.json"
+    marker = out / outline.FILE
     if out.exists() and not marker.exists() and any(out.iterdir()):
         raise InputError(f"{out} is neither empty nor a study's folder. Choose another with --out.")
 
     from fedrs import host
     from fedrs.bench import cells, runners
+    from fedrs.bench.report import files
 
-    results = {cell.key: result for cell in study.cells if (result := cells.stored(out / "cells" / cell.key))}
+    done = {cell.key for cell in study.cells if results.stored(out / outline.CELLS / cell.key)}
     names, checked, todo = {cell.key: printable(str(cell)) for cell in study.cells}, set[str](), {}
-    for cell in (cell for cell in study.cells if cell.key not in results):
+    # Seed by seed, so that a study that is stopped early has a result for as many settings as it can.
+    for cell in sorted((cell for cell in study.cells if cell.key not in done), key=lambda cell: cell.config.seed):
         try:
             cells.check(cell.config, checked)
         except InputError as error:
             raise InputError(f"{cell}: {error}") from None
-        folders = str(out / "cells" / cell.key), str(out / "features")
+        folders = str(out / outline.CELLS / cell.key), str(out / "features")
         todo[cell.key] = cells.Job(cell.config.model_dump_json(), *folders, device, threads, keep_models)
-    storage.read_json(marker, FORMAT) if marker.exists() else storage.write_json(marker, FORMAT, {})
+    outlined = outline.of(study)
+    if marker.exists():
+        outline.read(out)  # That of a later release is refused.
+    else:
+        outline.write(out, outlined)
 
-    click.echo(f"{printable(study.title)}: {len(names)} cells, of which {len(results)} are done")
+    click.echo(f"{printable(study.title)}: {len(names)} cells, of which {len(done)} are done")
     at_once, failed, began = jobs or max(1, host.cores() // threads), 0, time.monotonic()
     program.interrupt_on_sigterm()
     with (
         storage.locked(out / "lock", f"A study is running in {out}. Stop it, or wait."),
         closing(runners.on_ray(todo, ray_address) if ray_address else runners.locally(todo, at_once)) as outcomes,
     ):
+        outline.write(out, outlined)
         try:
             for number, (key, result) in enumerate(outcomes, 1):
                 if "error" in result:
                     failed, said = failed + 1, f"FAILED. {printable(result['error'])}"
                 else:
-                    cells.store(out / "cells" / key, results.setdefault(key, result))
+                    results.store(out / outline.CELLS / key, result)
+                    done.add(key)
                     said = f"{result['summary']['accuracy'] or 0:.1%}"
                 left = (time.monotonic() - began) / number * (len(todo) - number) / 60
-                click.echo(f"[{len(results) + failed}/{len(names)}, about {left:.0f} min left] {names[key]}: {said}")
+                click.echo(f"[{len(done) + failed}/{len(names)}, about {left:.0f} min left] {names[key]}: {said}")
         except KeyboardInterrupt:
             raise FedrsError("Interrupted. The same command resumes the study.") from None
         finally:
             outcomes.close()
-            _publish(study, results, out)
+            if done:
+                click.echo(f"Wrote {', '.join(files.publish(out, outlined))} in {out}")
     if failed:
         raise FedrsError(f"{failed} of {len(names)} cells failed. The same command tries them again.")
-
-
-def _publish(study: "Study", results: "dict[str, Result]", out: Path) -> None:
-    from fedrs.bench import curves, tables
-
-    if results:
-        by_grid = tables.grids(study, results)
-        tables.write(study.title, by_grid, out)
-        curves.write(by_grid, out / "curves.png")
-        click.echo(f"Wrote results.md, results.csv and curves.png in {out}")

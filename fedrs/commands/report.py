@@ -11,10 +11,24 @@ from fedrs_common.process.program import PATH
 
 @click.command(cls=program.Command)
 @click.argument("runs", nargs=-1, required=True, type=PATH)
-@click.option("--out", type=PATH, default="comparison.html", show_default=True)
-def report(runs: Sequence[Path], out: Path) -> None:
-    """Compare runs, by round and by byte, in one self-contained page."""
+@click.option("--out", type=PATH, help="Or .pdf, .svg or .png for curves, .tex for tables.  [default: comparison.html]")
+@click.option("--grid", "grids", multiple=True, metavar="NAME", help="Only this grid of a study. Repeatable.")
+@click.option("--tensorboard", type=PATH, metavar="FOLDER", help="Write the rounds there as TensorBoard's events.")
+def report(runs: Sequence[Path], out: Path | None, grids: Sequence[str], tensorboard: Path | None) -> None:
+    """Compare runs, or the cells of one study's folder, in one self-contained page or in figures for a paper."""
+    from fedrs.bench.report import files
     from fedrs.output.comparison import write
 
-    write(runs, out)
-    click.echo(f"Wrote {out}")
+    unfinished = ""
+    if tensorboard:
+        unfinished = files.write_events(runs, tensorboard, grids)
+        click.echo(f"Wrote events in {tensorboard}")
+    if out or not tensorboard:
+        out = out or Path("comparison.html")
+        if files.is_page_of_runs(runs, out, grids):
+            write(runs, out)
+        else:
+            unfinished = files.write(runs, out, grids)
+        click.echo(f"Wrote {out}")
+    if unfinished:
+        click.echo(unfinished)

@@ -1,0 +1,50 @@
+"""`study.json`: the cells that a study's folder is meant to hold, so that it can be reported with nothing else."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from fedrs.bench import papers
+from fedrs.bench.papers import Quote
+from fedrs.bench.study import Study
+from fedrs_common import storage
+
+FORMAT = 2
+"""Format 1 only marks the folder."""
+FILE = "study.json"
+CELLS = "cells"
+
+
+@dataclass(frozen=True)
+class Place:
+    """A cell without its config."""
+
+    key: str
+    grid: str
+    labels: dict[str, str]
+    seed: int
+    method: str
+    quotes: tuple[Quote, ...] = ()
+
+
+@dataclass(frozen=True)
+class Outline:
+    title: str
+    cells: list[Place]
+
+
+def of(study: Study) -> Outline:
+    places = []
+    for cell in study.cells:
+        method, quotes = cell.config.training.algorithm, papers.quotes(study.preset, cell.config)
+        places.append(Place(cell.key, cell.grid, cell.labels, cell.config.seed, method, quotes))
+    return Outline(study.title, places)
+
+
+def write(folder: Path, outline: Outline) -> None:
+    storage.write_json(folder / FILE, FORMAT, asdict(outline))
+
+
+def read(folder: Path) -> Outline | None:
+    """None if release 1 wrote it."""
+    stored = storage.read_json(folder / FILE, FORMAT)
+    return stored.parsed(Outline) if stored.format > 1 else None

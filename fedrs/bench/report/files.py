@@ -1,0 +1,97 @@
+"""The files that `fedrs bench` leaves in a study's folder, and those that `fedrs report` is asked for."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from fedrs.bench import outline, results
+from fedrs.bench.outline import Outline
+from fedrs.bench.report import curves, events, findings, latex, markdown, page, release_1, spreadsheet
+from fedrs.bench.report.findings import Findings
+from fedrs.output import plotting
+from fedrs_common import storage
+from fedrs_common.errors import InputError
+from fedrs_server.store.run_folder import RunFolder
+
+_TEXTS: dict[str, tuple[Callable[[Findings], str], str]] = {
+    ".html": (page.text, page.MARK),
+    ".tex": (latex.text, latex.MARK),
+}
+_FOR_A_PAPER = (".tex", *plotting.SUFFIXES)
+
+
+def publish(folder: Path, outlined: Outline) -> list[str]:
+    """Return the names of the files."""
+    found, pictures = findings.of_study(folder, outlined), ["curves.png", "curves.pdf"]
+    texts = {
+        "results.md": markdown.text(found, pictures[0]),
+        "results.csv": spreadsheet.text(found),
+        "results.tex": latex.text(found),
+    }
+    for name, text in texts.items():
+        storage.write_text(folder / name, text)
+    for name in pictures:
+        curves.write(found, folder / name)
+    return [*texts, *pictures]
+
+
+def is_page_of_runs(folders: Sequence[Path], out: Path, grids: Sequence[str]) -> bool:
+    """That one has its own writer, which also compares bytes and settings."""
+    return not _study_among(folders, grids) and out.suffix.lower() not in _FOR_A_PAPER
+
+
+def write(folders: Sequence[Path], out: Path, grids: Sequence[str]) -> str:
+    """Write what the suffix of `out` asks for. Return a sentence if the study is unfinished."""
+    suffix = out.suffix.lower()
+    if suffix not in (".html", *_FOR_A_PAPER):
+        raise InputError(f"--out {out} must end in one of: .html, {', '.join(_FOR_A_PAPER)}.")
+    if out.exists() and (_TEXTS[suffix][1] if suffix in _TEXTS else plotting.MARK).encode() not in out.read_bytes():
+        raise InputError(f"{out} exists and is not a report of fedrs, so it is left as it is. Choose another --out.")
+    study = _study_among(folders, grids)
+    found = _findings(study, _outline(study), grids) if study else findings.of_runs(folders)
+    if suffix in _TEXTS:
+        storage.write_text(out, _TEXTS[suffix][0](found))
+    else:
+        curves.write(found, out)
+    return found.unfinished
+
+
+def write_events(folders: Sequence[Path], out: Path, grids: Sequence[str]) -> str:
+    """Runs and cells that are under way give the rounds that they have."""
+    if study := _study_among(folders, grids):
+        outlined = _outline(study)
+        found = _findings(study, outlined, grids)
+        runs, unfinished = list(_rounds_of_cells(study, outlined, found)), found.unfinished
+    else:
+        runs, unfinished = [(Path(name).parts, run.records()) for name, run in findings.named_runs(folders).items()], ""
+    if not any(records for _, records in runs):
+        raise InputError("No round has ended yet, so there is nothing for TensorBoard. Try again later.")
+    events.write([(name, records) for name, records in runs if records], out)
+    return unfinished
+
+
+def _study_among(folders: Sequence[Path], grids: Sequence[str]) -> Path | None:
+    study = next((folder for folder in folders if (folder / outline.FILE).is_file()), None)
+    if study and len(folders) > 1:
+        raise InputError(f"{study} is a study, which is reported by itself. Name it alone, or name runs in its cells/.")
+    if grids and not study:
+        raise InputError(f"--grid chooses a part of a study, and {folders[0]} is not a study's folder. Remove it.")
+    return study
+
+
+def _outline(study: Path) -> Outline:
+    return outline.read(study) or release_1.outline_of(study)
+
+
+def _findings(study: Path, outlined: Outline, grids: Sequence[str]) -> Findings:
+    found = findings.of_study(study, outlined)
+    return found.only(grids) if grids else found
+
+
+def _rounds_of_cells(study: Path, outlined: Outline, found: Findings) -> Iterator[tuple[Sequence[str], events.Rounds]]:
+    for cell in (cell for cell in outlined.cells if cell.grid in found.grids):
+        folder = study / outline.CELLS / cell.key
+        records = RunFolder(folder).records()
+        if not records and (result := results.stored(folder)):  # It ran on another machine, and only this came back.
+            key, _ = results.headline(result["summary"])
+            records = [{"round": number, key: score} for number, score in result["curve"]]
+        yield (cell.grid, *cell.labels.values(), f"seed {cell.seed}"), records

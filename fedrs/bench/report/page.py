@@ -1,0 +1,24 @@
+"""The curves and the tables in one self-contained page."""
+
+import base64
+import tempfile
+from pathlib import Path
+
+import jinja2
+
+from fedrs.bench.report import curves, tables
+from fedrs.bench.report.findings import Findings
+from fedrs_common import pages
+from fedrs_server.reports.render import COMPARISON_MARK
+
+MARK = COMPARISON_MARK
+"""The same as that of a page on runs, so that either may replace the other."""
+
+
+def text(findings: Findings) -> str:
+    with tempfile.TemporaryDirectory(prefix="fedrs-") as scratch:
+        curves.write(findings, picture := Path(scratch, "curves.svg"))
+        drawn = base64.b64encode(picture.read_bytes()).decode()
+    grids = {name: tables.of_grid(rows) for name, rows in findings.grids.items()}
+    template = pages.environment(jinja2.FileSystemLoader(Path(__file__).parent)).get_template("page.html")
+    return template.render(mark=MARK, findings=findings, preamble=tables.PREAMBLE, grids=grids, curves=drawn)
