@@ -34,12 +34,15 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Quote:
-    source: str
+    cite: str
+    table: str
     dataset: Dataset
     measure: Compared
     """Which of ours it stands beside."""
     percent: float
     is_lower_bound: bool
+    stations: int
+    """The cell's, which a private run's summary does not tell."""
     departures: tuple[str, ...]
     """Each setting in which the cell does not follow the paper."""
     unstated: tuple[str, ...]
@@ -89,11 +92,13 @@ def quotes(preset: str | None, config: Config) -> tuple[Quote, ...]:
             theirs = usual | {key: ours[key] for key in wanted} | stated
             found.append(
                 Quote(
-                    source=f"{paper.cite}, {table.source}",
+                    cite=paper.cite,
+                    table=table.source,
                     dataset=Dataset(table.dataset, **paper.datasets[table.dataset]),
                     measure=paper.measure,
                     percent=table.percent[table.values.index(ours[table.across])],
                     is_lower_bound=table.is_lower_bound,
+                    stations=config.stations.count,
                     departures=tuple(_departures(ours, theirs, ignored)),
                     unstated=unstated,
                 )
@@ -106,18 +111,18 @@ def nearest(offered: Sequence[Quote], summary: Mapping[str, Any]) -> Quote:
     return min(offered, key=lambda quote: abs((quote.dataset.classes or 0) - len(summary["classes"])))
 
 
-def other_data(dataset: Dataset, summary: Mapping[str, Any]) -> str | None:
+def other_data(quote: Quote, summary: Mapping[str, Any]) -> str | None:
     """How a run's data differ from the paper's, as far as counts can tell."""
-    ours = {"classes": len(summary["classes"]), "stations": len(summary["partition"]), "images": summary["images"]}
+    dataset = quote.dataset
+    ours = {"classes": len(summary["classes"]), "stations": quote.stations, "images": summary["images"]}
     if dataset.classes is None:
         return f"the paper's figure is {dataset.name}, and ours is for one dataset of {ours['classes']} classes"
-    # A run under masks or differential privacy does not learn all of its counts.
     unlike = [
-        f"{count:,} {what} (paper: {theirs:,})"
+        f"{count:,} {what} ({dataset.name}: {theirs:,})"
         for what, count in ours.items()
-        if count and (theirs := getattr(dataset, what)) not in (None, count)
+        if count and (theirs := getattr(dataset, what)) not in (None, count)  # A private run counts no images.
     ]
-    return f"not {dataset.name}, but {', '.join(unlike)}" if unlike else None
+    return ", ".join(unlike) or None
 
 
 @functools.cache

@@ -22,7 +22,7 @@ _MOST_PANELS = 60
 _MARKERS_A_LINE = 5
 _LABEL_LETTERS = 36
 # In inches.
-_PANEL_WIDTH, _PANEL_HEIGHT, _LEGEND_WIDTH, _LEGEND_LINE, _CAPTION_LINE = 3.0, 2.3, 1.9, 0.19, 0.15
+_PANEL_WIDTH, _PANEL_HEIGHT, _LEGEND_LINE, _CAPTION_LINE = 3.0, 2.3, 0.19, 0.15
 _NARROWEST = 7.0
 _LETTERS_AN_INCH = 16
 
@@ -33,7 +33,7 @@ def write(findings: Findings, path: Path) -> None:
     shown = list(_first_panels(blocks))
     left_out = sum(len(block.panels) for block in blocks) - _MOST_PANELS
     labels = list(dict.fromkeys(line.label for block in shown for line in block.lines))
-    width = max(_NARROWEST, _LEGEND_WIDTH + _PANEL_WIDTH * max(_shape(block)[1] for block in shown))
+    width = max(_NARROWEST, *map(_width, shown))
     sentences = [findings.unfinished, *_explained([line for block in shown for line in block.lines])]
     if left_out > 0:
         sentences.append(f"{left_out} more panels are left out: `fedrs report --grid` draws a part of the study.")
@@ -79,6 +79,11 @@ def _shape(block: Block) -> tuple[int, int]:
     return math.ceil(count / columns), columns
 
 
+def _width(block: Block) -> float:
+    legend = 1 + max(map(len, _entries(block).values())) / _LETTERS_AN_INCH
+    return _PANEL_WIDTH * _shape(block)[1] + legend
+
+
 def _height(block: Block) -> float:
     """Many lines need more room, both to be told apart and for their legend."""
     entries = len({line.label for line in block.lines})
@@ -121,7 +126,13 @@ def _plot(axes: Any, line: Line, style: dict[str, Any], phase: float, last_round
 
 
 def _legend(part: Any, block: Block, labels: Sequence[str]) -> None:
-    """In the order in which the lines end, from the top."""
+    entries = _entries(block)
+    samples = [Line2D([], [], **plotting.line_style(labels.index(label))) for label in entries]
+    part.legend(samples, entries.values(), loc="outside right center", handlelength=3.4, labelspacing=0.45)
+
+
+def _entries(block: Block) -> dict[str, str]:
+    """The legend's text for each label, in the order in which the lines end."""
     by_label: dict[str, list[Line]] = {}
     for line in block.lines:
         by_label.setdefault(line.label, []).append(line)
@@ -129,10 +140,7 @@ def _legend(part: Any, block: Block, labels: Sequence[str]) -> None:
     def end(label: str) -> float:
         return fmean([line.mean[-1] for line in by_label[label] if line.mean] or [-1])
 
-    ordered = sorted(by_label, key=end, reverse=True)
-    samples = [Line2D([], [], **plotting.line_style(labels.index(label))) for label in ordered]
-    texts = [_entry(label, by_label[label]) for label in ordered]
-    part.legend(samples, texts, loc="outside right center", handlelength=3.4, labelspacing=0.45)
+    return {label: _entry(label, by_label[label]) for label in sorted(by_label, key=end, reverse=True)}
 
 
 def _entry(label: str, lines: Sequence[Line]) -> str:

@@ -35,7 +35,7 @@ def _papers(row: Row) -> list[str]:
     if found is None:
         return [""] * len(_OF_THE_PAPER)
     quote = found.quote
-    source = f"{quote.source} ({quote.dataset.name}){', a lower bound' if quote.is_lower_bound else ''}"
+    source = f"{quote.cite}, {quote.table} ({quote.dataset.name}){', a lower bound' if quote.is_lower_bound else ''}"
     unknown = (f"{key} (paper: not known)" for key in quote.unstated)
     differences = filter(None, [found.other_data, *quote.departures, *unknown])
     return [f"{quote.percent / 100:.4f}", quote.measure, source, "; ".join(differences)]

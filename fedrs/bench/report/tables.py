@@ -58,6 +58,8 @@ MEASURES = [
     Measure("mean_ap", "Final mean AP, %", 0.01, _summarised("mean_ap")),
     Measure("f1", "Final F1, %", 0.01, _summarised("f1")),
     Measure("mean_iou", "Final mean IoU, %", 0.01, _summarised("mean_iou")),
+    Measure("mean_station", "Mean station, %", 0.01, _summarised("mean_station_accuracy")),
+    Measure("worst_station", "Worst station, %", 0.01, _summarised("worst_station_accuracy")),
 ]
 _PAPERS_HEADINGS = {"accuracy": "Paper's accuracy, %", "best_of_rounds": "Paper's best, %"}
 
@@ -94,7 +96,7 @@ def beside(row: Row) -> Beside | None:
         return None
     summary = row.results[0]["summary"]
     quote = papers.nearest(row.quotes, summary)
-    return Beside(quote, papers.other_data(quote.dataset, summary))
+    return Beside(quote, papers.other_data(quote, summary))
 
 
 def of_grid(rows: Sequence[Row]) -> list[Table]:
@@ -126,11 +128,11 @@ def _quoted(besides: Sequence[Beside | None]) -> tuple[list[Entry], list[Entry]]
     remarks = [list(_remarks(found, shared)) if found else [] for found in besides]
     letters = dict(zip(dict.fromkeys(itertools.chain(*remarks)), _letters(), strict=False))
     column = [
-        Entry(found.text, ",".join(letters[remark] for remark in own)) if found else Entry("")
+        Entry(found.text, ",".join(letter for remark, letter in letters.items() if remark in own)) if found else Entry("")
         for found, own in zip(besides, remarks, strict=True)
     ]
-    sources = "; ".join(dict.fromkeys(f"{quote.source} ({quote.dataset.name})" for quote in quotes))
-    credit = Entry(f"Paper: {sources}. Data are compared by their counts, and not by their images.")
+    places = ", ".join(dict.fromkeys(f"{quote.table} ({quote.dataset.name})" for quote in quotes))
+    credit = Entry(f"Paper: {quotes[0].cite}, {places}. Data are compared by their counts, and not by their images.")
     return column, [credit, *(Entry(remark, letter) for remark, letter in letters.items())]
 
 
