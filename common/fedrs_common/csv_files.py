@@ -79,3 +79,8 @@ def read_table(
             if (columns := columns_of(row.cells)) is not None:
                 return columns, sheet.rows(separator)[index:]
     raise sheet.refusal()
+
+
+def as_text(cell: str) -> str:
+    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")) else cell

@@ -12,9 +12,9 @@ from sklearn.metrics import silhouette_score
 
 from fedrs.output import plotting
 from fedrs.output.progress import tracked
-from fedrs.predict.predictions import as_text
 from fedrs_common import seeds, storage
 from fedrs_common.config import Config
+from fedrs_common.csv_files import as_text
 from fedrs_common.dataset import sources
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.labels import catalogue

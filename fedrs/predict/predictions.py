@@ -11,6 +11,7 @@ from fedrs.output.progress import meter
 from fedrs.predict import resolution
 from fedrs.predict.classifier import Classifier
 from fedrs_common import storage
+from fedrs_common.csv_files import as_text
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.decoding import UnreadableImageError
 from fedrs_common.imagery.labels import folders
@@ -113,8 +114,3 @@ def begins_with(path: Path, *beginnings: str) -> bool:
         return False
     with path.open("rb") as file:
         return file.read(max(map(len, beginnings))).startswith(tuple(map(str.encode, beginnings)))
-
-
-def as_text(cell: str) -> str:
-    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")) else cell

@@ -125,7 +125,8 @@ def test_an_interrupted_study_resumes_and_gives_the_table_that_ray_gives(
 
 def test_a_study_goes_on_past_a_cell_that_fails(bench_here, tmp_path, capsys):
     (tmp_path / "study.toml").write_text(
-        'settings = { training.rounds = 1, data.image_size = 16 }\n[[grid]]\nname = "a"\nvary.training.lr = [1e30, 0.01]'
+        "settings = { training.rounds = 1, data.image_size = 16 }\n"
+        '[[grid]]\nname = "a"\nvary.training.lr = [1e30, 0.01]'
     )
     with pytest.raises(FedrsError, match="1 of 2 cells failed"):
         bench_here("--jobs", "1")

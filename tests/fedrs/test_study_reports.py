@@ -276,6 +276,10 @@ def test_runs_become_a_figure_and_a_table_too(run, tmp_path):
     assert layout(findings.of_runs([tmp_path / "a", tmp_path / "b"])) == [{"": ["a", "b"]}]
     files.write([tmp_path / "a"], tmp_path / "runs.tex", [])
     assert f"a & {100 * RunFolder(run).records()[-1]['accuracy']:.1f} & " in (tmp_path / "runs.tex").read_text()
-    (tmp_path / "a" / "summary.json").unlink()
+    summary = tmp_path / "a" / "summary.json"
+    summary.write_text(summary.read_text().replace('"rounds": 2', '"rounds": 1'))
+    with pytest.raises(InputError, match="has gone on since its summary"):
+        findings.of_runs([tmp_path / "a"])
+    summary.unlink()
     with pytest.raises(InputError, match="has not ended"):
         findings.of_runs([tmp_path / "a"])

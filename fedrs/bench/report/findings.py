@@ -87,7 +87,10 @@ def of_runs(paths: Sequence[Path]) -> Findings:
         if not folder.summary.is_file():
             raise InputError(f"The run in {folder.path} has not ended: it lacks summary.json. Let it end first.")
         summary = storage.read_json(folder.summary, SUMMARY_FORMAT)
-        result = {"summary": summary, "curve": results.curve(summary, folder.records()), "scene_bytes": {}}
+        records = folder.records()
+        if records and records[-1]["round"] > summary["rounds"]:
+            raise InputError(f"The run in {folder.path} has gone on since its summary. Let it end first, or stop it.")
+        result = {"summary": summary, "curve": results.curve(summary, records), "scene_bytes": {}}
         method = layers.read_toml(folder.config).get("training", {}).get("algorithm", "")
         rows.append(Row({"run": name}, method, results=[result], seeds=1))
     return Findings("Runs", {"Runs": rows})

@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 
 from fedrs.bench.report import tables
 from fedrs.bench.report.findings import Findings, Row
-from fedrs.predict.predictions import as_text
+from fedrs_common.csv_files import as_text
 
 _OF_THE_PAPER = ["paper", "paper_measure", "paper_source", "paper_differs"]
 

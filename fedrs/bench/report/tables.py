@@ -128,7 +128,9 @@ def _quoted(besides: Sequence[Beside | None]) -> tuple[list[Entry], list[Entry]]
     remarks = [list(_remarks(found, shared)) if found else [] for found in besides]
     letters = dict(zip(dict.fromkeys(itertools.chain(*remarks)), _letters(), strict=False))
     column = [
-        Entry(found.text, ",".join(letter for remark, letter in letters.items() if remark in own)) if found else Entry("")
+        Entry(found.text, ",".join(letter for remark, letter in letters.items() if remark in own))
+        if found
+        else Entry("")
         for found, own in zip(besides, remarks, strict=True)
     ]
     places = ", ".join(dict.fromkeys(f"{quote.table} ({quote.dataset.name})" for quote in quotes))

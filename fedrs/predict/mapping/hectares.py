@@ -10,7 +10,7 @@ import numpy as np
 
 from fedrs.predict.mapping.bands import NO_CLASS, Bands
 from fedrs.predict.mapping.pixel_areas import PixelAreas
-from fedrs.predict.predictions import as_text
+from fedrs_common.csv_files import as_text
 from fedrs_common.tensors import Array
 
 HEADER = "value,class,pixels,hectares,percent_of_mapped"
