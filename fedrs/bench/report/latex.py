@@ -56,7 +56,7 @@ def _floats(table: Table, caption: str) -> Iterator[str]:
     """A float cannot break across pages, so a long table becomes several."""
     for first in range(0, len(table.rows), _ROWS_A_PAGE):
         yield from ["", r"\begin{table}", r"\centering"]
-        yield rf"\caption{{{escaped(caption.strip())}{' (Continued.)' if first else ''}}}"
+        yield rf"\caption{{{escaped(caption.strip())}{' (Continued.)' if first else ''}}}\smallskip"
         yield r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
         yield from _tabular(table, table.rows[first : first + _ROWS_A_PAGE])
         if table.notes:
