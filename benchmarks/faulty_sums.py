@@ -5,15 +5,16 @@ Usage: python -m benchmarks.faulty_sums EUROSAT_FOLDER UCM_FOLDER WORK_FOLDER [i
 Features are kept in WORK_FOLDER, so each image is encoded once.
 """
 
+import logging
 import shutil
 import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
-from benchmarks.closed_form import SEEDS, figures
 from fedrs.simulation import faults
 from fedrs.simulation.workers import prepare_workers
 from fedrs_common.algorithms.base import Summand
@@ -34,6 +35,7 @@ from fedrs_server.store.run_folder import RunFolder
 from tests.support import tampering
 from tests.support.tampering import STATION, all_right, times, without
 
+SEEDS = range(3)
 PER_CLASS = 300
 FROZEN = [
     "data.image_size=56",
@@ -69,6 +71,10 @@ KINDS = ("swapped-labels", "shuffled-labels", "scaled", "reversed")
 NOISY = "noisy-images"
 
 
+def accuracy(runs):
+    return f"{100 * fmean(run['accuracy'] for run in runs):.1f}"
+
+
 def some_of(source, work, per_class=PER_CLASS):
     root = work / f"eurosat-{per_class}"
     for folder in () if root.exists() else source.iterdir():
@@ -89,11 +95,11 @@ def impossible(eurosat, ucm, work):
 
     print("| One station of five sends | Accuracy, % | Without it | Named |")
     for settings, part, tampered in ROWS:
-        alone = figures([run(settings, seed, without(part)) for seed in SEEDS], "accuracy", 100)
+        alone = accuracy([run(settings, seed, without(part)) for seed in SEEDS])
         for name, fault in tampered.items():
             runs = [run(settings, seed, fault) for seed in SEEDS]
             named = sum(list(summary["faults"]) == [str(STATION)] for summary in runs)
-            print(f"| {name} | {figures(runs, 'accuracy', 100)} | {alone} | {named} of {len(runs)} |", flush=True)
+            print(f"| {name} | {accuracy(runs)} | {alone} | {named} of {len(runs)} |", flush=True)
 
 
 class Federation:
@@ -155,7 +161,7 @@ def compare(title, data, settings, kinds, work):
             sum(len(choose(run["screened"], run["faulty"])) for run in screened)
             for choose in (set.intersection, lambda _, faulty: faulty, set.difference)
         )
-        cells = [title, kind, *(figures(each, "accuracy", 100) for each in scores), f"{found} of {faulty}", others]
+        cells = [title, kind, *(accuracy(each) for each in scores), f"{found} of {faulty}", others]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
@@ -177,6 +183,7 @@ def screening(eurosat, ucm, work):
 
 
 def main(eurosat, ucm, work, *studies):
+    logging.disable(logging.WARNING)
     for study in (screening, impossible):
         if study.__name__ in studies or not studies:
             study(Path(eurosat), Path(ucm), Path(work))
