@@ -1,6 +1,6 @@
 """What `screened` catches under FedAvg on the CNN, and what it costs when no station is faulty.
 
-Usage: python -m benchmarks.faults EUROSAT_FOLDER FEDRS_FOLDER WORK_FOLDER [faulty|sound ...]
+Usage: python -m benchmarks.faults EUROSAT_FOLDER FEDRS_FOLDER WORK_FOLDER [sound|faulty|unscreened ...]
 """
 
 import json
@@ -16,7 +16,7 @@ from fedrs_common.config import parse
 SEEDS = (0, 1, 2)
 KINDS = ("swapped-labels", "shuffled-labels", "noisy-images", "scaled", "reversed")
 COMMON = {
-    "training": {"rounds": 20, "epochs": 2, "lr": 0.02, "evaluate_every": 20},
+    "training": {"rounds": 40, "epochs": 2, "lr": 0.02, "evaluate_every": 2},
     "compression": {"codec": "none"},
 }
 
@@ -37,8 +37,10 @@ def run(work, name, federation, rule, kind, seed):
         settings = {**COMMON, **federation, "seed": seed, "aggregation": {"rule": rule}}
         settings["faults"] = {"kind": kind} if kind else {}
         result, faulty = fedrs.simulate(settings, threads=1), faulty_stations(parse(settings)) if kind else []
-        rounds = [{key: record.get(key) for key in ("cohort", "dropped", "capped")} for record in result.rounds]
-        file.write_text(json.dumps({"accuracy": 100 * result.accuracy, "faulty": faulty, "rounds": rounds}))
+        rounds = [{key: record.get(key) for key in ("cohort", "dropped", "why", "capped")} for record in result.rounds]
+        # One round's accuracy swings by more than the differences that are sought.
+        accuracy = fmean(record["accuracy"] for record in result.rounds[-9::2])
+        file.write_text(json.dumps({"accuracy": 100 * accuracy, "faulty": faulty, "rounds": rounds}))
     return json.loads(file.read_text())
 
 
@@ -68,6 +70,12 @@ def faulty(work, table):
         print(f"{kind}: {accuracies(results)}; screened {caught:.0%} of faulty and {wronged:.1%} of sound", flush=True)
 
 
+def unscreened(work, table):
+    for kind in KINDS:
+        results = [run(work, "dirichlet", table["dirichlet"], "mean", kind, seed) for seed in SEEDS]
+        print(f"{kind} under the mean: {accuracies(results)}", flush=True)
+
+
 def sound(work, table):
     for name, federation in table.items():
         results, means = [run(work, name, federation, "screened", None, seed) for seed in SEEDS], []
@@ -86,7 +94,7 @@ def sound(work, table):
 def main(eurosat, fedrs_folder, work, *names):
     logging.disable(logging.WARNING)
     Path(work).mkdir(parents=True, exist_ok=True)
-    for benchmark in (faulty, sound):
+    for benchmark in (sound, faulty, unscreened):
         if not names or benchmark.__name__ in names:
             benchmark(Path(work), federations(eurosat, fedrs_folder))
 
