@@ -8,6 +8,7 @@ from filelock import FileLock
 from hypothesis import settings
 
 from tests.support import images
+from tests.support.browser import chromium
 from tests.support.processes import Federation, Processes, preload
 
 # Two workers share two cores, and results that are compared bit for bit need one thread count.
@@ -37,6 +38,19 @@ def processes(tmp_path):
 def federation(tmp_path, processes, scenes):
     """Make a small federation with `federation("training.rounds=3", ...)`."""
     return lambda *assignments, data=scenes: Federation(tmp_path / "federation", processes, data, assignments)
+
+
+@pytest.fixture(scope="session")
+def _chromium():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def browser(_chromium):
+    yield _chromium
+    _chromium.get("about:blank")  # Or a dashboard would go on asking a port that another test may take.
+    assert not _chromium.complaints()
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ from fedrs_common.process.program import PATH
 @click.command(cls=program.Command)
 @config_options
 @click.option("--out", type=PATH, help="The run folder.  [default: runs/demo-N]")
+@program.dashboard_option
 @program.device_option
 @program.threads_option
 def demo(
@@ -22,6 +23,7 @@ def demo(
     data: str | None,
     assignments: Sequence[str],
     out: Path | None,
+    dashboard: str | None,
     device: str,
     threads: int | None,
 ) -> None:
@@ -29,4 +31,4 @@ def demo(
     from fedrs.launch.demo import configure, unused_folder
 
     download_if_named(data)
-    launch(configure(preset, file, data, assignments), out or unused_folder(), device, threads)
+    launch(configure(preset, file, data, assignments), out or unused_folder(), device, threads, dashboard)

@@ -13,6 +13,7 @@ from fedrs_common.process import program
 @click.command(cls=program.Command)
 @config_options
 @out_option
+@program.dashboard_option
 @program.device_option
 @program.threads_option
 def run(
@@ -21,8 +22,9 @@ def run(
     data: str | None,
     assignments: Sequence[str],
     out: Path,
+    dashboard: str | None,
     device: str,
     threads: int | None,
 ) -> None:
     """Run any federation as real processes on this machine."""
-    launch(configure(preset, file, data, assignments, out=out), out, device, threads)
+    launch(configure(preset, file, data, assignments, out=out), out, device, threads, dashboard)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 out_option = click.option("--out", type=PATH, required=True, help="The run folder, which is resumed if it exists.")
 
 
-def launch(config: "Config", out: Path, device: str, threads: int | None) -> None:
+def launch(config: "Config", out: Path, device: str, threads: int | None, dashboard: str | None) -> None:
     from fedrs.launch import launcher
     from fedrs.output.display import Display
 
@@ -27,7 +27,8 @@ def launch(config: "Config", out: Path, device: str, threads: int | None) -> Non
     display.introduce("as processes, over gRPC with mutual TLS")
     warn_of_model(config)
     with resumable(out):
-        display.conclude(launcher.run(config, out, device=device, threads=threads, display=display), out)
+        summary = launcher.run(config, out, device=device, threads=threads, display=display, dashboard=dashboard)
+        display.conclude(summary, out)
 
 
 @contextmanager

@@ -21,7 +21,7 @@ _POLL_S = 0.25
 _REPORTS_S = 120.0
 
 
-def run(config: Config, out: Path, *, device: str, threads: int | None, display: Display) -> dict[str, Any]:
+def run(config: Config, out: Path, *, device: str, threads: int | None, display: Display, dashboard: str | None = None) -> dict[str, Any]:
     folder = RunFolder(out)
     check_images(config, folder.began, display.activity)
     preload = _check_model(config)
@@ -32,8 +32,9 @@ def run(config: Config, out: Path, *, device: str, threads: int | None, display:
         config_file = _federate(config, folder.state / "federation")
         compute = [["--device", name, "--threads", str(threads or default_threads(config))] for name in devices]
         shared = ["--config", str(config_file)]
+        site = ["--dashboard", dashboard] if dashboard else []
         commands = [
-            Command("coordinator", "fedrs-server", ["start", "--run", str(out), *shared, *compute[0]]),
+            Command("coordinator", "fedrs-server", ["start", "--run", str(out), *site, *shared, *compute[0]]),
             Command("data-server", "fedrs-data-server", ["start", *shared]),
         ]
         for station in range(config.stations.count):

@@ -75,7 +75,7 @@ def run(
         try:
             outcome = _to_the_end(engine, fleet, committed, config)
         except RunFailedError as error:
-            summary.conclude(setup, engine, fleet, error.outcome)
+            summary.conclude(setup, engine, fleet, error.outcome, failure=str(error))
             raise
         folder.dismiss_stations()
         return summary.conclude(setup, engine, fleet, outcome) or {}

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import grpc
-from rich.filesize import decimal
-from rich.table import Table
+from google.protobuf.message import Message
+from rich.table import Column, Table
 from rich.text import Text
 
 from fedrs_common.credentials.kits import Kit, Role
@@ -16,6 +16,7 @@ from fedrs_common.process.logs import printable
 from fedrs_common.rpc import channels, proxies
 from fedrs_proto.v1 import control_pb2 as pb
 from fedrs_proto.v1.control_pb2_grpc import ControlStub
+from fedrs_server.reports import wording
 
 TIMEOUT_S = 15.0
 
@@ -43,28 +44,30 @@ def headline(status: pb.Status) -> str:
 
 
 def as_json(status: pb.Status) -> str:
+    return json.dumps(_plain(status), indent=2)
+
+
+def _plain(value: Any) -> Any:
     """Protobuf's own JSON would leave out zeros, and quote 64-bit numbers."""
-
-    def plain(message: pb.Status | pb.StationStatus) -> dict[str, Any]:
-        fields = (field for field in message.DESCRIPTOR.fields if field.name != "stations")
-        return {
-            f.name: None if f.has_presence and not message.HasField(f.name) else getattr(message, f.name)  # type: ignore[arg-type]
-            for f in fields
-        }
-
-    return json.dumps({**plain(status), "stations": list(map(plain, status.stations))}, indent=2)
+    if isinstance(value, Message):
+        unset = {f.name for f in value.DESCRIPTOR.fields if f.has_presence and not value.HasField(f.name)}
+        return {f.name: None if f.name in unset else _plain(getattr(value, f.name)) for f in value.DESCRIPTOR.fields}
+    return value if isinstance(value, str | int | float) else list(map(_plain, value))
 
 
 def station_table(status: pb.Status) -> Table:
-    table = Table("station", "state", "last heard", "up", "down", "patches", "", box=None)
+    headings = ("station", "state", "last heard", "last round", "up", "down", "patches", "")
+    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None)
     for station in status.stations:
-        traffic = map(decimal, (station.bytes_up, station.bytes_down, station.bytes_patches))
-        heard = f"{station.silent_seconds:.0f} s ago"
+        traffic = map(wording.size, (station.bytes_up, station.bytes_down, station.bytes_patches))
+        task = f"{wording.asked(station.task)}: {wording.headway(station.task)}" if station.HasField("task") else ""
+        doing = (task, station.activity, "lacks the model" if station.lacks_model else "")
         table.add_row(
             Text(printable(f"{station.id} {station.name}".strip())),
             station.state,
-            heard,
+            wording.last_contact(station),
+            str(station.last_counted or ""),
             *traffic,
-            Text(printable(station.activity)),
+            Text(printable("; ".join(filter(None, doing)))),
         )
     return table

@@ -31,9 +31,7 @@ def main() -> None:
 @program.config_option
 @option("--run", "run_path", type=PATH, help="The run folder, which is resumed if it exists.  [default: run]")
 @_listen_option
-@address_option(
-    "--dashboard", "For the dashboard and /metrics, or 'off'.  [default: 127.0.0.1:7680, or a free port]", or_word="off"
-)
+@program.dashboard_option
 @_own_kit_option
 @option("--test-path", type=PATH, help="Where the test images are on this machine.  [default: data.test_path]")
 @option("--revoked", type=PATH, help="Where revocations are kept.  [default: revoked.json]")

@@ -21,6 +21,7 @@ from fedrs_server.rounds.engine import Engine
 from fedrs_server.rounds.failures import RunFailedError
 from fedrs_server.rounds.setup import Setup
 from fedrs_server.service import control_service, station_service
+from fedrs_server.service.contact_log import ContactLog
 from fedrs_server.service.editions import Editions
 from fedrs_server.service.enrolment import Enrolment
 from fedrs_server.service.farewell import Farewell
@@ -59,11 +60,22 @@ async def coordinate(
     fleet = GrpcFleet(stations, uploads, config.stations.grace_s)
     editions = Editions(setup, stations, partial(summary.write_model, setup))
     farewell = Farewell(stations, editions, config.stations)
-    observer = Observer(plan, lambda: engine.progress, stations, setup.traffic, kit, dashboard.url if dashboard else "")
-    for_stations = station_service.StationService(plan, stations, setup.versions, setup.frozen, uploads)
-    for_admin = control_service.ControlService(
-        observer, revocations, withdrawals, lambda: engine.outcome(fleet) is not None, wishes.leave
+    contacts = ContactLog(setup.folder.contacts, stations)
+    observer = Observer(
+        plan=plan,
+        progress=lambda: engine.progress,
+        is_over=lambda: engine.outcome(fleet) is not None,
+        stations=stations,
+        contacts=contacts,
+        uploads=uploads,
+        farewell=farewell,
+        traffic=setup.traffic,
+        kit=kit,
+        dashboard=dashboard.url if dashboard else "",
     )
+    ending: Ending | None = None
+    for_stations = station_service.StationService(plan, stations, setup.versions, setup.frozen, uploads)
+    for_admin = control_service.ControlService(observer, revocations, withdrawals, wishes.leave)
 
     def register(server: grpc.aio.Server) -> None:
         coordinator_pb2_grpc.add_CoordinatorServicer_to_server(for_stations, server)
@@ -75,9 +87,13 @@ async def coordinate(
         wishes.leave.set()
 
     async def view() -> RunView:
-        status, progress, entries = observer.status(), engine.progress, setup.traffic.entries()
-        records = await asyncio.to_thread(setup.folder.records)
-        return RunView(config, summary.so_far(setup, progress, entries), records, entries, status)
+        is_final = ending is not None and ending.is_concluded
+        records = await asyncio.to_thread(setup.folder.records)  # First, or a dropout could be in both, and count twice.
+        entries = setup.traffic.entries()
+        known = summary.so_far(setup, engine.progress, entries) | (ending.facts if ending else {})
+        has_report = ending.written if ending else withdrawals.published
+        report = str(setup.folder.report.resolve()) if has_report else ""
+        return RunView(config, known, records, entries, observer.status(), report, is_final)
 
     on_shutdown_signal(interrupt)
     gate = Gate(station_service.RULES | control_service.RULES, setup.traffic.own, revocations.stations)
@@ -86,14 +102,15 @@ async def coordinate(
         dashboard.showing(view, config.network.coordinator) if dashboard else nullcontext(),
     ):
         log.info("Coordinating run %s on %s", plan.run_id, address)
-        saver = asyncio.create_task(_keep_saving(setup.traffic, enrolment, editions.deliveries))
+        saver = asyncio.create_task(_keep_saving(setup.traffic, enrolment, contacts, editions.deliveries))
         try:
             outcome, failure = await asyncio.to_thread(_run, setup, engine, fleet, editions, withdrawals)
-            ending = Ending(setup, engine, fleet, stations, editions, farewell, wishes, outcome)
+            ending = Ending(setup, engine, fleet, stations, editions, farewell, wishes, outcome, str(failure or ""))
             await ending.conclude()
         finally:
             saver.cancel()
         await enrolment.save()
+        await contacts.save()
         if stay:  # Even after a failure, which a supervisor's restart would only repeat.
             if failure:
                 log.error("%s", failure)
@@ -128,12 +145,13 @@ def _run(
         return error.outcome, error
 
 
-async def _keep_saving(traffic: Traffic, enrolment: Enrolment, deliveries: Deliveries) -> None:
+async def _keep_saving(traffic: Traffic, enrolment: Enrolment, contacts: ContactLog, deliveries: Deliveries) -> None:
     while True:
         await asyncio.sleep(_SAVE_TRAFFIC_EVERY_S)
         try:
             await asyncio.to_thread(traffic.save)
             await enrolment.save()
+            await contacts.save()
             deliveries.save()
         except OSError as error:
             log.warning("Cannot save the ledger, or who is away: %s", error)

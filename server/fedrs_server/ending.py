@@ -49,6 +49,10 @@ class Ending:
     farewell: Farewell
     wishes: Wishes
     outcome: Outcome
+    failure: str
+    written: dict[str, Any] | None = None
+    """The summary, as it was last written."""
+    is_concluded: bool = False
     _weights_sha256: str = ""
 
     async def conclude(self) -> None:
@@ -61,7 +65,14 @@ class Ending:
             self.farewell.begin(self.outcome, only_those_online=was_stopped)
             self.setup.folder.dismiss_stations()
             await self._see_off()
-        self._announce(await self._write_results())
+        await self._write_results()
+        self.is_concluded = True
+        self._announce(self.written)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What the summary gains at the end, as far as it is known."""
+        return {"outcome": self.outcome, "failure": self.failure, "left_out": self.written and self.written["left_out"]}
 
     def _write_model(self) -> None:
         if concluded := self.engine.conclude(self.fleet):
@@ -76,7 +87,7 @@ class Ending:
         if not delivered and not self._is_cut_short():
             await self._write_results()  # The wait may take days, and the operator need not sit through it.
             delivered = await self.farewell.deliver(self._is_cut_short)
-        if lacking := self.farewell.lacking:
+        if self.editions.is_open and (lacking := self.farewell.lacking):
             log.warning(
                 "Stations %s do not have the model. They get it if they reach a coordinator of this run", ids(lacking)
             )
@@ -105,10 +116,10 @@ class Ending:
         if self.editions.offered - counted:
             await self._write_results()
 
-    async def _write_results(self) -> dict[str, Any] | None:
+    async def _write_results(self) -> None:
         self.editions.deliveries.save()
-        return await asyncio.to_thread(
-            summary.conclude, self.setup, self.engine, self.fleet, self.outcome, self._weights_sha256
+        self.written = await asyncio.to_thread(
+            summary.conclude, self.setup, self.engine, self.fleet, self.outcome, self._weights_sha256, self.failure
         )
 
     def _announce(self, written: dict[str, Any] | None) -> None:

@@ -31,7 +31,7 @@ def contact(fed, coordinator, station, *arguments):
     has_left = not process.alive
     process.kill()
     if not fed.run.model.exists():
-        wait_until(lambda: set(states(fed).values()) == {"offline"})
+        wait_until(lambda: set(states(fed).values()) == {"away"})
     assert "Traceback" not in process.output + coordinator.output
     return has_left
 

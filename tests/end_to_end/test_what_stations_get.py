@@ -10,7 +10,7 @@ import pytest
 from fedrs_client.store.assignment import Assignment
 from fedrs_proto.v1.coordinator_pb2 import Refusal
 from tests.support import images
-from tests.support.browser import chromium
+from tests.support.browser import PHONE, assert_readable
 from tests.support.processes import Federation, wait_until
 from tests.support.proxy import Proxy
 from tests.support.puppet import Puppet
@@ -115,9 +115,9 @@ def test_a_station_that_cannot_afford_the_model_says_so_and_leaves(federation):
     assert "it would pass its byte budget" in refusal["detail"]
 
 
-def test_a_masked_run_leaves_a_report_and_a_ledger_even_if_one_report_cannot_be_written(federation, tmp_path):
+def test_a_masked_run_leaves_a_report_and_a_ledger_even_if_one_report_cannot_be_written(federation, browser, tmp_path):
     fed = federation(*ONE_SHOT, OWN_FOLDERS, "privacy.secure_aggregation=true", data=None)
-    name = "<script>alert(1)</script>" + "long" * 8
+    name = "<script>alert(1)</script>\u200c\u3000" + "long" * 8
     classes = [["Forest", "Sea"], images.CLASSES, images.CLASSES]
     folders = [images.write_folder(tmp_path / str(n), 25, own, first=100 * n) for n, own in enumerate(classes)]
     stations = [fed.station(n, "--data", folder, "--name", name) for n, folder in enumerate(folders)]
@@ -142,12 +142,9 @@ def test_a_masked_run_leaves_a_report_and_a_ledger_even_if_one_report_cannot_be_
     assert {row["run"] for row in ledger} == {fed.summary()["run_id"]}
     assert sum(int(row["bytes"]) for row in ledger) == pytest.approx(booked(fed, 0, "update"), rel=0.05)
 
-    with chromium() as browser:
-        phone = {"width": 340, "height": 700, "deviceScaleFactor": 1, "mobile": True}
-        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
-        browser.get((state(fed, 0) / "report.html").as_uri())
-        assert name in browser.execute_script("return document.querySelector('h1').innerText")
-        assert browser.execute_script("return document.documentElement.scrollWidth") == phone["width"]
+    browser.show((state(fed, 0) / "report.html").as_uri(), PHONE)
+    assert name in browser.text("h1")
+    assert_readable(browser)
 
 
 @pytest.mark.parametrize("learning", [ONE_SHOT, ("training.rounds=3", "training.optimizer=adam", "training.lr=1e-4")])

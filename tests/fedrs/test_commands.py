@@ -85,10 +85,11 @@ def test_a_bare_server_and_two_bare_clients_make_a_federation(processes, tmp_pat
 
 
 def test_run_ends_when_too_few_stations_are_left(processes, scenes):
-    launcher = processes.start(
-        "fedrs", "run", "--data", scenes, "--out", "out", *SMALL_OPTIONS, "--set", "training.rounds=100000"
-    )
+    (address,) = addresses.free_on_loopback(1)
+    options = [*SMALL_OPTIONS, "--set", "training.rounds=100000", "--dashboard", address]
+    launcher = processes.start("fedrs", "run", "--data", scenes, "--out", "out", *options)
     launcher.says("Round 1/")
+    launcher.says(f"Dashboard: http://{address}/")
     for station in [
         child for child in psutil.Process(launcher.pid).children() if child.name().startswith("fedrs-client")
     ][:2]:

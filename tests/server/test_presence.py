@@ -95,3 +95,16 @@ def test_a_task_does_not_wait_for_ever_for_a_station_that_is_online_and_never_re
     roster.admit(0, "a", 0)
     tasks.post(0, Task(key="train"), 1, now=0)
     assert next(now for now in range(1000) if tasks.answers(roster, now).absent) == 500 + 50
+
+
+def test_the_wait_that_is_shown_ends_when_the_task_is_given_up():
+    roster, tasks = roster_of(0, 1), tasks_of(0, 1)
+    roster.contacts[1].heard = 570
+    assert [tasks.wait_left(0, roster, now, True) for now in (10, 20, 60, 70)] == [590, 40, 0, 0]
+    assert tasks.wait_left(1, roster, 590, True) == 10
+
+    roster, tasks = Roster(heartbeat_s=5, grace_s=10, away_s=100), OpenTasks(deadline_s=50, patient=True)
+    roster.admit(0, "a", 0)
+    tasks.post(0, Task(key="train"), 1, now=0)
+    assert [tasks.wait_left(0, roster, now, True) for now in (1, 20)] == [None, 80]
+    assert tasks.wait_left(0, roster, 20, False) == 0

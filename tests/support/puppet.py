@@ -19,11 +19,11 @@ from tests.support.processes import PATIENCE_S
 
 
 class Puppet:
-    def __init__(self, federation, station):
+    def __init__(self, federation, station, name=""):
         self._channel = channels.dial(federation.address, federation.kit(station), Role.COORDINATOR)
         self.stub = CoordinatorStub(self._channel)
         self._outbox = queue.SimpleQueue()
-        self._outbox.put(pb.Presence(hello=pb.Hello(instance=secrets.token_hex(4), release=RELEASE)))
+        self._outbox.put(pb.Presence(hello=pb.Hello(instance=secrets.token_hex(4), release=RELEASE, name=name)))
         self._instructions = self.stub.Attend(self._presence(), wait_for_ready=True, timeout=PATIENCE_S)
         self.plan = Plan.from_json(next(self._instructions).welcome.plan)
         self.layouts = WorkerSetup.of(self.plan, torch.device("cpu")).encodings.layouts

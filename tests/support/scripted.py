@@ -103,6 +103,7 @@ class TinyRun:
         start = Checkpoint(algorithm.start(weights, config.stations.count), Tensors(), Progress())
         parts = assembly.parts_of(setup, assembly.means_of(setup, b""))
         self.engine = assembly.engine_of(setup, self.folder.restore() or start, parts)
+        self.dropouts = setup.dropouts
         self.fleet = ScriptedFleet(path, config.stations.count, script)
 
     def weight(self):

@@ -3,15 +3,19 @@
 import json
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
+# Controls, line breaks, what turns the direction of the text after it, and what is no character at all.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u206f\ud800-\udfff\ufeff\ufff9-\ufffb\ufffe\uffff]")
+
 
 def printable(text: str) -> str:
-    """Escape line breaks and terminal controls, so that a name cannot forge a log line."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    """Escape what would let a name forge a log line. Joiners and wide spaces are spelling, and stay."""
+    return _UNSAFE.sub(lambda unsafe: unsafe[0].encode("unicode_escape").decode(), text)
 
 
 class _Formatter(logging.Formatter):

@@ -116,6 +116,9 @@ def _device(_context: click.Context, _parameter: click.Parameter, name: str) -> 
 
 
 config_option = option("--config", "config_file", type=PATH, help="[default: federation.toml]")
+dashboard_option = address_option(
+    "--dashboard", "For the dashboard and /metrics, or 'off'.  [default: 127.0.0.1:7680, or a free port]", or_word="off"
+)
 stay_option = option("--stay", is_flag=True, help="Keep running after the run ends.")
 log_format_option = option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 threads_option = option("--threads", type=click.IntRange(min=1), help="CPU threads for PyTorch.")

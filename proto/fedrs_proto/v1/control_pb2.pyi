@@ -214,17 +214,40 @@ class StationStatus(_message.Message):
     BYTES_PATCHES_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     KIT_EXPIRES_FIELD_NUMBER: _builtins.int
+    LAST_HEARD_FIELD_NUMBER: _builtins.int
+    CONTACTS_FIELD_NUMBER: _builtins.int
+    LAST_COUNTED_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    LACKS_MODEL_FIELD_NUMBER: _builtins.int
+    SENT_HOME_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     state: _builtins.str
-    """"preparing", "idle", "working", "offline" or "revoked". Where cohorts are secret, "ready" stands for two of them."""
+    """"preparing", "idle", "working", "away", "offline", "revoked" or "withdrawn".
+    Where cohorts are secret, "ready" stands for "idle" and "working".
+    """
     activity: _builtins.str
     silent_seconds: _builtins.float
+    """If `last_heard` is 0, it counts from the coordinator's start."""
     bytes_up: _builtins.int
     bytes_down: _builtins.int
     bytes_patches: _builtins.int
     name: _builtins.str
     kit_expires: _builtins.int
     """In seconds since 1970, or 0 if it has not connected."""
+    last_heard: _builtins.int
+    """In seconds since 1970, or 0 if no contact is on record."""
+    contacts: _builtins.int
+    """How many times it has connected in this run."""
+    last_counted: _builtins.int
+    """The last round that has an update of its own, or 0."""
+    lacks_model: _builtins.bool
+    """Whether the newest edition, or the final model, is still owed to it."""
+    sent_home: _builtins.bool
+    """Whether it has heard that the run is over."""
+    @_builtins.property
+    def task(self) -> Global___OpenTask:
+        """Unset if it has none, and where cohorts are secret."""
+
     def __init__(
         self,
         *,
@@ -237,14 +260,69 @@ class StationStatus(_message.Message):
         bytes_patches: _builtins.int = ...,
         name: _builtins.str = ...,
         kit_expires: _builtins.int = ...,
+        last_heard: _builtins.int = ...,
+        contacts: _builtins.int = ...,
+        last_counted: _builtins.int = ...,
+        task: Global___OpenTask | None = ...,
+        lacks_model: _builtins.bool = ...,
+        sent_home: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "bytes_down", b"bytes_down", "bytes_patches", b"bytes_patches", "bytes_up", b"bytes_up", "id", b"id", "kit_expires", b"kit_expires", "name", b"name", "silent_seconds", b"silent_seconds", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "bytes_down", b"bytes_down", "bytes_patches", b"bytes_patches", "bytes_up", b"bytes_up", "contacts", b"contacts", "id", b"id", "kit_expires", b"kit_expires", "lacks_model", b"lacks_model", "last_counted", b"last_counted", "last_heard", b"last_heard", "name", b"name", "sent_home", b"sent_home", "silent_seconds", b"silent_seconds", "state", b"state", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StationStatus: _TypeAlias = StationStatus  # noqa: Y015
+
+@_typing.final
+class OpenTask(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    ROUND_FIELD_NUMBER: _builtins.int
+    MASKED_STEP_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    WHY_FIELD_NUMBER: _builtins.int
+    OPEN_SECONDS_FIELD_NUMBER: _builtins.int
+    BYTES_RECEIVED_FIELD_NUMBER: _builtins.int
+    WAIT_SECONDS_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """"training" or "scoring"."""
+    round: _builtins.int
+    masked_step: _builtins.int
+    """Which of a masked sum's five steps it is, or 0."""
+    state: _builtins.str
+    """"awaited", "answered", or the reason that the station was dropped for."""
+    why: _builtins.str
+    """The cause of a refusal, in words."""
+    open_seconds: _builtins.float
+    """Since this start of the coordinator gave it out."""
+    bytes_received: _builtins.int
+    """Of the answer."""
+    wait_seconds: _builtins.float
+    """How much longer the answer is waited for, if nothing changes. Unset while no limit is running."""
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        round: _builtins.int = ...,
+        masked_step: _builtins.int = ...,
+        state: _builtins.str = ...,
+        why: _builtins.str = ...,
+        open_seconds: _builtins.float = ...,
+        bytes_received: _builtins.int = ...,
+        wait_seconds: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_wait_seconds", b"_wait_seconds", "wait_seconds", b"wait_seconds"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wait_seconds", b"_wait_seconds", "bytes_received", b"bytes_received", "kind", b"kind", "masked_step", b"masked_step", "open_seconds", b"open_seconds", "round", b"round", "state", b"state", "wait_seconds", b"wait_seconds", "why", b"why"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__wait_seconds: _TypeAlias = _typing.Literal["wait_seconds"]  # noqa: Y015
+    _WhichOneofArgType__wait_seconds: _TypeAlias = _typing.Literal["_wait_seconds", b"_wait_seconds"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__wait_seconds) -> _WhichOneofReturnType__wait_seconds | None: ...
+
+Global___OpenTask: _TypeAlias = OpenTask  # noqa: Y015
 
 @_typing.final
 class TrafficReport(_message.Message):

@@ -18,6 +18,7 @@ from aiohttp.http import HttpProcessingError
 
 from fedrs_common import addresses
 from fedrs_common.errors import InputError
+from fedrs_common.rpc.serving import within
 
 if TYPE_CHECKING:
     from fedrs_server.reports.view import RunView
@@ -30,6 +31,9 @@ _USUAL = ("127.0.0.1", 7680)
 _CLUSTER_NAMES = (".svc", ".cluster.local")
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; connect-src 'self'"
 _FRESH_S = 0.5
+_OPEN_TAB_S = 10.0
+_LAST_LOOK_S = 5.0
+_MOST_TABS = 256
 _MOST_CONNECTIONS = 32
 _CONNECTION_S = 30.0
 _LONGEST_HEADER = 65536  # A browser sends the cookies of every other server on localhost.
@@ -58,12 +62,14 @@ class Dashboard:
     @asynccontextmanager
     async def showing(self, view: "Callable[[], Awaitable[RunView]]", coordinator_address: str) -> AsyncIterator[None]:
         names = {self._host.lower(), addresses.split(coordinator_address)[0].lower()}
-        runner = web.ServerRunner(_BoundedServer(_Pages(view, names)), shutdown_timeout=0.2)
+        pages = _Pages(view, names)
+        runner = web.ServerRunner(_BoundedServer(pages), shutdown_timeout=2.0)
         await runner.setup()
         try:
             await web.SockSite(runner, self._socket).start()
             log.info("The dashboard is at %s", self.url)
             yield
+            await pages.show_the_end()
         finally:
             await runner.cleanup()
 
@@ -75,6 +81,24 @@ class _Pages:
         self._view: RunView
         self._viewed_at = -math.inf
         self._one_at_a_time = asyncio.Lock()
+        self._tabs: dict[str, float] = {}
+        """When each tab that has yet to see the end of the run last refreshed itself."""
+        self._looked = asyncio.Event()
+
+    async def show_the_end(self) -> None:
+        """Wait a moment for the open tabs, which could not otherwise tell the end of a run from a crash."""
+        self._viewed_at, began = -math.inf, time.monotonic()
+        while (left := began + _LAST_LOOK_S - time.monotonic()) > 0:
+            if not any(began - at < _OPEN_TAB_S for at in self._tabs.values()):
+                return
+            self._looked.clear()
+            await within(left, self._looked)
+
+    def _note(self, tab: str, view: "RunView") -> None:
+        self._tabs.pop(tab, None)
+        if not view.is_final:
+            self._tabs = dict(list(self._tabs.items())[1 - _MOST_TABS :]) | {tab: time.monotonic()}
+        self._looked.set()
 
     async def answer(self, request: web.BaseRequest) -> web.Response:
         from fedrs_server.reports import metrics, render
@@ -86,6 +110,8 @@ class _Pages:
         nonce = secrets.token_urlsafe(12)
         if request.path == "/":
             kind, body = "text/html", await self._drawn(lambda view: render.run(view, nonce).encode())
+            if tab := request.query.get("tab"):
+                self._note(tab, self._view)
         elif request.path == "/metrics":
             kind, body = "text/plain; version=0.0.4", await self._drawn(metrics.text)
         else:
@@ -97,6 +123,7 @@ class _Pages:
             "Cache-Control": "no-store",
         }
         response = web.Response(body=body, headers=headers)
+        response.enable_compression()
         response.force_close()  # An open tab must not hold one of the few connections between its refreshes.
         return response
 

@@ -1,9 +1,9 @@
 """Whose answers a run has refused or screened, and why."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from fedrs_server.fleet import Dropped
+from fedrs_server.rounds.attendance import Dropout
 
 
 class Fault(NamedTuple):
@@ -15,21 +15,14 @@ class Fault(NamedTuple):
     last_round: int
 
 
-def of(records: Sequence[Mapping[str, Any]]) -> list[Fault]:
+def of(dropouts: Iterable[Dropout]) -> list[Fault]:
     found: dict[int, Fault] = {}
-    for record in records:
-        for station, reason, why in _in_round(record):
-            times = found[station].times if station in found else 0
-            found[station] = Fault(station, reason, why, times + 1, record["round"])
+    for dropout in (dropout for dropout in dropouts if dropout.is_fault):
+        station = dropout.station
+        times = found[station].times if station in found else 0
+        found[station] = Fault(station, dropout.reason, dropout.why, times + 1, dropout.round)
     return sorted(found.values())
 
 
-def _in_round(record: Mapping[str, Any]) -> Iterator[tuple[int, str, str]]:
-    for attempt in [*record["attempts"], record]:
-        for station, why in attempt.get("why", {}).items():
-            yield int(station), attempt["dropped"].get(station, Dropped.REFUSED), why
-    yield from ((int(station), Dropped.REFUSED, why) for station, why in record.get("scores_refused", {}).items())
-
-
-def for_summary(records: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
-    return {str(fault.station): dict(zip(Fault._fields[1:], fault[1:], strict=True)) for fault in of(records)}
+def for_summary(faults: Iterable[Fault]) -> dict[str, dict[str, Any]]:
+    return {str(fault.station): dict(zip(Fault._fields[1:], fault[1:], strict=True)) for fault in faults}

@@ -30,7 +30,7 @@ _PRIVACY_KEYS = {"epsilon", "insider_epsilon", "delta", "noise_multiplier"}
 
 
 def conclude(
-    setup: "Setup", engine: "Engine", fleet: Fleet, outcome: Outcome, weights_sha256: str = ""
+    setup: "Setup", engine: "Engine", fleet: Fleet, outcome: Outcome, weights_sha256: str = "", failure: str = ""
 ) -> dict[str, Any] | None:
     """Write the last committed model, the summary and the report, if a round was completed.
 
@@ -43,12 +43,14 @@ def conclude(
     entries, records = checkpoint.progress.booked, folder.records()
     summary = so_far(setup, checkpoint.progress, entries) | {
         "outcome": str(outcome),
+        "failure": failure or None,
         "weights_sha256": weights_sha256 or write_model(setup, checkpoint),
         "left_out": {str(station): str(reason) for station, reason in left_out.items()},
-        "faults": faults.for_summary(records),
     }
+    view = RunView(setup.config, summary, records, entries)
+    summary["faults"] = faults.for_summary(view.faults)
     storage.write_json(folder.summary, FORMAT, summary)
-    storage.write_text(folder.report, render.run(RunView(setup.config, summary, records, entries)))
+    storage.write_text(folder.report, render.run(view))
     return {"format": FORMAT, **summary}
 
 
@@ -103,6 +105,7 @@ def so_far(setup: "Setup", progress: Progress, entries: Sequence[Entry]) -> dict
         "stations": {ledger.label(station): sums for station, sums in ledger.totals_by_station(entries).items()},
         "names": {str(station): profile.name for station, profile in profiles.items() if profile.name},
         "partition": {str(station): list(p.class_counts) for station, p in profiles.items() if p.class_counts},
+        "open_dropouts": [dropout._asdict() for dropout in setup.dropouts.all()],
         "classes": setup.config.classes,
         **dict.fromkeys(("balanced_accuracy", "calibration_error", "temperature", "confusion")),
         "task": setup.config.data.task,
@@ -155,8 +158,8 @@ def describe_round(record: Mapping[str, Any], rounds: int | None) -> str:
     facts.append(f"hour {record['hour']:.1f}" if "hour" in record else f"{record['seconds']:.1f} s")
     if record["dropped"]:
         facts.append(by_reason(record["dropped"]))
-    if "scores_refused" in record:
-        facts.append(f"scores refused: {ids(map(int, record['scores_refused']))}")
+    if "scores_dropped" in record:
+        facts.append(f"scores {by_reason(record['scores_dropped'])}")
     return f"Round {record['round']}/{rounds}: {', '.join(facts)}"
 
 

@@ -2,12 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from statistics import fmean
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from fedrs_common import tasks
 from fedrs_common.algorithms import BASELINES
@@ -16,12 +15,16 @@ from fedrs_common.credentials.kits import expiry_warning
 from fedrs_common.models.registry import PATCH
 from fedrs_common.process.logs import by_reason, ids
 from fedrs_common.tasks.base import ClassScore, balanced_accuracy
-from fedrs_common.wire.ledger import EVERYONE, Entry, Kind
+from fedrs_common.wire.ledger import Entry, Kind
 from fedrs_proto.v1.control_pb2 import StationStatus, Status
-from fedrs_server.reports import faults
-from fedrs_server.reports.charts import Line
+from fedrs_server.fleet import Dropped
+from fedrs_server.reports import charts, faults, wording
+from fedrs_server.reports.charts import Chart, Line
+from fedrs_server.reports.station_rows import ONLINE, StationRow, station_rows
+from fedrs_server.rounds.attendance import Dropout, dropouts_in
 
-_MOST_STATIONS = 2000
+_MOST_AWAITED = 2000
+"""Stations that the run has met are all listed."""
 
 
 class Traffic(NamedTuple):
@@ -30,46 +33,65 @@ class Traffic(NamedTuple):
     raw: int
 
 
-@dataclass
-class StationRow:
-    id: int
-    name: str = ""
-    live: StationStatus | None = None
-    counted: int = 0
-    dropped: Counter[str] = field(default_factory=Counter)
-    sent: Counter[str] = field(default_factory=Counter)
+class Incident(NamedTuple):
+    """The dropouts of one round that are alike."""
 
-    @property
-    def all_sent(self) -> int:
-        return self.sent.total()
-
-    @property
-    def state(self) -> str:
-        return self.live.state if self.live else "awaited"
+    round: int
+    task: str
+    reason: str
+    stations: str
+    times: int
+    why: str
+    """Of the first of them. Causes quote figures, so two are seldom the same."""
 
 
 @dataclass(frozen=True)
 class RunView:
     config: Config
     summary: Mapping[str, Any]
+    """It has an `outcome` once the rounds are over."""
     records: Sequence[Mapping[str, Any]]
     entries: Sequence[Entry]
     status: Status | None = None
     """Only while a coordinator runs."""
+    report: str = ""
+    """Where that coordinator has written this run's report."""
+    is_final: bool = True
+    """Whether that coordinator has nothing left to do."""
 
     @property
     def outcome(self) -> str:
-        return self.status.outcome if self.status else self.summary["outcome"]
+        return str(self.summary.get("outcome", ""))
+
+    @property
+    def unit(self) -> str:
+        return "edition" if self.config.last_round is None else "round"
 
     def line(self, name: str, key: str, by: str = "round") -> Line:
         return Line(name, [(r[by], r[key]) for r in self.records if r.get(key) is not None and by in r])
 
-    def by_bytes(self, name: str) -> Line:
-        """Accuracy against all the traffic up to its round, patches included."""
-        spent = np.cumsum([sum(record["bytes"].values()) for record in self.records]).tolist()
-        return Line(
-            name, [(b, r["accuracy"]) for b, r in zip(spent, self.records, strict=True) if r["accuracy"] is not None]
-        )
+    @property
+    def charts(self) -> list[Chart]:
+        """A report leaves out those that have nothing to show."""
+        found = list(self._charts())
+        return found[:1] + [chart for chart in found[1:] if chart.lines or not self.records]
+
+    def _charts(self) -> Iterator[Chart]:
+        rounds = charts.counts(0 if self.is_final else self.config.last_round or 0)
+        figures, (key, name) = self.task.figures, self.task.headline
+        title = wording.sentence(name) if len(figures) == 1 else "Scores"
+        scores = [self.line(name, key) for key, name in figures.items()]
+        yield charts.chart(f"{title} by {self.unit}", scores, rounds, charts.SHARES)
+        losses = [self.line("test", "test_loss"), self.line("training", "loss")]
+        yield charts.chart(f"Loss by {self.unit}", losses, rounds, charts.AMOUNTS)
+        if (by_hour := self.line(name, key, "hour")).points:
+            yield charts.chart(f"{wording.sentence(name)} by hour", [by_hour], charts.AMOUNTS, charts.SHARES)
+        if ages := {r["round"]: r["staleness"].values() for r in self.records if r.get("staleness")}:
+            kinds = {"mean": fmean, "oldest": max}
+            lines = [Line(kind, [(number, of(own)) for number, own in ages.items()]) for kind, of in kinds.items()]  # type: ignore[operator]
+            yield charts.chart("Staleness by round, in steps", lines, rounds, charts.counts())
+        if self.config.private:
+            yield charts.chart("Epsilon by round", [self.line("epsilon", "epsilon")], rounds, charts.AMOUNTS)
 
     @cached_property
     def traffic(self) -> list[Traffic]:
@@ -86,50 +108,67 @@ class RunView:
         visible = sum(kind.raw for kind in self.traffic if kind.kind == Kind.PATCHES)
         return round(visible * ((size // PATCH) ** 2 / self.config.visible_patches - 1)) if ratio else 0
 
-    def _dropouts(self) -> Iterator[tuple[int, int, str]]:
-        for record in self.records:
-            for attempt in [*record["attempts"], record]:
-                yield from ((record["round"], int(station), why) for station, why in attempt["dropped"].items())
+    @property
+    def _statuses(self) -> Sequence[StationStatus]:
+        return self.status.stations if self.status else ()
+
+    @cached_property
+    def recorded_dropouts(self) -> list[Dropout]:
+        return [dropout for record in self.records for dropout in dropouts_in(record)]
+
+    @cached_property
+    def open_dropouts(self) -> list[Dropout]:
+        """Of a round that has not closed. A task that was given up counts at once, while others are still awaited."""
+        given_up = ((s.id, s.task) for s in self._statuses if s.task.state in list(Dropped))
+        noted = [Dropout(**dropout) for dropout in self.summary.get("open_dropouts", ())]
+        return noted + [Dropout(task.round, station, task.kind, task.state, task.why) for station, task in given_up]
+
+    @cached_property
+    def dropouts(self) -> list[Dropout]:
+        return self.recorded_dropouts + self.open_dropouts
 
     @cached_property
     def reasons(self) -> list[tuple[str, int]]:
-        return Counter(reason for _, _, reason in self._dropouts()).most_common()
+        return Counter(dropout.reason for dropout in self.dropouts).most_common()
 
     @cached_property
-    def dropouts(self) -> list[tuple[int, str, str]]:
-        """Round, reason and stations, the latest first."""
-        grouped = defaultdict[tuple[int, str], set[int]](set)
-        for number, station, reason in self._dropouts():
-            grouped[number, reason].add(station)
-        return [(*key, ids(stations)) for key, stations in sorted(grouped.items(), reverse=True)]
+    def incidents(self) -> list[Incident]:
+        """The latest first."""
+        grouped = defaultdict[tuple[int, str, str], list[Dropout]](list)
+        for dropout in self.dropouts:
+            grouped[dropout.round, dropout.task, dropout.reason].append(dropout)
+        return [
+            Incident(*key, ids({dropout.station for dropout in alike}), len(alike), alike[0].why)
+            for key, alike in reversed(grouped.items())
+        ]
 
     @cached_property
     def faults(self) -> list[faults.Fault]:
-        return faults.of(self.records)
+        return faults.of(self.dropouts)
+
+    @property
+    def _expected(self) -> int:
+        return 0 if self.config.training.algorithm in BASELINES else self.config.stations.count
 
     @cached_property
     def stations(self) -> list[StationRow]:
-        count = 0 if self.config.training.algorithm in BASELINES else min(self.config.stations.count, _MOST_STATIONS)
-        rows = {station: StationRow(station) for station in range(count)}
+        expected = range(min(self._expected, _MOST_AWAITED))
+        return station_rows(expected, self.summary["names"], self._statuses, self.records, self.dropouts, self.entries)
 
-        def row(station: int) -> StationRow:
-            return rows.get(station) or rows.setdefault(station, StationRow(station))
-
-        for station, name in self.summary["names"].items():
-            row(int(station)).name = name
-        for live in self.status.stations if self.status else ():
-            row(live.id).live, row(live.id).name = live, live.name or row(live.id).name
-        for station in (station for record in self.records for station in record["aggregated"]):
-            row(station).counted += 1
-        for _, station, reason in self._dropouts():
-            row(station).dropped[reason] += 1
-        for entry in (entry for entry in self.entries if entry.station != EVERYONE):
-            row(entry.station).sent[entry.kind] += entry.sent
-        return [rows[station] for station in sorted(rows)]
+    @property
+    def unlisted(self) -> int:
+        return self._expected - sum(station.id < self._expected for station in self.stations)
 
     @property
     def states(self) -> Counter[str]:
-        return Counter(station.state for station in self.stations)
+        return Counter(station.state for station in self.stations) + Counter(awaited=self.unlisted)
+
+    @property
+    def online(self) -> int:
+        return sum(station.state in ONLINE for station in self.stations)
+
+    def absent(self, state: str, *, waited_for: bool) -> list[StationRow]:
+        return [s for s in self.stations if s.state == state and bool(s.live.task.wait_seconds) == waited_for]
 
     @property
     def class_scores(self) -> list[ClassScore]:
@@ -146,10 +185,14 @@ class RunView:
 
     @property
     def warnings(self) -> list[str]:
+        found = []
+        if left_out := self.summary.get("left_out"):
+            found.append(f"Not in the model: {by_reason(left_out)}")
+        if self.config.disclosure.cohorts and (empty := [r["round"] for r in self.records if not r["aggregated"]]):
+            found.append(f"Rounds that added nothing to the model: {ids(empty)}")
         if self.status is None:
-            left_out = self.summary.get("left_out")
-            return [f"Not in the model: {by_reason(left_out)}"] if left_out else []
+            return found
         expiries = {"the coordinator": self.status.kit_expires}
-        expiries |= {f"station {s.id}": s.kit_expires for s in self.status.stations if s.state != "revoked"}
-        found = (expiry_warning(whose, datetime.fromtimestamp(at, UTC)) for whose, at in expiries.items() if at)
-        return [warning for warning in found if warning]
+        expiries |= {f"station {s.id}": s.kit_expires for s in self._statuses if s.state != "revoked"}
+        expiring = (expiry_warning(whose, datetime.fromtimestamp(at, UTC)) for whose, at in expiries.items() if at)
+        return found + [warning for warning in expiring if warning]

@@ -32,7 +32,7 @@ def means_of(setup: Setup, authority_pem: bytes) -> Means:
     if setup.config.privacy.secure_aggregation:
         seals = Seals(setup.folder.seals)
         summation = SecureSummation(encodings, setup.versions, seals, setup.plan.commitment, authority_pem)
-    return Means(setup.plan.config, setup.folder, Requests(encodings, setup.versions, summation), plain)
+    return Means(setup.plan.config, setup.folder, Requests(encodings, setup.versions, summation, setup.dropouts), plain)
 
 
 def parts_of(setup: Setup, means: Means) -> Parts:
@@ -46,4 +46,4 @@ def parts_of(setup: Setup, means: Means) -> Parts:
 def engine_of(setup: Setup, checkpoint: Checkpoint, parts: Parts) -> Engine:
     journal = Journal(setup.folder, setup.traffic, setup.versions)
     every = setup.config.training.evaluate_every
-    return Engine(checkpoint, journal, parts.schedule, parts.step, parts.evaluator, every)
+    return Engine(checkpoint, journal, parts.schedule, parts.step, parts.evaluator, every, setup.dropouts)

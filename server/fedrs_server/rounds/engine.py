@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from fedrs_server.fleet import Fleet
+from fedrs_server.rounds.attendance import OpenDropouts
 from fedrs_server.rounds.evaluation import Evaluator
 from fedrs_server.rounds.failures import DivergedError, RunFailedError, StateLostError
 from fedrs_server.rounds.schedules import Gathered, Schedule
@@ -28,12 +29,14 @@ class Engine:
         step: Step,
         evaluator: Evaluator,
         evaluate_every: int,
+        dropouts: OpenDropouts,
     ) -> None:
         self._journal = journal
         self._schedule = schedule
         self._step = step
         self._evaluator = evaluator
         self._evaluate_every = evaluate_every
+        self._dropouts = dropouts
         self._checkpoint = journal.publish(checkpoint)
 
     @property
@@ -78,7 +81,8 @@ class Engine:
         if not self.progress.round:
             return None
         self._checkpoint = replace(self._checkpoint, progress=self._schedule.settled(self.progress))
-        self._checkpoint = self._journal.commit(self._checkpoint, self.progress.open_record)
+        record = self.progress.open_record
+        self._checkpoint = self._journal.commit(self._checkpoint, record and record | self._dropouts.close())
         if self.outcome(fleet) is not None:  # Or else uploads that are under way go on at the next start.
             self._schedule.tidy(fleet, self.progress)
         return self._checkpoint, self._schedule.left_out(fleet, self.progress)
@@ -116,6 +120,7 @@ class Engine:
         """Score the round if that is due. It is committed first, so that nothing in scoring can lose it."""
         record, is_last = dict(self.progress.open_record or {}), self.outcome(fleet) is not None
         began = time.monotonic() - record["seconds"]
+        self._dropouts.tried(record["round"], [*record["attempts"], record])
         if is_last or self.progress.round % self._evaluate_every == 0:
             self._journal.commit_unscored(self._checkpoint)
             try:
@@ -123,7 +128,7 @@ class Engine:
             except DivergedError:
                 self._checkpoint = self._journal.take_back(self._checkpoint)
                 raise
-        record["seconds"] = _since(began)
+        record |= {"seconds": _since(began), **self._dropouts.close()}
         self._checkpoint = self._journal.commit(self._checkpoint, record)
         self._schedule.tidy(fleet, self.progress)
         return record
@@ -141,8 +146,6 @@ class Engine:
         self._checkpoint = self._checkpoint.noting(score=score, best_accuracy=best)
         facts: Record = {"accuracy": score.accuracy, "test_loss": score.loss, "evaluated": score.stations}
         facts |= {key: score.details[key] for key in score.figures}
-        if score.refused:
-            facts["scores_refused"] = {str(station): why for station, why in sorted(score.refused.items())}
         if "test_sets" in score.details:
             facts["test_sets"] = {name: found["accuracy"] for name, found in score.details["test_sets"].items()}
         return facts

@@ -77,9 +77,7 @@ class OnStations:
             scores = self.requests.scores(fleet, progress, attempt, asked, patient=insist)
             if scores.counted:
                 score = score_of(self.task, progress.round, scores.total, scores.counted)
-                return score and score.model_copy(
-                    update={"sampled": len(asked) < len(live), "refused": scores.refusals}
-                )
+                return score and score.model_copy(update={"sampled": len(asked) < len(live)})
             if scores.refused_for(Refusal.REASON_DIVERGED):
                 raise DivergedError(progress.round, "the stations cannot score the model")
             if scores.final or scores.refusals:

@@ -4,14 +4,13 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from fedrs_common import storage
-from fedrs_common.config import Disclosure
 from fedrs_common.tensors import Tensors
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.aggregation.plain import PlainSummation
 from fedrs_server.fleet import Absence, Answers, Fleet
-from fedrs_server.store.model_versions import ModelVersions
+from fedrs_server.rounds.requests import Requests
 from fedrs_server.store.progress import Profile
 
 FORMAT = 1
@@ -23,12 +22,13 @@ Keeper = Callable[[int, Task, Spool[Chunk], Tensors], None]
 class LastingTasks:
     """A station has one at most, in a file of its own. The versions that they name are kept, and no others."""
 
-    def __init__(self, folder: Path, versions: ModelVersions, plain: PlainSummation, disclosure: Disclosure) -> None:
+    def __init__(self, folder: Path, requests: Requests, plain: PlainSummation) -> None:
         self.open: dict[int, Task] = {}
         self._folder = folder
-        self._versions = versions
+        self._versions = requests.versions
+        self._dropouts = requests.dropouts
         self._plain = plain
-        self._disclosure = disclosure
+        self._disclosure = requests.encodings.config.disclosure
         self._declared: dict[int, Profile] = {}
         """What each station had said of itself when its task was posted."""
 
@@ -53,13 +53,14 @@ class LastingTasks:
         self._declared |= {station: said for station, said in fleet.profiles().items() if station in tasks}
         fleet.post(tasks, self._plain.size_limit(PHASE_TRAIN))
 
-    def settle(self, fleet: Fleet, answers: Answers, keep: Keeper) -> dict[int, Absence]:
+    def settle(self, fleet: Fleet, answers: Answers, round: int, keep: Keeper) -> dict[int, Absence]:
         """Close the tasks that have come to an end. Return why those that gave no valid update gave none."""
         updates = self._plain.checked(PHASE_TRAIN, answers, [self._declared, fleet.profiles()])
         for station, update in updates:
             keep(station, self.open[station], answers.arrived[station], update)
         updates.report(fleet, self.open, self._disclosure)
         self.close(fleet, [*answers.arrived, *answers.absent])
+        self._dropouts.settled(round, updates.absent)
         for spool in answers.arrived.values():
             spool.path.unlink(missing_ok=True)
         return updates.absent

@@ -8,6 +8,7 @@ from fedrs_common.protocol.layouts import MODEL, SHARED, SURVEY
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_server.aggregation.summation import Request, Sum, Summation
 from fedrs_server.fleet import Fleet
+from fedrs_server.rounds.attendance import OpenDropouts, attendance
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.model_versions import ModelVersions
 from fedrs_server.store.progress import Draw, Progress
@@ -18,6 +19,7 @@ class Requests:
     encodings: Encodings
     versions: ModelVersions
     summation: Summation
+    dropouts: OpenDropouts
 
     def task(self, phase: pb.Phase.ValueType, round: int, attempt: int, parts: Sequence[str]) -> pb.Task:
         """On the current version of each part."""
@@ -28,6 +30,13 @@ class Requests:
         self, fleet: Fleet, checkpoint: Checkpoint, draw: Draw, *, privacy_step: int = 0, only_chance: bool = False
     ) -> Sum:
         """Have a cohort train, after its survey if the algorithm has one."""
+        self.dropouts.tried(draw.round, draw.earlier)
+        updates = self._updates(fleet, checkpoint, draw, privacy_step, only_chance)
+        if self.encodings.config.disclosure.cohorts:
+            self.dropouts.tried(draw.round, [*draw.earlier, attendance(draw, updates)])
+        return updates
+
+    def _updates(self, fleet: Fleet, checkpoint: Checkpoint, draw: Draw, privacy_step: int, only_chance: bool) -> Sum:
         stations, progress = self.encodings.config.stations, checkpoint.progress
         parts, cohort, absent = training_parts(checkpoint), draw.cohort, {}
         if surveyed := self.encodings.layouts.parts[SURVEY]:
@@ -53,7 +62,9 @@ class Requests:
 
     def scores(self, fleet: Fleet, progress: Progress, attempt: int, stations: Sequence[int], *, patient: bool) -> Sum:
         task = self.task(pb.PHASE_EVALUATE, progress.round, attempt, [MODEL])
-        return self.summation.sum(fleet, replace(_request(task, stations, progress), patient=patient))
+        scores = self.summation.sum(fleet, replace(_request(task, stations, progress), patient=patient))
+        self.dropouts.scored(progress.round, scores)
+        return scores
 
 
 def training_parts(checkpoint: Checkpoint) -> list[str]:

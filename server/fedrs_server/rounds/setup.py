@@ -1,7 +1,7 @@
 """Everything that is fixed before the first round."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -24,6 +24,7 @@ from fedrs_common.training.learner import Learner
 from fedrs_server.rounds import start as starts
 from fedrs_server.rounds.accountant import Accountant
 from fedrs_server.rounds.schedules import editions
+from fedrs_server.rounds.attendance import OpenDropouts
 from fedrs_server.rounds.test_sets import TestSets
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.model_versions import ModelVersions
@@ -48,6 +49,7 @@ class Setup:
     folder: RunFolder
     traffic: Traffic
     versions: ModelVersions
+    dropouts: OpenDropouts = field(default_factory=OpenDropouts)
 
 
 def prepare(

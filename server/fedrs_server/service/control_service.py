@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -36,18 +36,13 @@ class _DataServer:
 
 class ControlService(control_pb2_grpc.ControlServicer):
     def __init__(
-        self,
-        observer: Observer,
-        revocations: StationList,
-        withdrawals: Withdrawals,
-        is_over: Callable[[], bool],
-        leave: asyncio.Event,
+        self, observer: Observer, revocations: StationList, withdrawals: Withdrawals, leave: asyncio.Event
     ) -> None:
         self._observer = observer
         self._plan = observer.plan
         self._stations = observer.stations
         self._traffic = observer.traffic
-        self._is_over = is_over
+        self._is_over = observer.is_over
         self._revocations = revocations
         self._withdrawals = withdrawals
         self._leave = leave

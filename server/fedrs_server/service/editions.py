@@ -22,6 +22,7 @@ class Editions:
         self.deliveries = Deliveries(setup.folder.state / "deliveries.json")
         self.offered: set[int] = set()
         """The stations that the newest edition has been sent to."""
+        self.has_opened = False
         self._setup = setup
         self._stations = stations
         self._write_model = write_model
@@ -53,7 +54,7 @@ class Editions:
         self.deliveries.open(
             edition.sha256, {*progress.last_counted, *progress.profiles, *self._stations.declared, *ready}
         )
-        self._edition, self.offered = edition, set()
+        self._edition, self.offered, self.has_opened = edition, set(), True
         for station in contacts:
             self._serve(station)
 

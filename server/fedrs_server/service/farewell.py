@@ -65,11 +65,13 @@ class Farewell:
 
     @property
     def lacking(self) -> set[int]:
-        """Those that took part, and are still owed the model."""
-        owed = self._editions.deliveries.owed if self._editions.is_open else set()
+        """Those that took part, and are still owed the model that this start has offered."""
+        owed = self._editions.deliveries.owed if self._editions.has_opened else set()
         return owed.difference(self._stations.revoked, self._stations.withdrawn)
 
     def awaited(self, now: float) -> list[int]:
+        if not self._editions.is_open:
+            return []
         return sorted(station for station in self.lacking if self._may_come(station, now))
 
     def _may_come(self, station: int, now: float) -> bool:

@@ -13,6 +13,7 @@ from fedrs_server.service.presence import Roster
 class OpenTask:
     task: Task
     size_limit: int
+    posted: float
     deadline: float
     counted_to: float
     """Time up to here has been counted against the deadline, or excused."""
@@ -33,7 +34,7 @@ class OpenTasks:
         """Those that have been answered stand in the order of arrival."""
 
     def post(self, station: int, task: Task, size_limit: int, now: float) -> None:
-        self._rows[station] = OpenTask(task, size_limit, now + self._deadline_s, now)
+        self._rows[station] = OpenTask(task, size_limit, now, now + self._deadline_s, now)
 
     def close(self, station: int) -> OpenTask | None:
         return self._rows.pop(station, None)
@@ -47,6 +48,18 @@ class OpenTasks:
     def seconds_left(self, station: int, now: float) -> float:
         """As a task tells it: 0 if a transfer that moves is never cut off."""
         return 0.0 if self._patient else max(self._rows[station].deadline - now, 1e-3)
+
+    def wait_left(self, station: int, roster: Roster, now: float, waits_for_away: bool) -> float | None:
+        """How much longer its answer is waited for, if nothing changes. None while its deadline stands still."""
+        limits = []
+        if not self._patient or roster.dawdles(station, now):
+            limits.append(self._rows[station].deadline - now)
+        if not roster.online(station, now):
+            limits.append(roster.given_up_at(station, waits_for_away) - now)
+        return max(0.0, min(limits)) if limits else None
+
+    def of(self, station: int) -> OpenTask | None:
+        return self._rows.get(station)
 
     def awaited(self, station: int) -> Task | None:
         row = self._rows.get(station)

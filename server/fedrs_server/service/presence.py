@@ -67,6 +67,10 @@ class Roster:
         contact = self.contacts.get(station)
         return reach_after(math.inf if contact is None else now - contact.heard, self._grace, self._away)
 
+    def given_up_at(self, station: int, waits_for_away: bool) -> float:
+        """If it stays silent."""
+        return self.contacts[station].heard + max(self._grace, self._away if waits_for_away else 0.0)
+
     def present(self, now: float) -> list[int]:
         """Those that are online and ready."""
         ready = (station for station, contact in self.contacts.items() if contact.readiness is not None)

@@ -1,17 +1,24 @@
 """The state of a running coordinator, as `status`, the dashboard and the metrics all give it."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 
 from fedrs_common.credentials.kits import Kit
 from fedrs_common.protocol.plan import Plan
-from fedrs_common.wire import ledger
+from fedrs_common.wire import identity, ledger
 from fedrs_proto.v1 import control_pb2 as pb
+from fedrs_proto.v1.coordinator_pb2 import PHASE_EVALUATE
+from fedrs_server.rounds.attendance import SCORING, TRAINING
+from fedrs_server.service.contact_log import ContactLog, LastContact
+from fedrs_server.service.farewell import Farewell
 from fedrs_server.service.presence import Contact
 from fedrs_server.service.stations import Stations
-from fedrs_server.store.progress import Progress
+from fedrs_server.service.uploads import Uploads
+from fedrs_server.store.progress import Profile, Progress
 from fedrs_server.store.traffic import Traffic
+
+_STEPS = ("plain", "terms", "adverts", "envelopes", "survivors", "confirmations")
 
 
 @dataclass(frozen=True)
@@ -20,16 +27,20 @@ class Observer:
 
     plan: Plan
     progress: Callable[[], Progress]
+    is_over: Callable[[], bool]
+    """Whether the last round has been trained."""
     stations: Stations
+    contacts: ContactLog
+    uploads: Uploads
+    farewell: Farewell
     traffic: Traffic
     kit: Kit
     dashboard: str = ""
+    _started: float = field(default_factory=time.monotonic)
 
     def status(self) -> pb.Status:
-        stations, progress, now = self.stations, self.progress(), time.monotonic()
+        stations, progress = self.stations, self.progress()
         outcome = stations.ending.result() if stations.ending.done() else ""
-        traffic = ledger.totals_by_station(self.traffic.entries())
-        contacts = {station: Contact(now) for station in stations.revoked} | stations.roster.contacts
         is_resting = self.plan.config.last_round is None and progress.round and not stations.tasks
         activity = f"standing at edition {progress.round}" if is_resting else stations.activity or "starting"
         return pb.Status(
@@ -43,32 +54,80 @@ class Observer:
             dashboard=self.dashboard,
             epsilon=progress.epsilon,
             kit_expires=int(self.kit.certificate.not_valid_after_utc.timestamp()),
-            stations=[self._row(s, contact, traffic.get(s, {}), now) for s, contact in sorted(contacts.items())],
+            stations=self._rows(progress, time.monotonic()),
         )
 
-    def _row(self, station: int, contact: Contact, traffic: dict[str, int], now: float) -> pb.StationStatus:
-        return pb.StationStatus(
-            id=station,
-            name=contact.name,
-            state=self._state(station, contact, now),
-            activity=contact.activity,
-            silent_seconds=now - contact.heard,
-            kit_expires=contact.kit_expires,
-            bytes_up=traffic.get("up", 0),
-            bytes_down=traffic.get("down", 0),
-            bytes_patches=traffic.get("patches", 0),
-        )
+    def _rows(self, progress: Progress, now: float) -> list[pb.StationStatus]:
+        """Of every station that the run has met, also before this start."""
+        stations, roster = self.stations, self.stations.roster
+        traffic = ledger.totals_by_station(self.traffic.entries())
+        live, lacking = set(roster.live(now)), self.farewell.lacking
+        met = {*roster.contacts, *self.contacts.last, *progress.profiles, *progress.last_counted}
+        rows = []
+        for station in sorted(met.union(stations.revoked, stations.withdrawn)):
+            contact, sent = roster.contacts.get(station, Contact(now)), traffic.get(station, {})
+            last = self.contacts.last.get(station) or LastContact(progress.profiles.get(station, Profile()).name)
+            row = pb.StationStatus(
+                id=station,
+                name=last.name,
+                state=self._state(station, contact, live, now),
+                activity=contact.activity,
+                silent_seconds=self._silence(contact, last, now),
+                last_heard=int(last.heard),
+                contacts=last.number,
+                kit_expires=last.kit_expires,
+                last_counted=progress.last_counted.get(station, 0),
+                task=self._task(station, now),
+                lacks_model=station in lacking,
+                sent_home=contact.dismissed,
+                bytes_up=sent.get("up", 0),
+                bytes_down=sent.get("down", 0),
+                bytes_patches=sent.get("patches", 0),
+            )
+            rows.append(row)
+        return rows
 
-    def _state(self, station: int, contact: Contact, now: float) -> str:
+    def _silence(self, contact: Contact, last: LastContact, now: float) -> float:
+        """The wall clock can jump, so it is used only for a contact before this start."""
+        has_connected = bool(contact.kit_expires)
+        if has_connected:
+            return now - contact.heard
+        return max(now - self._started, time.time() - last.heard if last.heard else 0)
+
+    def _state(self, station: int, contact: Contact, live: Collection[int], now: float) -> str:
         stations = self.stations
         if station in stations.revoked:
             return "revoked"
         if station in stations.withdrawn:
             return "withdrawn"
         if not stations.roster.online(station, now):
-            return "offline"
+            return "away" if station in live and not stations.ending.done() else "offline"
         if contact.readiness is None and not stations.ending.done():
             return "preparing"
         if not stations.disclosure.cohorts:
             return "ready"
         return "working" if stations.tasks.awaited(station) else "idle"
+
+    def _task(self, station: int, now: float) -> pb.OpenTask | None:
+        tasks = self.stations.tasks
+        row = tasks.of(station)
+        if row is None or not self.stations.disclosure.cohorts:
+            return None
+        is_scoring = row.task.phase == PHASE_EVALUATE
+        told = pb.OpenTask(
+            kind=SCORING if is_scoring else TRAINING,
+            round=row.task.round,
+            masked_step=_STEPS.index(identity.step(row.task)),
+            open_seconds=now - row.posted,
+        )
+        if row.absence is not None:
+            told.state, told.why = row.absence.reason, row.absence.detail if row.absence.is_fault else ""
+        elif row.answer is not None:
+            told.state, told.bytes_received = "answered", row.answer.received
+        else:
+            told.state, told.bytes_received = "awaited", self.uploads.received(station, row.task)
+            seconds = tasks.wait_left(station, self.stations.roster, now, not is_scoring or self.is_over())
+            is_waited_for = is_scoring or self.plan.config.schedule != "standing"  # An edition comes out without it.
+            if seconds is not None and is_waited_for:
+                told.wait_seconds = seconds
+        return told

@@ -49,6 +49,11 @@ class Uploads:
         _, last = self._open.get((station, task.phase), ("", None))
         return last is spool and (not spool.size or spool.path.exists())
 
+    def received(self, station: int, task: Task) -> int:
+        """The bytes of its answer so far, once the station has offered that to this start."""
+        name, spool = self._open.get((station, task.phase), ("", None))
+        return spool.received if spool is not None and name.startswith(f"{_stem(station, task)}.") else 0
+
     def _files(self, station: int, task: Task) -> list[Path]:
         return storage.files_named(self._folder, f"{station}.{task.phase}.")
 

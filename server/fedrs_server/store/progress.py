@@ -66,8 +66,6 @@ class Score(BaseModel):
     calibrated: Calibration | None = None
     stations: list[int] | None = None
     """Those that scored it, if that is known."""
-    refused: dict[int, str] = {}
-    """Why the scores of others were not counted."""
     train_images: int = 0
     """Of those stations. Under masks, no other count is known."""
     sampled: bool = False

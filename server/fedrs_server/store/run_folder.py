@@ -76,6 +76,7 @@ class RunFolder:
         self.buffer = self.state / "buffer"
         self.contributions = self.state / "contributions"
         self.enrolment = self.state / "enrolment.json"
+        self.contacts = self.state / "contacts.json"
         self.withdrawn = self.state / "withdrawn.json"
         self.clock = self.state / "clock.json"
         self.privacy = self.state / "privacy.json"
@@ -95,7 +96,8 @@ class RunFolder:
             raise InputError(f"{self.path} is neither empty nor a run folder. Choose another folder.")
         with storage.locked(self.state / "lock", f"A coordinator is running in {self.path}. Stop it, or wait."):
             if not self._holds(config):
-                for file in (self._draw, self._traffic, self.privacy, self.enrolment, self.withdrawn, self.clock):
+                of_stations = (self.enrolment, self.contacts, self.withdrawn)
+                for file in (self._draw, self._traffic, self.privacy, self.clock, *of_stations):
                     file.unlink(missing_ok=True)
                 for folder in (self.versions, self.seals, self.spool, self.tasks, self.buffer, self.contributions):
                     shutil.rmtree(folder, ignore_errors=True)

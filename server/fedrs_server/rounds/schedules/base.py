@@ -13,6 +13,7 @@ from fedrs_proto.v1.coordinator_pb2 import Refusal
 from fedrs_server.aggregation.plain import PlainSummation
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.fleet import Dropped, Fleet
+from fedrs_server.rounds.attendance import TRAINING, attendance
 from fedrs_server.rounds.failures import RewoundError
 from fedrs_server.rounds.requests import Requests
 from fedrs_server.store.checkpoints import Checkpoint
@@ -68,16 +69,6 @@ class Gathered:
         return Gathered(updates.total, updates.counted, facts, progress, lost_state)
 
 
-def attendance(draw: Draw, updates: Sum) -> Record:
-    dropped = {}
-    for station, why in sorted(updates.absent.items()):
-        # A station that was told to withhold is recorded so, even if its refusal never arrived.
-        dropped[str(station)] = str(Dropped.WITHHELD if station in draw.withheld else why.reason)
-    facts: Record = {"cohort": draw.cohort, "dropped": dropped}
-    why = {str(station): detail for station, detail in sorted(updates.refusals.items()) if detail}
-    return facts | {"why": why} if why else facts
-
-
 class Schedule(ABC):
     """It keeps nothing that a restart would need, except in the progress or in the run folder."""
 
@@ -126,6 +117,7 @@ class Schedule(ABC):
         for record in self._folder.records():
             for attempt in [*record["attempts"], record]:
                 reasons |= {int(station): why for station, why in attempt["dropped"].items()}
+        reasons |= {d.station: d.reason for d in self._requests.dropouts.all() if d.task == TRAINING}
         reasons |= dict.fromkeys(fleet.revoked, Dropped.REVOKED) | dict.fromkeys(fleet.withdrawn, Dropped.WITHDRAWN)
         return {station: reasons[station] for station in sorted(missing)}
 

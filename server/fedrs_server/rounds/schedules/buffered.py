@@ -35,7 +35,7 @@ class Buffered(Schedule):
     def __init__(self, means: Means) -> None:
         super().__init__(means)
         self._stale = StaleUpdates(means.plain, means.requests.encodings.weighing)
-        self._tasks = LastingTasks(means.folder.tasks, means.requests.versions, means.plain, means.config.disclosure)
+        self._tasks = LastingTasks(means.folder.tasks, means.requests, means.plain)
         self._buffer = UpdateBuffer(means.folder.buffer)
         self._dropped: dict[int, Absence] = {}
         """Since the last step."""
@@ -99,7 +99,7 @@ class Buffered(Schedule):
 
         step, members = progress.round + 1, fleet.members
         on_newest = {station for station, task in self._tasks.open.items() if task.round == step}
-        absent = self._tasks.settle(fleet, answers, keep)
+        absent = self._tasks.settle(fleet, answers, step, keep)
         self._dropped |= absent
         self._refused |= {s: why for s, why in absent.items() if why.reason == Dropped.REFUSED and s in on_newest}
         pace, has_update = self._pacing(members), {update.station for update in self._buffer.waiting}

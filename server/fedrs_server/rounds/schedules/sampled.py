@@ -7,8 +7,9 @@ from fedrs_common import seeds
 from fedrs_proto.v1.coordinator_pb2 import Refusal
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.fleet import FAULTS, Fleet
+from fedrs_server.rounds.attendance import attendance
 from fedrs_server.rounds.failures import MissedQuorums, RunFailedError, StateLostError
-from fedrs_server.rounds.schedules.base import Gathered, Means, Schedule, attendance
+from fedrs_server.rounds.schedules.base import Gathered, Means, Schedule
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Draw, Progress, Record
 

@@ -29,7 +29,7 @@ class Standing(Schedule):
 
     def __init__(self, means: Means) -> None:
         super().__init__(means)
-        self._tasks = LastingTasks(means.folder.tasks, means.requests.versions, means.plain, means.config.disclosure)
+        self._tasks = LastingTasks(means.folder.tasks, means.requests, means.plain)
         self._kept = Contributions(means.folder.contributions)
         self._refused: dict[int, str] = {}
         """The holdings whose statistics were refused, and are not asked for again."""
@@ -64,7 +64,7 @@ class Standing(Schedule):
         while True:
             answers = fleet.collect(has_news)
             if answers.arrived or answers.absent:
-                self._settle(fleet, answers)
+                self._settle(fleet, answers, progress)
             elif self._to_forget(fleet, progress):
                 self.tidy(fleet, progress)
             elif holdings := self._to_ask(fleet, answers):
@@ -112,14 +112,14 @@ class Standing(Schedule):
         task.key, task.holdings = f"{task.key}-{holdings}", holdings
         return task
 
-    def _settle(self, fleet: Fleet, answers: Answers) -> None:
+    def _settle(self, fleet: Fleet, answers: Answers, progress: Progress) -> None:
         def keep(station: int, task: Task, answer: Spool[Chunk], update: Tensors) -> None:
             self._kept.put(Contribution([station], task.holdings, self._config.classes), update)
             self._newly_refused.pop(station, None)
             log.info("Station %d has sent its statistics", station)
 
         asked = {station: task.holdings for station, task in self._tasks.open.items()}
-        for station, why in self._tasks.settle(fleet, answers, keep).items():
+        for station, why in self._tasks.settle(fleet, answers, progress.round + 1, keep).items():
             if why.reason == Dropped.REFUSED:
                 self._refused[station], self._newly_refused[station] = asked[station], why
 

@@ -1,0 +1,124 @@
+"""Runs side by side, and which of them reached a score in the fewest bytes."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from fedrs_common.config.changes import flat
+from fedrs_server.reports import charts, wording
+from fedrs_server.reports.charts import Chart, Line
+from fedrs_server.reports.view import RunView
+
+_ALL = ("up", "down", "patches")
+_TRAINING = ("up", "down")
+
+
+class Milestone(NamedTuple):
+    """A scored round, with the traffic up to its end."""
+
+    bytes: int
+    round: int
+    score: float
+
+
+class Level(NamedTuple):
+    score: float
+    reached: dict[str, Milestone]
+    """For each run that got there, the first round in which it did."""
+
+    @property
+    def fewest(self) -> list[str]:
+        least = min(milestone.bytes for milestone in self.reached.values())
+        return [name for name, milestone in self.reached.items() if milestone.bytes == least]
+
+
+@dataclass(frozen=True)
+class Costs:
+    counting: str
+    """Which traffic."""
+    milestones: Mapping[str, Sequence[Milestone]]
+
+    @cached_property
+    def _bests(self) -> list[float]:
+        """In whole percent, the highest first."""
+        bests = (max(milestone.score for milestone in own) for own in self.milestones.values() if own)
+        return sorted((math.floor(100 * best + 1e-9) / 100 for best in bests), reverse=True)
+
+    @property
+    def deciding(self) -> Level:
+        """The highest that most of the runs reach, so that neither a failure nor a lone leader sets it."""
+        return self._level(self._bests[len(self._bests) // 2])
+
+    @property
+    def levels(self) -> list[Level]:
+        first = min(own[0].score for own in self.milestones.values() if own)
+        between = (tick for tick in charts.CLOSE_SHARES.ticks(first, self._bests[0]) if first <= tick < self._bests[0])
+        return list(map(self._level, sorted({*between, self.deciding.score, self._bests[0]}, reverse=True)))
+
+    def _level(self, score: float) -> Level:
+        reaching = {name: [m for m in own if m.score >= score - 1e-9] for name, own in self.milestones.items()}
+        return Level(score, {name: own[0] for name, own in reaching.items() if own})
+
+    def chart(self, figure: str) -> Chart:
+        lines = [Line(name, [(m.bytes, m.score) for m in own]) for name, own in self.milestones.items()]
+        title = f"{wording.sentence(figure)} by bytes, on a logarithmic axis"
+        return charts.chart(title, lines, charts.BYTES, charts.CLOSE_SHARES)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    runs: Mapping[str, RunView]
+    warnings: Sequence[str] = ()
+
+    @property
+    def has_one_task(self) -> bool:
+        return len({run.config.data.task for run in self.runs.values()}) == 1
+
+    @property
+    def figure(self) -> tuple[str, str]:
+        """The key and the name of the score that they are compared by."""
+        return next(iter(self.runs.values())).task.headline if self.has_one_task else ("accuracy", "accuracy")
+
+    @property
+    def charts(self) -> list[Chart]:
+        (key, figure), found = self.figure, []
+        for by, axis in (("round", charts.counts()), ("hour", charts.AMOUNTS)):
+            lines = [run.line(name, key, by) for name, run in self.runs.items()]
+            found.append(charts.chart(f"{wording.sentence(figure)} by {by}", lines, axis, charts.CLOSE_SHARES))
+        return [chart for chart in found if chart.lines]
+
+    @cached_property
+    def costs(self) -> list[Costs]:
+        """Imagery travels once, and can be so large that it hides what a codec saves."""
+        has_patches = any(run.summary["bytes"]["patches"] for run in self.runs.values())
+        kinds = {"all traffic": _ALL, "training alone, without patches": _TRAINING} if has_patches else {"all traffic": _ALL}
+        found = (
+            Costs(counting, {name: self._milestones(run, ways) for name, run in self.runs.items()})
+            for counting, ways in kinds.items()
+        )
+        return [costs for costs in found if any(costs.milestones.values())]
+
+    def _milestones(self, run: RunView, ways: Sequence[str]) -> list[Milestone]:
+        """A baseline, which sends nothing, has none."""
+        key = self.figure[0]
+        spent = accumulate(sum(record["bytes"][way] for way in ways) for record in run.records)
+        scored = ((count, r) for count, r in zip(spent, run.records, strict=True) if r.get(key) is not None)
+        return [Milestone(count, record["round"], record[key]) for count, record in scored if count]
+
+    @property
+    def differing(self) -> dict[str, list[str]]:
+        settings = [flat(run.config) for run in self.runs.values()]
+        keys = [key for key in dict.fromkeys(key for own in settings for key in own) if not key.startswith("network.")]
+        columns = {key: [_as_text(own.get(key)) for own in settings] for key in keys}
+        return {key: values for key, values in columns.items() if len(set(values)) > 1}
+
+
+def _as_text(value: Any) -> str:
+    """Python's own form of a list would escape the joiners and spaces in its names."""
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False, sort_keys=True, default=str)
