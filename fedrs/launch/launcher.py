@@ -21,7 +21,9 @@ _POLL_S = 0.25
 _REPORTS_S = 120.0
 
 
-def run(config: Config, out: Path, *, device: str, threads: int | None, display: Display, dashboard: str | None = None) -> dict[str, Any]:
+def run(
+    config: Config, out: Path, *, device: str, threads: int | None, display: Display, dashboard: str | None = None
+) -> dict[str, Any]:
     folder = RunFolder(out)
     check_images(config, folder.began, display.activity)
     preload = _check_model(config)

@@ -56,11 +56,12 @@ def _plain(value: Any) -> Any:
 
 
 def station_table(status: pb.Status) -> Table:
-    headings = ("station", "state", "last heard", "last round", "up", "down", "patches", "")
-    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None)
+    headings = ("station", "state", "last heard", "round", "up", "down", "patches", "")
+    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, collapse_padding=True)
     for station in status.stations:
         traffic = map(wording.size, (station.bytes_up, station.bytes_down, station.bytes_patches))
-        task = f"{wording.asked(station.task)}: {wording.headway(station.task)}" if station.HasField("task") else ""
+        is_unanswered = station.HasField("task") and station.task.state != "answered"
+        task = f"{wording.asked(station.task)}: {wording.headway(station.task)}" if is_unanswered else ""
         doing = (task, station.activity, "lacks the model" if station.lacks_model else "")
         table.add_row(
             Text(printable(f"{station.id} {station.name}".strip())),

@@ -88,7 +88,9 @@ async def coordinate(
 
     async def view() -> RunView:
         is_final = ending is not None and ending.is_concluded
-        records = await asyncio.to_thread(setup.folder.records)  # First, or a dropout could be in both, and count twice.
+        records = await asyncio.to_thread(
+            setup.folder.records
+        )  # First, or a dropout could be in both, and count twice.
         entries = setup.traffic.entries()
         known = summary.so_far(setup, engine.progress, entries) | (ending.facts if ending else {})
         has_report = ending.written if ending else withdrawals.published

@@ -60,5 +60,5 @@ def test_the_warning_tells_an_expired_kit_from_one_near_its_end(days, phrase):
 def test_text_from_a_user_cannot_forge_a_log_line():
     assert logs.printable("Forêt\n2026 ERROR \x1b[2J") == "Forêt\\n2026 ERROR \\x1b[2J"
     assert logs.printable("a\u202eb\u2067c\u2028\x85\udc80") == "a\\u202eb\\u2067c\\u2028\\x85\\udc80"
-    spelling = "جنگل\u200cها 森\u3000林 10\xa0m"
+    spelling = "جنگل\u200cزدگی 森\u3000林 10\xa0m"
     assert logs.printable(spelling) == spelling

@@ -93,7 +93,7 @@ def test_a_lost_station_is_shown_at_once_and_still_after_a_restart(federation, s
         notice = wait_until(lambda: text("#waiting-offline"))
         assert re.fullmatch(rf".* station 2 \({JAPANESE}\)\. The round waits up to [5-8] min more\.", notice)
         assert (text("#online"), text("#dropout-count")) == ("3 of 4", "dropouts: 1, and 1 offline with a task")
-        assert text("#dropouts tbody").split() == "2 open training refused 3 1 a bad disk".split()
+        assert text("#dropouts tbody").split() == ["2", "open", "training", "refused", "3", "1", "a", "bad", "disk"]
         before = status_of(2)
         assert (before["task"]["round"], before["task"]["state"]) == (2, "awaited")
         assert 0 < before["task"]["wait_seconds"] < 500

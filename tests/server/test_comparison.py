@@ -32,7 +32,11 @@ def test_each_level_has_the_traffic_up_to_the_first_round_that_reached_it():
 
 
 def test_bytes_are_on_a_logarithmic_axis():
-    chart = Comparison({"a": finished([0.5], 1000), "b": finished([0.5], 10**4), "c": finished([0.5], 10**7)}).costs[0].chart("score")
+    chart = (
+        Comparison({"a": finished([0.5], 1000), "b": finished([0.5], 10**4), "c": finished([0.5], 10**7)})
+        .costs[0]
+        .chart("score")
+    )
     assert [line.points[0][0] for line in chart.lines] == [0, 25, 100]
     assert [label for _, label in chart.x_ticks] == ["1 kB", "10 kB", "100 kB", "1 MB", "10 MB"]
 

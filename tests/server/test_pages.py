@@ -138,6 +138,16 @@ def test_a_report_has_staleness_and_cut_weights():
 
 def test_a_standing_federations_report_says_what_was_new_in_each_edition():
     settings = ("stations.schedule=standing", "training.algorithm=fed3r", "model.frozen=true")
-    page = render.run(made_up.finished([0.5], 1000, 0, *settings, changed=[5, 6, 7], withdrawn=[9, 11], new_classes=["Ice"]))
+    page = render.run(
+        made_up.finished([0.5], 1000, 0, *settings, changed=[5, 6, 7], withdrawn=[9, 11], new_classes=["Ice"])
+    )
     row = page.partition('id="edition-1"')[2].partition("</tr>")[0]
     assert all(f">{words}<" in row for words in ("50.0%", "0-1", "5-7", "9, 11", "Ice"))
+
+
+def test_a_score_by_a_sample_says_so_and_is_not_set_beside_an_older_best():
+    view = made_up.view(3)
+    assert "; best" in render.run(view)
+    view.summary.update(sampled=True, best_accuracy=0.1)
+    page = render.run(view)
+    assert ("at a sample of the stations" in page, "; best" in page) == (True, False)

@@ -17,13 +17,13 @@ from fedrs_server.reports.dashboard import Dashboard
 from fedrs_server.reports.view import RunView
 from tests.support.processes import PATIENCE_S
 
-PERSIAN, JAPANESE = "ایستگاه\u200cهای تهران", "鳩山\u3000地球観測センター"
+PERSIAN, JAPANESE = "ایستگاه\u200cزمینی تهران", "鳩山\u3000地球観測センター"
 LONG = "Svalbard Satellite Station, Platåberget, Longyearbyen, dish"
 NAMES = {0: PERSIAN, 1: JAPANESE, 2: LONG}
 CLASSES = [
     "Land principally occupied by agriculture, with natural vegetation",
     "Land principally occupied by agriculture, with standing water",
-    "جنگل\u200cها",
+    "جنگل\u200cزدگی",
     *("Highway", "Industrial", "Pasture", "Residential", "River", "SeaLake", "HerbaceousVegetation"),
 ]
 OFFLINE = (1, 66, 103)
@@ -37,7 +37,9 @@ def record(number, accuracy, sent=100_000, patches=0, cohort=(0, 1), **more):
 
 def status_of(station, rounds):
     is_offline, is_drawn = station in OFFLINE, station % 11 == 1
-    task = OpenTask(kind="training", round=rounds + 1, state="awaited", open_seconds=9, bytes_received=4000 * is_offline)
+    task = OpenTask(
+        kind="training", round=rounds + 1, state="awaited", open_seconds=9, bytes_received=4000 * is_offline
+    )
     task.wait_seconds = 52 if is_offline else 591
     return StationStatus(
         id=station,

@@ -95,7 +95,11 @@ class Comparison:
     def costs(self) -> list[Costs]:
         """Imagery travels once, and can be so large that it hides what a codec saves."""
         has_patches = any(run.summary["bytes"]["patches"] for run in self.runs.values())
-        kinds = {"all traffic": _ALL, "training alone, without patches": _TRAINING} if has_patches else {"all traffic": _ALL}
+        kinds = (
+            {"all traffic": _ALL, "training alone, without patches": _TRAINING}
+            if has_patches
+            else {"all traffic": _ALL}
+        )
         found = (
             Costs(counting, {name: self._milestones(run, ways) for name, run in self.runs.items()})
             for counting, ways in kinds.items()

@@ -97,6 +97,7 @@ def so_far(setup: "Setup", progress: Progress, entries: Sequence[Entry]) -> dict
         "accuracy": score and score.accuracy,
         "best_accuracy": progress.best_accuracy,
         "evaluated_round": score and score.round,
+        "sampled": bool(score and score.sampled),
         **_image_counts(progress, setup.test_sets.images if setup.test_sets else None),
         "parameters": setup.parameters,
         "frozen_parameters": sum(array.size for array in setup.frozen.values()),

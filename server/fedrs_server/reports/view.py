@@ -13,7 +13,7 @@ from fedrs_common.algorithms import BASELINES
 from fedrs_common.config import Config
 from fedrs_common.credentials.kits import expiry_warning
 from fedrs_common.models.registry import PATCH
-from fedrs_common.process.logs import by_reason, ids
+from fedrs_common.process.logs import ids
 from fedrs_common.tasks.base import ClassScore, balanced_accuracy
 from fedrs_common.wire.ledger import Entry, Kind
 from fedrs_proto.v1.control_pb2 import StationStatus, Status
@@ -72,12 +72,13 @@ class RunView:
 
     @property
     def charts(self) -> list[Chart]:
-        """A report leaves out those that have nothing to show."""
+        """Once there is a round, those that still have nothing to show are left out, but for the scores."""
         found = list(self._charts())
         return found[:1] + [chart for chart in found[1:] if chart.lines or not self.records]
 
     def _charts(self) -> Iterator[Chart]:
-        rounds = charts.counts(0 if self.is_final else self.config.last_round or 0)
+        planned = None if self.is_final else self.config.last_round
+        rounds = charts.counts(planned or self.summary["rounds"])
         figures, (key, name) = self.task.figures, self.task.headline
         title = wording.sentence(name) if len(figures) == 1 else "Scores"
         scores = [self.line(name, key) for key, name in figures.items()]
@@ -87,9 +88,9 @@ class RunView:
         if (by_hour := self.line(name, key, "hour")).points:
             yield charts.chart(f"{wording.sentence(name)} by hour", [by_hour], charts.AMOUNTS, charts.SHARES)
         if ages := {r["round"]: r["staleness"].values() for r in self.records if r.get("staleness")}:
-            kinds = {"mean": fmean, "oldest": max}
-            lines = [Line(kind, [(number, of(own)) for number, own in ages.items()]) for kind, of in kinds.items()]  # type: ignore[operator]
-            yield charts.chart("Staleness by round, in steps", lines, rounds, charts.counts())
+            mean = Line("mean", [(number, fmean(own)) for number, own in ages.items()])
+            oldest = Line("oldest", [(number, max(own)) for number, own in ages.items()])
+            yield charts.chart("Staleness by round, in steps", [mean, oldest], rounds, charts.counts())
         if self.config.private:
             yield charts.chart("Epsilon by round", [self.line("epsilon", "epsilon")], rounds, charts.AMOUNTS)
 
@@ -187,7 +188,9 @@ class RunView:
     def warnings(self) -> list[str]:
         found = []
         if left_out := self.summary.get("left_out"):
-            found.append(f"Not in the model: {by_reason(left_out)}")
+            by_reason = {why: [int(s) for s in left_out if left_out[s] == why] for why in sorted({*left_out.values()})}
+            groups = (f"{why} (station{'s' * (len(own) > 1)} {ids(own)})" for why, own in by_reason.items())
+            found.append(f"Not in the model: {', '.join(groups)}")
         if self.config.disclosure.cohorts and (empty := [r["round"] for r in self.records if not r["aggregated"]]):
             found.append(f"Rounds that added nothing to the model: {ids(empty)}")
         if self.status is None:

@@ -25,9 +25,9 @@ class Dropout(NamedTuple):
 
 def attendance(draw: Draw, updates: Sum) -> Record:
     dropped = {}
-    for station, why in sorted(updates.absent.items()):
+    for station, absence in sorted(updates.absent.items()):
         # A station that was told to withhold is recorded so, even if its refusal never arrived.
-        dropped[str(station)] = str(Dropped.WITHHELD if station in draw.withheld else why.reason)
+        dropped[str(station)] = str(Dropped.WITHHELD if station in draw.withheld else absence.reason)
     facts: Record = {"cohort": draw.cohort, "dropped": dropped}
     why = {str(station): detail for station, detail in sorted(updates.refusals.items()) if detail}
     return facts | {"why": why} if why else facts
@@ -60,7 +60,7 @@ class OpenDropouts:
         self._scoring: list[Dropout] = []
 
     def all(self) -> list[Dropout]:
-        return [*self._scoring, *self._training]
+        return sorted([*self._training, *self._scoring], key=lambda dropout: dropout.round)
 
     def tried(self, round: int, attempts: list[Record]) -> None:
         """With every attempt at the round so far."""

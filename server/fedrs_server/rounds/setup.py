@@ -23,8 +23,8 @@ from fedrs_common.training.initial_model import InitialModel
 from fedrs_common.training.learner import Learner
 from fedrs_server.rounds import start as starts
 from fedrs_server.rounds.accountant import Accountant
-from fedrs_server.rounds.schedules import editions
 from fedrs_server.rounds.attendance import OpenDropouts
+from fedrs_server.rounds.schedules import editions
 from fedrs_server.rounds.test_sets import TestSets
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.model_versions import ModelVersions

@@ -38,7 +38,7 @@ function showSilence() {
   const [banner, isFinal] = [document.getElementById("silence"), "final" in document.getElementById("head").dataset];
   if (!banner.hidden) return;
   banner.textContent = isFinal
-    ? `The run is over, and its coordinator has gone. These are the final figures, of ${clock(updatedAt)}.`
+    ? `The run is over (${document.getElementById("state").textContent}), and its coordinator has gone. These are the final figures, of ${clock(updatedAt)}.`
     : `The coordinator does not answer. This page is as it was at ${clock(updatedAt)}.`;
   banner.hidden = false;
   document.body.className = isFinal ? "over" : "lost";
