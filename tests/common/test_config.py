@@ -28,6 +28,10 @@ def test_an_empty_value_unsets_a_key():
         ("training.round=3", "Unknown config key 'training.round'. Did you mean 'training.rounds'?"),
         ("rounds=3", "Did you mean 'training.rounds'?"),
         ("trainig.lr=0.1", "Did you mean 'training.lr'?"),
+        ("training.batch=8", "Did you mean 'training.batch_size'?"),
+        ("training.seed=1", "Did you mean 'seed'?"),
+        ("training.lr_rounds=5", "needs a training.lr_schedule"),
+        ("training.lr_decay=0.5", "is for training.lr_schedule = 'step'"),
         ("training=3", "training is a section"),
         ("training.rounds=0", "training.rounds cannot be 0"),
         ("training.rounds=true", "training.rounds cannot be True"),
@@ -55,6 +59,15 @@ def test_a_bad_setting_is_named_with_its_cure(assignment, message):
         assemble(data="sample", assignments=[assignment])
 
 
+@pytest.mark.parametrize(
+    "key", ["training.loss", "training.gamma", "stations.clients", "compression.bits2", "loss.lrs"]
+)
+def test_a_key_that_is_like_no_other_gets_no_suggestion(key):
+    with pytest.raises(InputError) as refusal:
+        assemble(data="sample", assignments=[f"{key}=1"])
+    assert str(refusal.value) == f"Unknown config key {key!r}."
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_from_notepad_loads_with_paths_relative_to_it(tmp_path, encoding):
     (tmp_path / "c.toml").write_bytes("[data]\r\npath = 'Bilder/für'\r\n".encode(encoding))
@@ -69,7 +82,7 @@ def test_a_config_from_a_later_release_asks_for_an_upgrade(tmp_path):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_resolved_preset_survives_being_written(tmp_path, preset):
-    config = resolved(assemble(preset=preset, data="sample"))
+    config = resolved(assemble(preset=preset, data="sample", assignments=["data.task=classify"]))
     (tmp_path / "c.toml").write_text(configs.to_toml(config))
     assert configs.load(tmp_path / "c.toml") == config
 

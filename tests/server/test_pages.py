@@ -87,6 +87,12 @@ def test_a_report_sorts_traffic_by_its_size_and_gives_the_number(browser, files)
     assert browser.text(f"#station-{rows[-1].id} td:last-child").strip() == f"{rows[-1].all_sent / 1e6:.1f} MB"
 
 
+def test_a_report_has_each_stations_accuracy_and_the_worst(browser, files):
+    browser.show(files["report"])
+    sort_by(browser, "Accuracy")
+    assert (listed(browser)[:4], browser.text("#worst")) == ([0, 50, 100, 43], "30.0%")
+
+
 def test_a_frozen_coordinator_gets_a_notice_that_stays_in_view_until_it_is_back(browser, site):
     browser.show(site.url)
     browser.value("scrollTo(0, it.scrollHeight)")

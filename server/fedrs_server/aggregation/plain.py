@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import chain
 
+from fedrs_common.protocol import agreement
 from fedrs_common.protocol.encodings import Encodings
-from fedrs_common.protocol.layouts import CALIBRATION
+from fedrs_common.protocol.layouts import CALIBRATION, accuracy_of
 from fedrs_common.tensors import Layout, Tensors, summed, zeros
 from fedrs_common.wire import chunks
 from fedrs_common.wire.codecs import CHANGES
 from fedrs_common.wire.spool import Spool
-from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Phase
+from fedrs_proto.v1.coordinator_pb2 import PHASE_EVALUATE, PHASE_TRAIN, Phase
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.aggregation import bounds
 from fedrs_server.aggregation.answers import StoredAnswers, require_possible
@@ -38,17 +40,32 @@ class PlainSummation:
 
     def sum(self, fleet: Fleet, request: Request) -> Sum:
         phase, declared = request.common.phase, fleet.profiles()
+        for task in request.tasks.values():
+            task.wants_agreement = phase == PHASE_TRAIN and self._rule.wants_agreement
         arrived = ask(fleet, request.tasks, self.size_limit(phase), request.enough, patient=request.patient)
         latest = fleet.profiles()
-        answers = self.checked(phase, arrived, [declared, latest], request.start)
+        answers = self.checked(phase, arrived, [declared, latest], request.start, request.common.round)
+        accuracies: dict[int, float] = {}
+        if phase == PHASE_EVALUATE:
+            answers.then = partial(self._noting_accuracy, accuracies)
         total = self.combined(answers, latest) if phase == PHASE_TRAIN else summed(answer for _, answer in answers)
         answers.report(fleet, request.tasks, self._config.disclosure)
-        return Sum(total, answers.stations, answers.absent, capped=answers.capped)
+        return Sum(total, answers.stations, answers.absent, capped=answers.capped, accuracies=accuracies)
+
+    def _noting_accuracy(self, accuracies: dict[int, float], station: int, scores: Tensors) -> Tensors:
+        if (found := accuracy_of(self._encodings.possible.task, scores)) is not None:
+            accuracies[station] = found
+        return scores
 
     def checked(
-        self, phase: Phase.ValueType, answers: Answers, declared: Declared = (), start: Checkpoint | None = None
+        self,
+        phase: Phase.ValueType,
+        answers: Answers,
+        declared: Declared = (),
+        start: Checkpoint | None = None,
+        round: int = 1,
     ) -> CheckedAnswers:
-        return CheckedAnswers(answers, partial(self.decode, phase), self._encodings, phase, declared, start)
+        return CheckedAnswers(answers, partial(self.decode, phase), self._encodings, phase, declared, start, round)
 
     def combined(self, updates: StoredAnswers[Tensors], declared: Mapping[int, Profile] | None = None) -> Tensors:
         self._screen(updates, declared or {})
@@ -81,7 +98,8 @@ class PlainSummation:
             update.update({name: update[name] * weights[station] for name in update if name.startswith(CHANGES)})
             return update
 
-        answers = self.checked(PHASE_TRAIN, Answers(dict(updates)), start=start)
+        round = start.progress.round + 1 if start else 1
+        answers = self.checked(PHASE_TRAIN, Answers(dict(updates)), start=start, round=round)
         if start:
             self._screen(answers, {})
         answers.then = scaled
@@ -89,10 +107,19 @@ class PlainSummation:
 
     def decode(self, phase: Phase.ValueType, spool: Spool[Chunk]) -> Tensors:
         codec = self._encodings.answer(phase)
-        return require_possible(self._encodings.unpacked(codec.expand(_decoded(spool, codec.layout))))
+        wire = _scores(spool, codec.layout) if phase == PHASE_EVALUATE else _with_agreement(spool, codec.layout)
+        ahead = {name: wire.pop(name) for name in agreement.LAYOUT if name in wire}
+        return require_possible(Tensors({**ahead, **self._encodings.unpacked(codec.expand(wire))}))
 
 
-def _decoded(spool: Spool[Chunk], layout: Layout) -> Tensors:
+def _with_agreement(spool: Spool[Chunk], layout: Layout) -> Tensors:
+    rest = spool.read()
+    first = next(rest, Chunk())
+    has_one = bool(first.slices) and first.slices[0].name == agreement.NAME
+    return chunks.decode(chain([first], rest), {**layout, **agreement.LAYOUT} if has_one else layout)
+
+
+def _scores(spool: Spool[Chunk], layout: Layout) -> Tensors:
     """A station of release 1 scores without the sums for calibration, and so adds nothing to them."""
     optional = {name: spec for name, spec in layout.items() if name.startswith(CALIBRATION)}
     if not optional or any(piece.name in optional for chunk in spool.read() for piece in chunk.slices):
