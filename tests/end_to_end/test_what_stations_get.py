@@ -131,7 +131,7 @@ def test_a_masked_run_leaves_a_report_and_a_ledger_even_if_one_report_cannot_be_
     page = report(fed, 0)
     assert f"The federation's accuracy is {fed.summary()['accuracy']:.1%}" in said[0]
     assert f"the accuracy is {figure(page, 'together')}, and {figure(page, 'alone')} alone" in said[0]
-    assert "could not learn alone: Desert" in page
+    assert "could not learn alone: <bdi>Desert</bdi>" in page
     assert "That is few" in page
 
     ledger = rows(state(fed, 0) / "ledger.csv")
