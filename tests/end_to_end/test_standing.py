@@ -5,7 +5,6 @@ import signal
 
 import pytest
 
-from fedrs_proto.v1.coordinator_pb2 import Refusal
 from tests.support import images
 from tests.support.processes import wait_until
 from tests.support.puppet import Puppet
@@ -151,15 +150,14 @@ def test_a_withdrawal_that_cannot_be_done_says_why_and_what_to_do(federation, se
     assert "begin a new run" in said
 
 
-def test_a_faulty_founder_holds_up_no_edition_and_is_told_why(federation, tmp_path):
-    it = Consortium(federation(*STANDING, data=None), tmp_path)
+def test_a_faulty_founder_holds_up_no_edition_and_is_told_why(federation, scenes, tmp_path):
+    it = Consortium(federation(*STANDING, f"data.test_path={scenes}", data=None), tmp_path)
     with Puppet(it.fed, 2) as puppet:
         it.join(0)
         it.join(1)
         task = puppet.ready(train_images=5, holdings="5", backbone_sha256=puppet.plan.backbone_sha256).next()
         puppet.send(task, puppet.valid_answer(task))
         assert "its statistics count 0 images, and it declared 5" in puppet.next("notice")
-        puppet.stub.Decline(Refusal(task=puppet.next().key))  # Or the edition's record would wait for its score.
         (record,) = it.fed.rounds_done(1)
     assert (record["aggregated"], record["dropped"], list(record["why"])) == ([0, 1], {"2": "refused"}, ["2"])
 

@@ -61,6 +61,7 @@ def test_runs_of_one_task_are_compared_by_its_own_figure():
     assert Comparison({"a": tagged, "b": finished([0.95], 1000)}).costs[0].deciding.score == 0.9
 
 
-def test_names_in_a_setting_are_as_typed():
+def test_other_classes_are_warned_of_and_named_as_typed():
     other = finished([0.5], 1000, 0, "data.classes=['a', 'b']")
+    assert "different classes" in render.comparison(Comparison({"a": finished([0.5], 1000), "b": other}))
     assert made_up.CLASSES[2] in Comparison({"a": finished([0.5], 1000), "b": other}).differing["data.classes"][0]

@@ -79,6 +79,10 @@ class Comparison:
         return len({run.config.data.task for run in self.runs.values()}) == 1
 
     @property
+    def is_like_for_like(self) -> bool:
+        return self.has_one_task and len({frozenset(run.config.classes) for run in self.runs.values()}) == 1
+
+    @property
     def figure(self) -> tuple[str, str]:
         """The key and the name of the score that they are compared by."""
         return next(iter(self.runs.values())).task.headline if self.has_one_task else ("accuracy", "accuracy")
