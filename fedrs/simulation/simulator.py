@@ -81,8 +81,8 @@ def run(
             log.info("%s", summary.describe_round(record, config.last_round))
             on_round(record)
 
-        def conclude(outcome: Outcome) -> Record:
-            written = summary.conclude(setup, engine, fleet, outcome) or {}
+        def conclude(outcome: Outcome, failure: str = "") -> Record:
+            written = summary.conclude(setup, engine, fleet, outcome, failure=failure) or {}
             if written and setup.personal:
                 own_models.keep(folder.personal, workers, engine.progress, written["weights_sha256"])
             return written
@@ -90,7 +90,7 @@ def run(
         try:
             outcome = _to_the_end(engine, fleet, committed, config)
         except RunFailedError as error:
-            conclude(error.outcome)
+            conclude(error.outcome, str(error))
             raise
         folder.dismiss_stations()
         return conclude(outcome)

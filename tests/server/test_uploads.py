@@ -37,6 +37,13 @@ def test_an_answer_is_found_in_another_attempt_after_a_restart_once_it_is_whole(
     assert list(Uploads(tmp_path, PUBLIC).whole(0, again).read()) == ANSWER
 
 
+def test_the_bytes_that_are_shown_are_those_of_the_open_task(tmp_path):
+    uploads = Uploads(tmp_path, PUBLIC)
+    uploads.spool(0, TASK, "ab").add_bytes(as_bytes(ANSWER)[:5000])
+    later = pb.Task(key="train-2-1", phase=pb.PHASE_TRAIN, round=2)
+    assert (uploads.received(0, TASK), uploads.received(1, TASK), uploads.received(0, later)) == (5000, 0, 0)
+
+
 def test_a_damaged_answer_is_not_found(tmp_path):
     spool = Uploads(tmp_path, PUBLIC).spool(0, TASK, "ab")
     spool.extend(ANSWER)

@@ -1,7 +1,7 @@
 """Everything that is fixed before the first round."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -24,6 +24,7 @@ from fedrs_common.training.initial_model import InitialModel
 from fedrs_common.training.learner import Learner
 from fedrs_server.rounds import start as starts
 from fedrs_server.rounds.accountant import Accountant
+from fedrs_server.rounds.attendance import OpenDropouts
 from fedrs_server.rounds.schedules import editions
 from fedrs_server.rounds.test_sets import TestSets
 from fedrs_server.store.checkpoints import Checkpoint
@@ -51,6 +52,7 @@ class Setup:
     versions: ModelVersions
     personal: frozenset[str] = frozenset()
     """The tensors that each station has for itself."""
+    dropouts: OpenDropouts = field(default_factory=OpenDropouts)
 
 
 def prepare(

@@ -22,6 +22,7 @@ class Editions:
         self.deliveries = Deliveries(setup.folder.state / "deliveries.json")
         self.offered: set[int] = set()
         """The stations that the newest edition has been sent to."""
+        self.has_opened = False
         self._setup = setup
         self._stations = stations
         self._write_model = write_model
@@ -55,6 +56,7 @@ class Editions:
             edition.sha256, {*progress.last_counted, *progress.profiles, *self._stations.declared, *ready}
         )
         self._edition, self._progress, self.offered = edition, progress, set()
+        self.has_opened = True
         for station in contacts:
             self._serve(station)
 

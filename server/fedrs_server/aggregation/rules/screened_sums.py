@@ -13,7 +13,7 @@ from fedrs_common.errors import InputError
 from fedrs_common.tensors import Arrays, Tensors, summed, under
 from fedrs_server.aggregation.answers import StoredAnswers
 from fedrs_server.aggregation.rules import outliers
-from fedrs_server.aggregation.rules.held_out_heads import Verdict, Heads, Sketch, total_of
+from fedrs_server.aggregation.rules.held_out_heads import Heads, Sketch, Verdict, total_of
 from fedrs_server.fleet import Absence
 
 _SUMS = {"gram", "cross", "classes"}
