@@ -81,3 +81,8 @@ def test_classify_names_the_task_to_set(table):
     with pytest.raises(InputError, match=r"Set data\.task = 'multilabel'"):
         configured(path, task="classify")
     catalogue.check(path)  # A station does not know the task yet.
+
+
+@pytest.mark.parametrize("odd", ["sea;sea", "sea;", ";sea", "sea; sea"])
+def test_a_repeated_tag_or_a_spare_separator_makes_no_class_of_its_own(odd):
+    assert tags.in_cells(["forest;road", odd], ()) == {"forest;road": ("forest", "road"), odd: ("sea",)}

@@ -98,7 +98,8 @@ def test_real_processes_under_masks_solve_the_simulators_head_and_report_it(fede
     own = [f"data.task={task}", "algorithm.rounded=true", *[LEGEND] * (task == "segment")]
     fed = federation(*own, *SOLVED, "privacy.secure_aggregation=true", data=data)
     summary = fed.run_to_the_end()
-    assert summary["test_images"] > 0
+    assert summary["classes"] == CLASSES
+    assert summary["mean_iou" if task == "segment" else "mean_ap"] > 0.7
     assert summary["weights_sha256"] == simulator.run(fed.config, tmp_path / "simulated")["weights_sha256"]
     page = (fed.home / "stations" / "0" / "report.html").read_text()
     assert f"{name} on the images held out here" in page

@@ -42,14 +42,14 @@ def in_cells(
     if lists:
         return found | lists
     if all(map(_NUMBERS.fullmatch, unknown)):
-        return found | _split(unknown, re.compile("[ ,]"))
+        return found | _parted(unknown, re.compile("[ ,]"))
     if any(map(_NEVER_IN_A_NAME.search, unknown)) or (are_expected and any("," in label for label in unknown)):
-        return found | _split(unknown, re.compile(r"[;|\t,]"))
+        return found | _parted(unknown, re.compile(r"[;|\t,]"))
     alone = {*map(class_key, labels), *class_keys}
     for separator in (_PUNCTUATION, _SPACE) if are_expected else ():
         split = _split(unknown, separator)
         if split and all(class_key(part) in class_keys for parts in split.values() for part in parts):
-            return found | split
+            return found | _parted(unknown, separator)
     heading = "tags" if are_expected else heading
     for separator, is_announced in (
         (_PUNCTUATION, heading.endswith("s") and not heading.endswith("ss")),
@@ -57,7 +57,7 @@ def in_cells(
         (_JOINER, False),
     ):
         if _are_tags(split := _split(unknown, separator), alone, separator, is_announced):
-            return found | split
+            return found | _parted(unknown, separator)
     return found
 
 
@@ -77,9 +77,14 @@ def _listed(label: str) -> Tags:
     return _distinct(re.split("[ ,]" if _NUMBERS.fullmatch(inside) else "[,;|]", inside))
 
 
+def _parted(labels: Collection[str], separator: re.Pattern[str]) -> dict[str, Tags]:
+    """For a separator that is certain. A label that repeats its one tag, or ends in a separator, is that tag."""
+    return {label: _distinct(separator.split(label)) for label in labels}
+
+
 def _split(labels: Collection[str], separator: re.Pattern[str]) -> dict[str, Tags]:
     """Those that hold more than one tag."""
-    return {label: parts for label in labels if len(parts := _distinct(separator.split(label))) > 1}
+    return {label: parts for label, parts in _parted(labels, separator).items() if len(parts) > 1}
 
 
 def _distinct(parts: list[str]) -> Tags:
