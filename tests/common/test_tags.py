@@ -6,7 +6,7 @@ from PIL import Image
 
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import partition
-from fedrs_common.imagery.labels import catalogue
+from fedrs_common.imagery.labels import catalogue, tags
 from fedrs_common.imagery.reader import Reader
 from tests.support.labels import configured
 
@@ -86,3 +86,8 @@ def test_classify_names_the_task_to_set(table):
 @pytest.mark.parametrize("odd", ["sea;sea", "sea;", ";sea", "sea; sea"])
 def test_a_repeated_tag_or_a_spare_separator_makes_no_class_of_its_own(odd):
     assert tags.in_cells(["forest;road", odd], ()) == {"forest;road": ("forest", "road"), odd: ("sea",)}
+
+
+def test_a_separator_that_is_only_likely_leaves_a_name_that_ends_in_it():
+    found = tags.in_cells(["a+b", "a", "b", "b+b", "a+"], ())
+    assert (found["a+b"], found["b+b"], found["a+"]) == (("a", "b"), ("b",), ("a+",))

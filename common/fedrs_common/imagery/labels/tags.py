@@ -49,7 +49,7 @@ def in_cells(
     for separator in (_PUNCTUATION, _SPACE) if are_expected else ():
         split = _split(unknown, separator)
         if split and all(class_key(part) in class_keys for parts in split.values() for part in parts):
-            return found | _parted(unknown, separator)
+            return found | split | _repeated(unknown, separator)
     heading = "tags" if are_expected else heading
     for separator, is_announced in (
         (_PUNCTUATION, heading.endswith("s") and not heading.endswith("ss")),
@@ -57,7 +57,7 @@ def in_cells(
         (_JOINER, False),
     ):
         if _are_tags(split := _split(unknown, separator), alone, separator, is_announced):
-            return found | _parted(unknown, separator)
+            return found | split | _repeated(unknown, separator)
     return found
 
 
@@ -85,6 +85,12 @@ def _parted(labels: Collection[str], separator: re.Pattern[str]) -> dict[str, Ta
 def _split(labels: Collection[str], separator: re.Pattern[str]) -> dict[str, Tags]:
     """Those that hold more than one tag."""
     return {label: parts for label, parts in _parted(labels, separator).items() if len(parts) > 1}
+
+
+def _repeated(labels: Collection[str], separator: re.Pattern[str]) -> dict[str, Tags]:
+    """Those that hold one tag twice. A name such as "A+" does not."""
+    single = {label: parts for label, parts in _parted(labels, separator).items() if len(parts) == 1}
+    return {label: parts for label, parts in single.items() if label.count(parts[0]) > 1}
 
 
 def _distinct(parts: list[str]) -> Tags:
