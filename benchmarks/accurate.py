@@ -16,7 +16,8 @@ SEEDS = range(3)
 CHIPS = ["data.scale=[0, 10000]"]
 CASES = {
     "ucm": ("ucm", ["stations.partition=ds3"]),
-    "eurosat": ("eurosat", ["data.image_size=64"]),
+    "eurosat": ("eurosat", ["data.image_size=112"]),
+    "eurosat-64": ("eurosat", ["data.image_size=64"]),
     "chips": ("eurosat_ms", [*CHIPS, "data.rgb_bands=[4, 3, 2]"]),
     "chips-64": ("eurosat_ms", [*CHIPS, "data.rgb_bands=[4, 3, 2]", "data.image_size=64"]),
     "chips-64-three-bands": ("eurosat_ms", [*CHIPS, "data.bands=[4, 3, 2]", "data.image_size=64"]),
