@@ -70,9 +70,9 @@ def test_a_side_with_no_labels_at_all_is_not_taken_for_negatives(table, caplog):
 
 
 def test_folders_may_name_several_tags(tmp_path):
-    for number, tags in enumerate(TAGS[:3]):
-        (tmp_path / "+".join(tags)).mkdir()
-        Image.new("RGB", (16, 16), (number, 0, 0)).save(tmp_path / "+".join(tags) / "0.png")
+    for number, names in enumerate(TAGS[:3]):
+        (tmp_path / "+".join(names)).mkdir()
+        Image.new("RGB", (16, 16), (number, 0, 0)).save(tmp_path / "+".join(names) / "0.png")
     assert labels_of(tmp_path) == TAGS[:3]
 
 
