@@ -112,3 +112,17 @@ def test_the_documented_rule_runs_as_a_plugin(tmp_path, monkeypatch):
     plugged, mean = simulate("aggregation.rule=midhinge"), simulate()
     assert plugged.rounds[0]["aggregated"] == [0, 1, 2, 3, 4]
     assert plugged.summary["weights_sha256"] != mean.summary["weights_sha256"]
+
+
+@pytest.mark.parametrize("cohort", [5, 1])
+def test_a_closed_form_run_ends_without_a_station_that_sends_nothing(cohort):
+    settings = "model.frozen=true", "training.algorithm=fed3r", "training.rounds=10", f"stations.per_round={cohort}"
+    (faulty,) = faults.faulty_stations(config_with("faults.kind=absent"))
+    result = simulate(*settings, "faults.kind=absent")
+    assert result.summary["outcome"] == "finished"
+    assert {station for record in result.rounds for station in record["aggregated"]} == set(range(5)) - {faulty}
+
+
+def test_a_quorum_that_needs_a_station_that_sends_nothing_ends_the_run():
+    with pytest.raises(fedrs.FedrsError, match=r"send no update\. Lower stations\.quorum"):
+        simulate("faults.kind=absent", "stations.quorum=5", "data.limit_per_class=4")

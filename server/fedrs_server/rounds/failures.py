@@ -1,7 +1,6 @@
 """When a run gives up, and what it then says."""
 
 from collections import Counter
-from collections.abc import Collection
 from enum import Enum, auto
 
 from fedrs_common.errors import FedrsError
@@ -9,7 +8,7 @@ from fedrs_common.process.logs import ids
 from fedrs_proto.v1.coordinator_pb2 import Refusal
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.fleet import Dropped
-from fedrs_server.store.progress import Outcome
+from fedrs_server.store.progress import Draw, Outcome
 
 
 class RunFailedError(FedrsError):
@@ -43,9 +42,10 @@ class _Cause(Enum):
     ALL_REFUSED = auto()
     SOME_REFUSED = auto()
     LATE = auto()
+    SILENT = auto()
 
 
-_LIMITS = {_Cause.ALL_REFUSED: 3, _Cause.SOME_REFUSED: 10, _Cause.LATE: 10}
+_LIMITS = {_Cause.ALL_REFUSED: 3, _Cause.SOME_REFUSED: 10, _Cause.LATE: 10, _Cause.SILENT: 20}
 
 
 class MissedQuorums:
@@ -55,21 +55,29 @@ class MissedQuorums:
         self._round = round
         self._misses = Counter[_Cause]()
 
-    def count(self, cohort: Collection[int], updates: Sum) -> None:
+    def count(self, draw: Draw, updates: Sum) -> None:
         """Raise if drawing again is hopeless."""
         refusals = updates.refusals
         self._misses[_Cause.SOME_REFUSED] += bool(refusals)
-        self._misses[_Cause.ALL_REFUSED] += bool(refusals) and len(updates.absent) == len(cohort)
+        self._misses[_Cause.ALL_REFUSED] += bool(refusals) and len(updates.absent) == len(draw.cohort)
         self._misses[_Cause.LATE] += any(why.reason == Dropped.LATE for why in updates.absent.values())
+        self._misses[_Cause.SILENT] += bool(silent := withholding(draw, updates))
         if all(self._misses[cause] < limit for cause, limit in _LIMITS.items()):
             return
+        stuck = f"Round {self._round} keeps missing its quorum"
+        if silent and not refusals:
+            raise RunFailedError(f"{stuck}, because stations {ids(silent)} send no update. Lower stations.quorum.")
         if not refusals:
-            stuck = f"Round {self._round} keeps missing its quorum"
             raise RunFailedError(
                 f"{stuck}, because stations answer too late. "
                 "Raise stations.deadline_s or set stations.away_s, and resume."
             )
         raise refusals_failure(self._round, updates)
+
+
+def withholding(draw: Draw, updates: Sum) -> set[int]:
+    """Those that did so without being told to, and so will again."""
+    return {station for station, why in updates.absent.items() if why.reason == Dropped.WITHHELD} - set(draw.withheld)
 
 
 def refusals_failure(round: int, updates: Sum) -> RunFailedError:

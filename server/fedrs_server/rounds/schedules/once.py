@@ -5,7 +5,7 @@ from collections.abc import Collection
 from fedrs_common.process.logs import ids
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.fleet import Fleet
-from fedrs_server.rounds.failures import RunFailedError
+from fedrs_server.rounds.failures import RunFailedError, withholding
 from fedrs_server.rounds.schedules.base import Gathered, Means
 from fedrs_server.rounds.schedules.sampled import Sampled
 from fedrs_server.store.checkpoints import Checkpoint
@@ -30,7 +30,7 @@ class Once(Sampled):
     def _is_final(self, progress: Progress, updates: Sum) -> bool:
         """Where latecomers are folded in singly, a faulty one gets a round that adds nothing and says why."""
         is_single = progress.round > 0 and self._summation.smallest == 1
-        return updates.final or (is_single and any(why.would_recur for why in updates.absent.values()))
+        return updates.final or (is_single and not self._faulty.isdisjoint(updates.absent))
 
     def outcome(self, progress: Progress, members: Collection[int]) -> Outcome | None:
         uncounted = set(range(self._config.stations.count)).intersection(members).difference(_done(progress))
@@ -46,6 +46,7 @@ class Once(Sampled):
     def _ask(self, fleet: Fleet, checkpoint: Checkpoint, draw: Draw) -> Sum:
         updates = self._requests.updates(fleet, checkpoint, draw, only_chance=True)
         self._faulty |= {station for station, why in updates.absent.items() if why.would_recur}
+        self._faulty |= withholding(draw, updates)
         if updates.final and not updates.counted:
             raise RunFailedError(
                 f"The masked sum of stations {ids(draw.cohort)} was lost, and they may enter no other in this run. "

@@ -44,7 +44,7 @@ class Sampled(Schedule):
                     gathered.progress["spoilt_rounds"] = [*progress.spoilt_rounds, draw.round]
                 return gathered
             log.warning("Round %d missed its quorum of %d updates. Drawing again.", draw.round, quorum)
-            missed.count(draw.cohort, updates)
+            missed.count(draw, updates)
             draw = self._draw(fleet, progress, [*draw.earlier, attendance(draw, updates)])
             if lost := updates.refused_for(Refusal.REASON_STATE_LOST):
                 raise StateLostError(lost)
