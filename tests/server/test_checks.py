@@ -22,11 +22,12 @@ from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.aggregation import bounds
 from fedrs_server.aggregation.checks import CheckedAnswers
+from fedrs_server.aggregation.extremes import Extremes
 from fedrs_server.fleet import Answers
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Profile, Progress
 
-WEIGHTS = Tensors(w=np.zeros(3, np.float32))
+WEIGHTS = Tensors(w=np.ones(3, np.float32))
 
 
 def buffers(*variances):
@@ -113,6 +114,37 @@ def test_a_plug_in_is_held_to_its_count_of_images_and_to_its_cohort(tmp_path):
         2: "its update counts 20 images, and it declared 10",
         3: "its change 'more' is 100 times as large as the cohort's",
     }
+
+
+class Remembering(TwoChanges):
+    def remember(self, state, memory, sent):
+        return {"more": sent.changes["more"]}
+
+
+def test_a_newcomer_may_send_a_whole_control_where_the_others_have_little_to_add(tmp_path):
+    settings = ("training.lr=0.1", "training.epochs=1")  # One step, so that a change of 1 is a gradient of 10.
+    updates = [of_two_changes(more=length) for length in (0.01, 0.01, 0.01, 10, 1000)]
+    assert list(refusals(tmp_path, encodings_of(*settings, algorithm=Remembering()), updates)) == [4]
+
+
+def test_a_count_within_the_stations_images_passes_however_small_the_others_are(tmp_path):
+    updates = [of_two_changes(n=5000, images=count) for count in (1, 1, 1, 5000, 10**6)]
+    declared = [dict.fromkeys(range(5), Profile(train_images=5000))]
+    assert list(refusals(tmp_path, encodings_of(algorithm=TwoChanges()), updates, declared)) == [4]
+
+
+@pytest.mark.parametrize(("usual", "far", "is_refused"), [(1, 900, False), (1, 1e6, True), (1e-6, 1, False)])
+def test_a_change_is_refused_if_it_dwarfs_both_the_cohorts_and_the_weights(tmp_path, usual, far, is_refused):
+    updates = [of_two_changes(delta=length) for length in (usual, far, usual)]
+    found = refusals(tmp_path, encodings_of(algorithm=TwoChanges()), updates)
+    assert found == ({1: "its change 'delta' is 1e+06 times as large as the cohort's"} if is_refused else {})
+
+
+def test_a_station_with_whole_masks_is_no_extreme_among_those_with_labelled_points():
+    extremes = Extremes(encodings_of("training.algorithm=fed3r", "model.frozen=true"))
+    for station, (pixels, gram) in enumerate([(10, 50), (10, 50), (10, 50), (500_000, 2.5e6), (10, 2.5e6)]):
+        extremes.note(station, {"statistic/gram": np.array([gram])}, Profile(train_images=10, class_counts=(pixels, 0)))
+    assert list(extremes.found()) == [4]
 
 
 def test_a_plug_ins_change_is_bounded_by_its_own_weight():

@@ -24,6 +24,7 @@ def algorithm(name):
     ("settings", "fault", "why"),
     [
         (("training.max_update_norm=5",), times("count/images", 10**6), ",000,000 images, and it declared"),
+        ((), times("change/delta/", 1e6), "its change 'delta' is"),
         (algorithm("scaffold"), times("change/control/", 100), "its control has a length of"),
         (algorithm("feddc"), times("count/stations", 3), "counts 3 stations"),
         (algorithm("fednova"), times("statistic/steps", 3), "steps, and its images give"),

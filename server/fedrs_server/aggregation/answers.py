@@ -66,7 +66,7 @@ class StoredAnswers(Generic[Decoded]):
         found = self.extremes.found() if self.extremes else {}
         counted = [station for station in self.stations if station in found]
         for station in counted:
-            self.leave_out(station, Absence.refused(ImpossibleError(found[station])))
+            self.leave_out(station, Absence.refused(found[station]))
         return bool(counted)
 
     def report(self, fleet: Fleet, tasks: Mapping[int, Task], disclosure: Disclosure) -> None:

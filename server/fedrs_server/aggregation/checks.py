@@ -64,7 +64,7 @@ class CheckedAnswers(StoredAnswers[Tensors]):
             answer = bounds.shortened(answer, self._encodings)
             if is_new and self.extremes:
                 said = self._declared[-1].get(station, Profile()) if self._declared else Profile()
-                self.extremes.note(station, answer, said.train_images)
+                self.extremes.note(station, answer, said)
         return self.then(station, answer)
 
     def _require_as_declared(self, station: int, answer: Tensors) -> None:

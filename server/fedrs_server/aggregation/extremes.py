@@ -5,15 +5,18 @@ The limits leave room for a station that is large, is small or has another senso
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from statistics import median_low
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from fedrs_common.algorithms.fed3r import Fed3R
+from fedrs_common.errors import FedrsError, ImpossibleError
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.protocol.possible import VARIANCE, checks_itself
-from fedrs_common.tensors import Arrays, norm, prefixed, under, unflatten
+from fedrs_common.tensors import Arrays, flatten, norm, prefixed, under
+from fedrs_common.wire.chunks import OutOfRangeError
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Profile
 
@@ -22,64 +25,134 @@ _ANY_LAYER, _MOST_LAYERS = 1000, 20
 """Another sensor shows only in the first layer, as later ones get inputs that have been normalised."""
 _FEWEST_LAYERS = 3
 _EARLIER = -1
-_CHANGE, _STATISTIC = 30, 1000
+
+
+class _Limit(NamedTuple):
+    times: float
+    """Of the cohort's median."""
+    growth: float
+    """It widens by this power of how many times a station's data are more or fewer than is usual."""
+    error: type[FedrsError]
+
+
+_FIRST_CHANGE = _Limit(1000, 1, OutOfRangeError)  # Training that diverges gives such a change too.
+_FURTHER_CHANGE = _Limit(30, 0.5, ImpossibleError)  # It may hold a gradient's noise.
+_SUM = _Limit(1000, 1, ImpossibleError)
+
+
+class _Size(NamedTuple):
+    value: float
+    limit: _Limit
+    ordinary: float
+    """Up to this it passes, since the cohort's may happen to be near zero."""
+
+
+class _Measures(NamedTuple):
+    images: int
+    labels: int
+    """As many as its images, unless those have several each or one for each labelled pixel."""
+    layers: dict[str, float]
+    sizes: dict[str, _Size]
+    """By what a message calls each."""
 
 
 class Extremes:
-    def __init__(self, encodings: Encodings, buffers: Arrays) -> None:
-        """`buffers` are the model's. A station that takes few steps stays near them, however far the others go."""
+    def __init__(self, encodings: Encodings, start: Checkpoint | None = None) -> None:
         self._encodings = encodings
-        self._model = _powers(buffers)
-        self._layers: dict[int, dict[str, float]] = {}
-        self._others: dict[int, dict[tuple[str, int], float]] = {}
-        self._images: dict[int, int] = {}
+        # A station that takes few steps stays near the model's buffers, however far the others go.
+        self._model_layers = _powers(start.buffers if start else {})
+        self._weights_length = _length(start.state.weights if start else {})
+        self._shared_length = _length(flatten(start.state.shared) if start else {})
+        self._round = start.progress.round + 1 if start else 1
+        self._measures: dict[int, _Measures] = {}
 
     @classmethod
     def after(cls, encodings: Encodings, start: Checkpoint) -> Self:
         """A latecomer to a closed-form head may come alone, and is compared with the mean of those before it."""
-        extremes, progress = cls(encodings, start.buffers), start.progress
-        if isinstance(encodings.algorithm, Fed3R) and checks_itself(encodings.algorithm) and progress.last_counted:
-            images = [progress.profiles.get(station, Profile()).train_images for station in progress.last_counted]
-            mean = prefixed("statistic", start.state.private.get("sums", {})) / len(images)
-            if mean:
-                extremes.note(_EARLIER, mean, sum(images) // len(images))
+        extremes, progress = cls(encodings, start), start.progress
+        sums = start.state.private.get("sums")
+        is_fed3r = isinstance(encodings.algorithm, Fed3R) and checks_itself(encodings.algorithm)
+        if is_fed3r and sums and progress.last_counted:
+            earlier = [progress.profiles.get(station, Profile()) for station in progress.last_counted]
+            images = sum(said.train_images for said in earlier) // len(earlier)
+            labels = sum(sum(said.class_counts) for said in earlier) // len(earlier)
+            mean = prefixed("statistic", sums) / len(earlier)
+            extremes.note(_EARLIER, mean, Profile(train_images=images, class_counts=(labels,)))
         return extremes
 
-    def note(self, station: int, update: Arrays, declared: int) -> None:
-        self._layers[station] = _powers(under("buffer", update))
-        self._images[station] = max(1, declared or int(update.get("metric/images", 0)))
-        self._others[station] = self._sizes(update)
+    def note(self, station: int, update: Arrays, declared: Profile) -> None:
+        images = max(1, declared.train_images or int(update.get("metric/images", 0)))
+        labels = sum(declared.class_counts) or images
+        sizes = self._changes(update, images) | self._sums(update, max(images, labels))
+        self._measures[station] = _Measures(images, labels, _powers(under("buffer", update)), sizes)
 
-    def _sizes(self, update: Arrays) -> dict[tuple[str, int], float]:
-        """By what to call each and its limit. The first change is for `max_update_norm` and the rules."""
+    def _changes(self, update: Arrays, images: int) -> dict[str, _Size]:
         algorithm, weighing = self._encodings.algorithm, self._encodings.weighing
-        is_checked, sizes = checks_itself(algorithm), dict[tuple[str, int], float]()
-        if algorithm.closed_form or not is_checked:
-            for kind in ("statistic", "count"):
-                sizes |= {(f"{kind} {name!r}", _STATISTIC): norm({name: a}) for name, a in under(kind, update).items()}
-        if not is_checked:
-            changes, multiples = unflatten(under("change", update)), weighing.multiples(update)
-            for name in list(weighing.carriers)[1:]:
-                sizes[f"change {name!r}", _CHANGE] = norm(changes[name]) / (multiples[f"change/{name}/"] or 1)
-        return sizes
-
-    def found(self) -> dict[int, str]:
-        """What is wrong with each station that has such a tensor."""
-        if not self._layers:
+        if not weighing.carriers:
             return {}
-        usual_layers = {
-            layer: max(self._model.get(layer, 0), median_low(own[layer] for own in self._layers.values()))
-            for layer in next(iter(self._layers.values()))
+        multiples = weighing.multiples(update)
+
+        def own_length(name: str) -> float:
+            return _length(under(f"change/{name}", update)) / (multiples[f"change/{name}/"] or 1)
+
+        first, *further = weighing.carriers
+        length = own_length(first)
+        sizes = {f"change {first!r}": _Size(length, _FIRST_CHANGE, self._weights_length)}
+        if checks_itself(algorithm):
+            return sizes
+        # A newcomer sends all of what it will remember, such as a control, and the others only what is new in theirs.
+        ordinary = self._longest_control(length, images) if algorithm.remembers else 0.0
+        return sizes | {f"change {name!r}": _Size(own_length(name), _FURTHER_CHANGE, ordinary) for name in further}
+
+    def _longest_control(self, change: float, images: int) -> float:
+        sender = self._encodings.possible.sender(images, round=self._round)
+        gradient = change / (sender.lr * sender.steps[0])
+        return 2 * (gradient + self._shared_length)
+
+    def _sums(self, update: Arrays, ordinary: float) -> dict[str, _Size]:
+        algorithm = self._encodings.algorithm
+        if checks_itself(algorithm) and not algorithm.closed_form:
+            return {}
+        return {
+            f"{kind} {name!r}": _Size(norm({name: array}), _SUM, ordinary)
+            for kind in ("statistic", "count")
+            for name, array in under(kind, update).items()
         }
-        usual = {
-            key: median_low(own[key] for own in self._others.values()) for key in next(iter(self._others.values()))
+
+    def found(self) -> dict[int, FedrsError]:
+        """What is wrong with each station that has such a tensor."""
+        if not self._measures:
+            return {}
+        usual = self._usual(list(self._measures.values()))
+        errors = {station: _error_in(own, usual) for station, own in self._measures.items()}
+        return {station: error for station, error in errors.items() if error}
+
+    def _usual(self, cohort: Sequence[_Measures]) -> _Measures:
+        layers = {
+            layer: max(self._model_layers.get(layer, 0), median_low(own.layers[layer] for own in cohort))
+            for layer in cohort[0].layers
         }
-        usual_images, found = median_low(self._images.values()), {}
-        for station, images in self._images.items():
-            unlike = max(images / usual_images, usual_images / images)
-            if why := _far_buffer(self._layers[station], usual_layers) or _far(self._others[station], usual, unlike):
-                found[station] = why
-        return found
+        sizes = {what: median_low(own.sizes[what] for own in cohort) for what in cohort[0].sizes}
+        images, labels = median_low(own.images for own in cohort), median_low(own.labels for own in cohort)
+        return _Measures(images, labels, layers, sizes)
+
+
+def _error_in(own: _Measures, usual: _Measures) -> FedrsError | None:
+    if why := _far_buffer(own.layers, usual.layers):
+        return ImpossibleError(why)
+    ratios = (own.images / usual.images, own.labels / usual.labels)
+    unlike = max(*ratios, 1 / min(ratios))
+    for what, (value, limit, ordinary) in own.sizes.items():
+        if value <= ordinary or not usual.sizes[what].value:
+            continue
+        if (times := value / usual.sizes[what].value) > limit.times * unlike**limit.growth:
+            return limit.error(f"its {what} is {times:.3g} times as large as the cohort's")
+    return None
+
+
+def _length(arrays: Arrays) -> float:
+    """In their own precision, which is enough here and many times faster than `norm`."""
+    return math.sqrt(sum(float(np.vdot(array, array)) for array in arrays.values()))
 
 
 def _powers(buffers: Arrays) -> dict[str, float]:
@@ -99,13 +172,4 @@ def _far_buffer(own: dict[str, float], usual: dict[str, float]) -> str | None:
     worst = max(times, key=times.__getitem__, default=None)
     if worst is not None and times[worst] > _ANY_LAYER:
         return f"its buffers of {worst!r} are {times[worst]:.3g} times as large as the cohort's"
-    return None
-
-
-def _far(own: dict[tuple[str, int], float], usual: dict[tuple[str, int], float], unlike: float) -> str | None:
-    """`unlike` is by how many times its images are more or fewer than is usual."""
-    for (what, limit), size in own.items():
-        room = math.sqrt(unlike) if limit == _CHANGE else unlike  # A gradient's noise, or a sum over images.
-        if usual[what, limit] and (times := size / usual[what, limit]) > limit * room:
-            return f"its {what} is {times:.3g} times as large as the cohort's"
     return None

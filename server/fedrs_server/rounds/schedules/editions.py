@@ -34,7 +34,7 @@ class KeptUpdates(StoredAnswers[Tensors]):
         super().__init__(Answers(), lambda station, spool: Tensors())
         self.wanted = wanted
         self.classes = encodings.config.classes
-        self.extremes = self._extremes = Extremes(encodings, {})
+        self.extremes = self._extremes = Extremes(encodings)
         self._encodings = encodings
         self._kept = kept
         self._declared = declared
@@ -43,7 +43,7 @@ class KeptUpdates(StoredAnswers[Tensors]):
         for contribution in self.wanted:
             if (station := contribution.stations[0]) not in self.absent:
                 update = _with_classes(self._kept.read(contribution), contribution, self._encodings)
-                self._extremes.note(station, update, self._declared.get(station, Profile()).train_images)
+                self._extremes.note(station, update, self._declared.get(station, Profile()))
                 yield station, update
 
     @property
