@@ -17,8 +17,8 @@ from fedrs_common.tensors import Tensors
 SENT = {"count/images": 40, "count/stations": 1, "count/n": 30, "statistic/weight": 0.3, "statistic/root": 7.0}
 
 
-def weighing_of(name="fedavg", algorithm=None):
-    config = parse(combined(assignments=["data.classes=['a', 'b']", f"training.algorithm={name}"]))
+def weighing_of(name="fedavg", algorithm=None, task="classify"):
+    config = parse(combined(assignments=["data.classes=['a', 'b']", f"training.algorithm={name}", f"data.task={task}"]))
     plan = Plan(run_id="0", config=config, blueprint=Blueprint(name="cnn", classes=("a", "b"), image_size=16), width=1)
     algorithm = algorithm or config.make_algorithm()
     return Weighing.of(config, algorithm, Layouts.of(plan, algorithm, Tensors(w=np.zeros(3, np.float32)), Tensors()))
@@ -60,6 +60,20 @@ def test_a_count_of_images_is_found_under_any_name():
 def test_a_count_called_images_is_not_taken_for_a_weight():
     weighing = plug_in(lambda weights, delta, size: Summand({"d": delta}, {"images": size}))
     assert (weighing.weight(SENT), weighing.sends_local_change) == (1, True)
+
+
+@pytest.mark.parametrize(("task", "per_image"), [("classify", ("count/n",)), ("multilabel", ())])
+def test_a_count_of_labels_is_one_of_images_only_where_each_has_one(task, per_image):
+    class ByLabels(Algorithm):
+        def contribute(self, state, memory, site):
+            labels = int(site.class_counts.sum())
+            return Summand({"d": site.fit(state.weights).delta * labels}, {"n": labels})
+
+        def update(self, state, total):
+            return state
+
+    weighing = weighing_of(algorithm=ByLabels(), task=task)
+    assert (weighing.weight(SENT), weighing.per_image) == (30, per_image)
 
 
 def test_a_weight_may_be_a_statistic():

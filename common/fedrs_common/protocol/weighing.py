@@ -103,7 +103,9 @@ def _trial(config: Config, algorithm: Algorithm, layouts: Layouts, size: int, st
     if layouts.blank is None:
         raise RuntimeError("these layouts were not found by trying an algorithm")
     classes = len(layouts.blank.class_counts)
-    class_counts = (size + np.arange(classes)) // classes
+    # Where images have several labels or none, a count of labels must not pass for one of images.
+    labels = size if config.data.task == "classify" else (size + 1) // 2
+    class_counts = (labels + np.arange(classes)) // classes
     site = replace(layouts.blank, size=size, class_counts=class_counts, lr=config.training.lr, move=_MOVE, steps=steps)
     site.surveyed = algorithm.survey(site) or Summand()
     # Not zeros, or else weights that are sent whole would pass for their change.
