@@ -68,6 +68,7 @@ def test_a_fits_own_rate_moves_the_weights_and_scales_its_steps(tmp_path):
     [
         ({"loss": lambda logits, labels: logits}, r"shape \[1, 2\], and must be one number"),
         ({"loss": lambda logits, labels: logits.sum().item()}, "has no gradient"),
+        ({"extra_loss": lambda inputs, features: features.expand(1, 3)}, r"extra loss has the shape \[1, 3\]"),
         ({"lr": 0}, "learning rate of 0"),
         ({"lr": math.nan}, "learning rate of nan"),
     ],

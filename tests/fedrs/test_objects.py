@@ -134,12 +134,9 @@ def test_an_instance_a_class_and_a_name_are_the_same_algorithm():
 
 
 def test_a_rule_may_be_passed_as_its_class():
-    class WithoutTheLast(fedrs.Aggregator):
+    class WithoutTheLast(Summing):
         def screen(self, updates, class_counts):
-            return {2: "it comes last"}
-
-        def combine(self, updates):
-            return sum((update for _, update in updates), 0.0)
+            return {2: "it comes last", 3: "it is not in this round"}
 
     result = simulate(rule=WithoutTheLast, stations=[shades(seed) for seed in range(3)])
     assert result.summary["weights_sha256"] == simulate().summary["weights_sha256"]
@@ -312,6 +309,23 @@ class Forgetful(fedrs.FedAvg):
         return dataclasses.replace(super().contribute(state, memory, site), kept={"weights": state.weights})
 
 
+class Slashed(fedrs.FedAvg):
+    def contribute(self, state, memory, site):
+        return dataclasses.replace(super().contribute(state, memory, site), kept={"a/b": state.weights})
+
+    def remember(self, state, memory, sent):
+        return sent.kept
+
+
+def with_method(base, **method):
+    return type("Mine", (base,), method)
+
+
+class Summing(fedrs.Aggregator):
+    def combine(self, updates):
+        return sum((update for _, update in updates), 0.0)
+
+
 class Optional(fedrs.FedAvg):
     limit: float | None = 1.0
 
@@ -367,6 +381,14 @@ class Applied(nn.Module):
         ({"algorithm": nn.Flatten()}, "must be a subclass of fedrs.Algorithm"),
         ({"algorithm": fedrs.Algorithm}, "lacks `contribute` and `update`"),
         ({"algorithm": Forgetful}, "in `kept` would be lost"),
+        ({"algorithm": Slashed}, "keeps as 'a/b' would come back under another name"),
+        ({"algorithm": with_method(fedrs.FedAvg, train=lambda *_: None)}, "`train` of Mine gives NoneType"),
+        ({"algorithm": with_method(fedrs.FedAvg, update=lambda *_: {})}, "`update` of Mine gives dict"),
+        ({"algorithm": with_method(fedrs.FedAvg, personal=lambda *_: "head")}, "`personal` of <Mine> gives str"),
+        ({"rule": fedrs.Aggregator}, "lacks `combine`"),
+        ({"rule": with_method(Summing, screen=lambda *_: [1])}, "`screen` of <Mine> gives list"),
+        ({"rule": with_method(Summing, combine=lambda *_: None)}, "`combine` of <Mine> gives NoneType"),
+        ({"rule": with_method(Summing, combine=lambda *_: {"w": 0})}, "gives no 'change/delta/"),
         ({"algorithm": Optional(limit=None)}, "cannot be kept in a config"),
         ({"algorithm": Optional(), "config": {"algorithm": {"limit": 2.0}}}, "Remove [algorithm], or pass its class"),
     ],

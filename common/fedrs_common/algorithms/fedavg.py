@@ -1,6 +1,7 @@
 """FedAvg. McMahan et al., "Communication-Efficient Learning of Deep Networks from Decentralized Data", 2017."""
 
 from fedrs_common.algorithms.base import Algorithm, Fit, Memory, Sender, Site, State, Summand
+from fedrs_common.errors import InputError
 from fedrs_common.tensors import Tensors
 
 
@@ -11,8 +12,10 @@ class FedAvg(Algorithm):
         return site.fit(state.weights)
 
     def contribute(self, state: State, memory: Memory, site: Site) -> Summand:
-        delta = self.train(state, memory, site).delta
-        return Summand(changes={"delta": delta * site.size}, counts={"images": site.size})
+        fit = self.train(state, memory, site)
+        if not isinstance(fit, Fit):
+            raise InputError(f"`train` of {type(self).__name__} gives {type(fit).__name__}. Return what site.fit gives.")
+        return Summand(changes={"delta": fit.delta * site.size}, counts={"images": site.size})
 
     def require_possible(self, sent: Summand, sender: Sender) -> None:
         sender.require_images(sent.counts["images"])

@@ -129,6 +129,8 @@ def _sound(summand: object, plan: Plan, algorithm: Algorithm) -> Summand:
     if summand.kept and not algorithm.remembers:
         raise InputError(f"What {name} puts in `kept` would be lost. Give it a `remember` that returns `sent.kept`.")
     for key, kept in summand.kept.items():
+        if "/" in key:
+            raise InputError(f"What {name} keeps as {key!r} would come back under another name. Leave out the slash.")
         if not isinstance(kept, Mapping) or not all(isinstance(array, np.ndarray) for array in kept.values()):
             raise InputError(
                 f"What {name} keeps as {key!r} is not named NumPy arrays. Make it a fedrs.Tensors of them."

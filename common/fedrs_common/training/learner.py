@@ -113,7 +113,7 @@ class Learner:
         loss = self.task.loss(logits, labels)
         objective = loss if own_loss is None else _one_number(own_loss(logits, labels))
         with mixed:  # The order of the two terms decides the last bits of their gradients' sum.
-            objective = objective if extra_loss is None else objective + extra_loss(inputs, embedding)
+            objective = objective if extra_loss is None else objective + _one_term(extra_loss(inputs, embedding))
         objective.backward()
         return loss.detach()
 
@@ -180,6 +180,13 @@ def _one_number(loss: object) -> Tensor:
     if loss.numel() != 1:
         raise InputError(f"The algorithm's loss has the shape {list(loss.shape)}, and must be one number. Add .mean().")
     return loss
+
+
+def _one_term(term: Tensor) -> Tensor:
+    """Unlike a loss it may be a constant, as in a round that has nothing to add."""
+    if isinstance(term, Tensor) and term.numel() != 1:
+        raise InputError(f"The extra loss has the shape {list(term.shape)}, and must be one number. Add .mean().")
+    return term
 
 
 @torch.no_grad()

@@ -3,7 +3,7 @@
 The coordinator holds them among its buffers, at the values from which every station starts. No update has them.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from torch import nn
 
@@ -18,7 +18,10 @@ def names(config: Config, network: Network, frozen: Collection[str]) -> frozense
     if not algorithm.is_personal:
         return frozenset()
     offered = _offered(network, frozen)
-    chosen = frozenset(algorithm.personal(offered))
+    given = algorithm.personal(offered)
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise InputError(f"`personal` of {name} gives {type(given).__name__}. Return a set of names, such as names.head.")
+    chosen = frozenset(given)
     if unknown := chosen - offered.backbone - offered.head:
         raise InputError(
             f"{name} keeps {min(unknown)!r} personal, which the model does not train. Choose from `names`."

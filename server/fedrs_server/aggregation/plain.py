@@ -16,7 +16,7 @@ from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.aggregation import bounds
 from fedrs_server.aggregation.answers import StoredAnswers, require_possible
 from fedrs_server.aggregation.checks import CheckedAnswers, Declared
-from fedrs_server.aggregation.rules.base import Aggregator
+from fedrs_server.aggregation.rules.base import Aggregator, combined_by, screened_by
 from fedrs_server.aggregation.summation import Request, Sum
 from fedrs_server.fleet import Absence, Answers, Fleet, ask
 from fedrs_server.store.checkpoints import Checkpoint
@@ -73,15 +73,15 @@ class PlainSummation:
 
     def _screen(self, updates: StoredAnswers[Tensors], declared: Mapping[int, Profile]) -> None:
         class_counts = {station: profile.class_counts for station, profile in declared.items()}
-        for station, why in sorted(self._rule.screen(updates, class_counts).items()):
+        for station, why in screened_by(self._rule, updates, class_counts).items():
             updates.leave_out(station, Absence.screened(why))
 
     def _total(self, updates: StoredAnswers[Tensors]) -> Tensors:
-        total = self._rule.combine(updates)
+        total = combined_by(self._rule, updates)
         if not updates.refuse_extremes():
             return total
         del total
-        return self._rule.combine(updates)
+        return combined_by(self._rule, updates)
 
     def size_limit(self, phase: Phase.ValueType) -> int:
         return chunks.size_limit(self._encodings.answer(phase).layout)

@@ -6,7 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from fedrs_common.algorithms.base import Algorithm, Summand
+from fedrs_common.algorithms.base import Algorithm, State, Summand
+from fedrs_common.errors import InputError
 from fedrs_common.process.logs import ids
 from fedrs_common.tensors import Tensors, first_not_finite, flatten, under
 from fedrs_server.rounds.failures import DivergedError
@@ -41,6 +42,9 @@ class AlgorithmStep:
             state = self.algorithm.grown(state, self.stations + added)
         with np.errstate(all="ignore"):
             state = self.algorithm.update(replace(state, round=progress.round), Summand.from_arrays(gathered.total))
+        if not isinstance(state, State):
+            name = type(self.algorithm).__name__
+            raise InputError(f"`update` of {name} gives {type(state).__name__}. Return a State, as state.moved does.")
         mean_buffers = under("buffer", gathered.total) / len(gathered.counted)
         buffers = Tensors({**checkpoint.buffers, **mean_buffers})
         for tensors in (state.weights, buffers, flatten(state.shared), flatten(state.private)):

@@ -1,5 +1,7 @@
 """Rules that combine a round's plain updates: one file for each, and a line for it in `BUILT_IN`."""
 
+import inspect
+
 from fedrs_common.config import Config
 from fedrs_common.errors import InputError
 from fedrs_common.plugins import Registry
@@ -23,6 +25,8 @@ def named_in(config: Config) -> type[Aggregator]:
     kind = _REGISTRY.load(name)
     if not (isinstance(kind, type) and issubclass(kind, Aggregator)):
         raise InputError(f"The rule {name!r} must be a subclass of fedrs.Aggregator.")
+    if inspect.isabstract(kind):
+        raise InputError(f"The rule {name} lacks `combine`. Write that.")
     if config.make_algorithm().closed_form and not kind.takes_statistics:
         raise InputError(
             f"aggregation.rule = {name!r} compares changes, and {config.training.algorithm} sends sums that mean "

@@ -8,8 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, TypeAlias
 
-from fedrs_common.algorithms import Algorithm
+import numpy as np
+
+from fedrs_common.algorithms.base import PACKED, Algorithm
 from fedrs_common.config import Config
+from fedrs_common.errors import InputError
+from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.tensors import Tensors
 from fedrs_server.aggregation.answers import StoredAnswers
@@ -56,3 +60,28 @@ class Aggregator(ABC):
         self.scratch.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=self.scratch) as file:
             yield Stack(file, self.encodings.weighing, updates)
+
+
+def screened_by(rule: Aggregator, updates: Updates, class_counts: ClassCounts) -> dict[int, str]:
+    """A rule may also name stations that have declared their classes, and have no update in this round."""
+    found = rule.screen(updates, class_counts)
+    if not isinstance(found, Mapping):
+        raise InputError(
+            f"`screen` of {rule.config.aggregation.rule} gives {type(found).__name__}. "
+            "Return a dict with a reason for each station to leave out."
+        )
+    return {station: str(found[station]) for station in updates.stations if station in found}
+
+
+def combined_by(rule: Aggregator, updates: Updates) -> Tensors:
+    total, name = rule.combine(updates), rule.config.aggregation.rule
+    cure = "Return Tensors with the names and shapes of an update, as `stack.total` does"
+    if not isinstance(total, Mapping):
+        raise InputError(f"`combine` of {name} gives {type(total).__name__}. {cure}.")
+    if not total:
+        return Tensors()
+    for tensor, spec in rule.encodings.layouts.answers[PHASE_TRAIN].items():
+        is_unpacked_by_now = tensor.startswith(f"{PACKED}/")
+        if not is_unpacked_by_now and (tensor not in total or np.shape(total[tensor]) != spec.shape):
+            raise InputError(f"`combine` of {name} gives no {tensor!r} of the shape {list(spec.shape)}. {cure}.")
+    return Tensors(total)
