@@ -286,6 +286,35 @@ def test_sound_stations_count_in_full_as_the_rate_falls(algorithm, config):
     assert [(record["aggregated"], record.get("bounded", 0)) for record in result.rounds] == [([0, 1, 2], 0)] * 3
 
 
+def test_a_stale_update_is_held_to_the_round_that_it_was_trained_in():
+    class Dated(fedrs.FedAvg):
+        def contribute(self, state, memory, site):
+            return dataclasses.replace(super().contribute(state, memory, site), statistics={"lr": site.lr})
+
+        def require_possible(self, sent, sender):
+            if sent.statistics["lr"] != sender.lr:
+                raise fedrs.ImpossibleError("it trained at another rate")
+
+    config, falling = {"stations": {"schedule": "buffered", "per_round": 2}}, {"rounds": 4, "lr_schedule": "cosine"}
+    result = simulate(config, training=falling, algorithm=Dated, stations=[shades(seed) for seed in range(4)])
+    assert any(age for record in result.rounds for age in record["staleness"].values())
+    assert not any(record["dropped"] for record in result.rounds)
+
+
+def test_a_plug_ins_survey_is_held_to_its_cohort():
+    class Surveying(fedrs.FedAvg):
+        def survey(self, site):
+            return fedrs.Summand(statistics={"level": 1e9 if site.size == 18 else 0.5})
+
+        def train(self, state, memory, site):
+            assert site.surveyed.statistics["level"] <= 1
+            return site.fit(state.weights)
+
+    result = simulate(algorithm=Surveying, stations=[shades(0), shades(1, count=18), shades(2)])
+    assert result.summary["faults"]["1"]["why"] == "its statistic 'level' is 2e+09 times as large as the cohort's"
+    assert result.rounds[-1]["aggregated"] == [0, 2]
+
+
 def test_a_baseline_follows_the_schedule_and_a_run_keeps_its_length(tmp_path):
     training = {"algorithm": "centralized", "lr_schedule": "step", "lr_decay": 1e-6}
     first, second = simulate(None, tmp_path, training).rounds

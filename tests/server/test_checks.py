@@ -66,7 +66,7 @@ def refusals(folder, encodings, updates, declared=()):
         return chunks.decode(spool.read(), encodings.answer(PHASE_TRAIN).layout)
 
     start = Checkpoint(encodings.algorithm.start(WEIGHTS, len(updates)), buffers(1, 1, 1), Progress())
-    answers = CheckedAnswers(Answers(spools), decode, encodings, PHASE_TRAIN, declared, start)
+    answers = CheckedAnswers(Answers(spools), decode, encodings, PHASE_TRAIN, dict.fromkeys(spools, 1), declared, start)
     list(answers)
     answers.refuse_extremes()
     assert len(decoded) == len(updates)
@@ -104,7 +104,7 @@ def test_an_update_may_be_of_the_images_that_were_declared_before_or_after_it(tm
 
 def of_two_changes(n=10, more=1.0, images=1, delta=1.0, bounded=None):
     summand = Summand({"delta": change(n * delta), "more": change(more)}, {"n": n, "images": images})
-    return layouts.update(summand, buffers(1, 1, 1), 1.0, 10, bounded)
+    return layouts.update(summand, buffers(1, 1, 1), 1.0, n, bounded)
 
 
 def test_a_plug_in_is_held_to_its_count_of_images_and_to_its_cohort(tmp_path):

@@ -47,14 +47,14 @@ class Possible:
         return replace(self.sender(None, round=round), images=images, stations=stations, error=error)
 
     def survey(self, survey: Arrays, sender: Sender) -> None:
-        if _is_checked(self.algorithm, "survey", "require_possible_survey"):
+        if checks_its_survey(self.algorithm):
             self.algorithm.require_possible_survey(Summand.from_arrays(survey), sender)
 
     def update(self, update: Arrays, sender: Sender) -> None:
         for name, array in under("buffer", update).items():
             if name.endswith(VARIANCE) and (array < 0).any():
                 raise ImpossibleError(f"its buffer {name!r} holds a negative variance")
-        if _is_checked(self.algorithm, "contribute", "require_possible"):
+        if checks_its_update(self.algorithm):
             self.algorithm.require_possible(Summand.from_arrays(update), sender)
         if trained := int(update.get("metric/images", 0)):
             sender.require_images(trained, "its loss")
@@ -79,8 +79,12 @@ def _require_loss(loss: float, images: int) -> None:
         raise ImpossibleError(f"{images:,} images cannot have a loss of {np.format_float_scientific(loss, 2)}")
 
 
-def checks_itself(algorithm: Algorithm) -> bool:
+def checks_its_update(algorithm: Algorithm) -> bool:
     return _is_checked(algorithm, "contribute", "require_possible")
+
+
+def checks_its_survey(algorithm: Algorithm) -> bool:
+    return _is_checked(algorithm, "survey", "require_possible_survey")
 
 
 def _is_checked(algorithm: Algorithm, sends: str, checks: str) -> bool:

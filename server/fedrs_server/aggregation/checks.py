@@ -31,19 +31,22 @@ class CheckedAnswers(StoredAnswers[Tensors]):
         decode: Callable[[Spool[Chunk]], Tensors],
         encodings: Encodings,
         phase: Phase.ValueType,
+        rounds: Mapping[int, int],
         declared: Declared = (),
         start: Checkpoint | None = None,
-        round: int = 1,
     ) -> None:
+        """`rounds` has that of each station's task. An answer without one was held to its task when it arrived."""
         super().__init__(answers, self._checked, start)
         self._unchecked = decode
         self._encodings = encodings
         self._phase = phase
         self._declared = declared
-        self._round = round
+        self._rounds = rounds
         self._passed: set[int] = set()
-        # Under differential privacy, whether an update counts may not depend on another.
-        self.extremes = Extremes.after(encodings, start) if start and not encodings.config.private else None
+        if phase == PHASE_SURVEY:
+            self.extremes = Extremes(encodings)
+        elif start and not encodings.config.private:  # There, whether an update counts may not depend on another.
+            self.extremes = Extremes.after(encodings, start)
         self.then: Callable[[int, Tensors], Tensors] = lambda station, answer: answer
         """What to make of each, once it has been checked."""
 
@@ -57,14 +60,15 @@ class CheckedAnswers(StoredAnswers[Tensors]):
         if agreement.NAME in answer:
             self.agreements[station] = agreement.Agreement.from_array(answer.pop(agreement.NAME))
         is_new = station not in self._passed
-        if is_new:
+        if is_new and station in self._rounds:
             self._require_as_declared(station, answer)
-            self._passed.add(station)
+        self._passed.add(station)
         if self._phase == PHASE_TRAIN:
             answer = bounds.shortened(answer, self._encodings)
-            if is_new and self.extremes:
-                said = self._declared[-1].get(station, Profile()) if self._declared else Profile()
-                self.extremes.note(station, answer, said)
+        if is_new and self.extremes:
+            note = self.extremes.note if self._phase == PHASE_TRAIN else self.extremes.note_survey
+            said = self._declared[-1].get(station, Profile()) if self._declared else Profile()
+            note(station, answer, said)
         return self.then(station, answer)
 
     def _require_as_declared(self, station: int, answer: Tensors) -> None:
@@ -72,17 +76,17 @@ class CheckedAnswers(StoredAnswers[Tensors]):
         *earlier, latest = dict.fromkeys(own for own in said if own.train_images or own.test_images) or [None]
         for profile in earlier:
             try:
-                return self._require_possible(answer, profile)
+                return self._require_possible(answer, profile, self._rounds[station])
             except ImpossibleError:
                 continue
-        return self._require_possible(answer, latest)
+        return self._require_possible(answer, latest, self._rounds[station])
 
-    def _require_possible(self, answer: Tensors, profile: Profile | None) -> None:
+    def _require_possible(self, answer: Tensors, profile: Profile | None, round: int) -> None:
         encodings, possible = self._encodings, self._encodings.possible
         if not encodings.config.disclosure.metrics:
             return  # Such an update is a change alone.
         images, class_counts = (profile.train_images, profile.class_counts) if profile else (None, ())
-        sender = possible.sender(images, class_counts, self.start.state if self.start else None, self._round)
+        sender = possible.sender(images, class_counts, self.start.state if self.start else None, round)
         if self._phase == PHASE_EVALUATE:
             possible.scores(answer, profile.test_images if profile else None, images)
         elif self._phase == PHASE_SURVEY:

@@ -14,7 +14,7 @@ import numpy as np
 from fedrs_common.algorithms.fed3r import Fed3R
 from fedrs_common.errors import FedrsError, ImpossibleError
 from fedrs_common.protocol.encodings import Encodings
-from fedrs_common.protocol.possible import VARIANCE, checks_itself
+from fedrs_common.protocol.possible import VARIANCE, checks_its_survey, checks_its_update
 from fedrs_common.tensors import Arrays, flatten, norm, prefixed, under
 from fedrs_common.wire.chunks import OutOfRangeError
 from fedrs_server.store.checkpoints import Checkpoint
@@ -71,7 +71,7 @@ class Extremes:
         """A latecomer to a closed-form head may come alone, and is compared with the mean of those before it."""
         extremes, progress = cls(encodings, start), start.progress
         sums = start.state.private.get("sums")
-        is_fed3r = isinstance(encodings.algorithm, Fed3R) and checks_itself(encodings.algorithm)
+        is_fed3r = isinstance(encodings.algorithm, Fed3R) and checks_its_update(encodings.algorithm)
         if is_fed3r and sums and progress.last_counted:
             earlier = [progress.profiles.get(station, Profile()) for station in progress.last_counted]
             images = sum(said.train_images for said in earlier) // len(earlier)
@@ -81,10 +81,16 @@ class Extremes:
         return extremes
 
     def note(self, station: int, update: Arrays, declared: Profile) -> None:
-        images = max(1, declared.train_images or int(update.get("metric/images", 0)))
-        labels = sum(declared.class_counts) or images
-        sizes = self._changes(update, images) | self._sums(update, max(images, labels))
+        algorithm, (images, labels) = self._encodings.algorithm, _amounts(update, declared)
+        sizes = self._changes(update, images)
+        if algorithm.closed_form or not checks_its_update(algorithm):
+            sizes |= _sums(update, max(images, labels))
         self._measures[station] = _Measures(images, labels, _powers(under("buffer", update)), sizes)
+
+    def note_survey(self, station: int, survey: Arrays, declared: Profile) -> None:
+        if not checks_its_survey(self._encodings.algorithm):
+            images, labels = _amounts(survey, declared)
+            self._measures[station] = _Measures(images, labels, {}, _sums(survey, max(images, labels)))
 
     def _changes(self, update: Arrays, images: int) -> dict[str, _Size]:
         algorithm, weighing = self._encodings.algorithm, self._encodings.weighing
@@ -98,7 +104,7 @@ class Extremes:
         first, *further = weighing.carriers
         length = own_length(first)
         sizes = {f"change {first!r}": _Size(length, _FIRST_CHANGE, self._weights_length)}
-        if checks_itself(algorithm):
+        if checks_its_update(algorithm):
             return sizes
         # A newcomer sends all of what it will remember, such as a control, and the others only what is new in theirs.
         ordinary = self._longest_control(length, images) if algorithm.remembers else 0.0
@@ -108,16 +114,6 @@ class Extremes:
         sender = self._encodings.possible.sender(images, round=self._round)
         gradient = change / (sender.lr * sender.steps[0])
         return 2 * (gradient + self._shared_length)
-
-    def _sums(self, update: Arrays, ordinary: float) -> dict[str, _Size]:
-        algorithm = self._encodings.algorithm
-        if checks_itself(algorithm) and not algorithm.closed_form:
-            return {}
-        return {
-            f"{kind} {name!r}": _Size(norm({name: array}), _SUM, ordinary)
-            for kind in ("statistic", "count")
-            for name, array in under(kind, update).items()
-        }
 
     def found(self) -> dict[int, FedrsError]:
         """What is wrong with each station that has such a tensor."""
@@ -135,6 +131,19 @@ class Extremes:
         sizes = {what: median_low(own.sizes[what] for own in cohort) for what in cohort[0].sizes}
         images, labels = median_low(own.images for own in cohort), median_low(own.labels for own in cohort)
         return _Measures(images, labels, layers, sizes)
+
+
+def _amounts(answer: Arrays, declared: Profile) -> tuple[int, int]:
+    images = max(1, declared.train_images or int(answer.get("metric/images", 0)))
+    return images, sum(declared.class_counts) or images
+
+
+def _sums(answer: Arrays, ordinary: float) -> dict[str, _Size]:
+    return {
+        f"{kind} {name!r}": _Size(norm({name: array}), _SUM, ordinary)
+        for kind in ("statistic", "count")
+        for name, array in under(kind, answer).items()
+    }
 
 
 def _error_in(own: _Measures, usual: _Measures) -> FedrsError | None:

@@ -1,6 +1,6 @@
 """A sum of answers that the coordinator can see one by one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import chain
 
@@ -11,7 +11,7 @@ from fedrs_common.tensors import Layout, Tensors, summed, zeros
 from fedrs_common.wire import chunks
 from fedrs_common.wire.codecs import CHANGES
 from fedrs_common.wire.spool import Spool
-from fedrs_proto.v1.coordinator_pb2 import PHASE_EVALUATE, PHASE_TRAIN, Phase
+from fedrs_proto.v1.coordinator_pb2 import PHASE_EVALUATE, PHASE_TRAIN, Phase, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.aggregation import bounds
 from fedrs_server.aggregation.answers import StoredAnswers, require_possible
@@ -44,11 +44,11 @@ class PlainSummation:
             task.wants_agreement = phase == PHASE_TRAIN and self._rule.wants_agreement
         arrived = ask(fleet, request.tasks, self.size_limit(phase), request.enough, patient=request.patient)
         latest = fleet.profiles()
-        answers = self.checked(phase, arrived, [declared, latest], request.start, request.common.round)
+        answers = self.checked(phase, arrived, request.tasks, [declared, latest], request.start)
         accuracies: dict[int, float] = {}
         if phase == PHASE_EVALUATE:
             answers.then = partial(self._noting_accuracy, accuracies)
-        total = self.combined(answers, latest) if phase == PHASE_TRAIN else summed(answer for _, answer in answers)
+        total = self.combined(answers, latest) if phase == PHASE_TRAIN else _without_extremes(answers, _sum)
         answers.report(fleet, request.tasks, self._config.disclosure)
         return Sum(total, answers.stations, answers.absent, capped=answers.capped, accuracies=accuracies)
 
@@ -61,11 +61,12 @@ class PlainSummation:
         self,
         phase: Phase.ValueType,
         answers: Answers,
+        tasks: Mapping[int, Task],
         declared: Declared = (),
         start: Checkpoint | None = None,
-        round: int = 1,
     ) -> CheckedAnswers:
-        return CheckedAnswers(answers, partial(self.decode, phase), self._encodings, phase, declared, start, round)
+        rounds = {station: task.round for station, task in tasks.items()}
+        return CheckedAnswers(answers, partial(self.decode, phase), self._encodings, phase, rounds, declared, start)
 
     def combined(self, updates: StoredAnswers[Tensors], declared: Mapping[int, Profile] | None = None) -> Tensors:
         self._screen(updates, declared or {})
@@ -77,11 +78,7 @@ class PlainSummation:
             updates.leave_out(station, Absence.screened(why))
 
     def _total(self, updates: StoredAnswers[Tensors]) -> Tensors:
-        total = combined_by(self._rule, updates)
-        if not updates.refuse_extremes():
-            return total
-        del total
-        return combined_by(self._rule, updates)
+        return _without_extremes(updates, partial(combined_by, self._rule))
 
     def size_limit(self, phase: Phase.ValueType) -> int:
         return chunks.size_limit(self._encodings.answer(phase).layout)
@@ -89,7 +86,7 @@ class PlainSummation:
     def weighted(
         self, updates: Mapping[int, Spool[Chunk]], weights: Mapping[int, float], start: Checkpoint | None = None
     ) -> Sum:
-        """Combine updates that have arrived already, with each one's changes multiplied by its weight.
+        """Combine updates that were checked when they arrived, with each one's changes multiplied by its weight.
 
         With `start` they are screened first. Without it, they have been already.
         """
@@ -98,8 +95,7 @@ class PlainSummation:
             update.update({name: update[name] * weights[station] for name in update if name.startswith(CHANGES)})
             return update
 
-        round = start.progress.round + 1 if start else 1
-        answers = self.checked(PHASE_TRAIN, Answers(dict(updates)), start=start, round=round)
+        answers = self.checked(PHASE_TRAIN, Answers(dict(updates)), tasks={}, start=start)
         if start:
             self._screen(answers, {})
         answers.then = scaled
@@ -110,6 +106,19 @@ class PlainSummation:
         wire = _scores(spool, codec.layout) if phase == PHASE_EVALUATE else _with_agreement(spool, codec.layout)
         ahead = {name: wire.pop(name) for name in agreement.LAYOUT if name in wire}
         return require_possible(Tensors({**ahead, **self._encodings.unpacked(codec.expand(wire))}))
+
+
+def _sum(answers: StoredAnswers[Tensors]) -> Tensors:
+    return summed(answer for _, answer in answers)
+
+
+def _without_extremes(answers: StoredAnswers[Tensors], combine: Callable[[StoredAnswers[Tensors]], Tensors]) -> Tensors:
+    """They show only once all have been read, so a total that has one is made again."""
+    total = combine(answers)
+    if not answers.refuse_extremes():
+        return total
+    del total
+    return combine(answers)
 
 
 def _with_agreement(spool: Spool[Chunk], layout: Layout) -> Tensors:

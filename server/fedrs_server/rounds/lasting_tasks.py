@@ -55,7 +55,7 @@ class LastingTasks:
 
     def settle(self, fleet: Fleet, answers: Answers, round: int, keep: Keeper) -> dict[int, Absence]:
         """Close the tasks that have come to an end. Return why those that gave no valid update gave none."""
-        updates = self._plain.checked(PHASE_TRAIN, answers, [self._declared, fleet.profiles()])
+        updates = self._plain.checked(PHASE_TRAIN, answers, self.open, [self._declared, fleet.profiles()])
         for station, update in updates:
             keep(station, self.open[station], answers.arrived[station], update)
         updates.report(fleet, self.open, self._disclosure)
