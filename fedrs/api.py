@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from fedrs.objects import arguments
@@ -17,7 +18,7 @@ from fedrs.predict.saved_models import SavedModels
 from fedrs.simulation import simulator
 from fedrs_common.algorithms import Algorithm
 from fedrs_common.config import layers
-from fedrs_common.errors import FedrsError
+from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.releases import RELEASE
 from fedrs_server.aggregation.rules import Aggregator
 from fedrs_server.store.run_folder import RunFolder
@@ -67,7 +68,7 @@ def simulate(
     stations: Sequence[Any] | None = None,
     test: Any = None,
     preset: str | None = None,
-    device: str = "auto",
+    device: str | torch.device = "auto",
     threads: int | None = None,
     on_round: Callable[[dict[str, Any]], None] | None = None,
 ) -> Result:
@@ -78,17 +79,27 @@ def simulate(
     an image, as bands, rows and columns from 0 to 1, and a label. With `out`, the run folder is kept there, and
     resumed if it exists. Bad input raises InputError.
     """
-    if config is None or isinstance(config, Mapping):
-        own, home = layers.from_mapping(config or {}), Path()
-    else:
-        own, home = layers.read(Path(config)), Path(config).parent
+    own, home = _read(config)
     passed = {"algorithm": algorithm, "model": model, "rule": rule}
     code = {noun: thing for noun, thing in passed.items() if thing is not None}
     call = arguments.Arguments(layers.preset_layer(preset) if preset else {}, own, code, stations, test, home)
     with ExitStack() as stack:
         settings, given = stack.enter_context(call.taken(RunFolder(Path(out)).began if out else RELEASE))
         folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="fedrs-")))
+        stack.enter_context(torch.enable_grad())  # A notebook may have turned gradients off.
         on_round = on_round or (lambda _: None)
-        summary = simulator.run(settings, folder, device=device, threads=threads, on_round=on_round, given=given)
+        summary = simulator.run(settings, folder, device=str(device), threads=threads, on_round=on_round, given=given)
         trained = SavedModels.at(folder), None if isinstance(model, str) else model
         return Result(summary, RunFolder(folder).records(), folder if out else None, trained)
+
+
+def _read(config: object) -> tuple[layers.Layer, Path]:
+    """Its settings, and the folder in which it is."""
+    if config is None or isinstance(config, Mapping):
+        return layers.from_mapping(config or {}), Path()
+    if isinstance(config, str | os.PathLike):
+        return layers.read(Path(config)), Path(config).parent
+    raise InputError(
+        f"The config is a {type(config).__name__}, and must be a mapping or a file's path. "
+        "Pass objects by keyword, as `algorithm=`, `model=` or `stations=`."
+    )

@@ -7,6 +7,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import tomli_w
 from pydantic import ValidationError
 
@@ -101,12 +102,19 @@ def read_toml(file: Path) -> Layer:
 
 
 def from_mapping(settings: Mapping[str, Any], folder: Path | None = None) -> Layer:
-    """Take settings from Python, where a path may be a Path and a list a tuple. Paths are relative to `folder`."""
+    """Take settings from Python, where a path may be a Path, a list a tuple and a number NumPy's.
+
+    Paths are relative to `folder`.
+    """
 
     def plain(value: Any) -> Any:
         if isinstance(value, Mapping):
             return {key: plain(inner) for key, inner in value.items()}
-        return str(value) if isinstance(value, Path) else list(value) if isinstance(value, tuple) else value
+        if isinstance(value, list | tuple):
+            return [plain(inner) for inner in value]
+        if isinstance(value, np.generic | np.ndarray):
+            return value.tolist()
+        return str(value) if isinstance(value, Path) else value
 
     return _anchored(plain(settings), folder or Path.cwd())
 

@@ -194,7 +194,10 @@ def choose_device(name: str, threads: int | None = None) -> torch.device:
         name = _best_device()
     elif name.startswith("cuda"):
         _require_gpu(name)
-    device = torch.device(name)
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise InputError(f"{name!r} is not a device. Use auto, cpu, cuda or cuda:N.") from None
     if device.type == "cuda":
         torch.backends.cudnn.deterministic = True
     if device.type == "cuda" and device.index is not None:

@@ -34,6 +34,8 @@ def blank_images(blueprint: Blueprint, count: int) -> torch.Tensor:
 
 
 def _copied(module: nn.Module, name: str) -> nn.Module:
+    if isinstance(module, torch.jit.ScriptModule):  # Its copy's parameters cannot be trained.
+        raise InputError(f"The model {name} is TorchScript. Pass the nn.Module, or a function that loads it.")
     try:
         return copy.deepcopy(module)
     except (RuntimeError, TypeError) as error:
