@@ -133,6 +133,23 @@ def test_an_instance_a_class_and_a_name_are_the_same_algorithm():
     assert weights != simulate(algorithm=Pulled).summary["weights_sha256"]
 
 
+def test_a_notebooks_numbers_device_and_lack_of_gradients_change_nothing():
+    with torch.no_grad():
+        result = simulate(training={"rounds": np.int64(2)}, device=torch.device("cpu"))
+    assert result.summary["weights_sha256"] == simulate(device="cpu").summary["weights_sha256"]
+
+
+def test_an_object_in_place_of_the_config_is_pointed_to_its_keyword():
+    with pytest.raises(fedrs.InputError, match="The config is a FedAvg.*`algorithm=`"):
+        fedrs.simulate(fedrs.FedAvg(), stations=[shades()])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_a_scripted_module_is_refused_by_name():
+    with pytest.raises(fedrs.InputError, match="is TorchScript"):
+        simulate(model=torch.jit.script(nn.Flatten()))
+
+
 def test_a_rule_may_be_passed_as_its_class():
     class WithoutTheLast(Summing):
         def screen(self, updates, class_counts):
@@ -315,6 +332,16 @@ def test_a_plug_ins_survey_is_held_to_its_cohort():
     assert result.rounds[-1]["aggregated"] == [0, 2]
 
 
+def test_a_masked_sum_may_count_a_station_that_did_not_train():
+    class Skipping(fedrs.FedAvg):
+        def train(self, state, memory, site):
+            return fedrs.Fit(state.weights.zeros(), 1.0) if site.size == 18 else site.fit(state.weights)
+
+    config, stations = {"privacy": {"secure_aggregation": True}}, [shades(0), shades(1, count=18), shades(2)]
+    result = simulate(config, training={"rounds": 1}, algorithm=Skipping, stations=stations)
+    assert result.rounds[0]["aggregated"] == [0, 1, 2]
+
+
 def test_a_baseline_follows_the_schedule_and_a_run_keeps_its_length(tmp_path):
     training = {"algorithm": "centralized", "lr_schedule": "step", "lr_decay": 1e-6}
     first, second = simulate(None, tmp_path, training).rounds
@@ -410,6 +437,7 @@ class Applied(nn.Module):
         ({"algorithm": nn.Flatten()}, "must be a subclass of fedrs.Algorithm"),
         ({"algorithm": fedrs.Algorithm}, "lacks `contribute` and `update`"),
         ({"algorithm": Forgetful}, "in `kept` would be lost"),
+        ({"device": "gpu"}, "'gpu' is not a device"),
         ({"algorithm": Slashed}, "keeps as 'a/b' would come back under another name"),
         ({"algorithm": with_method(fedrs.FedAvg, train=lambda *_: None)}, "`train` of Mine gives NoneType"),
         ({"algorithm": with_method(fedrs.FedAvg, update=lambda *_: {})}, "`update` of Mine gives dict"),

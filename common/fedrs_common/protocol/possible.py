@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fedrs_common.algorithms import BUILT_IN
 from fedrs_common.algorithms.base import Algorithm, Sender, State, Summand, effective_steps
 from fedrs_common.config import Config
 from fedrs_common.errors import ImpossibleError
@@ -43,7 +44,8 @@ class Possible:
 
     def cohort(self, total: Arrays, stations: int, error: float, round: int) -> Sender:
         """Those whose masked sum it is. All that is known of them is how many images they trained on."""
-        images = int(total.get("metric/images", 0)) or None
+        is_built_in = self.config.training.algorithm in BUILT_IN  # A plug-in may count a station that did not train.
+        images = (int(total.get("metric/images", 0)) or None) if is_built_in else None
         return replace(self.sender(None, round=round), images=images, stations=stations, error=error)
 
     def survey(self, survey: Arrays, sender: Sender) -> None:
