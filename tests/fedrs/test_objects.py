@@ -140,7 +140,7 @@ def test_a_notebooks_numbers_device_and_lack_of_gradients_change_nothing():
 
 
 def test_an_object_in_place_of_the_config_is_pointed_to_its_keyword():
-    with pytest.raises(fedrs.InputError, match="The config is a FedAvg.*`algorithm=`"):
+    with pytest.raises(fedrs.InputError, match=r"The config is a FedAvg.*`algorithm=`"):
         fedrs.simulate(fedrs.FedAvg(), stations=[shades()])
 
 

@@ -14,7 +14,9 @@ class FedAvg(Algorithm):
     def contribute(self, state: State, memory: Memory, site: Site) -> Summand:
         fit = self.train(state, memory, site)
         if not isinstance(fit, Fit):
-            raise InputError(f"`train` of {type(self).__name__} gives {type(fit).__name__}. Return what site.fit gives.")
+            raise InputError(
+                f"`train` of {type(self).__name__} gives {type(fit).__name__}. Return what site.fit gives."
+            )
         return Summand(changes={"delta": fit.delta * site.size}, counts={"images": site.size})
 
     def require_possible(self, sent: Summand, sender: Sender) -> None:

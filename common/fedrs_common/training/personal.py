@@ -20,7 +20,9 @@ def names(config: Config, network: Network, frozen: Collection[str]) -> frozense
     offered = _offered(network, frozen)
     given = algorithm.personal(offered)
     if isinstance(given, str) or not isinstance(given, Iterable):
-        raise InputError(f"`personal` of {name} gives {type(given).__name__}. Return a set of names, such as names.head.")
+        raise InputError(
+            f"`personal` of {name} gives {type(given).__name__}. Return a set of names, such as names.head."
+        )
     chosen = frozenset(given)
     if unknown := chosen - offered.backbone - offered.head:
         raise InputError(

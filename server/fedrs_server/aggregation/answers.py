@@ -95,7 +95,7 @@ def report_faults(fleet: Fleet, task: str, absent: Mapping[int, Absence]) -> Non
         log_fault(station, task, why)
 
 
-def require_possible(answer: Tensors) -> Tensors:
+def require_in_range(answer: Tensors) -> Tensors:
     for name, array in chunks.require_finite(answer).items():
         if array.dtype.kind == "i" and not ((array >= 0) & (array < _LARGEST_COUNT)).all():
             raise ImpossibleError(f"tensor {name!r} holds an impossible count")

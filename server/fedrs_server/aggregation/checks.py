@@ -72,8 +72,10 @@ class CheckedAnswers(StoredAnswers[Tensors]):
         return self.then(station, answer)
 
     def _require_as_declared(self, station: int, answer: Tensors) -> None:
-        said = (profiles[station] for profiles in self._declared if station in profiles)
-        *earlier, latest = dict.fromkeys(own for own in said if own.train_images or own.test_images) or [None]
+        """It passes if it fits any of the profiles that its station has had meanwhile."""
+        said = [profiles[station] for profiles in self._declared if station in profiles]
+        with_counts = dict.fromkeys(own for own in said if own.train_images or own.test_images)
+        *earlier, latest = with_counts or [None]
         for profile in earlier:
             try:
                 return self._require_possible(answer, profile, self._rounds[station])

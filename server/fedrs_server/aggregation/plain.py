@@ -14,7 +14,7 @@ from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import PHASE_EVALUATE, PHASE_TRAIN, Phase, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.aggregation import bounds
-from fedrs_server.aggregation.answers import StoredAnswers, require_possible
+from fedrs_server.aggregation.answers import StoredAnswers, require_in_range
 from fedrs_server.aggregation.checks import CheckedAnswers, Declared
 from fedrs_server.aggregation.rules.base import Aggregator, combined_by, screened_by
 from fedrs_server.aggregation.summation import Request, Sum
@@ -105,7 +105,7 @@ class PlainSummation:
         codec = self._encodings.answer(phase)
         wire = _scores(spool, codec.layout) if phase == PHASE_EVALUATE else _with_agreement(spool, codec.layout)
         ahead = {name: wire.pop(name) for name in agreement.LAYOUT if name in wire}
-        return require_possible(Tensors({**ahead, **self._encodings.unpacked(codec.expand(wire))}))
+        return require_in_range(Tensors({**ahead, **self._encodings.unpacked(codec.expand(wire))}))
 
 
 def _sum(answers: StoredAnswers[Tensors]) -> Tensors:

@@ -23,7 +23,7 @@ from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1 import secure_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2 import PHASE_SURVEY, PHASE_TRAIN, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
-from fedrs_server.aggregation.answers import StoredAnswers, require_possible
+from fedrs_server.aggregation.answers import StoredAnswers, require_in_range
 from fedrs_server.aggregation.summation import Request, Sum
 from fedrs_server.fleet import Absence, Dropped, Fleet, ask
 from fedrs_server.store.model_versions import ModelVersions
@@ -259,7 +259,7 @@ class _Steps:
 
     def _checked(self, total: Tensors, stations: int) -> Tensors:
         """Each station has checked its own answer, so this finds only one whose checks are broken too."""
-        total = require_possible(self._encodings.unpacked(require_possible(total)))
+        total = require_in_range(self._encodings.unpacked(require_in_range(total)))
         if not self._disclosure.metrics:
             return total
         phase, possible = self._request.common.phase, self._encodings.possible

@@ -13,9 +13,9 @@ import numpy as np
 from fedrs_common.algorithms.base import PACKED, Algorithm
 from fedrs_common.config import Config
 from fedrs_common.errors import InputError
-from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.tensors import Tensors
+from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
 from fedrs_server.aggregation.answers import StoredAnswers
 from fedrs_server.aggregation.rules.stack import Stack
 
