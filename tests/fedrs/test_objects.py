@@ -133,13 +133,27 @@ def test_an_instance_a_class_and_a_name_are_the_same_algorithm():
     assert weights != simulate(algorithm=Pulled).summary["weights_sha256"]
 
 
-def test_a_rule_may_be_passed_as_its_class():
-    class WithoutTheLast(fedrs.Aggregator):
-        def screen(self, updates, class_counts):
-            return {2: "it comes last"}
+def test_a_notebooks_numbers_device_and_lack_of_gradients_change_nothing():
+    with torch.no_grad():
+        result = simulate(training={"rounds": np.int64(2)}, device=torch.device("cpu"))
+    assert result.summary["weights_sha256"] == simulate(device="cpu").summary["weights_sha256"]
 
-        def combine(self, updates):
-            return sum((update for _, update in updates), 0.0)
+
+def test_an_object_in_place_of_the_config_is_pointed_to_its_keyword():
+    with pytest.raises(fedrs.InputError, match=r"The config is a FedAvg.*`algorithm=`"):
+        fedrs.simulate(fedrs.FedAvg(), stations=[shades()])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_a_scripted_module_is_refused_by_name():
+    with pytest.raises(fedrs.InputError, match="is TorchScript"):
+        simulate(model=torch.jit.script(nn.Flatten()))
+
+
+def test_a_rule_may_be_passed_as_its_class():
+    class WithoutTheLast(Summing):
+        def screen(self, updates, class_counts):
+            return {2: "it comes last", 3: "it is not in this round"}
 
     result = simulate(rule=WithoutTheLast, stations=[shades(seed) for seed in range(3)])
     assert result.summary["weights_sha256"] == simulate().summary["weights_sha256"]
@@ -289,6 +303,45 @@ def test_sound_stations_count_in_full_as_the_rate_falls(algorithm, config):
     assert [(record["aggregated"], record.get("bounded", 0)) for record in result.rounds] == [([0, 1, 2], 0)] * 3
 
 
+def test_a_stale_update_is_held_to_the_round_that_it_was_trained_in():
+    class Dated(fedrs.FedAvg):
+        def contribute(self, state, memory, site):
+            return dataclasses.replace(super().contribute(state, memory, site), statistics={"lr": site.lr})
+
+        def require_possible(self, sent, sender):
+            if sent.statistics["lr"] != sender.lr:
+                raise fedrs.ImpossibleError("it trained at another rate")
+
+    config, falling = {"stations": {"schedule": "buffered", "per_round": 2}}, {"rounds": 4, "lr_schedule": "cosine"}
+    result = simulate(config, training=falling, algorithm=Dated, stations=[shades(seed) for seed in range(4)])
+    assert any(age for record in result.rounds for age in record["staleness"].values())
+    assert not any(record["dropped"] for record in result.rounds)
+
+
+def test_a_plug_ins_survey_is_held_to_its_cohort():
+    class Surveying(fedrs.FedAvg):
+        def survey(self, site):
+            return fedrs.Summand(statistics={"level": 1e9 if site.size == 18 else 0.5})
+
+        def train(self, state, memory, site):
+            assert site.surveyed.statistics["level"] <= 1
+            return site.fit(state.weights)
+
+    result = simulate(algorithm=Surveying, stations=[shades(0), shades(1, count=18), shades(2)])
+    assert result.summary["faults"]["1"]["why"] == "its statistic 'level' is 2e+09 times as large as the cohort's"
+    assert result.rounds[-1]["aggregated"] == [0, 2]
+
+
+def test_a_masked_sum_may_count_a_station_that_did_not_train():
+    class Skipping(fedrs.FedAvg):
+        def train(self, state, memory, site):
+            return fedrs.Fit(state.weights.zeros(), 1.0) if site.size == 18 else site.fit(state.weights)
+
+    config, stations = {"privacy": {"secure_aggregation": True}}, [shades(0), shades(1, count=18), shades(2)]
+    result = simulate(config, training={"rounds": 1}, algorithm=Skipping, stations=stations)
+    assert result.rounds[0]["aggregated"] == [0, 1, 2]
+
+
 def test_a_baseline_follows_the_schedule_and_a_run_keeps_its_length(tmp_path):
     training = {"algorithm": "centralized", "lr_schedule": "step", "lr_decay": 1e-6}
     first, second = simulate(None, tmp_path, training).rounds
@@ -310,6 +363,23 @@ def but(image=None, label=0):
 class Forgetful(fedrs.FedAvg):
     def contribute(self, state, memory, site):
         return dataclasses.replace(super().contribute(state, memory, site), kept={"weights": state.weights})
+
+
+class Slashed(fedrs.FedAvg):
+    def contribute(self, state, memory, site):
+        return dataclasses.replace(super().contribute(state, memory, site), kept={"a/b": state.weights})
+
+    def remember(self, state, memory, sent):
+        return sent.kept
+
+
+def with_method(base, **method):
+    return type("Mine", (base,), method)
+
+
+class Summing(fedrs.Aggregator):
+    def combine(self, updates):
+        return sum((update for _, update in updates), 0.0)
 
 
 class Optional(fedrs.FedAvg):
@@ -367,6 +437,15 @@ class Applied(nn.Module):
         ({"algorithm": nn.Flatten()}, "must be a subclass of fedrs.Algorithm"),
         ({"algorithm": fedrs.Algorithm}, "lacks `contribute` and `update`"),
         ({"algorithm": Forgetful}, "in `kept` would be lost"),
+        ({"device": "gpu"}, "'gpu' is not a device"),
+        ({"algorithm": Slashed}, "keeps as 'a/b' would come back under another name"),
+        ({"algorithm": with_method(fedrs.FedAvg, train=lambda *_: None)}, "`train` of Mine gives NoneType"),
+        ({"algorithm": with_method(fedrs.FedAvg, update=lambda *_: {})}, "`update` of Mine gives dict"),
+        ({"algorithm": with_method(fedrs.FedAvg, personal=lambda *_: "head")}, "`personal` of <Mine> gives str"),
+        ({"rule": fedrs.Aggregator}, "lacks `combine`"),
+        ({"rule": with_method(Summing, screen=lambda *_: [1])}, "`screen` of <Mine> gives list"),
+        ({"rule": with_method(Summing, combine=lambda *_: None)}, "`combine` of <Mine> gives NoneType"),
+        ({"rule": with_method(Summing, combine=lambda *_: {"w": 0})}, "gives no 'change/delta/"),
         ({"algorithm": Optional(limit=None)}, "cannot be kept in a config"),
         ({"algorithm": Optional(), "config": {"algorithm": {"limit": 2.0}}}, "Remove [algorithm], or pass its class"),
     ],

@@ -66,7 +66,7 @@ class StoredAnswers(Generic[Decoded]):
         found = self.extremes.found() if self.extremes else {}
         counted = [station for station in self.stations if station in found]
         for station in counted:
-            self.leave_out(station, Absence.refused(ImpossibleError(found[station])))
+            self.leave_out(station, Absence.refused(found[station]))
         return bool(counted)
 
     def report(self, fleet: Fleet, tasks: Mapping[int, Task], disclosure: Disclosure) -> None:
@@ -95,7 +95,7 @@ def report_faults(fleet: Fleet, task: str, absent: Mapping[int, Absence]) -> Non
         log_fault(station, task, why)
 
 
-def require_possible(answer: Tensors) -> Tensors:
+def require_in_range(answer: Tensors) -> Tensors:
     for name, array in chunks.require_finite(answer).items():
         if array.dtype.kind == "i" and not ((array >= 0) & (array < _LARGEST_COUNT)).all():
             raise ImpossibleError(f"tensor {name!r} holds an impossible count")
