@@ -1,6 +1,6 @@
 """What `screened` catches under FedAvg on the CNN, and what it costs when no station is faulty.
 
-Usage: python -m benchmarks.faults EUROSAT_FOLDER FEDRS_FOLDER WORK_FOLDER [sound|faulty|unscreened ...]
+Usage: python -m benchmarks.faults EUROSAT_FOLDER FEDRS_FOLDER WORK_FOLDER [sound|faulty ...]
 """
 
 import json
@@ -70,12 +70,6 @@ def faulty(work, table):
         print(f"{kind}: {accuracies(results)}; screened {caught:.0%} of faulty and {wronged:.1%} of sound", flush=True)
 
 
-def unscreened(work, table):
-    for kind in KINDS:
-        results = [run(work, "dirichlet", table["dirichlet"], "mean", kind, seed) for seed in SEEDS]
-        print(f"{kind} under the mean: {accuracies(results)}", flush=True)
-
-
 def sound(work, table):
     for name, federation in table.items():
         results, means = [run(work, name, federation, "screened", None, seed) for seed in SEEDS], []
@@ -94,7 +88,7 @@ def sound(work, table):
 def main(eurosat, fedrs_folder, work, *names):
     logging.disable(logging.WARNING)
     Path(work).mkdir(parents=True, exist_ok=True)
-    for benchmark in (sound, faulty, unscreened):
+    for benchmark in (sound, faulty):
         if not names or benchmark.__name__ in names:
             benchmark(Path(work), federations(eurosat, fedrs_folder))
 

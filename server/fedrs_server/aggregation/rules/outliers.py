@@ -134,12 +134,12 @@ def _far_below(heads: Mapping[int, Head], which: int) -> Iterator[int]:
 
 
 def caps(weights: Mapping[int, float]) -> dict[int, float]:
-    """The weight that each heavier station is cut to: half of the others' together, within two to ten medians."""
+    """The weight that each heavier station is cut to: the others' together, within two to ten medians."""
     if len(weights) < FEWEST_FOR_LENGTHS or not (usual := median(weights.values())):
         return {}
     least, most = (usual * times for times in _CAP_IN_MEDIANS)
     total = sum(min(weight, most) for weight in weights.values())
-    limits = {station: min(max((total - min(weight, most)) / 2, least), most) for station, weight in weights.items()}
+    limits = {station: min(max(total - min(weight, most), least), most) for station, weight in weights.items()}
     return {station: limit for station, limit in limits.items() if weights[station] > limit}
 
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fedrs_common.algorithms.base import effective_steps
 from fedrs_common.protocol.weighing import BUFFERS
 from fedrs_common.tensors import Tensors, norm, prefixed, summed
 from fedrs_server.aggregation.rules import outliers, screened_sums
@@ -32,7 +31,7 @@ class Screened(Aggregator):
             multiples = weighing.multiples(update)
             if min(multiples.values()) <= 0:
                 continue
-            steps[station] = self._steps(int(update["metric/images"]))
+            steps[station] = self.encodings.possible.sender(int(update["metric/images"])).steps[0]
             if weighing.is_per_step:
                 multiples[next(iter(multiples))] /= steps[station]
             lengths[station] = {group: _length(update, group, buffers) / times for group, times in multiples.items()}
@@ -56,11 +55,6 @@ class Screened(Aggregator):
             return None
         biases = sorted(name for name in weights if name.startswith("head.") and name.endswith(".bias"))
         return biases[-1].removesuffix(".bias") if biases else None
-
-    def _steps(self, images: int) -> float:
-        training = self.config.training
-        taken = training.epochs * max(1, math.ceil(images / training.batch_size))
-        return effective_steps(taken, training.momentum if training.optimizer == "sgd" else 0.0)
 
     def combine(self, updates: Updates) -> Tensors:
         if self.algorithm.closed_form:
