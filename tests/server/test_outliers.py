@@ -55,7 +55,7 @@ def test_buffers_may_move_farther_than_changes():
 
 
 def test_two_vast_weights_do_not_shield_each_other_and_uneven_ones_are_left():
-    assert outliers.caps({0: 1e9, 1: 1e9, **dict.fromkeys(range(2, 10), 10)}) == {0: 90, 1: 90}
+    assert outliers.caps({0: 1e9, 1: 1e9, **dict.fromkeys(range(2, 10), 10)}) == {0: 100, 1: 100}
     assert not outliers.caps(dict(enumerate((20, 40, 50, 60, 80, 100, 170))))
 
 

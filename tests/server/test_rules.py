@@ -78,10 +78,10 @@ def test_krum_keeps_the_quorum_and_takes_the_share_that_it_is_given(tmp_path):
     assert not one_round(tmp_path / "all", "krum", summands, "stations.quorum=5")[1]["dropped"]
 
 
-def test_screened_caps_a_vast_count_at_a_third_of_the_weight(tmp_path):
+def test_screened_caps_a_vast_count_at_half_of_the_weight(tmp_path):
     run, record = one_round(tmp_path, "screened", [fedavg(2, 10**7), *[fedavg(1, 10)] * 4])
     assert (record["capped"], record["dropped"]) == ([0], {})
-    assert run.weight() == pytest.approx((2 * 20 + 40) / 60)
+    assert run.weight() == pytest.approx((2 * 40 + 40) / 80)
 
 
 def test_a_cap_cuts_the_steps_that_fednova_is_told_of_too(tmp_path):
@@ -89,6 +89,11 @@ def test_a_cap_cuts_the_steps_that_fednova_is_told_of_too(tmp_path):
     summands = [Summand({"per_step": change(n)}, {"images": n}, {"steps": 7.0 * n}) for n in sizes]
     run, record = one_round(tmp_path, "screened", summands, "training.algorithm=fednova")
     assert (run.weight(), record["capped"]) == (pytest.approx(7), [0])
+
+
+def test_a_last_image_that_joins_the_batch_before_it_is_no_step(tmp_path):
+    _, record = one_round(tmp_path, "screened", [fedavg(4, 33), *[fedavg(1, 32)] * 4])
+    assert record["dropped"] == {"0": "screened"}
 
 
 def test_a_long_change_is_allowed_to_a_station_that_takes_more_steps(tmp_path):
