@@ -43,7 +43,7 @@ def test_masks_do_not_change_what_an_algorithm_learns(scenes, tmp_path, algorith
     plain = simulator.run(small_config(scenes, *settings), tmp_path / "plain")
     masked = simulator.run(small_config(scenes, *settings, MASKS), tmp_path / "masked")
     assert masked["accuracy"] == plain["accuracy"]
-    assert weights(tmp_path / "masked") == pytest.approx(weights(tmp_path / "plain"), rel=0.05, abs=1e-4)
+    np.testing.assert_allclose(weights(tmp_path / "masked"), weights(tmp_path / "plain"), rtol=0.05, atol=1e-4)
 
 
 @pytest.mark.parametrize("algorithm", ["fedavg", "scaffold"])
@@ -93,7 +93,7 @@ def test_a_station_killed_in_any_step_leaves_an_exact_sum(federation, scenes, tm
     plain = [fed.station(n, "--allow-plain-aggregation") for n in record["aggregated"]]
     for process in [fed.coordinator(), fed.data_server(), *plain]:
         process.succeeds()
-    assert masked == pytest.approx(weights(fed.run.path), abs=1e-7)
+    np.testing.assert_allclose(masked, weights(fed.run.path), rtol=0, atol=1e-7)
 
 
 def test_what_the_coordinator_stores_of_one_update_looks_uniform(federation, scenes):
