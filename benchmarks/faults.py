@@ -13,7 +13,7 @@ import fedrs
 from fedrs.simulation.faults import faulty_stations
 from fedrs_common.config import parse
 
-SEEDS = (0, 1, 2)
+SEEDS = range(6)
 KINDS = ("swapped-labels", "shuffled-labels", "noisy-images", "scaled", "reversed")
 COMMON = {
     "training": {"rounds": 40, "epochs": 2, "lr": 0.02, "evaluate_every": 2},

@@ -1,5 +1,7 @@
 """The tests of `screened`, on the exact gradients of a linear model that knows its classes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -26,26 +28,50 @@ SOUND = {station: head(station) for station in range(8)}
 
 
 def test_stations_that_only_differ_in_their_classes_stay_in():
-    assert not outliers.contradicting(SOUND)
+    assert not outliers.contradicting(SOUND, {})
     assert not outliers.reversed_changes(SOUND)
 
 
 def test_labels_that_contradict_the_model_are_found():
-    assert list(outliers.contradicting({**SOUND, 8: head(8, rename=1), 9: head(9, rename=2)})) == [8, 9]
+    assert list(outliers.contradicting({**SOUND, 8: head(8, rename=1), 9: head(9, rename=2)}, {})) == [8, 9]
 
 
 def test_a_station_alone_in_holding_a_class_stays_in_though_the_model_gets_it_wrong():
     alone = head(8, classes=[UNSEEN] * 10)
     assert alone.margins[0] < 0 < min(sound.margins[0] for sound in SOUND.values())
-    assert not outliers.contradicting({**SOUND, 8: alone})
+    assert not outliers.contradicting({**SOUND, 8: alone}, {})
 
 
 def test_a_reversed_change_of_the_usual_length_is_found():
     assert list(outliers.reversed_changes({**SOUND, 8: head(8, sign=-1)})) == [8]
 
 
+def test_a_reversed_change_is_still_found_once_the_others_biases_follow_their_classes_only_loosely():
+    def with_cosine(station, cosine):
+        counts = np.roll([30.0, 10, 20, 20, 20, 20], station)
+        bias = cosine * np.array([1, -1, 0, 0, 0, 0]) + np.sqrt(1 - cosine**2) * np.array([0, 0, 1, -1, 0, 0])
+        return outliers.Head((0, 0), np.roll(bias, station), counts)
+
+    def found(usual, last):
+        return list(outliers.reversed_changes({s: with_cosine(s, last if s == 5 else usual) for s in range(6)}))
+
+    assert found(0.45, -0.9) == [5]
+    assert not found(0.9, -0.5)
+    assert not found(0.0, -0.9)
+
+
+def test_a_low_margin_is_forgiven_if_the_labels_follow_the_model_and_the_change_follows_the_labels():
+    def found(agreement, sign=1):
+        hard = replace(head(8, sign=sign), margins=(-9, -9))
+        agreements = {**dict.fromkeys(SOUND, Agreement(0.8, 100)), 8: Agreement(agreement, 100)}
+        return list(outliers.contradicting({**SOUND, 8: hard}, agreements))
+
+    assert not found(0.7)
+    assert found(0.4) == found(0.7, sign=-1) == [8]
+
+
 def test_four_stations_are_too_few_to_judge_a_direction():
-    assert not outliers.contradicting({0: head(0), 1: head(1), 2: head(2), 3: head(3, rename=1)})
+    assert not outliers.contradicting({0: head(0), 1: head(1), 2: head(2), 3: head(3, rename=1)}, {})
 
 
 def test_buffers_may_move_farther_than_changes():

@@ -19,9 +19,11 @@ _NEAREST = 2.0
 _GROWTH = 0.75
 """A change grows with the steps to this power: in a straight line at first, and then like a random walk."""
 _CLEAR_COSINE, _FEWEST_CLASSES = 0.6, 5  # Among fewer classes, chance gives such a cosine.
+_FAR_COSINES = 1.0  # Where the usual cosine is 0, the bias says nothing, and no station can be this far below.
 _DEVIATIONS_A_MAD = 1.4826
 _LEAST_GAP = 0.02
 _LEARNT, _LOW_SHARE = 0.5, 1 / 3  # Before the median station agrees that well, some sound ones do not at all.
+_FAIR_SHARE = 2 / 3
 _CAP_IN_MEDIANS = 2.0, 10.0
 _HARDLY_HELD, _MUCH_OF_A_STATION = 0.25, 0.1
 
@@ -67,32 +69,45 @@ def too_long(
 
 
 def reversed_changes(heads: Mapping[int, Head]) -> dict[int, str]:
-    """Training raises the bias of the classes that a station has most of. Where all have the same, it says nothing."""
-    held = np.sum([head.class_counts for head in heads.values()], axis=0)
-    if len(heads) < FEWEST_FOR_DIRECTIONS or len(held) < _FEWEST_CLASSES:
+    """Training raises the bias of the classes that a station has most of, though less clearly as the model learns."""
+    if len(heads) < FEWEST_FOR_DIRECTIONS or len(next(iter(heads.values())).class_counts) < _FEWEST_CLASSES:
         return {}
-
-    def agreement(head: Head) -> float:
-        """A new model expects every class as often, and a trained one as often as the stations have it."""
-        shares = head.class_counts / head.class_counts.sum()
-        return max(_cosine(head.bias_change, shares - expected) for expected in (1 / len(held), held / held.sum()))
-
-    cosines = {station: agreement(head) for station, head in heads.items()}
-    if median(cosines.values()) < _CLEAR_COSINE:
-        return {}
+    cosines = _bias_cosines(heads)
+    limit = min(-_CLEAR_COSINE, median(cosines.values()) - _FAR_COSINES)
     why = "its change lowers the classes that it says it has most of. Check its labels, and the sign of its update"
-    return {station: why for station, cosine in cosines.items() if cosine < -_CLEAR_COSINE}
+    return {station: why for station, cosine in cosines.items() if cosine < limit}
 
 
-def contradicting(heads: Mapping[int, Head]) -> dict[int, str]:
+def contradicting(heads: Mapping[int, Head], agreements: Mapping[int, Agreement]) -> dict[int, str]:
     """Those whose labels the model finds far less likely than the others', unless they bring classes of their own."""
     if len(heads) < FEWEST_FOR_DIRECTIONS:
         return {}
     # Either margin alone keeps finding the same sound stations, and a station that is left out drifts further off.
-    suspects = set(_far_below(heads, 0)).intersection(_far_below(heads, 1))
+    suspects = set(_far_below(heads, 0)).intersection(_far_below(heads, 1)) - _cleared(heads, agreements)
     why = "its change undoes what the others have taught the model. Check its labels against its images, and its sensor"
     held = {station: head.class_counts for station, head in heads.items()}
     return dict.fromkeys(_without_own_classes(suspects, held), why)
+
+
+def _cleared(heads: Mapping[int, Head], agreements: Mapping[int, Agreement]) -> set[int]:
+    """Their labels follow the model and their changes follow their labels, so a low margin only means hard images."""
+    known = {station: agreements[station].value for station in heads if station in agreements}
+    if len(known) < FEWEST_FOR_DIRECTIONS or (usual := median(known.values())) < _LEARNT:
+        return set()
+    cosines = _bias_cosines(heads)
+    return {station for station, own in known.items() if own > _FAIR_SHARE * usual and cosines[station] > 0}
+
+
+def _bias_cosines(heads: Mapping[int, Head]) -> dict[int, float]:
+    """Between each change in the bias and that station's mix of classes. It is 0 where all have the same mix."""
+    held = np.sum([head.class_counts for head in heads.values()], axis=0)
+
+    def cosine(head: Head) -> float:
+        """A new model expects every class as often, and a trained one as often as the stations have it."""
+        shares = head.class_counts / head.class_counts.sum()
+        return max(_cosine(head.bias_change, shares - expected) for expected in (1 / len(held), held / held.sum()))
+
+    return {station: cosine(head) for station, head in heads.items()}
 
 
 def disagreeing(agreements: Mapping[int, Agreement], class_counts: Mapping[int, Array]) -> dict[int, str]:

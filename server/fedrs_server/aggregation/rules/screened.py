@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -43,7 +44,7 @@ class Screened(Aggregator):
         found = outliers.too_long(lengths, steps, per_step=self.algorithm.counts_steps and not weighing.is_per_step)
         held = {station: counts[station] for station in lengths if station in counts and station not in found}
         found |= outliers.disagreeing(updates.agreements, held)
-        for test in (outliers.reversed_changes, outliers.contradicting):
+        for test in (outliers.reversed_changes, partial(outliers.contradicting, agreements=updates.agreements)):
             found |= test({station: head for station, head in heads.items() if station not in found})
         # Each test trusts the majority of those before it, so together they could leave a minority.
         return dict(list(found.items())[: (len(lengths) - 1) // 2])
