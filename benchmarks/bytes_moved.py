@@ -42,14 +42,16 @@ def draw(points, out):
     axes = figure.add_subplot(xscale="log", xlabel="MB moved in the whole run, both ways", ylabel="Accuracy, %")
     for name, (megabytes, accuracies) in points.items():
         mean, colour = fmean(accuracies), "#c2410c" if name == "thin-link" else "#1f4e9c"
-        axes.errorbar(megabytes, mean, [[mean - min(accuracies)], [max(accuracies) - mean]], fmt="o", color=colour)
+        spread = [[mean - min(accuracies)], [max(accuracies) - mean]]
+        ring = {"markersize": 11, "fillstyle": "none"} if name == "thumbnails" else {}  # It lies on thin-link.
+        axes.errorbar(megabytes, mean, spread, fmt="o", color=colour, **ring)
         below = name in ("thumbnails", "one-shot")
         label = f"{name}\n{mean:.1f}%, {megabytes:.3g} MB"
         axes.annotate(
             label, (megabytes, mean), xytext=(8, -26 if below else 4), textcoords="offset points", color=colour
         )
-    axes.set(xlim=(3, 400), ylim=(15, 110), yticks=range(20, 101, 20))
-    axes.set_xticks([3, 10, 30, 100, 300], ["3", "10", "30", "100", "300"])
+    axes.set(xlim=(3, 8000), ylim=(15, 110), yticks=range(20, 101, 20))
+    axes.set_xticks([3, 10, 30, 100, 300, 1000], ["3", "10", "30", "100", "300", "1,000"])
     axes.set_title("UC Merced, ten stations with five classes each: mean and range of three seeds", fontsize=10)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
