@@ -15,8 +15,14 @@ from fedrs_common.dataset.resolve import assemble, resolved
 
 SEEDS = range(3)
 COMMON = ["data.image_size=64", "data.limit_per_class=200", "data.test_fraction=0.5", "stations.partition=ds3"]
-# An update's size does not depend on how many images made it.
-ONE_UPDATE = ["data.limit_per_class=4", "stations.count=1", "stations.partition=iid", "training.rounds=1"]
+# Uncompressed, an update's size does not depend on how many images made it.
+ONE_UPDATE = [
+    "data.limit_per_class=4",
+    "stations.count=1",
+    "stations.partition=iid",
+    "training.rounds=1",
+    "compression.codec=none",
+]
 
 
 def main(eurosat, work, *settings):
