@@ -104,6 +104,7 @@ def test_a_lost_station_is_shown_at_once_and_still_after_a_restart(federation, s
         wait_until(lambda: text("#state") == "interrupted")
         coordinator = fed.coordinator("--dashboard", address)
         puppets = connect(0, 1, 3)
+        wait_until(lambda: text("#state") != "interrupted", "the page's first refresh after the second start")
         wait_until(lambda: query('fedrs_station_contacts_total{station="3"} == 2'), "a scrape of the second start")
         ((_, silent_s),) = query('fedrs_station_silent_seconds{station="2"}')
         assert silent_s > before["silent_seconds"]
