@@ -20,11 +20,12 @@ CPU = torch.device("cpu")
 WIDE = Encoder(hidden_size=256, num_hidden_layers=2, num_attention_heads=4, intermediate_size=1024, image_size=64)
 MAE = Blueprint(name="mae", classes=("a", "b"), image_size=64, frozen=True, features="cls+mean", encoder=WIDE)
 RESNET = Blueprint(name="resnet18", classes=("a", "b"), image_size=32, frozen=True)
-OFFERED = arithmetic.offered(linear_layers=True)
 needs_bfloat16 = pytest.mark.skipif(
     not torch.cpu.get_capabilities().get("avx512_bf16"), reason="this processor has no bfloat16"
 )
-needs_int8 = pytest.mark.skipif(not any(issubclass(way, Int8) for way in OFFERED), reason="this processor has no VNNI")
+needs_int8 = pytest.mark.skipif(
+    not torch.cpu.get_capabilities().get("avx512_vnni"), reason="this processor has no VNNI"
+)
 INT8 = [pytest.param(Int8, marks=needs_int8), pytest.param(Int8AndBfloat16, marks=[needs_int8, needs_bfloat16])]
 WAYS = [*INT8, pytest.param(Bfloat16, marks=needs_bfloat16)]
 
@@ -53,6 +54,19 @@ def test_features_are_near_those_of_float32_and_do_not_depend_on_the_batch(mae, 
     assert (type(encode.arithmetic), together.dtype) == (way, np.float32)
     assert 1e-4 < error(together, features.encoder(mae, MAE, CPU, "float32")(pixels, None)) < 0.03
     np.testing.assert_array_equal(np.concatenate([encode(pixels[:1], None), encode(pixels[1:], None)]), together)
+
+
+@pytest.mark.parametrize("shape", [(1,), (512,), (3, 197)])
+def test_with_amx_every_product_has_one_shape_and_the_result_is_the_plain_one(monkeypatch, shape):
+    with network.seeded(0), torch.inference_mode():
+        layer, tokens = nn.Linear(64, 32, bias=False), torch.randint(-1, 2, (*shape, 64)).float()
+        layer.weight.copy_(torch.randint(-1, 2, (32, 64)))  # Small whole numbers are exact in bfloat16.
+        expected = layer(tokens)
+        monkeypatch.setattr(arithmetic, "_has_amx", lambda: True)
+        with torch.profiler.profile(record_shapes=True) as profile, Bfloat16():
+            blocked = layer(tokens)
+    assert torch.equal(blocked, expected)
+    assert {tuple(event.input_shapes[0]) for event in profile.events() if event.name == "aten::linear"} == {(512, 64)}
 
 
 @needs_bfloat16
@@ -126,7 +140,7 @@ def test_an_arithmetic_that_fails_its_trial_gives_way_to_float32(mae, way, reaso
         (["avx512_vnni"], ["int8"]),
         (["avx512_vnni", "avx512_bf16"], ["int8"]),
         (["avx512_vnni", "avx512_bf16", "sse4a"], ["int8+bfloat16", "bfloat16"]),
-        (["amx_bf16"], ["bfloat16"]),
+        (["avx512_vnni", "avx512_bf16", "amx_bf16"], ["bfloat16"]),
     ],
 )
 def test_only_what_the_processor_is_fast_in_is_offered(monkeypatch, instructions, names):

@@ -18,6 +18,7 @@ _MIXED = 32
 """Channels that are mixed before they are rounded to int8. More cost more than they gain."""
 _LARGEST = 127
 _SCORES_AT_ONCE = 1 << 21
+_BLOCK_ROWS = 512
 
 
 class Float32(TorchFunctionMode):
@@ -72,7 +73,7 @@ class Bfloat16(Float32):
     name = "bfloat16"
 
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
-        return self._product(inputs, self._once(weight, Tensor.bfloat16), bias)
+        return self._product(inputs, self._once(weight, Tensor.bfloat16), bias) if weight.ndim == 2 else None
 
     def convolution(self, inputs: Tensor, weight: Tensor, bias: Tensor | None, *layout: Any) -> Tensor:
         rounded = self._once(weight, lambda own: own.to(torch.bfloat16, memory_format=torch.channels_last))
@@ -101,7 +102,8 @@ class Bfloat16(Float32):
 
     @staticmethod
     def _product(inputs: Tensor, rounded: Tensor, bias: Tensor | None) -> Tensor:
-        outputs = functional.linear(inputs.bfloat16(), rounded).float()
+        multiply = _in_equal_blocks if _has_amx() else functional.linear
+        outputs = multiply(inputs.bfloat16(), rounded).float()
         return outputs if bias is None else outputs.add_(bias)
 
 
@@ -159,7 +161,8 @@ class Int8AndBfloat16(Int8, Bfloat16):
 
 def offered(*, linear_layers: bool) -> list[type[Float32]]:
     """Those below float32 that this processor is fast in, the fastest first."""
-    int8 = linear_layers and _capabilities().get("avx512_vnni")
+    # With AMX, rounding to int8 takes longer than it saves.
+    int8 = linear_layers and _capabilities().get("avx512_vnni") and not _has_amx()
     if has_fast_bfloat16():
         return [Int8AndBfloat16, Bfloat16] if int8 else [Bfloat16]
     return [Int8] if int8 else []
@@ -168,13 +171,27 @@ def offered(*, linear_layers: bool) -> list[type[Float32]]:
 def has_fast_bfloat16() -> bool:
     """Intel's AVX-512 has it too, but is 1.6 times as fast in float32. Only AMD has SSE4a."""
     has = _capabilities()
-    return bool(has.get("amx_bf16") or (has.get("avx512_bf16") and has.get("sse4a")))
+    return _has_amx() or bool(has.get("avx512_bf16") and has.get("sse4a"))
+
+
+def _has_amx() -> bool:
+    return bool(_capabilities().get("amx_bf16"))
 
 
 def _capabilities() -> Mapping[str, Any]:
     """An older PyTorch does not say."""
     is_known = torch.backends.mkldnn.is_available() and hasattr(torch.cpu, "get_capabilities")
     return torch.cpu.get_capabilities() if is_known else {}
+
+
+def _in_equal_blocks(inputs: Tensor, weight: Tensor) -> Tensor:
+    """With AMX, the order of oneDNN's additions depends on the number of rows, so that number is always the same."""
+    rows = inputs.reshape(-1, inputs.shape[-1])
+    outputs = torch.empty(len(rows), len(weight))
+    for block, result in zip(rows.split(_BLOCK_ROWS), outputs.split(_BLOCK_ROWS), strict=True):
+        whole = block if len(block) == _BLOCK_ROWS else functional.pad(block, (0, 0, 0, _BLOCK_ROWS - len(block)))
+        result.copy_(functional.linear(whole, weight)[: len(block)])
+    return outputs.view(*inputs.shape[:-1], -1)
 
 
 def _hadamard() -> Tensor:
