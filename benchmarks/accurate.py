@@ -16,6 +16,7 @@ SEEDS = range(3)
 CHIPS = ["data.scale=[0, 10000]"]
 CASES = {
     "ucm": ("ucm", ["stations.partition=ds3"]),
+    "eurosat-224": ("eurosat", []),
     "eurosat": ("eurosat", ["data.image_size=112"]),
     "eurosat-64": ("eurosat", ["data.image_size=64"]),
     "chips": ("eurosat_ms", [*CHIPS, "data.rgb_bands=[4, 3, 2]"]),
