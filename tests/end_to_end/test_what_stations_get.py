@@ -117,7 +117,7 @@ def test_a_station_that_cannot_afford_the_model_says_so_and_leaves(federation):
 
 def test_a_masked_run_leaves_a_report_and_a_ledger_even_if_one_report_cannot_be_written(federation, browser, tmp_path):
     fed = federation(*ONE_SHOT, OWN_FOLDERS, "privacy.secure_aggregation=true", data=None)
-    name = "<script>alert(1)</script>\u200c\u3000" + "long" * 8
+    name = "<script>alert(1)</script>\u200c\u3000" + "long" * 30
     classes = [["Forest", "Sea"], images.CLASSES, images.CLASSES]
     folders = [images.write_folder(tmp_path / str(n), 25, own, first=100 * n) for n, own in enumerate(classes)]
     stations = [fed.station(n, "--data", folder, "--name", name) for n, folder in enumerate(folders)]

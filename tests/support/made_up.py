@@ -18,7 +18,7 @@ from fedrs_server.reports.view import RunView
 from tests.support.processes import PATIENCE_S
 
 PERSIAN, JAPANESE = "ایستگاه\u200cزمینی تهران", "鳩山\u3000地球観測センター"
-LONG = "Svalbard Satellite Station, Platåberget, Longyearbyen, dish"
+LONG = "Svalbard Satellite Station, Platåberget, Longyearbyen, the eastern dish, of the optical and radar missions"
 NAMES = {0: PERSIAN, 1: JAPANESE, 2: LONG}
 CLASSES = [
     "Land principally occupied by agriculture, with natural vegetation",

@@ -24,7 +24,6 @@ Outbox = asyncio.Queue[Instruction | None]
 """What is to be sent down one station's stream. None closes the stream."""
 
 TEXT_LIMIT = 300
-_NAME_LIMIT = 60
 
 
 class Connection(NamedTuple):
@@ -85,7 +84,7 @@ class Stations:
         contact = self.roster.admit(station, hello.instance, time.monotonic())
         if contact is None:
             return None
-        contact.name, contact.kit_expires = hello.name[:_NAME_LIMIT], kit_expires
+        contact.name, contact.kit_expires = hello.name[:TEXT_LIMIT], kit_expires
         contact.release = hello.release or 1
         self.send(station, None)
         outbox = self._outboxes[station] = Outbox()
