@@ -6,6 +6,8 @@ from difflib import get_close_matches
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from fedrs_common.errors import quoted
+
 _CLOSE, _VERY_CLOSE = 0.65, 0.85
 
 
@@ -54,5 +56,5 @@ def _sentence(finding: ErrorDetails, known: list[str], prefix: str) -> str:
         where = "" if isinstance(value, dict) else f" {key}:"
         return f"Impossible config:{where} {finding['ctx']['error']}."
     if finding["type"] in ("model_type", "dict_type"):
-        return f"{key} is a section, so it cannot be {value!r}. Set one of its keys, as in {key}.KEY."
-    return f"{key} cannot be {value!r}: {finding['msg'].replace('Input should', 'it should')}."
+        return f"{key} is a section, so it cannot be {quoted(value)}. Set one of its keys, as in {key}.KEY."
+    return f"{key} cannot be {quoted(value)}: {finding['msg'].replace('Input should', 'it should')}."

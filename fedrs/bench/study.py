@@ -15,7 +15,7 @@ from fedrs_common.config import Config, layers
 from fedrs_common.config.layers import Layer
 from fedrs_common.config.sections import Section, Text
 from fedrs_common.dataset.resolve import assemble
-from fedrs_common.errors import InputError, suggestion
+from fedrs_common.errors import InputError, quoted, suggestion
 
 FORMAT = 1
 _SHIPPED = Path(__file__).with_name("studies")
@@ -100,11 +100,13 @@ def _cells(study: _Study, grid: _Grid, folder: Path, data: str | None, assignmen
         *(text.partition("=")[0].strip() for text in assignments),
         *["data.path"][: data is not None],
     }:
-        raise InputError(f"The grid {grid.name!r} varies {min(clash)}, so it cannot be set for all. Edit the study.")
+        raise InputError(
+            f"The grid {quoted(grid.name)} varies {min(clash)}, so it cannot be set for all. Edit the study."
+        )
     common = [layers.preset_layer(study.preset) if study.preset else {}, study.settings, grid.settings]
     for number, (*choices, seed) in enumerate(itertools.product(*axes.values(), [("", {"seed": s}) for s in seeds])):
         if number == _MOST_CELLS:
-            raise InputError(f"The grid {grid.name!r} has more than {_MOST_CELLS:,} cells. Split it.")
+            raise InputError(f"The grid {quoted(grid.name)} has more than {_MOST_CELLS:,} cells. Split it.")
         labels = {axis: label for axis, (label, _) in zip(axes, choices, strict=True)}
         stack = [
             layers.from_mapping(_unsetting(layer), folder) for layer in (*common, *(c[1] for c in (*choices, seed)))

@@ -11,7 +11,7 @@ from PIL import Image
 from fedrs.objects.datasets import Contents, Entry
 from fedrs_common import storage
 from fedrs_common.config import Config
-from fedrs_common.errors import InputError
+from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery import holdout, partition
 from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.partition import Share
@@ -143,7 +143,7 @@ def _places(dataset: Contents, config: Config) -> dict[int, int]:
                 )
             if class_key(names[index]) not in keys:
                 raise dataset.complaint(
-                    number, f"its class {names[index]!r} is not in data.classes. Add it there, or to data.aliases"
+                    number, f"its class {quoted(names[index])} is not in data.classes. Add it there, or to data.aliases"
                 )
             places[index] = config.classes.index(keys[class_key(names[index])])
     return places

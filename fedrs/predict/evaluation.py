@@ -15,7 +15,7 @@ from fedrs_common import config as configs
 from fedrs_common.config import Config
 from fedrs_common.config.sections import Data
 from fedrs_common.dataset import layout
-from fedrs_common.errors import InputError, suggestion
+from fedrs_common.errors import InputError, quoted, suggestion
 from fedrs_common.imagery.decoding import UnreadableImageError
 from fedrs_common.imagery.labels import catalogue, items
 from fedrs_common.imagery.labels.items import Item
@@ -37,8 +37,9 @@ def evaluate(
     unknown = Counter(name for item in chosen for name in item.class_names if class_key(name) not in keys)
     if unknown and not catalogue.names_in(known):
         first = min(unknown)
+        hint = suggestion(first, model.classes)
         raise InputError(
-            f"The model knows none of the classes of {archive}, such as {first!r}.{suggestion(first, model.classes)} "
+            f"The model knows none of the classes of {archive}, such as {quoted(first)}.{hint} "
             f"Name them as the model does: {', '.join(model.classes)}."
         )
     resolution.warn_of_other_ground(model, items.footprint(known))

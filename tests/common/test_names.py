@@ -4,7 +4,7 @@ import random
 import pytest
 
 from fedrs_common.config import parse
-from fedrs_common.errors import InputError
+from fedrs_common.errors import InputError, quoted
 from fedrs_common.names import class_key, natural
 
 DIFFERENT = [
@@ -61,3 +61,14 @@ def test_numbers_sort_by_value(ordered):
 def test_names_without_digits_sort_as_text():
     names = ["".join(random.Random(seed).choices("aAbé -_.(²", k=seed % 5)) for seed in range(500)]
     assert sorted(names, key=natural) == sorted(names)
+
+
+@pytest.mark.parametrize("name", ["جنگل\u200cزدگی", "森\u3000林", "क्\u200dष"])
+def test_an_error_names_a_class_as_it_was_typed(name):
+    with pytest.raises(InputError, match=f"it lists '{name}' twice"):
+        parse({"data": {"classes": [name, name]}})
+
+
+@pytest.mark.parametrize("name", ["Forest\u200b", "a\nb", "\u202eb", "scenes\\u3000", "it's"])
+def test_what_is_no_spelling_is_escaped_in_an_error(name):
+    assert quoted(name) == repr(name)

@@ -15,7 +15,7 @@ from fedrs_client.store import split_watch
 from fedrs_client.store.scene_store import SceneStore
 from fedrs_common import storage
 from fedrs_common.config import Config
-from fedrs_common.errors import InputError
+from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery import partition, shares
 from fedrs_common.imagery.labels import catalogue, folders, label_table
 from fedrs_common.imagery.labels.chips import vector_files
@@ -252,7 +252,7 @@ def _require_agreement(theirs: dict[str, Any], plan: Plan) -> None:
                 "Keep the images and the data server as they are during this run, and upgrade it before the next."
             )
     if differing := [
-        f"{key} is {theirs.get(key)!r}, not {ours[key]!r}" for key in ours if theirs.get(key) != ours[key]
+        f"{key} is {quoted(theirs.get(key))}, not {quoted(ours[key])}" for key in ours if theirs.get(key) != ours[key]
     ]:
         raise InputError(
             f"The data server's settings differ from the coordinator's: {'; '.join(differing)}. "

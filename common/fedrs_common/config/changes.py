@@ -9,6 +9,7 @@ from pydantic.fields import FieldInfo
 from fedrs_common.config.marks import MayChange, Since
 from fedrs_common.config.schema import Config
 from fedrs_common.config.sections import SAMPLE, Section
+from fedrs_common.errors import quoted
 from fedrs_common.models.registry import is_hub_name
 from fedrs_common.plugins import is_object
 
@@ -67,7 +68,7 @@ def differences(stored: Config, given: Config) -> list[str]:
     before, after = flat(stored), flat(given)
     marks = {setting.key: setting.field.metadata for setting in _settings(stored)}
     return [
-        f"{key} was {before.get(key)!r} and is now {after.get(key)!r}"
+        f"{key} was {quoted(before.get(key))} and is now {quoted(after.get(key))}"
         for key in sorted(before.keys() | after.keys())
         if not _is_allowed(before.get(key), after.get(key), marks.get(key, []), stored)
     ]

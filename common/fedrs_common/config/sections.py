@@ -19,6 +19,7 @@ from pydantic import (
 
 from fedrs_common import addresses
 from fedrs_common.config.marks import MayChange, Since
+from fedrs_common.errors import quoted
 from fedrs_common.limits import LARGEST_FLOAT32, at_most
 from fedrs_common.models import registry as models
 from fedrs_common.names import class_key, class_keys
@@ -181,7 +182,7 @@ class Data(Section):
             raise ValueError(f"data.mean and data.std each need a number for each of the {self.channels} bands")
         for alias, name in self.aliases.items():
             if self.classes and self.class_keys[class_key(alias)] not in self.classes:
-                raise ValueError(f"data.aliases maps {alias!r} to {name!r}, which is not in data.classes")
+                raise ValueError(f"data.aliases maps {quoted(alias)} to {quoted(name)}, which is not in data.classes")
         return self
 
     @field_validator("classes")
@@ -190,7 +191,7 @@ class Data(Section):
         counts = Counter(map(class_key, classes or ()))
         for name in classes or ():
             if counts[class_key(name)] > 1:
-                raise ValueError(f"it lists {name!r} twice, perhaps spelled two ways. Remove one")
+                raise ValueError(f"it lists {quoted(name)} twice, perhaps spelled two ways. Remove one")
         return classes
 
 

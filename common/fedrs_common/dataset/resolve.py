@@ -15,7 +15,7 @@ from fedrs_common.config.layers import Layer, combined, parse
 from fedrs_common.config.schema import Config, ratio_for_budget
 from fedrs_common.config.sections import SAMPLE
 from fedrs_common.dataset import layout, rgb_bands, test_sets
-from fedrs_common.errors import InputError
+from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.labels import catalogue, folders
 from fedrs_common.imagery.labels.items import Item, footprint
 from fedrs_common.imagery.rasters.raster import Raster, UnreadableImageError
@@ -130,7 +130,7 @@ def _classes(config: Config, items: Sequence[Item]) -> list[str]:
     names = set(catalogue.class_names(items, config.data.aliases).values())
     classes = sorted(names, key=natural) if config.began >= NATURAL_CLASSES else sorted(names)
     if len(classes) < 2:
-        held = f"only the class {classes[0]!r}" if classes else "no class"
+        held = f"only the class {quoted(classes[0])}" if classes else "no class"
         is_plain = config.data.task == "classify" and not config.data.labels
         cure = folders.EXPECTED if is_plain else "A model needs two, so label what is around it too."
         raise InputError(f"{config.data.path} holds {held}. {cure}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedrs_common.config.sections import Data
-from fedrs_common.errors import InputError
+from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery import sensor
 from fedrs_common.imagery.rasters import band_names
 from fedrs_common.imagery.rasters.raster import Raster
@@ -54,4 +54,4 @@ def _not_taken(band: int | str, data: Data) -> InputError:
         cure = "the model's bands, which have no names with no image at hand. Use numbers, or name them in data.bands"
     else:
         cure = f"the model's {data.channels} bands. Correct it, or set data.band_count if the images have more"
-    return InputError(f"data.rgb_bands has {band!r}, which is not among {cure}.")
+    return InputError(f"data.rgb_bands has {quoted(band)}, which is not among {cure}.")

@@ -10,7 +10,7 @@ import numpy as np
 from fedrs_common import seeds
 from fedrs_common.config import Config
 from fedrs_common.config.sections import Stations
-from fedrs_common.errors import InputError, suggestion
+from fedrs_common.errors import InputError, quoted, suggestion
 from fedrs_common.imagery import holdout, schemes
 from fedrs_common.imagery.decoding import UnreadableImageError
 from fedrs_common.imagery.labels import catalogue
@@ -116,7 +116,7 @@ def listed(config: Config) -> list[Item]:
     for name in config.classes:
         if name not in present:
             raise InputError(
-                f"data.classes lists {name!r}, and {config.data.path} has no training images of it."
+                f"data.classes lists {quoted(name)}, and {config.data.path} has no training images of it."
                 f"{suggestion(name, catalogue.names_in(found))}"
             )
     return items

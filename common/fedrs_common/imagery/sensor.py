@@ -10,7 +10,7 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 
 from fedrs_common.config.sections import Data, Scale
-from fedrs_common.errors import InputError
+from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.rasters import band_names
 from fedrs_common.imagery.rasters.raster import RGB, Alpha, Band, Raster
 from fedrs_common.tensors import Array
@@ -116,10 +116,10 @@ def _called(name: str, raster: Raster, path: object) -> int:
         if len(matches) == 1:
             return matches[0]
         if matches:
-            raise InputError(f"{path} has {len(matches)} bands called {name!r}. Choose its bands by number.")
+            raise InputError(f"{path} has {len(matches)} bands called {quoted(name)}. Choose its bands by number.")
     known = [band.name or band.colour for band in raster.bands if band.name or band.colour in RGB]
     raise InputError(
-        f"{path} has no band called {name!r}. It names {', '.join(known) or 'none'}. "
+        f"{path} has no band called {quoted(name)}. It names {', '.join(known) or 'none'}. "
         "Choose its bands by number or by those names, with data.bands (--bands for a station or for predict)."
     )
 

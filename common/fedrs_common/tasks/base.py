@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fedrs_common.errors import ImpossibleError
+from fedrs_common.errors import ImpossibleError, quoted
 from fedrs_common.tasks.calibration import Calibration
 from fedrs_common.tensors import Array, Arrays, Tensors
 
@@ -123,7 +123,9 @@ class LearningTask(ABC):
             raise ImpossibleError(f"its statistics count {images:,.0f} images, and it declared {declared:,}")
         for name, count, said in zip(self.classes, by_class, class_counts, strict=False):
             if abs(count - said) > 0.01:
-                raise ImpossibleError(f"its statistics count {count:,.0f} images of {name!r}, and it declared {said:,}")
+                raise ImpossibleError(
+                    f"its statistics count {count:,.0f} images of {quoted(name)}, and it declared {said:,}"
+                )
 
     def turned(self, labels: Array, turn: Callable[[Array], Array]) -> Array:
         """The labels of a batch whose images have been flipped and turned."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from fedrs_common.errors import ImpossibleError
+from fedrs_common.errors import ImpossibleError, quoted
 from fedrs_common.tasks import calibration
 from fedrs_common.tasks.base import CELLS, UNLABELLED, ClassScore, LearningTask, Metrics, margins_of, ratio
 from fedrs_common.tensors import Array, Arrays, Tensors
@@ -67,7 +67,7 @@ class Segment(LearningTask):
             raise ImpossibleError(f"its statistics count {sums.sum():,.0f} places, and it has {pixels:,} pixels")
         for name, own, said in zip(self.classes, sums, class_counts, strict=False):
             if own.any() and not said:
-                raise ImpossibleError(f"its statistics count pixels of {name!r}, and it declared none")
+                raise ImpossibleError(f"its statistics count pixels of {quoted(name)}, and it declared none")
 
     def turned(self, labels: Array, turn: Callable[[Array], Array]) -> Array:
         return turn(labels)

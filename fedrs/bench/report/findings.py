@@ -11,7 +11,7 @@ from fedrs.bench.papers import Quote
 from fedrs.bench.results import Result
 from fedrs_common import storage
 from fedrs_common.config import layers
-from fedrs_common.errors import InputError, suggestion
+from fedrs_common.errors import InputError, quoted, suggestion
 from fedrs_server.reports.summary import FORMAT as SUMMARY_FORMAT
 from fedrs_server.store.run_folder import RunFolder
 
@@ -52,7 +52,7 @@ class Findings:
         for name in names:
             if name not in self.grids:
                 known = ", ".join(map(repr, self.grids))
-                raise InputError(f"There is no grid {name!r}.{suggestion(name, self.grids)} There are: {known}.")
+                raise InputError(f"There is no grid {quoted(name)}.{suggestion(name, self.grids)} There are: {known}.")
         return replace(self, grids={name: self.grids[name] for name in names})
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fedrs_common.config import SAMPLE, Config
 from fedrs_common.config.sections import Data
-from fedrs_common.errors import InputError, suggestion
+from fedrs_common.errors import InputError, quoted, suggestion
 from fedrs_common.imagery import samples
 from fedrs_common.imagery.labels import folders, label_table, tagged
 from fedrs_common.imagery.labels.chips import cutting, sources, vector_files
@@ -205,12 +205,12 @@ def renamed(items: Sequence[Item], class_keys: Mapping[str, str]) -> list[Item]:
 def _unknown_classes(source: object, examples: Mapping[str, Path | None], classes: Sequence[str]) -> InputError:
     """All are named, so that one round of edits cures them."""
     named = [
-        f"{name!r} (as in {path})" if place < _NAMED_IN_THE_LOG else repr(name)
+        f"{quoted(name)} (as in {path})" if place < _NAMED_IN_THE_LOG else quoted(name)
         for place, (name, path) in enumerate(examples.items())
     ]
     count, them = ("the class", "it") if len(named) == 1 else (f"{len(named)} classes,", "them")
     hints = [(name, suggestion(name, classes)) for name in list(examples)[:_NAMED_IN_THE_LOG]]
-    said = "".join(hint if len(named) == 1 else f"{hint[:-1]} for {name!r}?" for name, hint in hints if hint)
+    said = "".join(hint if len(named) == 1 else f"{hint[:-1]} for {quoted(name)}?" for name, hint in hints if hint)
     return InputError(
         f"{source} has {count} {', '.join(named)}, which the federation lacks.{said} "
         f"Rename {them}, map {them} in data.aliases, or move {them} away. The classes are: {', '.join(classes)}."

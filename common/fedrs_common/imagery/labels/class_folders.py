@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fedrs_common.errors import InputError
+from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.labels import roles
 from fedrs_common.imagery.labels.items import Item, Side, nfc
 from fedrs_common.names import class_key
@@ -60,7 +60,7 @@ def _unwrapped(folder: _Folder, class_keys: Collection[str], skipped: Skipped, *
     """Drop the unlabelled folders, and go down through what then stands alone and is no class, such as images/."""
     while True:
         for name in filter(roles.names_no_label, _unlisted(folder.inner, class_keys)):
-            reason = f"its folder {name!r} says that it has no label. {roles.UNLESS_LISTED}"
+            reason = f"its folder {quoted(name)} says that it has no label. {roles.UNLESS_LISTED}"
             skipped += [(path, reason) for path in folder.inner.pop(name).below]
         if len(folder.inner) != 1 or not _unlisted(folder.inner, class_keys):
             return folder
@@ -87,7 +87,7 @@ def _sides(folder: _Folder, class_keys: Collection[str]) -> dict[str, Side]:
     )
     if is_pair or stands_out:
         raise InputError(
-            f"{folder.path} has a ready split, and {others[0]!r} is on neither side of it. Move it in or away."
+            f"{folder.path} has a ready split, and {quoted(others[0])} is on neither side of it. Move it in or away."
         )
     return {}
 
@@ -100,7 +100,9 @@ def _labelled(folder: _Folder, side: Side | None, class_keys: Collection[str], s
         stands_in = side and len(folder.inner) == 1 and (roles.side(name) or name.casefold() in _STANDS_IN)
         holds_all = len(folder.inner) == 1 and name.casefold() in roles.MAYBE_IMAGES
         if (stands_in or holds_all or roles.names_images(name)) and class_key(name) not in class_keys:
-            skipped += [(path, f"its folder {name!r} names no class. {roles.UNLESS_LISTED}") for path in inner.below]
+            skipped += [
+                (path, f"its folder {quoted(name)} names no class. {roles.UNLESS_LISTED}") for path in inner.below
+            ]
         else:
             found += [Item(nfc(name), nfc(prefix + "/".join(p.parts[depth:])), p, side=side) for p in inner.below]
     return found

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from fedrs_common.errors import InputError
+from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.decoding import SUFFIXES
 from fedrs_common.imagery.labels import class_folders, masks, roles, tags
 from fedrs_common.imagery.labels.items import Listing
@@ -71,7 +71,7 @@ def scan(root: Path, class_keys: Collection[str] = ()) -> Listing:
     names = tags.in_folder_names({item.class_name for item in listing.items}, class_keys)
     if several := sorted(name for name, parts in names.items() if len(parts) > 1):
         raise roles.DoubtfulLabelsError(
-            f"{root} is multi-label: its folder {several[0]!r} names several tags.",
+            f"{root} is multi-label: its folder {quoted(several[0])} names several tags.",
             "multilabel",
             "If those folders are classes, list them in data.classes.",
         )

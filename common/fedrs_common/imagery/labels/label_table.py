@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fedrs_common import csv_files
-from fedrs_common.errors import InputError
+from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.labels import roles, table_header, tags
 from fedrs_common.imagery.labels.items import Item, Listing, Side, nfc
 from fedrs_common.imagery.labels.table_columns import Columns
@@ -120,7 +120,7 @@ def scan(table: Path, class_keys: Collection[str] = ()) -> Listing:
             reason = f"line {entry.line} of {table.name} names it, and it does not exist"
             listing.skipped.append((folder / entry.written.replace("\\", "/"), reason))
         elif not entry.tags or entry.tags[0] in unlabelled:
-            said = f": it says {entry.tags[0]!r}. {roles.UNLESS_LISTED}" if entry.tags else ""
+            said = f": it says {quoted(entry.tags[0])}. {roles.UNLESS_LISTED}" if entry.tags else ""
             listing.skipped.append((folder / entry.file, f"line {entry.line} of {table.name} gives it no label{said}"))
         elif (earlier := first.setdefault(entry.file, entry)) is not entry:
             _check_repeat(table, earlier, entry)
@@ -155,14 +155,16 @@ def _refuse_other_kinds(table: Path, entries: Collection[Entry]) -> None:
         )
         if len(entry.labels) > 1:
             raise roles.OtherTaskError(problem, "multilabel", "Or keep one tag in each row.")
-        otherwise = f"If {entry.labels[0]!r} is one class, list all in data.classes."
+        otherwise = f"If {quoted(entry.labels[0])} is one class, list all in data.classes."
         raise roles.DoubtfulLabelsError(problem, "multilabel", otherwise)
 
 
 def _check_repeat(table: Path, earlier: Entry, entry: Entry) -> None:
     where = f"{table}, line {entry.line}: {entry.written} is"
     if entry.tags != earlier.tags and class_key(entry.tags[0]) != class_key(earlier.tags[0]):
-        problem = f"{where} {entry.tags[0]!r} here and {earlier.tags[0]!r} above, as in a multi-label table."
+        problem = (
+            f"{where} {quoted(entry.tags[0])} here and {quoted(earlier.tags[0])} above, as in a multi-label table."
+        )
         raise roles.OtherTaskError(problem, "multilabel", "Or keep one.")
     if entry.side != earlier.side:
         raise InputError(f"{where} on the {entry.side} side here and on the {earlier.side} side above. Keep one.")

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from fedrs_common.csv_files import Row
-from fedrs_common.errors import InputError
+from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.labels import roles
 from fedrs_common.imagery.labels.items import Side, nfc
 from fedrs_common.imagery.labels.table_header import cell, columns_named, key, label_columns, path_columns
@@ -98,7 +98,7 @@ class Columns:
             rest = [column for column in rest if column not in path_columns(self._header) or len(rest) == 1]
         if chosen := self._numbered() or lesser[:1] or rest * (len(rest) == 1):
             return chosen
-        names = ", ".join(repr(self._header[column] or column + 1) for column in rest)
+        names = ", ".join(quoted(self._header[column] or column + 1) for column in rest)
         problem = f"any of the columns {names} may hold its labels" if rest else "it has no column of labels"
         raise InputError(f"{self._table} cannot be used: {problem}. Give it a header, with path and label in it.")
 
@@ -130,7 +130,7 @@ class Columns:
     def _flags(self, column: int) -> dict[str, bool]:
         if odd := [value for value in self._values[column] if _flag(value) is None]:
             row = self._first(column, odd)
-            raise self._error(row, f"{self._header[column]!r} is {cell(row, column)!r}. Write 1 or 0")
+            raise self._error(row, f"{quoted(self._header[column])} is {quoted(cell(row, column))}. Write 1 or 0")
         return {value: bool(_flag(value)) for value in self._values[column]}
 
     @cached_property
@@ -147,14 +147,16 @@ class Columns:
             if column not in self._labels[:1] and (is_mostly or (sides and column in named)):
                 found.append(column)
             elif column in named and any(values):
-                self.unused.append(f"its column {self._header[column]!r} has no train, test or val, so is no split")
+                self.unused.append(
+                    f"its column {quoted(self._header[column])} has no train, test or val, so is no split"
+                )
         return found
 
     def _sides_in_words(self, column: int) -> list[Side | None]:
         sides = {value: roles.side(value) for value in self._values[column]}
         if odd := [value for value, side in sides.items() if side is None and not roles.names_no_label(value)]:
             row = self._first(column, odd)
-            raise self._error(row, f"the split is {cell(row, column)!r}. Write train, test or val")
+            raise self._error(row, f"the split is {quoted(cell(row, column))}. Write train, test or val")
         return [sides[cell(row, column)] for row in self._rows]
 
     @cached_property
@@ -171,7 +173,7 @@ class Columns:
         if not keys[column].startswith("is") and (keys[column] in ("train", "valid", "dev") or not self._labels):
             return {}
         if keys[column] == "isvalid" and all(self._flags(column).values()):
-            self.unused.append(f"its column {self._header[column]!r} is true in every row, so is no split")
+            self.unused.append(f"its column {quoted(self._header[column])} is true in every row, so is no split")
             return {}
         return sides
 

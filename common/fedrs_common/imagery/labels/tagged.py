@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from fedrs_common.errors import InputError
+from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.labels import folders, label_table, roles, tags
 from fedrs_common.imagery.labels.items import Item, Listing, dealt_by_rarest, nfc
 from fedrs_common.imagery.labels.label_table import Entry
@@ -34,7 +34,7 @@ def in_table(table: Path, class_keys: Collection[str]) -> Listing:
                 (folder / entry.written.replace("\\", "/"), f"{where} names it, and it does not exist")
             )
         elif blanks and len(blanks) == len(entry.tags):
-            listing.skipped.append((folder / entry.file, f"{where} says {blanks[0]!r}. {roles.UNLESS_LISTED}"))
+            listing.skipped.append((folder / entry.file, f"{where} says {quoted(blanks[0])}. {roles.UNLESS_LISTED}"))
         elif entry.side not in labelled_sides:
             listing.skipped.append((folder / entry.file, f"{where} gives it no label, like all on its side"))
         else:
@@ -53,8 +53,9 @@ def in_table(table: Path, class_keys: Collection[str]) -> Listing:
 
 def _finished(listing: Listing, source: Path) -> Listing:
     if listing.items and all(len(item.class_names) == 1 for item in listing.items):
+        example = quoted(listing.items[0].class_names[0])
         listing.findings.append(
-            f"Every image of {source} has one label, such as {listing.items[0].class_names[0]!r}. If that is several, "
+            f"Every image of {source} has one label, such as {example}. If that is several, "
             "part them with semicolons. If not, data.task = 'classify' suits it better"
         )
     return replace(listing, items=dealt_by_rarest(listing.items))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
-from fedrs_common.errors import InputError
+from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.labels.chips.base import NO_LABEL, Code
 
 _SUGGESTED, _NAMED = 50, 8
@@ -21,7 +21,9 @@ class Legend(NamedTuple):
         first: dict[Code, str] = {}
         for name, code in zip(entries, codes, strict=True):
             if first.setdefault(code, name) != name:
-                raise InputError(f"data.legend gives {code} to both {first[code]!r} and {name!r}. Keep one.")
+                raise InputError(
+                    f"data.legend gives {code} to both {quoted(first[code])} and {quoted(name)}. Keep one."
+                )
         return cls(tuple(entries), codes)
 
     def label_of(self, *spellings: Code) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fedrs_common.errors import InputError, suggestion
+from fedrs_common.errors import InputError, quoted, suggestion
 from fedrs_common.imagery.labels import roles, table_header
 from fedrs_common.imagery.labels.chips.base import NO_LABEL, Code
 from fedrs_common.imagery.labels.chips.legend import Legend
@@ -56,7 +56,7 @@ def _read(path: Path, version: object, field: str | None, legend: Legend, listed
     names, labels = _classes([_text(cell) for cell in cells.tolist()], legend, listed, findings)
     if len(names) > _MOST_CLASSES:
         raise InputError(
-            f"The field {field!r} of {path} has {len(names):,} values. Name the classes' in data.label_field."
+            f"The field {quoted(field)} of {path} has {len(names):,} values. Name the classes' in data.label_field."
         )
     is_blank = ~np.isfinite(shapely.bounds(shapes)).all(axis=1)
     if is_blank.any():
@@ -66,7 +66,7 @@ def _read(path: Path, version: object, field: str | None, legend: Legend, listed
     kept = np.flatnonzero(~is_blank & (labels != NO_LABEL))
     if not len(kept):
         raise InputError(
-            f"{path} has no feature with a geometry and a class in {field!r}. {'. '.join(findings)}".strip()
+            f"{path} has no feature with a geometry and a class in {quoted(field)}. {'. '.join(findings)}".strip()
         )
     if len(invalid := kept[~shapely.is_valid(shapes[kept])]):
         findings.append(
@@ -133,7 +133,9 @@ def _field(path: Path, fields: Sequence[str], wanted: str | None) -> str:
     if found:
         return found[0]
     problem = (
-        f"has no field {wanted!r}.{suggestion(wanted, fields)}" if wanted else "has no field called class or label."
+        f"has no field {quoted(wanted)}.{suggestion(wanted, fields)}"
+        if wanted
+        else "has no field called class or label."
     )
     raise InputError(
         f"{path} {problem} Set data.label_field (for `fedrs inspect`, --label-field) to one of: {', '.join(fields)}."
@@ -154,7 +156,7 @@ def _classes(
     for text, count in sorted(Counter(texts).items(), key=lambda entry: natural(entry[0])):
         is_code = bool(legend.codes) and text.removeprefix("-").isdecimal()
         if not text or (roles.names_no_label(text) and class_key(text) not in listed):
-            findings.append(f"{_features_in_words(count)} left out for having {repr(text) if text else 'no class'}")
+            findings.append(f"{_features_in_words(count)} left out for having {quoted(text) if text else 'no class'}")
         elif is_code and int(text) not in legend.codes:
             findings.append(f"{_features_in_words(count)} left out, as data.legend lacks {text}")
         else:
