@@ -9,6 +9,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MEGABYTE = 1 << 20
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _users: list[None] = []
+_when_idle = {"blocks_up_to": 3, "in_all": 8}
 
 
 def _keep(*, blocks_up_to: int, in_all: int) -> None:
@@ -19,12 +20,14 @@ def _keep(*, blocks_up_to: int, in_all: int) -> None:
 
 def reuse_message_buffers() -> None:
     """Protobuf serialises a chunk in a buffer of up to twice its size, and a few more bytes."""
-    _keep(blocks_up_to=3, in_all=8)
+    _when_idle.update(blocks_up_to=3, in_all=8)
+    _keep(**_when_idle)
 
 
 def reuse_tensors(model_bytes: int) -> None:
     """For a coordinator, which frees each answer just before it decodes the next."""
-    _keep(blocks_up_to=32, in_all=16 + 3 * model_bytes // _MEGABYTE)
+    _when_idle.update(blocks_up_to=32, in_all=16 + 3 * model_bytes // _MEGABYTE)
+    _keep(**_when_idle)
 
 
 @contextmanager
@@ -37,5 +40,5 @@ def retained() -> Iterator[None]:
     finally:
         _users.pop()
         if not _users and _GLIBC is not None:
-            reuse_message_buffers()
+            _keep(**_when_idle)
             _GLIBC.malloc_trim(0)

@@ -149,7 +149,7 @@ class Learner:
     def logits(self, examples: Examples, state: Arrays, rows: Array, pulse: Callable[[], None]) -> Array:
         network, found = self._network.eval(), []
         networks.load(network, state)
-        with torch.no_grad():
+        with torch.no_grad(), heap.retained():
             for batch, labels in examples.select(np.split(rows, range(_SCORING_BATCH, len(rows), _SCORING_BATCH))):
                 pulse()
                 found.append(network(self._tensors(batch, labels)[0]).cpu().numpy())
@@ -164,7 +164,7 @@ class Learner:
             return counts, loss_sum
         network = self._network.eval()
         networks.load(network, state)
-        with torch.no_grad():
+        with torch.no_grad(), heap.retained():
             for batch, labels in examples.batches(_GRIDS_SCORED if self.task.per_pixel else _SCORING_BATCH, rows):
                 pulse()
                 inputs, targets = self._tensors(batch, labels)
