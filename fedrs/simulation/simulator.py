@@ -24,6 +24,7 @@ from fedrs_common.errors import InputError
 from fedrs_common.imagery.partition import Share
 from fedrs_common.models.network import choose_device
 from fedrs_common.plugins import is_object
+from fedrs_common.process import heap
 from fedrs_server.fleet import Fleet, StoppedError
 from fedrs_server.reports import summary
 from fedrs_server.rounds import assembly
@@ -98,7 +99,8 @@ def run(
 
 def _to_the_end(engine: Engine, fleet: Fleet, on_round: Callable[[Record], None], config: Config) -> Outcome:
     try:
-        return engine.run(fleet, on_round)
+        with heap.retained():  # One station's turn follows another's at once.
+            return engine.run(fleet, on_round)
     except StoppedError as stop:
         if not engine.progress.round:
             stations = config.stations
