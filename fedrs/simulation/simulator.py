@@ -77,6 +77,11 @@ def run(
             else LocalFleet(stations, config, on_activity)
         )
 
+        def save_unscored() -> None:
+            """A resumed run will not train this round again, and so would miss its bytes and its hours."""
+            setup.traffic.save()
+            fleet.save()
+
         def committed(record: Record) -> None:
             fleet.save()
             log.info("%s", summary.describe_round(record, config.last_round))
@@ -89,7 +94,7 @@ def run(
             return written
 
         try:
-            outcome = _to_the_end(engine, fleet, committed, config)
+            outcome = _to_the_end(engine, fleet, committed, save_unscored, config)
         except RunFailedError as error:
             conclude(error.outcome, str(error))
             raise
@@ -97,10 +102,12 @@ def run(
         return conclude(outcome)
 
 
-def _to_the_end(engine: Engine, fleet: Fleet, on_round: Callable[[Record], None], config: Config) -> Outcome:
+def _to_the_end(
+    engine: Engine, fleet: Fleet, on_round: Callable[[Record], None], on_unscored: Callable[[], None], config: Config
+) -> Outcome:
     try:
         with heap.retained():  # One station's turn follows another's at once.
-            return engine.run(fleet, on_round)
+            return engine.run(fleet, on_round, on_unscored)
     except StoppedError as stop:
         if not engine.progress.round:
             stations = config.stations

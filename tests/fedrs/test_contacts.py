@@ -1,11 +1,13 @@
 import json
 import logging
+from unittest import mock
 
 import pytest
 
 import fedrs
 from fedrs.simulation import contact_plan, simulator
 from fedrs_common.errors import InputError
+from fedrs_common.training.learner import Learner
 from fedrs_server.store.run_folder import RunFolder
 from tests.support.processes import small_config
 
@@ -129,6 +131,21 @@ def test_a_buffered_run_ends_with_its_plan_and_resumes_at_the_same_moment(simula
     assert [record["hour"] for record in resumed_records] == [record["hour"] for record in records]
     assert resumed == summary | {"run_id": resumed["run_id"]}
     assert json.loads((tmp_path / "cut" / "summary.json").read_text()) == resumed
+
+
+@pytest.mark.parametrize(
+    ("plan", "setting"),
+    [("", "stations.per_round=2"), (passes(12), "stations.away_s=7200"), (passes(12), "stations.schedule=buffered")],
+    ids=["always-online", "rounds", "buffered"],
+)
+def test_a_run_that_is_cut_while_it_is_scored_counts_the_same_bytes_and_hours(simulate, plan, setting):
+    settings = ("stations.per_round=2", setting, "compression.codec=quantized", "training.rounds=4")
+    whole, its_records = simulate(plan, *settings)
+    with mock.patch.object(Learner, "score", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        simulate(plan, *settings, name="cut")
+    resumed, records = simulate(plan, *settings, name="cut")
+    assert (resumed["weights_sha256"], resumed["bytes"]) == (whole["weights_sha256"], whole["bytes"])
+    assert [(r["bytes"], r.get("hour")) for r in records] == [(r["bytes"], r.get("hour")) for r in its_records]
 
 
 def test_a_run_that_is_given_more_contacts_goes_on_as_if_it_had_had_them(simulate):

@@ -51,18 +51,24 @@ class Engine:
     def outcome(self, fleet: Fleet) -> Outcome | None:
         return self._schedule.outcome(self.progress, fleet.members)
 
-    def run(self, fleet: Fleet, on_round: Callable[[Record], None] = lambda record: None) -> Outcome:
+    def run(
+        self,
+        fleet: Fleet,
+        on_round: Callable[[Record], None] = lambda record: None,
+        on_unscored: Callable[[], None] = lambda: None,
+    ) -> Outcome:
+        """`on_unscored` is called when a round is committed, and is yet to be scored."""
         if self.progress.round:
             log.info("Resuming after round %d", self.progress.round)
         self._schedule.begin(fleet, self.progress)
         insisted = False
         if self.progress.open_record:
             insisted = self.outcome(fleet) is not None
-            on_round(self._close_round(fleet))
+            on_round(self._close_round(fleet, on_unscored))
         while (outcome := self.outcome(fleet)) is None:
             if self._train_round(fleet):
                 insisted = self.outcome(fleet) is not None
-                on_round(self._close_round(fleet))
+                on_round(self._close_round(fleet, on_unscored))
         if not self.progress.round:
             reason = self._schedule.why_no_model(fleet)
             raise RunFailedError(f"No round was completed, so there is no model: {reason}.")
@@ -116,13 +122,14 @@ class Engine:
             except StateLostError as lost:
                 self._checkpoint = self._journal.publish(self._step.mend(self._checkpoint, lost.stations))
 
-    def _close_round(self, fleet: Fleet) -> Record:
+    def _close_round(self, fleet: Fleet, on_unscored: Callable[[], None]) -> Record:
         """Score the round if that is due. It is committed first, so that nothing in scoring can lose it."""
         record, is_last = dict(self.progress.open_record or {}), self.outcome(fleet) is not None
         began = time.monotonic() - record["seconds"]
         self._dropouts.tried(record["round"], [*record["attempts"], record])
         if is_last or self.progress.round % self._evaluate_every == 0:
             self._journal.commit_unscored(self._checkpoint)
+            on_unscored()
             try:
                 record |= self._score(fleet, insist=is_last)
             except DivergedError:
