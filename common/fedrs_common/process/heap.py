@@ -9,7 +9,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MEGABYTE = 1 << 20
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _users: list[None] = []
-_when_idle = {"blocks_up_to": 3, "in_all": 8}
+_FOR_MESSAGES = {"blocks_up_to": 3, "in_all": 8}
+_when_idle = dict(_FOR_MESSAGES)
 
 
 def _keep(*, blocks_up_to: int, in_all: int) -> None:
@@ -20,7 +21,7 @@ def _keep(*, blocks_up_to: int, in_all: int) -> None:
 
 def reuse_message_buffers() -> None:
     """Protobuf serialises a chunk in a buffer of up to twice its size, and a few more bytes."""
-    _when_idle.update(blocks_up_to=3, in_all=8)
+    _when_idle.update(_FOR_MESSAGES)
     _keep(**_when_idle)
 
 
