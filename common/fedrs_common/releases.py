@@ -35,6 +35,9 @@ LOW_PRECISION = 2
 MIXED_ON_CPUS = 2
 """In a run that began under this release or later, training.mixed_precision also applies to a CPU with bfloat16."""
 
+SKIPPED_PADDING = 2
+"""In a run that began under this release or later, a convolution that gives one pixel sums in another order."""
+
 NATURAL_CLASSES = 2
 """In a run that began under this release or later, the class 2 comes before the class 10."""
 

@@ -8,6 +8,7 @@ from fedrs_common.config.sections import Training
 from fedrs_common.imagery.patches import View
 from fedrs_common.models import network
 from fedrs_common.models.blueprint import Blueprint
+from fedrs_common.releases import RELEASE
 from fedrs_common.tensors import norm, sha256
 from fedrs_common.training import examples
 from fedrs_common.training.learner import Learner
@@ -24,12 +25,12 @@ def noise(count):
     return np.random.default_rng(0).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
 
 
-def trained(data, name="cnn", seed=0, device=CPU, **settings):
+def trained(data, name="cnn", seed=0, device=CPU, began=RELEASE, **settings):
     blueprint = Blueprint(name=name, classes=("a", "b"), image_size=32)
     backbone = network.new_backbone(blueprint)
     model = network.new_network(blueprint, network.feature_width(backbone, blueprint), backbone)
     weights, buffers = network.split_state(model)
-    learner = Learner(model, blueprint, Training(**{"epochs": 1, "batch_size": 4, **settings}), device)
+    learner = Learner(model, blueprint, Training(**{"epochs": 1, "batch_size": 4, **settings}), device, began)
     return learner.train(data, weights, buffers, seed=seed)
 
 
@@ -60,6 +61,12 @@ def test_the_corrected_gradient_is_what_is_clipped(tmp_path):
     learner = Learner(model, blueprint, Training(epochs=1, lr=0.1, max_grad_norm=2.0), CPU)
     result = learner.train(data, weights, buffers, seed=0, shift=weights.zeros() + 1000)
     assert norm(result.weights - weights) == pytest.approx(0.1 * 2.0, rel=1e-4)
+
+
+def test_skipping_the_padding_only_changes_rounding_and_a_run_of_release_1_does_not_skip(tmp_path):
+    data = cached(tmp_path, noise(8))
+    new, old = (trained(data, "resnet18", began=began, batch_size=8, lr=0.01) for began in (RELEASE, 1))
+    assert 0 < norm(new.weights - old.weights) < 1e-5 * norm(old.weights)
 
 
 def test_effective_steps_is_how_far_sgd_with_momentum_goes():

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from fedrs_common.algorithms.base import ExtraLoss, Loss
 from fedrs_common.config.sections import Training
 from fedrs_common.errors import InputError
-from fedrs_common.models import memory_format
+from fedrs_common.models import memory_format, one_pixel
 from fedrs_common.models import network as networks
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.process import heap
-from fedrs_common.releases import MIXED_ON_CPUS, RELEASE
+from fedrs_common.releases import MIXED_ON_CPUS, RELEASE, SKIPPED_PADDING
 from fedrs_common.tensors import Array, Arrays, Tensors
 from fedrs_common.training.arithmetic import has_fast_bfloat16
 from fedrs_common.training.examples import Examples
@@ -45,6 +45,8 @@ class Learner:
         self._network = network.to(device)
         # Convolutions and pooling are several times faster with the bands last, on CPUs and on GPUs.
         memory_format.lay_out(network, torch.channels_last)
+        if began >= SKIPPED_PADDING:
+            one_pixel.skip_padding(network)
         self._prepare = (nn.Identity() if blueprint.frozen else networks.Normalise(blueprint)).to(device)
         self.task = blueprint.task
         self._takes_features = blueprint.frozen
