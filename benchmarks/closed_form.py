@@ -42,8 +42,8 @@ class Images:
     def class_counts(self):
         return TASK.class_counts(self.labels)
 
-    def features(self):
-        yield self.rows, self.labels
+    def regression(self):
+        yield TASK.regression(self.rows, self.labels)
 
 
 def encoded(preset, ucm, run):
@@ -59,7 +59,8 @@ def encoded(preset, ucm, run):
 
 def solved(algorithm, sites, masked=False):
     """Return the head, and the bytes of the statistics. A masked sum's keys and survey are not counted."""
-    state = State(Tensors({"head.weight": np.zeros((CLASSES, sites[0].rows.shape[1]))}), len(sites))
+    blank = Tensors({"head.weight": np.zeros((CLASSES, sites[0].rows.shape[1])), "head.bias": np.zeros(CLASSES)})
+    state = State(blank, len(sites))
     algorithm = algorithm.under_masks() if masked else algorithm
     surveyed = Summand.from_arrays(summed((algorithm.survey(site) or Summand()).to_arrays() for site in sites))
     sent = [algorithm.pack(algorithm.contribute(state, {}, site), surveyed).to_arrays() for site in sites]
