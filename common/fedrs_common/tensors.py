@@ -95,8 +95,9 @@ def summed(terms: Iterable[Arrays]) -> Tensors:
     for term in terms:
         total = total or zeros(layout_of(term))
         with np.errstate(over="ignore", invalid="ignore"):  # Whoever uses the sum checks that it is finite.
-            for name, array in term.items():
-                total[name] += array
+            for name in term:
+                total[name] += term[name]
+        del term  # Or else it would be held while the next is made.
     return total
 
 

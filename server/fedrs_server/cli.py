@@ -9,7 +9,7 @@ import click
 
 from fedrs_common import addresses
 from fedrs_common.errors import FedrsError, InputError
-from fedrs_common.process import logs, program
+from fedrs_common.process import heap, logs, program
 from fedrs_common.process.program import PATH, address_option, option
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ def start(
     from fedrs_server.store.run_folder import RunFolder
     from fedrs_server.store.station_list import StationList
 
+    heap.share_among_threads()
     if config_file is None:
         config_file = Path(federation.CONFIG_FILE)
         if not config_file.exists() and kit is None and not Path(kits.KITS_FOLDER).exists():

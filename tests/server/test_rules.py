@@ -1,5 +1,7 @@
 """The rules, in the real engine, on updates whose right total can be worked out by hand."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -12,6 +14,7 @@ from fedrs_common.protocol.weighing import Weighing
 from fedrs_common.tensors import Tensors
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
 from fedrs_server.aggregation import rules
+from fedrs_server.aggregation.plain import PlainSummation
 from fedrs_server.aggregation.rules import stack
 from tests.support.scripted import TinyRun
 
@@ -56,6 +59,23 @@ def test_one_wild_change_among_five(tmp_path, schedule, rule, moved, screened):
     run, record = one_round(tmp_path, rule, summands, f"stations.schedule={schedule}")
     assert run.weight() == pytest.approx(moved)
     assert record["dropped"] == {str(station): "screened" for station in screened}
+
+
+@pytest.mark.parametrize("schedule", ["rounds", "buffered"])
+@pytest.mark.parametrize("rule", ["mean", "median", "trimmed-mean", "krum", "screened"])
+def test_an_update_is_let_go_before_the_next_is_decoded(tmp_path, monkeypatch, schedule, rule):
+    decode, decoded, held = PlainSummation.decode, [], []
+
+    def watched(*arguments):
+        held.append(sum(earlier() is not None for earlier in decoded))
+        update = decode(*arguments)
+        decoded.extend(weakref.ref(array) for name, array in update.items() if name.startswith("change/"))
+        return update
+
+    monkeypatch.setattr(PlainSummation, "decode", watched)
+    one_round(tmp_path, rule, [fedavg(2, 10**7), *[fedavg(1, 10)] * 4], f"stations.schedule={schedule}")
+    assert len(decoded) >= 5
+    assert not any(held)
 
 
 @pytest.mark.parametrize("rule", ["median", "trimmed-mean", "krum", "screened"])

@@ -5,7 +5,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _MEGABYTE = 1 << 20
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _users: list[None] = []
@@ -29,6 +29,12 @@ def reuse_tensors(model_bytes: int) -> None:
     """For a coordinator, which frees each answer just before it decodes the next."""
     _when_idle.update(blocks_up_to=32, in_all=16 + 3 * model_bytes // _MEGABYTE)
     _keep(**_when_idle)
+
+
+def share_among_threads() -> None:
+    """For a coordinator, which then decodes answers where it buffered their uploads. Call it before they start."""
+    if _GLIBC is not None:
+        _GLIBC.mallopt(_M_ARENA_MAX, 1)
 
 
 @contextmanager

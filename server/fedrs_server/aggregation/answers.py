@@ -5,12 +5,13 @@ Neither memory nor the result then depends on who was first.
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
+from itertools import starmap
 from typing import Generic, TypeVar
 
 from fedrs_common.config import Disclosure
 from fedrs_common.errors import FedrsError, ImpossibleError
 from fedrs_common.protocol.agreement import Agreement
-from fedrs_common.tensors import Tensors
+from fedrs_common.tensors import Arrays, Tensors, summed
 from fedrs_common.wire import chunks
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import Task
@@ -50,6 +51,10 @@ class StoredAnswers(Generic[Decoded]):
                 yield station, self._decode(station, spool)
             except FedrsError as error:
                 self.leave_out(station, Absence.refused(error))
+
+    def total(self, term: Callable[[int, Decoded], Arrays]) -> Tensors:
+        """Add up what `term` makes of each. A generator's variable would hold one while the next is decoded."""
+        return summed(starmap(term, self))
 
     @property
     def stations(self) -> list[int]:

@@ -7,7 +7,7 @@ from itertools import chain
 from fedrs_common.protocol import agreement
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.protocol.layouts import CALIBRATION, accuracy_of
-from fedrs_common.tensors import Layout, Tensors, summed, zeros
+from fedrs_common.tensors import Layout, Tensors, zeros
 from fedrs_common.wire import chunks
 from fedrs_common.wire.codecs import CHANGES
 from fedrs_common.wire.spool import Spool
@@ -109,7 +109,7 @@ class PlainSummation:
 
 
 def _sum(answers: StoredAnswers[Tensors]) -> Tensors:
-    return summed(answer for _, answer in answers)
+    return answers.total(lambda _, answer: answer)
 
 
 def _without_extremes(answers: StoredAnswers[Tensors], combine: Callable[[StoredAnswers[Tensors]], Tensors]) -> Tensors:

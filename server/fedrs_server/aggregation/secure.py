@@ -16,7 +16,7 @@ from fedrs_common.privacy.masks import ProtocolError
 from fedrs_common.privacy.ring import WIDE_STEP
 from fedrs_common.protocol import adverts
 from fedrs_common.protocol.encodings import Encodings
-from fedrs_common.tensors import Tensors, summed
+from fedrs_common.tensors import Tensors
 from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import Record
 from fedrs_common.wire.spool import Spool
@@ -232,7 +232,7 @@ class _Steps:
             enough = max(enough, self._graph.fewest_survivors, *(own.min_cohort for own in keys.values()))
         arrived = ask(self._fleet, tasks, chunks.size_limit(layout), enough, patient=self._request.patient)
         answers = StoredAnswers(arrived, lambda _, spool: chunks.decode(spool.read(), layout))
-        masked = summed(self._encoding.unpacked(answer) for _, answer in answers)
+        masked = answers.total(lambda _, answer: self._encoding.unpacked(answer))
         answers.report(self._fleet, tasks, self._disclosure)
         self.absent.update(answers.absent)
         return answers.stations, masked

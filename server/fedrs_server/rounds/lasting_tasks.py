@@ -58,6 +58,7 @@ class LastingTasks:
         updates = self._plain.checked(PHASE_TRAIN, answers, self.open, [self._declared, fleet.profiles()])
         for station, update in updates:
             keep(station, self.open[station], answers.arrived[station], update)
+            del update  # Or else it would be held while the next is decoded.
         updates.report(fleet, self.open, self._disclosure)
         self.close(fleet, [*answers.arrived, *answers.absent])
         self._dropouts.settled(round, updates.absent)

@@ -1,6 +1,6 @@
 """Every valid update counts in full."""
 
-from fedrs_common.tensors import Tensors, summed
+from fedrs_common.tensors import Tensors
 from fedrs_server.aggregation.rules.base import Aggregator, Updates
 
 
@@ -10,4 +10,4 @@ class Mean(Aggregator):
     takes_statistics = True
 
     def combine(self, updates: Updates) -> Tensors:
-        return summed(update for _, update in updates)
+        return updates.total(lambda _, update: update)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from fedrs_common.protocol.weighing import BUFFERS
-from fedrs_common.tensors import Tensors, norm, prefixed, summed
+from fedrs_common.tensors import Tensors, norm, prefixed
 from fedrs_server.aggregation.rules import outliers, screened_sums
 from fedrs_server.aggregation.rules.base import Aggregator, ClassCounts, Updates
 
@@ -41,6 +41,7 @@ class Screened(Aggregator):
                 weight, bias = (update[f"{group}{layer}.{part}"] / np.float64(times) for part in ("weight", "bias"))
                 each_step = weight / (lr * steps[station])
                 heads[station] = outliers.Head.of(weights[f"{layer}.weight"], each_step, bias, counts[station])
+            del update  # Or else it would be held while the next is decoded.
         found = outliers.too_long(lengths, steps, per_step=self.algorithm.counts_steps and not weighing.is_per_step)
         held = {station: counts[station] for station in lengths if station in counts and station not in found}
         found |= outliers.disagreeing(updates.agreements, held)
@@ -66,13 +67,13 @@ class Screened(Aggregator):
             weights[station] = self.encodings.weighing.weight(update)
             return update
 
-        total = summed(weighed(*each) for each in updates)
+        total = updates.total(weighed)
         caps = outliers.caps(weights)
         updates.capped = sorted(caps)
         if not caps:
             return total
         del total
-        return summed(self._cut(update, caps[s]) if s in caps else update for s, update in updates)
+        return updates.total(lambda s, update: self._cut(update, caps[s]) if s in caps else update)
 
     def _cut(self, update: Tensors, cap: float) -> Tensors:
         """As if the station had fewer images. Counts are whole, and the rest is cut by just as much as its weight."""

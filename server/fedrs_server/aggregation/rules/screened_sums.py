@@ -10,7 +10,7 @@ from statistics import median_low
 from fedrs_common.algorithms import Algorithm
 from fedrs_common.config import Config
 from fedrs_common.errors import InputError
-from fedrs_common.tensors import Arrays, Tensors, summed, under
+from fedrs_common.tensors import Arrays, Tensors, under
 from fedrs_server.aggregation.answers import StoredAnswers
 from fedrs_server.aggregation.rules import outliers
 from fedrs_server.aggregation.rules.held_out_heads import Heads, Sketch, Verdict, total_of
@@ -34,7 +34,7 @@ def combine(config: Config, algorithm: Algorithm, updates: StoredAnswers[Tensors
             sketches[station] = sketch
         return update
 
-    total = summed(sketched(*each) for each in updates)
+    total = updates.total(sketched)
     sums = updates.start.state.private.get("sums") if updates.start else None
     earlier = _sketch(config, sums) if sums else None
     others = list(updates.start.progress.last_counted) if updates.start and earlier else []
@@ -49,7 +49,7 @@ def combine(config: Config, algorithm: Algorithm, updates: StoredAnswers[Tensors
     del total
     for station, why in found.items():
         updates.leave_out(station, Absence.screened(why))
-    return summed(_cut(update, cuts[station]) if station in cuts else update for station, update in updates)
+    return updates.total(lambda station, update: _cut(update, cuts[station]) if station in cuts else update)
 
 
 def _sketch(config: Config, sums: Arrays) -> Sketch:
