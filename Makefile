@@ -9,7 +9,7 @@ demo: $(VENV)/.installed
 	$(BIN)/fedrs demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
 chaos: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.support.chaos
