@@ -11,7 +11,7 @@ from tests.support import images
 from tests.support.browser import chromium
 from tests.support.processes import Federation, Processes, preload
 
-# Two workers share two cores, and results that are compared bit for bit need one thread count.
+# The workers share the cores, and results that are compared bit for bit need one thread count.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["GRPC_VERBOSITY"] = "NONE"
 
