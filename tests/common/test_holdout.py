@@ -143,6 +143,13 @@ def test_each_file_is_decoded_once_until_it_changes(archive, decoded):
     assert decoded == [archive / "Sea" / "0.png"]
 
 
+def test_a_station_decodes_each_of_its_own_files_once_for_its_side_and_its_pixels(archive, decoded):
+    source = own_folder(archive, small_config(archive), None, RELEASE)
+    decoded.clear()
+    assert Counter(view.held_out for view in source.views(range(60))) == {False: 48, True: 12}
+    assert Counter(Counter(decoded).values()) == {1: 60}
+
+
 def test_with_a_test_set_elsewhere_nothing_is_decoded_and_the_deal_is_release_1s(archive, scenes, decoded):
     config = small_config(archive, f"data.test_path={scenes}", "data.limit_per_class=9")
     decoded.clear()

@@ -16,7 +16,7 @@ from fedrs_client.store.scene_store import SceneStore
 from fedrs_common import storage
 from fedrs_common.config import Config
 from fedrs_common.errors import InputError, quoted
-from fedrs_common.imagery import partition, shares
+from fedrs_common.imagery import holdout, partition, shares
 from fedrs_common.imagery.labels import catalogue, folders, label_table
 from fedrs_common.imagery.labels.chips import vector_files
 from fedrs_common.imagery.labels.items import Item, footprint
@@ -25,6 +25,7 @@ from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec, View
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.ground import Footprint
+from fedrs_common.imagery.rasters.raster import UnreadableImageError
 from fedrs_common.imagery.sensor import Sensor
 from fedrs_common.imagery.shares import ImageFile
 from fedrs_common.protocol.plan import Plan
@@ -119,8 +120,15 @@ def _split_as_read(items: Sequence[Item], config: Config, folder: Path, own: Sen
 
     def views(places: Sequence[int]) -> Iterator[View]:
         for place in places:
-            for view in scene_codec.views(partition.split_by_values([items[place]], config), config.classes):
-                yield view._replace(place=place)
+            item = items[place]  # Never a chip, which has its side from the ground that it covers.
+            try:
+                raster = item.raster()
+                pixels = scene_codec.reader.square(raster, item.files[0])
+            except UnreadableImageError as error:
+                log.warning("Skipping an image: %s", error)
+            else:
+                held_out = holdout.is_raster_held_out(raster, config.seed, config.held_out_fraction)
+                yield scene_codec.as_if_sent(View(pixels, None, item.label(config.classes), held_out, place))
 
     fingerprint = storage.fingerprint("by values", shares.fingerprint(Share(list(items)), config, own))
     return Source(fingerprint, len(items), views, folder, shares.files_split_by_values(items, config, own))

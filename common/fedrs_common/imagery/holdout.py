@@ -11,6 +11,7 @@ import numpy as np
 from fedrs_common import seeds
 from fedrs_common.imagery import decoding
 from fedrs_common.imagery.rasters import scenes
+from fedrs_common.imagery.rasters.raster import Raster
 from fedrs_common.imagery.rasters.scenes import Files
 from fedrs_common.tensors import Array
 
@@ -30,6 +31,10 @@ def draw(content: bytes, seed: int) -> float:
 
 def is_held_out(files: Files, seed: int, fraction: float) -> bool:
     return draw(_scene_digest(files, scenes.version(files)), seed) < fraction
+
+
+def is_raster_held_out(raster: Raster, seed: int, fraction: float) -> bool:
+    return draw(digest(raster.content), seed) < fraction
 
 
 @functools.cache

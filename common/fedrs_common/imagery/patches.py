@@ -133,18 +133,21 @@ class SceneCodec:
 
     def scenes(self, share: Share, classes: Sequence[str], places: Sequence[int] | None = None) -> Iterator[Scene]:
         """Pack a share, or the images at some places in it."""
-        for view in _whole_views(share, classes, self.reader, places):
-            label = _labelled(view.label)
-            scene = self.pack(view.pixels, reserved=0 if label.pixel_labels else len(label.tags))
-            scene.MergeFrom(label)
-            scene.index, scene.held_out = view.place, view.held_out
-            yield scene
+        return map(self._scene, _whole_views(share, classes, self.reader, places))
 
     def views(self, share: Share, classes: Sequence[str], places: Sequence[int] | None = None) -> Iterator[View]:
-        """See local images exactly as if the data server had sent them."""
-        if self.ratio == 0 and self.quality is None:
-            return _whole_views(share, classes, self.reader, places)
-        return map(self.unpack, self.scenes(share, classes, places))
+        return map(self.as_if_sent, _whole_views(share, classes, self.reader, places))
+
+    def as_if_sent(self, whole: View) -> View:
+        """See a local image exactly as if the data server had sent it."""
+        return whole if self.ratio == 0 and self.quality is None else self.unpack(self._scene(whole))
+
+    def _scene(self, whole: View) -> Scene:
+        label = _labelled(whole.label)
+        scene = self.pack(whole.pixels, reserved=0 if label.pixel_labels else len(label.tags))
+        scene.MergeFrom(label)
+        scene.index, scene.held_out = whole.place, whole.held_out
+        return scene
 
 
 def _labelled(label: Label) -> Scene:

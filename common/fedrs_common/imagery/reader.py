@@ -52,9 +52,12 @@ class Reader:
 
     def read(self, *files: Path) -> Array:
         """From one file, or from one for each band."""
-        pixels, valid = self.convert(decoding.decode(*files), files[0])
+        return self.square(decoding.decode(*files), files[0])
+
+    def square(self, raster: Raster, path: Path) -> Array:
+        pixels, valid = self.convert(raster, path)
         if not valid.any():
-            raise UnreadableImageError(files[0], "all of it is nodata or transparent")
+            raise UnreadableImageError(path, "all of it is nodata or transparent")
         return resized(pixels, self.size)
 
     def convert(self, raster: Raster, path: object) -> tuple[Array, Array]:

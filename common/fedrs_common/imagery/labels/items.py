@@ -72,11 +72,11 @@ class Item:
     def example(self, reader: Reader, classes: Sequence[str]) -> tuple[Array, Label]:
         """Its pixels, and its label in the form of its task."""
         pixels, of_pixels = self.chip.read(self.files, reader, classes) if self.chip else (self._whole(reader), None)
-        if of_pixels is not None:
-            return pixels, of_pixels
-        if self.tags is None:
-            return pixels, classes.index(self.class_name)
-        return pixels, np.isin(classes, self.tags).astype(np.uint8)
+        return pixels, self.label(classes) if of_pixels is None else of_pixels
+
+    def label(self, classes: Sequence[str]) -> Label:
+        """That of the image as a whole."""
+        return classes.index(self.class_name) if self.tags is None else np.isin(classes, self.tags).astype(np.uint8)
 
     def raster(self) -> Raster:
         return self.chip.raster() if self.chip else decoding.decode(*self.files)
