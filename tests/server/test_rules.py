@@ -35,7 +35,7 @@ def one_round(path, rule, summands, *settings):
     def script(station, task):
         summand = summands[station]
         images = summand.counts.get("images", 1)
-        return layouts.update(summand, {}, 1.0, images) if task.phase == PHASE_TRAIN else None
+        return layouts.update(summand, {}, float(images > 0), images) if task.phase == PHASE_TRAIN else None
 
     usual = f"aggregation.rule={rule}", f"stations.count={len(summands)}", "training.rounds=1"
     run = TinyRun(path, *usual, *settings, script=script)
@@ -73,7 +73,7 @@ def test_an_update_is_let_go_before_the_next_is_decoded(tmp_path, monkeypatch, s
         return update
 
     monkeypatch.setattr(PlainSummation, "decode", watched)
-    one_round(tmp_path, rule, [fedavg(2, 10**7), *[fedavg(1, 10)] * 4], f"stations.schedule={schedule}")
+    one_round(tmp_path, rule, [fedavg(2, 10**7), fedavg(0, 0), *[fedavg(1, 10)] * 4], f"stations.schedule={schedule}")
     assert len(decoded) >= 5
     assert not any(held)
 

@@ -31,6 +31,7 @@ class Screened(Aggregator):
         for station, update in updates:
             multiples = weighing.multiples(update)
             if min(multiples.values()) <= 0:
+                del update
                 continue
             steps[station] = self.encodings.possible.sender(int(update["metric/images"])).steps[0]
             if weighing.is_per_step:
