@@ -59,6 +59,26 @@ def test_updates_go_on_and_leave_a_selection_the_focus_and_the_scrolling_alone(b
     wait_until(lambda: browser.value("it.scrollTop", "#stations") == 0, "the keyboard to scroll")
 
 
+def test_a_finger_goes_on_scrolling_while_the_page_updates(browser, site):
+    def touch(kind, *heights):
+        points = [{"x": PHONE[0] // 2, "y": height} for height in heights]
+        browser.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+
+    def drag(start, end):
+        before = browser.value("it.scrollTop", "#stations")
+        for height in range(start, end, -10):
+            touch("touchMove", height)
+        wait_until(lambda: browser.value("it.scrollTop", "#stations") > before + 50, "the table to follow the finger")
+
+    browser.show(site.url, PHONE)
+    browser.value("it.scrollIntoView({block: 'center'})", "#stations")
+    touch("touchStart", 450)
+    drag(450, 350)
+    advance(browser, site, 13)
+    drag(350, 250)
+    touch("touchEnd")
+
+
 def test_a_station_is_found_by_its_square_or_by_typing_and_stays_found(browser, site):
     browser.show(site.url, PHONE)
     click(browser, '#fleet [data-find="#11"]')
