@@ -98,7 +98,8 @@ def real_data(tmp_path_factory):
             return root / name
         if not (root / f"{name}.tar.gz").exists():
             pytest.skip(f"set FEDRS_TEST_DATA to a folder that holds {name}/ or {name}.tar.gz")
-        unpacked = tmp_path_factory.getbasetemp() / "real-data"
+        own = tmp_path_factory.getbasetemp()
+        unpacked = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "real-data"
         with FileLock(f"{unpacked}.lock"):
             if not (unpacked / name).exists():
                 with tarfile.open(root / f"{name}.tar.gz") as archive:

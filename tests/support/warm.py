@@ -4,8 +4,16 @@ import gc
 import importlib
 
 import chardet
+from PIL import Image
 
-for name in ("aiohttp.web", "jinja2", "rich.console", "rich.table", "rich.progress"):
+from fedrs_client.results import report
+from fedrs_server.reports import render
+
+for name in ("aiohttp.web", "rich.console", "rich.table", "rich.progress"):
     importlib.import_module(name)
 chardet.detect(b"It loads its tables on first use.")
+Image.init()
+report._template()
+for name in render._environment().list_templates():
+    render._environment().get_template(name)
 gc.freeze()  # Or else each program's collector walks all of PyTorch, and so copies its pages.

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jinja2
@@ -95,5 +95,6 @@ class Report:
         }
 
 
+@cache
 def _template() -> jinja2.Template:
     return pages.environment(jinja2.PackageLoader(__package__, ".")).get_template("report.html")
