@@ -27,7 +27,8 @@ def write(runs: Sequence[Path], out: Path) -> None:
     for path in paths:
         name, view = str(path.relative_to(common)), _read(path)
         views[name] = _up_to_its_summary(view)
-        if warning := _disagreement(name, view):
+        gap = views[name].gap_in_score
+        for warning in filter(None, [_disagreement(name, view), gap and f"{name}: {gap}."]):
             log.warning("%s", warning)
             warnings.append(warning)
     storage.write_text(out, render.comparison(Comparison(views, warnings)))

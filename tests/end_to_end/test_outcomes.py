@@ -37,6 +37,20 @@ def test_stations_that_are_not_in_the_model_are_named_and_their_images_not_count
     assert "Not in the model: never drawn" in (tmp_path / "report.html").read_text()
 
 
+def test_the_report_names_a_station_whose_images_the_last_score_lacks(federation):
+    fed, notice = federation("stations.grace_s=0"), "The last score lacks the held-out images of station"
+    whole = fed.run_to_the_end()
+    assert notice not in fed.run.report.read_text()
+    fed.edit("rounds = 2", "rounds = 3")
+    fed.edit("grace_s = 0.0", "grace_s = 0.0\nwait_for = 2")
+    for process in [fed.coordinator(), fed.data_server(), fed.station(0), fed.station(2)]:
+        process.succeeds()
+    assert fed.summary()["test_images"] < whole["test_images"]
+    assert f"{notice} 1" in fed.run.report.read_text()
+    assert f"run: {notice} 1" in fed.start("fedrs", "report", "run").succeeds()
+    assert f"run: {notice} 1" in (fed.home / "comparison.html").read_text()
+
+
 def test_revocations_that_leave_too_few_for_any_sum_end_the_run_as_a_failure(federation):
     fed = federation(*ONE_SHOT, MASKS)
     coordinator, *_ = fed.coordinator(), fed.data_server(), fed.station(0), fed.station(1)

@@ -185,12 +185,25 @@ class RunView:
         return balanced_accuracy(self.class_scores)
 
     @property
+    def gap_in_score(self) -> str | None:
+        """A station that goes offline with no task is no dropout, so nothing else tells that it did not score."""
+        scorers = [record["evaluated"] for record in self.records if record.get("evaluated")]
+        if not self.outcome or not scorers or self.summary.get("sampled"):
+            return None
+        contributors = (record.get("aggregated", ()) for record in self.records)
+        lacking = set[int]().union(*scorers, *contributors).difference(scorers[-1])
+        whose = f"station{'s' * (len(lacking) > 1)} {ids(lacking)}"
+        return f"The last score lacks the held-out images of {whose}" if lacking else None
+
+    @property
     def warnings(self) -> list[str]:
         found = []
         if left_out := self.summary.get("left_out"):
             by_reason = {why: [int(s) for s in left_out if left_out[s] == why] for why in sorted({*left_out.values()})}
             groups = (f"{why} (station{'s' * (len(own) > 1)} {ids(own)})" for why, own in by_reason.items())
             found.append(f"Not in the model: {', '.join(groups)}")
+        if gap := self.gap_in_score:
+            found.append(gap)
         if self.config.disclosure.cohorts and (empty := [r["round"] for r in self.records if not r["aggregated"]]):
             found.append(f"Rounds that added nothing to the model: {ids(empty)}")
         if self.status is None:
