@@ -20,12 +20,9 @@ CPU = torch.device("cpu")
 WIDE = Encoder(hidden_size=256, num_hidden_layers=2, num_attention_heads=4, intermediate_size=1024, image_size=64)
 MAE = Blueprint(name="mae", classes=("a", "b"), image_size=64, frozen=True, features="cls+mean", encoder=WIDE)
 RESNET = Blueprint(name="resnet18", classes=("a", "b"), image_size=32, frozen=True)
-needs_bfloat16 = pytest.mark.skipif(
-    not torch.cpu.get_capabilities().get("avx512_bf16"), reason="this processor has no bfloat16"
-)
-needs_int8 = pytest.mark.skipif(
-    not torch.cpu.get_capabilities().get("avx512_vnni"), reason="this processor has no VNNI"
-)
+HAS = arithmetic._capabilities()
+needs_bfloat16 = pytest.mark.skipif(not HAS.get("avx512_bf16"), reason="this processor has no bfloat16")
+needs_int8 = pytest.mark.skipif(not HAS.get("avx512_vnni"), reason="this processor has no VNNI")
 INT8 = [pytest.param(Int8, marks=needs_int8), pytest.param(Int8AndBfloat16, marks=[needs_int8, needs_bfloat16])]
 WAYS = [*INT8, pytest.param(Bfloat16, marks=needs_bfloat16)]
 
