@@ -12,7 +12,7 @@ import torch
 from fedrs.simulation import simulator
 from fedrs_client.store import images
 from fedrs_client.store.state_folder import StateFolder
-from fedrs_common.imagery import decoding, holdout
+from fedrs_common.imagery import decoding
 from fedrs_common.models import network
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.releases import RELEASE
@@ -65,8 +65,8 @@ def given(monkeypatch):
 
 @pytest.fixture
 def start(archive, tiny_mae, tmp_path, given, monkeypatch):
-    decoded, decode = set(), decoding.decode
-    monkeypatch.setattr(decoding, "decode", lambda path: decoded.add(path) or decode(path))
+    decoded, decode = [], decoding.decode
+    monkeypatch.setattr(decoding, "decode", lambda path: decoded.append(path) or decode(path))
     masked = ("model.name=mae", f"model.weights={tiny_mae}", "data.image_size=64", "patches.mask_ratio=0.5")
 
     def started(*settings, state="state", classes=CLASSES, began=RELEASE, progress=lambda done: None):
@@ -83,7 +83,6 @@ def start(archive, tiny_mae, tmp_path, given, monkeypatch):
         )
         for counter in (given, decoded):
             counter.clear()
-        holdout._scene_digest.cache_clear()
         source, folder = images.own_folder(archive, config, None, began), StateFolder(tmp_path / state, 0)
         with folder.claimed():
             encode = features.encoder(model.frozen, model.blueprint, torch.device("cpu"))
