@@ -27,10 +27,12 @@ def write(runs: Sequence[Path], out: Path) -> None:
     for path in paths:
         name, view = str(path.relative_to(common)), _read(path)
         views[name] = _up_to_its_summary(view)
-        gap = views[name].gap_in_score
-        for warning in filter(None, [_disagreement(name, view), gap and f"{name}: {gap}."]):
-            log.warning("%s", warning)
-            warnings.append(warning)
+        if disagreement := _disagreement(name, view):
+            warnings.append(disagreement)
+        if gap := views[name].gap_in_score:
+            warnings.append(f"{name}: {gap}.")
+    for warning in warnings:
+        log.warning("%s", warning)
     storage.write_text(out, render.comparison(Comparison(views, warnings)))
 
 

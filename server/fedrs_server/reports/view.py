@@ -1,7 +1,7 @@
 """The figures that a page shows, worked out from what a run has recorded."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -192,15 +192,14 @@ class RunView:
             return None
         contributors = (record.get("aggregated", ()) for record in self.records)
         lacking = set[int]().union(*scorers, *contributors).difference(scorers[-1])
-        whose = f"station{'s' * (len(lacking) > 1)} {ids(lacking)}"
-        return f"The last score lacks the held-out images of {whose}" if lacking else None
+        return f"The last score lacks the held-out images of {_named(lacking)}" if lacking else None
 
     @property
     def warnings(self) -> list[str]:
         found = []
         if left_out := self.summary.get("left_out"):
             by_reason = {why: [int(s) for s in left_out if left_out[s] == why] for why in sorted({*left_out.values()})}
-            groups = (f"{why} (station{'s' * (len(own) > 1)} {ids(own)})" for why, own in by_reason.items())
+            groups = (f"{why} ({_named(own)})" for why, own in by_reason.items())
             found.append(f"Not in the model: {', '.join(groups)}")
         if gap := self.gap_in_score:
             found.append(gap)
@@ -212,3 +211,7 @@ class RunView:
         expiries |= {f"station {s.id}": s.kit_expires for s in self._statuses if s.state != "revoked"}
         expiring = (expiry_warning(whose, datetime.fromtimestamp(at, UTC)) for whose, at in expiries.items() if at)
         return found + [warning for warning in expiring if warning]
+
+
+def _named(stations: Collection[int]) -> str:
+    return f"station{'s' * (len(stations) > 1)} {ids(stations)}"
