@@ -10,7 +10,6 @@ import numpy as np
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 
-from fedrs.output import plotting
 from fedrs_common import seeds
 from fedrs_common.config import Config
 from fedrs_common.imagery.labels.items import Item
@@ -18,6 +17,8 @@ from fedrs_common.imagery.rasters.raster import UnreadableImageError
 from fedrs_common.imagery.reader import Reader
 from fedrs_common.tasks import UNLABELLED, Label
 from fedrs_common.tensors import Array
+from fedrs_server.reports import charts
+from fedrs_server.reports.charts import plotting
 
 _SAMPLES, _LOOKED_AT, _COLUMNS, _IN_THE_KEY = 8, 16, 4, 30
 _OPACITY = 0.6
@@ -36,7 +37,7 @@ def draw(items: Sequence[Item], config: Config, path: Path) -> None:
     colours = np.zeros((max(len(classes), UNLABELLED + 1), 4))
     for index, name in enumerate(classes):
         own = config.data.legend.get(name)
-        colours[index] = *to_rgb(own if isinstance(own, str) else plotting.colour(index)), _OPACITY
+        colours[index] = *to_rgb(own if isinstance(own, str) else charts.colour(index)), _OPACITY
     panels = 2 if config.data.task == "segment" else 1
     rows = max(1, -(-len(samples) * panels // _COLUMNS))
     with plotting.figure(path, 11, 2.6 * rows) as figure:

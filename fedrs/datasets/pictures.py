@@ -5,34 +5,21 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from matplotlib.ticker import MaxNLocator
-
-from fedrs.output import plotting
+from fedrs_server.reports import charts
+from fedrs_server.reports.charts import plotting
 
 
 def stations(splits: Mapping[str, Sequence[Mapping[str, Any]]], classes: Sequence[str], path: Path) -> None:
     with plotting.figure(path, 12, 1 + 2.8 * len(splits)) as figure:
         panels = figure.subplots(len(splits), squeeze=False)[:, 0]
         for axes, (split, held) in zip(panels, splits.items(), strict=True):
-            counts = np.array([[station["classes"].get(name, 0) for name in classes] for station in held])
-            for index, name in enumerate(classes):
-                below, label = counts[:, :index].sum(axis=1), name if axes is panels[0] else None
-                hatch = "////" if index // len(plotting.COLOURS) % 2 else None
-                axes.bar(
-                    range(len(held)),
-                    counts[:, index],
-                    0.85,
-                    below,
-                    color=plotting.colour(index),
-                    label=label,
-                    hatch=hatch,
-                )
-            axes.set(ylabel=f"{split}: images", xlim=(-0.6, len(held) - 0.4))
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            bars = plotting.stacked_bars(axes, [[own["classes"].get(name, 0) for name in classes] for own in held])
+            for index, blocks in enumerate(bars):
+                blocks.set_hatch("////" if index // len(charts.COLOURS) % 2 else "")
+            axes.set_ylabel(f"{split}: images")
             _mark_sources(axes, [station["source"] for station in held])
         panels[-1].set_xlabel("station")
-        figure.legend(loc="outside right upper", ncols=1 + len(classes) // 22)
+        figure.legend(bars, classes, loc="outside right upper", ncols=1 + len(classes) // 22)
 
 
 def _mark_sources(axes: Any, sources: Sequence[str]) -> None:

@@ -10,7 +10,6 @@ import torch
 from sklearn.manifold import TSNE
 from sklearn.metrics import silhouette_score
 
-from fedrs.output import plotting
 from fedrs.output.progress import tracked
 from fedrs_common import seeds, storage
 from fedrs_common.config import Config
@@ -23,6 +22,8 @@ from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.tensors import Array
 from fedrs_common.training import examples, features, initial_model
+from fedrs_server.reports import charts
+from fedrs_server.reports.charts import plotting
 
 _FEWEST = 2
 _COLUMNS = 4
@@ -84,5 +85,5 @@ def write(shifts: list[Shift], out: Path) -> None:
             axes.set_title(f"{shift.class_name} ({shift.silhouette:.2f})")
             for source in sorted(set(shift.sources)):
                 x, y = shift.points[shift.sources == source].T
-                marks[source] = axes.scatter(x, y, 8, color=plotting.colour(names.index(source)))
+                marks[source] = axes.scatter(x, y, 8, color=charts.colour(names.index(source)))
         figure.legend(marks.values(), marks, loc="outside lower center", ncols=len(names))

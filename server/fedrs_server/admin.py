@@ -61,7 +61,7 @@ def station_table(status: pb.Status) -> Table:
     for station in status.stations:
         traffic = map(wording.size, (station.bytes_up, station.bytes_down, station.bytes_patches))
         is_unanswered = station.HasField("task") and station.task.state != "answered"
-        task = f"{wording.asked(station.task)}: {wording.headway(station.task)}" if is_unanswered else ""
+        task = f"{wording.asked(station.task)}: {wording.task_progress(station.task)}" if is_unanswered else ""
         doing = (task, station.activity, "lacks the model" if station.lacks_model else "")
         table.add_row(
             Text(printable(f"{station.id} {station.name}".strip())),

@@ -28,6 +28,10 @@ def dashboard_of(coordinator):
     return re.search(r"http://127\.0\.0\.1:\d+/", coordinator.output)[0]
 
 
+def curves_in(page):
+    return re.findall(r'</title><path [^>]*d="(.*?)"', page)
+
+
 def test_a_browser_sees_the_rounds_advance_and_end_and_names_as_text(federation, browser, tmp_path):
     scenes = images.write_folder(tmp_path / "scenes", 10)
     (scenes / "Sea").rename(scenes / CLASS)
@@ -62,7 +66,8 @@ def test_a_browser_sees_the_rounds_advance_and_end_and_names_as_text(federation,
             browser.show(page.as_uri())
         assert CLASS in text("#matrix")
         assert text("#accuracy") == f"{summary['accuracy']:.1%}"
-        assert browser.value("all.length", "svg rect") == np.count_nonzero(list(summary["partition"].values())) > 3
+        blocks = browser.value("all.length", "#partition title + path")
+        assert blocks == np.count_nonzero(list(summary["partition"].values())) > 3
         is_only_text()
 
 
@@ -207,7 +212,7 @@ def test_runs_are_compared_in_one_page(scenes, processes, tmp_path):
     for _ in range(2):
         processes.start("fedrs", "report", "<b>none", "<b>quantized").succeeds()
     page = (tmp_path / "comparison.html").read_text()
-    assert (page.count("<polyline"), page.count("compression.codec")) == (6, 1)
+    assert (len(curves_in(page)), page.count("compression.codec")) == (6, 1)
     assert "&lt;b&gt;quantized" in page
     assert "<b>quantized" not in page
 
@@ -219,7 +224,7 @@ def test_runs_are_compared_in_one_page(scenes, processes, tmp_path):
     said = processes.start("fedrs", "report", "<b>quantized").succeeds()
     page = (tmp_path / "comparison.html").read_text()
     assert all("has gone on to round 3 since its summary of round 2" in text for text in (said, page))
-    assert {len(points.split()) for points in re.findall(r'points="(.*?)"', page)} == {2}
+    assert {len(re.findall("[ML]", curve)) for curve in curves_in(page)} == {2}
     processes.start("fedrs", "report", "<b>none", "--out", "<b>none/report.html").rejects("left as it is")
     processes.start("fedrs", "report", scenes).rejects("not the folder of a run")
 

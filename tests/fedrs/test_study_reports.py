@@ -13,8 +13,8 @@ from tensorboard.backend.event_processing.event_multiplexer import EventMultiple
 import fedrs
 from fedrs.bench import outline
 from fedrs.bench.report import curves, files, findings, latex, markdown, panels
-from fedrs.output import plotting
 from fedrs_common.errors import InputError
+from fedrs_server.reports.charts import plotting
 from fedrs_server.store.run_folder import RunFolder
 from tests.support import studies
 from tests.support.studies import found, result

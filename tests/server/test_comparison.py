@@ -1,10 +1,8 @@
-"""Which run reached a score in the fewest bytes, and the charts' axes."""
+"""Which run reached a score in the fewest bytes."""
 
 import dataclasses
 
-import pytest
-
-from fedrs_server.reports import charts, render
+from fedrs_server.reports import render
 from fedrs_server.reports.comparison import Comparison
 from tests.support import made_up
 from tests.support.made_up import finished
@@ -29,23 +27,6 @@ def test_each_level_has_the_traffic_up_to_the_first_round_that_reached_it():
     ]
     page = " ".join(render.comparison(Comparison(runs)).split())
     assert "to 57% accuracy: <b><bdi>small</bdi></b>, with <b>1.0 MB" in page
-
-
-def test_bytes_are_on_a_logarithmic_axis():
-    chart = (
-        Comparison({"a": finished([0.5], 1000), "b": finished([0.5], 10**4), "c": finished([0.5], 10**7)})
-        .costs[0]
-        .chart("score")
-    )
-    assert [line.points[0][0] for line in chart.lines] == [0, 25, 100]
-    assert [label for _, label in chart.x_ticks] == ["1 kB", "10 kB", "100 kB", "1 MB", "10 MB"]
-
-
-@pytest.mark.parametrize("axis", [charts.counts(), charts.AMOUNTS, charts.CLOSE_SHARES, charts.BYTES])
-@pytest.mark.parametrize("values", [[1], [1000, 1000], [1, 3e12], [0.999e6, 1.001e6]])
-def test_every_point_lies_within_its_axes(axis, values):
-    ticks = axis.ticks(min(values), max(values))
-    assert ticks[0] <= min(values) <= max(values) <= ticks[-1] > ticks[0]
 
 
 def test_runs_that_send_nothing_or_were_never_scored_are_compared_without_a_figure():

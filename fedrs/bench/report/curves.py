@@ -14,8 +14,8 @@ from matplotlib.ticker import MaxNLocator
 from fedrs.bench.report import panels
 from fedrs.bench.report.findings import Findings, has_diverged
 from fedrs.bench.report.panels import Block, Line
-from fedrs.output import plotting
 from fedrs_common.process.logs import printable
+from fedrs_server.reports.charts import plotting
 
 _COLUMNS = 3
 _MOST_PANELS = 60

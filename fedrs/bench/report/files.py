@@ -7,9 +7,9 @@ from fedrs.bench import outline, results
 from fedrs.bench.outline import Outline
 from fedrs.bench.report import curves, events, findings, latex, markdown, page, release_1, spreadsheet
 from fedrs.bench.report.findings import Findings
-from fedrs.output import plotting
 from fedrs_common import storage
 from fedrs_common.errors import InputError
+from fedrs_server.reports.charts import plotting
 from fedrs_server.store.run_folder import RunFolder
 
 _TEXTS: dict[str, tuple[Callable[[Findings], str], str]] = {

@@ -38,26 +38,30 @@ class Level(NamedTuple):
 
 @dataclass(frozen=True)
 class Costs:
+    """The bytes that each run had moved by each of its scores."""
+
     counting: str
-    """Which traffic."""
+    """The traffic that is counted, in words."""
     milestones: Mapping[str, Sequence[Milestone]]
 
     @cached_property
-    def _bests(self) -> list[float]:
-        """In whole percent, the highest first."""
+    def _bests(self) -> list[int]:
+        """Each run's best score in whole percent, the highest first."""
         bests = (max(milestone.score for milestone in own) for own in self.milestones.values() if own)
-        return sorted((math.floor(100 * best + 1e-9) / 100 for best in bests), reverse=True)
+        return sorted((math.floor(100 * best + 1e-7) for best in bests), reverse=True)
 
     @property
     def deciding(self) -> Level:
-        """The highest that most of the runs reach, so that neither a failure nor a lone leader sets it."""
-        return self._level(self._bests[len(self._bests) // 2])
+        """The highest level that most of the runs reach, so that neither a failure nor a lone leader sets it."""
+        return self._level(self._bests[len(self._bests) // 2] / 100)
 
     @property
     def levels(self) -> list[Level]:
-        first = min(own[0].score for own in self.milestones.values() if own)
-        between = (tick for tick in charts.CLOSE_SHARES.ticks(first, self._bests[0]) if first <= tick < self._bests[0])
-        return list(map(self._level, sorted({*between, self.deciding.score, self._bests[0]}, reverse=True)))
+        """The best level, the deciding one, and up to five round ones from the lowest first score on."""
+        first, best = 100 * min(own[0].score for own in self.milestones.values() if own), self._bests[0]
+        step = next(step for step in (1, 2, 5, 10, 20) if best - first <= 5 * step)
+        between = (percent / 100 for percent in range(0, best, step) if percent >= first - 1e-7)
+        return list(map(self._level, sorted({*between, self.deciding.score, best / 100}, reverse=True)))
 
     def _level(self, score: float) -> Level:
         reaching = {name: [m for m in own if m.score >= score - 1e-9] for name, own in self.milestones.items()}
@@ -84,7 +88,7 @@ class Comparison:
 
     @property
     def figure(self) -> tuple[str, str]:
-        """The key and the name of the score that they are compared by."""
+        """The key and the name of the score that the runs are compared by."""
         return next(iter(self.runs.values())).task.headline if self.has_one_task else ("accuracy", "accuracy")
 
     @property
@@ -111,7 +115,7 @@ class Comparison:
         return [costs for costs in found if any(costs.milestones.values())]
 
     def _milestones(self, run: RunView, ways: Sequence[str]) -> list[Milestone]:
-        """A baseline, which sends nothing, has none."""
+        """A baseline, which sends nothing, has no milestones."""
         key = self.figure[0]
         spent = accumulate(sum(record["bytes"][way] for way in ways) for record in run.records)
         scored = ((count, r) for count, r in zip(spent, run.records, strict=True) if r.get(key) is not None)

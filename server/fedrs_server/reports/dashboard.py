@@ -40,7 +40,7 @@ _LONGEST_HEADER = 65536  # A browser sends the cookies of every other server on 
 
 
 class Dashboard:
-    """It takes its port when it is made, so a busy one is reported before the model is loaded."""
+    """A run's HTTP server, which takes its port at once, so that a busy one is reported before the model is loaded."""
 
     def __init__(self, address: str | None) -> None:
         self._host, port = addresses.split(address) if address else _USUAL

@@ -10,7 +10,7 @@ class Fault(NamedTuple):
     station: int
     reason: str
     why: str
-    """The last time."""
+    """The cause of the station's latest fault, in words."""
     times: int
     last_round: int
 

@@ -2,14 +2,16 @@
 
 import functools
 from datetime import UTC, datetime
+from types import ModuleType
 
 import jinja2
 
 from fedrs_common import pages
 from fedrs_common.process.logs import ids
+from fedrs_server.reports.charts import colour
 from fedrs_server.reports.comparison import Comparison
 from fedrs_server.reports.view import RunView
-from fedrs_server.reports.wording import asked, duration, headway, last_contact, sentence, size
+from fedrs_server.reports.wording import asked, duration, last_contact, sentence, size, task_progress
 
 COMPARISON_MARK = '<meta name="generator" content="fedrs comparison">'
 
@@ -17,9 +19,17 @@ COMPARISON_MARK = '<meta name="generator" content="fedrs comparison">'
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = pages.environment(jinja2.PackageLoader(__package__))
-    in_words = (size, duration, sentence, last_contact, asked, headway, ids)
-    environment.filters |= {function.__name__: function for function in in_words}
+    filters = (size, duration, sentence, last_contact, asked, task_progress, ids, colour)
+    environment.filters |= {function.__name__: function for function in filters}
+    environment.globals["drawing"] = _drawing
     return environment
+
+
+def _drawing() -> ModuleType:
+    """Matplotlib is loaded only once a page has something to draw."""
+    from fedrs_server.reports.charts import for_pages
+
+    return for_pages
 
 
 def run(view: RunView, nonce: str = "") -> str:

@@ -30,7 +30,7 @@ class StationRow:
 
     @property
     def state(self) -> str:
-        """One that has left because the run is over is no cause for alarm."""
+        """A station that has left because the run is over is no cause for alarm."""
         return "dismissed" if self.live.sent_home else self.live.state
 
 

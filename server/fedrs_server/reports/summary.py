@@ -55,7 +55,7 @@ def conclude(
 
 
 def write_model(setup: "Setup", checkpoint: Checkpoint) -> str:
-    """Return the hash of its tensors."""
+    """Write the run's model file, and return the hash of its tensors."""
     frozen = {f"backbone.{name}": array for name, array in setup.frozen.items()}
     tensors = Tensors({**frozen, **checkpoint.model})
     footprint = _footprint(setup.config, checkpoint.progress)
@@ -74,13 +74,13 @@ def write_model(setup: "Setup", checkpoint: Checkpoint) -> str:
 
 
 def _calibration(config: Config, progress: Progress) -> dict[str, float]:
-    """The summary's keys for it. An earlier round's temperature is no use, as each solve scales its head anew."""
+    """The summary's keys on calibration. An earlier round's are no use, as each solve scales its head anew."""
     found = progress.score.calibrated if progress.score and progress.is_scored and config.calibrates else None
     return {"temperature": found.temperature, "calibration_error": found.error} if found else {}
 
 
 def _footprint(config: Config, progress: Progress) -> Footprint | None:
-    """The config's, or else the middle one of the stations'."""
+    """The ground that a training scene covers: as the config says, or else the median of the stations'."""
     said = {station: Footprint(p.pixel_m, p.scene_m) for station, p in progress.profiles.items() if p.scene_m}
     footprint = Footprint.typical(list(said.values())) if said else None
     if config.data.pixel_m and config.data.scene_m:
@@ -145,7 +145,7 @@ def _image_counts(progress: Progress, on_coordinator: int | None) -> dict[str, i
 
 
 def describe_round(record: Mapping[str, Any], rounds: int | None) -> str:
-    """With no last round, it is a standing federation's edition."""
+    """Describe a round in one line. With no last round, the record is a standing federation's edition."""
     task = next(task for task in reversed(tasks.BUILT_IN.values()) if task.figures.keys() <= record.keys())
     facts = [f"{name} {record[key]:.1%}" for key, name in task.figures.items() if record[key] is not None]
     if rounds is None:

@@ -24,7 +24,7 @@ from fedrs_server.reports.station_rows import ONLINE, StationRow, station_rows
 from fedrs_server.rounds.attendance import Dropout, dropouts_in
 
 _MOST_AWAITED = 2000
-"""Stations that the run has met are all listed."""
+"""Stations that have never connected are listed up to this id. Those that the run has met are all listed."""
 
 
 class Traffic(NamedTuple):
@@ -42,22 +42,22 @@ class Incident(NamedTuple):
     stations: str
     times: int
     why: str
-    """Of the first of them. Causes quote figures, so two are seldom the same."""
+    """The cause of the first of these dropouts. Causes quote figures, so two are seldom the same."""
 
 
 @dataclass(frozen=True)
 class RunView:
     config: Config
     summary: Mapping[str, Any]
-    """It has an `outcome` once the rounds are over."""
+    """The summary has an `outcome` once the rounds are over."""
     records: Sequence[Mapping[str, Any]]
     entries: Sequence[Entry]
     status: Status | None = None
-    """Only while a coordinator runs."""
+    """The coordinator's status, while one runs."""
     report: str = ""
-    """Where that coordinator has written this run's report."""
+    """Where the coordinator has written this run's report."""
     is_final: bool = True
-    """Whether that coordinator has nothing left to do."""
+    """Whether the coordinator has nothing left to do."""
 
     @property
     def outcome(self) -> str:
@@ -72,7 +72,7 @@ class RunView:
 
     @property
     def charts(self) -> list[Chart]:
-        """Once there is a round, those that still have nothing to show are left out, but for the scores."""
+        """Once there is a round, charts that still have nothing to show are left out, but for the scores."""
         found = list(self._charts())
         return found[:1] + [chart for chart in found[1:] if chart.lines or not self.records]
 
@@ -119,7 +119,7 @@ class RunView:
 
     @cached_property
     def open_dropouts(self) -> list[Dropout]:
-        """Of a round that has not closed. A task that was given up counts at once, while others are still awaited."""
+        """The dropouts of a round that has not closed. A task that was given up counts while others are awaited."""
         given_up = ((s.id, s.task) for s in self._statuses if s.task.state in list(Dropped))
         noted = [Dropout(**dropout) for dropout in self.summary.get("open_dropouts", ())]
         return noted + [Dropout(task.round, station, task.kind, task.state, task.why) for station, task in given_up]
@@ -134,7 +134,7 @@ class RunView:
 
     @cached_property
     def incidents(self) -> list[Incident]:
-        """The latest first."""
+        """The dropouts, grouped by round, task and reason, with the latest first."""
         grouped = defaultdict[tuple[int, str, str], list[Dropout]](list)
         for dropout in self.dropouts:
             grouped[dropout.round, dropout.task, dropout.reason].append(dropout)
@@ -181,7 +181,6 @@ class RunView:
 
     @property
     def balanced_accuracy(self) -> float | None:
-        """Not from the summary's key, which release 1 did not write."""
         return balanced_accuracy(self.class_scores)
 
     @property

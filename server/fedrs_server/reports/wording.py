@@ -34,7 +34,7 @@ def asked(task: OpenTask) -> str:
     return f"{task.kind} round {task.round}{step}"
 
 
-def headway(task: OpenTask) -> str:
+def task_progress(task: OpenTask) -> str:
     if task.state != "awaited":
         return task.state
     facts = [f"open {duration(task.open_seconds)}"]

@@ -1,21 +1,21 @@
-"""Matplotlib figures in one style, drawn with no window and no global state."""
+"""The marks that all of fedrs's charts share, and figures as files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from fedrs_common import storage
+from fedrs_server.reports.charts import COLOURS, colour
 
-COLOURS = [
-    *("#1f6fb2", "#e8842c", "#2e9a5b", "#d1403a", "#8762b5", "#8c5a44", "#dd74b8", "#6f7780"),
-    *("#b0b02a", "#22b3c7", "#1d2b3a", "#f2c14e", "#9bc4ea", "#9ad39a", "#f4a6a0"),
-]
 MARK = "Drawn by fedrs"
-"""In the metadata of every figure."""
+"""The metadata of every figure has this, by which fedrs knows a file that it may replace."""
 # Without a date, the same results give the same file.
 _METADATA: dict[str, dict[str, str | None]] = {
     ".png": {"Software": MARK},
@@ -33,13 +33,9 @@ _STYLE: Any = {
     "svg.hashsalt": MARK,
 }
 _LINE_COLOURS = COLOURS[:11]
-"""The others are too pale for a thin line."""
+"""The other colours are too pale for a thin line."""
 _MARKERS = "osD^vP*X"
 _DASHES = ["-", (0, (5, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (2.5, 2))]
-
-
-def colour(index: int) -> str:
-    return COLOURS[index % len(COLOURS)]
 
 
 def line_style(index: int) -> dict[str, Any]:
@@ -57,9 +53,21 @@ def line_style(index: int) -> dict[str, Any]:
     }
 
 
+def stacked_bars(axes: Any, counts: Sequence[Sequence[int]]) -> list[PolyCollection]:
+    """Draw a bar for each row of `counts`. Return each column's blocks, of which a count of zero has none."""
+    tops, columns = np.cumsum(counts, axis=1), []
+    for index, (lows, highs) in enumerate(zip((tops - counts).T, tops.T, strict=True)):
+        spans = ((x - 0.42, x + 0.42, lows[x], highs[x]) for x in np.flatnonzero(highs > lows))
+        blocks = [[(left, low), (left, high), (right, high), (right, low)] for left, right, low, high in spans]
+        columns.append(axes.add_collection(PolyCollection(blocks, facecolors=colour(index), linewidths=0)))
+    axes.set(xlim=(-0.6, len(counts) - 0.4), ylim=(0, 1.05 * tops.max(initial=1)))
+    axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    return columns
+
+
 @contextmanager
 def figure(path: Path, width: float, height: float, dpi: int = 110) -> Iterator[Figure]:
-    """It is a PNG, unless `path` has another of the `SUFFIXES`."""
+    """Yield a figure to draw on, and then write it: as a PNG, unless `path` has another of the `SUFFIXES`."""
     suffix = path.suffix.lower() if path.suffix.lower() in SUFFIXES else ".png"
     with matplotlib.rc_context(_STYLE):
         drawn = Figure((width, height), dpi=dpi, layout="constrained")
