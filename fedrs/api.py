@@ -19,7 +19,6 @@ from fedrs.simulation import simulator
 from fedrs_common.algorithms import Algorithm
 from fedrs_common.config import layers
 from fedrs_common.errors import FedrsError, InputError
-from fedrs_common.releases import RELEASE
 from fedrs_server.aggregation.rules import Aggregator
 from fedrs_server.store.run_folder import RunFolder
 
@@ -84,7 +83,7 @@ def simulate(
     code = {noun: thing for noun, thing in passed.items() if thing is not None}
     call = arguments.Arguments(layers.preset_layer(preset) if preset else {}, own, code, stations, test, home)
     with ExitStack() as stack:
-        settings, given = stack.enter_context(call.taken(RunFolder(Path(out)).began if out else RELEASE))
+        settings, given = stack.enter_context(call.taken())
         folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="fedrs-")))
         stack.enter_context(torch.enable_grad())  # A notebook may have turned gradients off.
         on_round = on_round or (lambda _: None)

@@ -7,7 +7,6 @@ from fedrs_common.dataset import test_sets
 from fedrs_common.imagery import partition
 from fedrs_common.imagery.partition import Report, Share
 from fedrs_common.plugins import is_object
-from fedrs_common.releases import RELEASE
 from fedrs_server.aggregation import rules
 
 
@@ -23,10 +22,10 @@ def default_threads(config: Config) -> int:
     return max(1, cores() // config.stations.cohort)
 
 
-def check_images(config: Config, began: int = RELEASE, report: Report = lambda activity: None) -> list[Share]:
+def check_images(config: Config, report: Report = lambda activity: None) -> list[Share]:
     """Find what is wrong with the rule or the folders before anything is written, and return the stations' shares."""
     rules.named_in(config)
     if config.data.test_path and not is_object(config.data.test_path):
         for _, path in test_sets.located(config):
             test_sets.images(config, path)
-    return [] if is_object(config.data.path or "") else partition.deal(config, began, report)
+    return [] if is_object(config.data.path or "") else partition.deal(config, report)

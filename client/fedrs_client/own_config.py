@@ -82,7 +82,7 @@ class OwnConfig:
             return config
         settings = config.model_dump(exclude_none=True)
         settings["data"] |= own
-        return parse(settings).begun_under(config.began)
+        return parse(settings)
 
     def require_effect(self, config: Config, *, has_own_images: bool) -> None:
         """A key that the station does not read may only repeat the plan."""

@@ -44,7 +44,7 @@ def prepare(
     if (held := frozen_backbone()) is not None:
         frozen = network.frozen_part(held, plan.blueprint)
         if plan.blueprint.frozen:
-            encode = features.encoder(held, plan.blueprint, options.device, plan.config.precision)
+            encode = features.encoder(held, plan.blueprint, options.device, plan.config.model.precision)
 
     def progress(done: int) -> None:
         check()
@@ -61,7 +61,7 @@ def _source(plan: Plan, options: Options, inbox: Inbox, check: Check, report: Ca
     config = plan.config
     options.own.require_effect(config, has_own_images=options.data is not None)
     if options.data is not None:
-        return images.own_folder(options.data, options.own.labelling(config), options.own.sensor(config), plan.began)
+        return images.own_folder(options.data, options.own.labelling(config), options.own.sensor(config))
     if config.data.path is None:
         raise InputError("This federation has no data server. Give the station its own images with --data FOLDER.")
     address = options.data_server or config.network.data_server

@@ -18,7 +18,7 @@ from fedrs_client.results.report import Report
 from fedrs_client.store.assignment import Assignment
 from fedrs_client.store.folder_watch import FolderWatch
 from fedrs_client.work.worker import Worker
-from fedrs_common import plugins, releases
+from fedrs_common import plugins
 from fedrs_common.config import Config, own_code
 from fedrs_common.credentials.kits import Policy, Role
 from fedrs_common.errors import FedrsError, InputError
@@ -81,7 +81,7 @@ def _follow(station: _Station) -> None:
         joined = plan
         if (ending := inbox.ending) is not None:
             if station.taken is None or station.taken[0] != plan.run_id:
-                log.warning("This station gets no model: %s", _why_no_model(plan, ending))
+                log.warning("This station gets no model: the run ended as %r before one had reached it", ending)
             log.info("%s: %s", RUN_OVER, ending)
             if not stay:
                 return
@@ -97,12 +97,6 @@ def _agreed(plan: Plan, joined: Plan | None, *, stay: bool) -> Plan:
         "The coordinator has begun another run, and this station was started for one only. "
         "Start it again to take part, or give it --stay to follow every run."
     )
-
-
-def _why_no_model(plan: Plan, ending: str) -> str:
-    if plan.release < releases.EDITIONS:
-        return "the coordinator's release of fedrs sends none. Ask its operator for it"
-    return f"the run ended as {ending!r} before one had reached it"
 
 
 class _Run:
@@ -145,15 +139,12 @@ class _Run:
     def _prepare(self) -> Worker:
         options, plan, heartbeat = self._options, self._plan, self._heartbeat
         options.limits.join(plan.run_id)
-        self._station.link.follow(plan.config, plan.release)
+        self._station.link.follow(plan.config)
         _require_policy(options.kit.policy, plan.config)
         for noun, name in own_code.for_stations(plan.config).items():
             if plugins.is_withheld(noun, name):
                 heartbeat.report(f"left: its operator has not named the {noun} with --plugin")
                 plugins.require_given(noun, name)
-        if plan.config.privacy.secure_aggregation and plan.release < releases.BOUND_MASKS:
-            heartbeat.report("left: upgrade fedrs on the coordinator, whose masks lack a security fix")
-            raise InputError("The coordinator's secure aggregation lacks a security fix. Upgrade fedrs there.")
         backbone, check = self._frozen_backbone, self._while_preparing
         return preparation.prepare(plan, options, self._inbox, backbone, check, heartbeat.report)
 

@@ -13,10 +13,7 @@ _NUMBER = re.compile(r"((?:(?<![^\W_])[-\u2212])?(?:(?<![\d.])\d+\.\d+(?!\.?\d)|
 
 
 def class_key(name: str) -> str:
-    """Ignore case, Unicode form, and the spaces, underscores and hyphens that only part words.
-
-    Names with one key had one key in release 1 too, so the classes that it stored are still distinct.
-    """
+    """Ignore case, Unicode form, and the spaces, underscores and hyphens that only part words."""
     return _GAP.sub(_meaning, _folded(_RAISED_AFTER_DIGIT.sub("^", name)).strip())
 
 
@@ -38,13 +35,7 @@ def _meaning(gap: re.Match[str]) -> str:
 def class_keys(classes: Iterable[str], aliases: Mapping[str, str]) -> dict[str, str]:
     """The class for the key of each accepted name."""
     own = {class_key(name): name for name in classes}
-    # A config of release 1 may spell the class that an alias leads to without its signs and gaps.
-    loosely = {_GAP.sub("", _folded(name)): name for name in own.values()}
-    loosely = loosely if len(loosely) == len(own) else {}
-    return {
-        class_key(alias): own.get(class_key(name)) or loosely.get(_GAP.sub("", _folded(name)), name)
-        for alias, name in aliases.items()
-    } | own
+    return {class_key(alias): own.get(class_key(name), name) for alias, name in aliases.items()} | own
 
 
 def natural(name: str) -> tuple[list[tuple[str, Decimal]], str]:

@@ -124,7 +124,7 @@ def versioned(content: Any, version: int, source: object) -> Stored:
         raise DamagedFileError(source, "it names no format version, as every file of fedrs does")
     if content["format"] > version:
         raise InputError(
-            f"{source} has format {content['format']}, and this release reads up to {version}. Upgrade fedrs."
+            f"{source} has format {content['format']}, and this version of fedrs reads up to {version}. Upgrade fedrs."
         )
     return Stored({key: value for key, value in content.items() if key != "format"}, content["format"], source)
 

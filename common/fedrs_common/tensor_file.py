@@ -42,7 +42,7 @@ def read(path: Path, version: int) -> tuple[Tensors, Stored]:
             tensors = Tensors({name: file.get_tensor(name) for name in file.offset_keys()})
     except (SafetensorError, ValueError, TypeError) as error:
         raise DamagedFileError(path, error) from error
-    has_header_hash = isinstance(content, dict) and _HEADER_HASH in content  # Release 1 wrote none.
+    has_header_hash = isinstance(content, dict) and _HEADER_HASH in content
     if has_header_hash and content.pop(_HEADER_HASH) != _hashed(content):
         raise DamagedFileError(path, "its header does not match its hash")
     header = storage.versioned(content, version, path)

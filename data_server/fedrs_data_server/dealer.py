@@ -1,4 +1,4 @@
-"""Dealing the images for each run, by the rule of the release that the run began under."""
+"""Dealing the images among the stations, while the server already answers."""
 
 import asyncio
 import logging
@@ -18,26 +18,26 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Deal:
-    began: int
     shares: Sequence[Share]
     fingerprints: Sequence[str]
 
 
 class Dealer:
+    """It deals anew for each run, as files may have been mended or replaced since the last."""
+
     def __init__(self, config: Config, items: Sequence[Item]) -> None:
         self._config = config
         self._items = items
-        self._runs = asyncio.Queue[int]()
         self._deal: Deal | None = None
-        self._dealt = asyncio.Event()
+        self._wanted, self._dealt = asyncio.Event(), asyncio.Event()
 
-    def begin_run(self, began: int) -> None:
+    def begin_run(self) -> None:
         self._deal = None
         self._dealt.clear()
-        self._runs.put_nowait(began)
+        self._wanted.set()
 
     async def deal(self, patience_s: float) -> Deal | None:
-        """The current run's, or None if it is not ready in that time."""
+        """Return the current run's deal, or None if it is not ready in that time."""
         await within(patience_s, self._dealt)
         return self._deal
 
@@ -45,19 +45,20 @@ class Dealer:
         """Deal until cancelled. A thread does it, since it may decode every image."""
         stopped = threading.Event()
         try:
-            while True:
-                deal = await asyncio.to_thread(self._dealing, await self._runs.get(), stopped)
-                if self._runs.empty():
+            while await self._wanted.wait():
+                self._wanted.clear()
+                deal = await asyncio.to_thread(self._dealing, stopped)
+                if not self._wanted.is_set():
                     self._deal = deal
                     self._dealt.set()
                     log.info("Dealt the images, of which %d are held out", sum(len(s.held_out) for s in deal.shares))
         finally:
             stopped.set()
 
-    def _dealing(self, began: int, stopped: threading.Event) -> Deal:
+    def _dealing(self, stopped: threading.Event) -> Deal:
         def go_on(activity: str) -> None:
             if stopped.is_set():
                 raise CancelledError
 
-        dealt = partition.deal_items(self._items, self._config, began, go_on)
-        return Deal(began, dealt, [shares.fingerprint(share, self._config.begun_under(began)) for share in dealt])
+        dealt = partition.deal_items(self._items, self._config, go_on)
+        return Deal(dealt, [shares.fingerprint(share, self._config) for share in dealt])

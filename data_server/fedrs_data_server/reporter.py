@@ -10,6 +10,7 @@ import grpc
 from fedrs_common.credentials.kits import Kit, Role
 from fedrs_common.errors import InputError
 from fedrs_common.rpc import channels, proxies
+from fedrs_common.rpc.protocol_number import mismatch
 from fedrs_common.rpc.serving import within
 from fedrs_common.wire.ledger import Entry, Ledger, growth
 from fedrs_proto.v1 import control_pb2 as pb
@@ -22,8 +23,8 @@ _Call = grpc.aio.StreamStreamCall[pb.TrafficReport, pb.RunNews]
 
 
 class Reporter:
-    def __init__(self, ledger: Ledger, address: str, kit: Kit, on_run: Callable[[int], None]) -> None:
-        """`on_run` is told of each new run, by the release that it began under, before any station is admitted."""
+    def __init__(self, ledger: Ledger, address: str, kit: Kit, on_run: Callable[[], None]) -> None:
+        """`on_run` is told of each new run before any station is admitted."""
         self.revoked: set[int] = set()
         self._ledger = ledger
         self._address = address
@@ -60,9 +61,11 @@ class Reporter:
         try:
             async for news in call:
                 if news.run_id not in ("", self._run_id):
+                    if problem := mismatch("this data server", "the coordinator", news.protocol):
+                        raise InputError(f"Cannot serve the run: {problem}")
                     self._run_id, self._instance = news.run_id, secrets.token_hex(8)
                     self._of_earlier_runs = self._reported
-                    self._on_run(news.began or 1)
+                    self._on_run()
                 self.revoked.clear()
                 self.revoked.update(news.revoked)
                 self._connected.set()

@@ -13,8 +13,8 @@ from fedrs_common.config import Config
 from fedrs_common.credentials.kits import Role
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import patches, shares
-from fedrs_common.releases import RELEASE
 from fedrs_common.rpc.gate import Cargo, Context, Rule, calling_station
+from fedrs_common.rpc.protocol_number import PROTOCOL
 from fedrs_common.wire import pieces
 from fedrs_common.wire.ledger import Direction, Kind
 from fedrs_data_server.dealer import Deal, Dealer
@@ -63,8 +63,8 @@ class ShareService(data_pb2_grpc.DataServerServicer):
         return pb.Share(
             fingerprint=deal.fingerprints[station],
             scenes=len(deal.shares[station]),
-            settings=json.dumps(shares.deal_settings(self._config, deal.began)),
-            release=RELEASE,
+            settings=json.dumps(shares.deal_settings(self._config)),
+            protocol=PROTOCOL,
         )
 
     async def StreamScenes(self, request: pb.ScenesRequest, context: Context) -> AsyncIterator[pb.Scene]:
@@ -93,7 +93,7 @@ class ShareService(data_pb2_grpc.DataServerServicer):
         share, only = deal.shares[station], set(request.only)
         places = [place for place in range(request.start, len(share)) if not only or place in only]
         log.log(log_level, "Sending %d scenes to station %d, from scene %d", len(places), station, request.start)
-        return patches.SceneCodec.of(self._config.begun_under(deal.began)).scenes(share, self._config.classes, places)
+        return patches.SceneCodec.of(self._config).scenes(share, self._config.classes, places)
 
 
 async def _next_of(scenes: Iterator[pb.Scene], count: int, context: Context) -> list[pb.Scene]:

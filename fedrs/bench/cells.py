@@ -62,7 +62,7 @@ def run(job: Job) -> str:
 def _run(job: Job) -> Result:
     folder = RunFolder(Path(job.folder))
     own_code.admit(json.loads(job.config))
-    config = resolved(Config.model_validate_json(job.config).begun_under(folder.began))
+    config = resolved(Config.model_validate_json(job.config))
     try:
         simulator.run(config, folder.path, device=job.device, threads=job.threads, features_in=Path(job.features))
     except DivergedError:  # That is a finding of the study, as long as there is a model to show for it.

@@ -37,16 +37,11 @@ def configure(
     data: str | None,
     assignments: Sequence[str],
     *,
-    out: Path | None = None,
     simulated: bool = False,
 ) -> "Config":
-    """A run that `out` holds looks at its images as it did when it began."""
     from fedrs_common.dataset.resolve import assemble, deployable, resolved
-    from fedrs_server.store.run_folder import RunFolder
 
     config = assemble(preset=preset, file=file, data=data, assignments=assignments)
-    if out is not None:
-        config = config.begun_under(RunFolder(out).began)
     download_if_named(data)
     return resolved(config) if simulated else deployable(config)
 

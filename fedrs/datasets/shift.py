@@ -47,7 +47,7 @@ def measure(config: Config, per_source: int, scratch: Path, device: torch.device
         if len(group := groups[item.class_name][sources.of_image(Path(item.name).name)]) < per_source:
             group.append(item)
     start, shifts = initial_model.build(config), []
-    encode = features.encoder(start.frozen or start.network.backbone, start.blueprint, device, config.precision)
+    encode = features.encoder(start.frozen or start.network.backbone, start.blueprint, device, config.model.precision)
     for name in tracked([name for name in config.classes if len(groups[name]) > 1], "Encoding"):
         rows: dict[str, Array] = {}
         for source, group in sorted(groups[name].items()):

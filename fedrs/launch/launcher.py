@@ -25,7 +25,7 @@ def run(
     config: Config, out: Path, *, device: str, threads: int | None, display: Display, dashboard: str | None = None
 ) -> dict[str, Any]:
     folder = RunFolder(out)
-    check_images(config, folder.began, display.activity)
+    check_images(config, display.activity)
     preload = _check_model(config)
     devices = gpus.devices(device, config.stations.count)
     with folder.claimed(config):

@@ -58,8 +58,8 @@ class Arguments:
             raise InputError(f"stations.count is {count}, and `stations=` has {len(stations)} datasets. Remove it.")
 
     @contextmanager
-    def taken(self, began: int) -> Iterator[tuple[Config, Given]]:
-        """Both are good only inside it. `began` is the release under which the run began."""
+    def taken(self) -> Iterator[tuple[Config, Given]]:
+        """Yield the config and the datasets, which are good only inside the block."""
         with ExitStack() as stack:
             layers = [self.preset, self.own, self._places()]
             for noun, thing in self.code.items():
@@ -70,7 +70,7 @@ class Arguments:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedrs-")))
             held, tested = self._read(data.get("task", "classify"), scratch)
             found = {"data": images.data_keys([*held, *tested], data)} if held else {}
-            config = assemble(base=[settings, found], home=self.home).begun_under(began)
+            config = assemble(base=[settings, found], home=self.home)
             config = resolved(images.with_scaling(config, held) if held else config)
             yield config, self._given(config, held, tested)
 

@@ -54,14 +54,12 @@ def run(
         config = config.changed("stations", schedule="rounds")
     folder, contacts = RunFolder(out), config.stations.contacts
     plan = contact_plan.read(Path(contacts), config.stations.count) if contacts else None
-    began, given = folder.began, given or Given()
-    shares = check_images(config, began, on_activity) or given.shares
+    given = given or Given()
+    shares = check_images(config, on_activity) or given.shares
     if not shares or (is_object(config.data.test_path or "") and not given.test):
         raise InputError("This run's images were Python datasets. Pass them to fedrs.simulate again.")
     given.require_same(folder)
     with folder.claimed(config) as claimed, _threads(threads or default_threads(config)):
-        if claimed.began != began:  # It replaces a run that never finished a round.
-            shares = check_images(config, claimed.began, on_activity) or given.shares
         given.note(folder)
         chosen, authority = choose_device(device), Authority.create()
         setup, checkpoint = prepare(claimed, folder, chosen, features_in, given.test)

@@ -70,7 +70,7 @@ def start(
             raise InputError(f"--test-path moves data.test_path, which {config_file} does not set. Set it there too.")
         config = assemble(file=config_file, assignments=[f"data.test_path={test_path.resolve()}"])
     folder = RunFolder(run_path or config_file.parent / "run")
-    config = deployable(config.begun_under(folder.began))
+    config = deployable(config)
     own_kit = kits.find(kits.Party(kits.Role.COORDINATOR), kit, config_file.parent)
     address = addresses.listening(listen, config.network.coordinator)
 

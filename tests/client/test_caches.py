@@ -16,7 +16,6 @@ from fedrs_client.store.state_folder import StateFolder
 from fedrs_common.imagery import decoding, holdout
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.protocol.plan import Plan
-from fedrs_common.releases import RELEASE
 from fedrs_common.training import feature_store, incremental
 from fedrs_server.store.traffic import Traffic
 from tests.support.images import unreadable
@@ -36,10 +35,10 @@ def start(archive, tmp_path, caplog):
     """Start a station on the archive as its own folder, and return all that it would train and score on."""
     config = small_config(archive)
 
-    def started(state="state", began=RELEASE, run_id="ab"):
+    def started(state="state", run_id="ab"):
         caplog.clear()
-        plan = PLAN.model_copy(update={"config": config, "began": began, "run_id": run_id})
-        source, folder = images.own_folder(archive, config, None, began), StateFolder(tmp_path / state, 0)
+        plan = PLAN.model_copy(update={"config": config, "run_id": run_id})
+        source, folder = images.own_folder(archive, config, None), StateFolder(tmp_path / state, 0)
         with folder.claimed():
             return contents(folder.holdings(plan, source, None, lambda done: None))
 
@@ -78,13 +77,12 @@ def test_a_station_with_a_sound_cache_decodes_nothing(start, monkeypatch, caplog
     assert not caplog.text
 
 
-@pytest.mark.parametrize("began", [1, RELEASE])
-def test_a_skipped_image_is_named_at_every_start_and_taken_in_once_it_is_readable(start, archive, caplog, began):
+def test_a_skipped_image_is_named_at_every_start_and_taken_in_once_it_is_readable(start, archive, caplog):
     with unreadable(archive / "Forest" / "3.png"):
         for _ in range(2):
-            assert sum(len(labels) for labels, _ in start(began=began)) == 59
+            assert sum(len(labels) for labels, _ in start()) == 59
             assert "3.png cannot be read" in caplog.text
-    assert start(began=began) == start("fresh", began)
+    assert start() == start("fresh")
 
 
 @pytest.mark.parametrize(
@@ -111,18 +109,6 @@ def test_a_station_names_a_thin_split_of_its_own_folder_at_every_start(start, ar
         assert "Every image of 'Sea'" in caplog.text
 
 
-@pytest.mark.parametrize("began", [1, RELEASE])
-def test_changed_images_are_warned_of_for_the_rest_of_a_run_of_release_1(start, archive, caplog, began):
-    start(began=began)
-    assert not caplog.text
-    (archive / "Sea" / "0.png").unlink()
-    for _ in range(2):
-        start(began=began)
-        assert ("A new run cures that" in caplog.text) == (began == 1)
-    start(began=began, run_id="cd")
-    assert not caplog.text
-
-
 @pytest.fixture
 def old_station(tmp_path):
     return shutil.copytree(RELEASE_1 / "halfway" / "stations" / "0", tmp_path / "old")
@@ -146,15 +132,6 @@ def test_what_release_1_cached_is_used_if_sound_and_else_built_again(old_station
     assert len(asked) == 1
     assert caplog.text.count("is damaged") == bool(damage)
     assert json.loads((cache / "examples.json").read_text())["format"] == 2
-
-
-def test_a_cache_of_release_1_takes_in_what_it_skipped(start, archive, tmp_path):
-    with unreadable(archive / "Forest" / "3.png"):
-        start(began=1)
-    (file,) = tmp_path.glob("state/examples/*/examples.json")
-    index = json.loads(file.read_text())
-    file.write_text(json.dumps({"format": 1, **{key: index[key] for key in ("shape", "dtype", "train", "held-out")}}))
-    assert start(began=1) == start("fresh", began=1)
 
 
 def test_the_coordinators_test_set_takes_in_a_skipped_image_and_survives_damage(scenes, archive, tmp_path, caplog):

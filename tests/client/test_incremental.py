@@ -1,6 +1,5 @@
 """A change to a station's images costs only the images that are new. The real encoder's inputs are counted."""
 
-import json
 import os
 import shutil
 from typing import NamedTuple
@@ -15,7 +14,6 @@ from fedrs_client.store.state_folder import StateFolder
 from fedrs_common.imagery import decoding
 from fedrs_common.models import network
 from fedrs_common.protocol.plan import Plan
-from fedrs_common.releases import RELEASE
 from fedrs_common.tensors import sha256
 from fedrs_common.training import features, initial_model, origins
 from tests.client.test_caches import cut, flip, zero
@@ -69,13 +67,12 @@ def start(archive, tiny_mae, tmp_path, given, monkeypatch):
     monkeypatch.setattr(decoding, "decode", lambda path: decoded.append(path) or decode(path))
     masked = ("model.name=mae", f"model.weights={tiny_mae}", "data.image_size=64", "patches.mask_ratio=0.5")
 
-    def started(*settings, state="state", classes=CLASSES, began=RELEASE, progress=lambda done: None):
+    def started(*settings, state="state", classes=CLASSES, progress=lambda done: None):
         config = small_config(None, f"data.classes={classes}", *masked, *settings)
         model = initial_model.build(config)
         backbone = sha256(network.arrays_of(model.frozen))
         plan = Plan(
             run_id="ab",
-            began=began,
             config=config,
             blueprint=model.blueprint,
             width=model.width,
@@ -83,7 +80,7 @@ def start(archive, tiny_mae, tmp_path, given, monkeypatch):
         )
         for counter in (given, decoded):
             counter.clear()
-        source, folder = images.own_folder(archive, config, None, began), StateFolder(tmp_path / state, 0)
+        source, folder = images.own_folder(archive, config, None), StateFolder(tmp_path / state, 0)
         with folder.claimed():
             encode = features.encoder(model.frozen, model.blueprint, torch.device("cpu"))
             holdings = folder.holdings(plan, source, encode, progress)
@@ -128,18 +125,17 @@ def remove_held_out(archive):
     (archive / "Sea" / "4.png").unlink()
 
 
-@pytest.mark.parametrize("began", [1, RELEASE])
 @pytest.mark.parametrize(
     ("change", "encoded", "decoded"),
     [(add, 6, 6), (remove, 0, 0), (rename, 0, 1), (relabel, 0, 1), (touch, 0, 1), (overwrite, 1, 1)],
 )
-def test_a_change_costs_only_its_own_images(start, archive, change, encoded, decoded, began):
-    assert start(began=began)[:2] == (60, 60)
+def test_a_change_costs_only_its_own_images(start, archive, change, encoded, decoded):
+    assert start()[:2] == (60, 60)
     change(archive)
-    updated = start(began=began)
+    updated = start()
     assert updated[:2] == (encoded, decoded)
-    assert_alike(updated, start(state="fresh", began=began))
-    assert start(began=began)[:2] == (0, 0)
+    assert_alike(updated, start(state="fresh"))
+    assert start()[:2] == (0, 0)
 
 
 def test_a_new_class_costs_only_its_own_images_although_every_label_moves(start, archive):
@@ -216,19 +212,6 @@ def test_nothing_is_taken_over_from_a_damaged_cache(start, archive, tmp_path, ca
     np.testing.assert_array_equal(updated.rows, start(state="fresh").rows)
 
 
-def test_features_that_release_1_cached_are_taken_over(start, archive, tmp_path):
-    start(began=1)
-    (file,) = tmp_path.glob("state/examples/*/examples.json")
-    index = json.loads(file.read_text())
-    file.write_text(json.dumps({"format": 1, **{key: index[key] for key in ("shape", "dtype", "train", "held-out")}}))
-    file.with_name("origins.json").unlink()
-    assert start(began=1)[:2] == (0, 60)
-    add(archive)
-    updated = start(began=1)
-    assert updated[:2] == (6, 6)
-    assert_alike(updated, start(state="fresh", began=1))
-
-
 @pytest.mark.parametrize(
     ("change", "matters"),
     [(add, 1), (remove, 1), (relabel, 1), (overwrite, 1), (rename, 0), (touch, 0), (remove_held_out, 0)],
@@ -236,7 +219,7 @@ def test_features_that_release_1_cached_are_taken_over(start, archive, tmp_path)
 def test_the_state_follows_the_files_and_the_digest_only_the_training_images(archive, change, matters):
     def digest(classes):
         config = small_config(None, f"data.classes={classes}")
-        return training_digest(images.own_folder(archive, config, None, RELEASE), classes)
+        return training_digest(images.own_folder(archive, config, None), classes)
 
     state, before = images.own_folder_state(archive), digest(CLASSES)
     (archive / "Sea" / ".DS_Store").touch()

@@ -8,7 +8,6 @@ from fedrs_client.store import images
 from fedrs_common.config import parse
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.sensor import Sensor
-from fedrs_common.releases import RELEASE
 from tests.support.labels import write_scene, write_vectors
 
 PLANNED = parse({"data": {"task": "segment", "classes": ["forest", "water"], "image_size": 16, "test_path": "there"}})
@@ -19,7 +18,7 @@ def test_its_own_field_and_legend_lead_to_the_federations_classes(tmp_path):
     settings = {"data": {"label_field": "kind", "legend": {"lake": 7, "Forest": 3}, "aliases": {"lake": "water"}}}
     own = OwnConfig.checked(settings, Sensor(), file)
     own.require_effect(PLANNED, has_own_images=True)
-    source = images.own_folder(write_scene(tmp_path / "a.tif"), own.labelling(PLANNED), None, RELEASE)
+    source = images.own_folder(write_scene(tmp_path / "a.tif"), own.labelling(PLANNED), None)
     counts = [[int((view.label == index).sum()) for index in (0, 1)] for view in source.views(range(source.images))]
     assert (counts, source.footprint) == ([[0, 256], [8, 0]], (10, 160))
 

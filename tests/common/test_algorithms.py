@@ -1,7 +1,7 @@
 """Each algorithm on a model of one weight, against numbers worked out by hand."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
@@ -278,16 +278,6 @@ def test_fed3r_describes_the_ridge_that_gives_its_head(settings):
     assert repr(figures["train_images"]) == "100"
     weight, _ = solved(rows, labels, parts, rounds=[[0], [1]], ridge=figures["ridge"])
     np.testing.assert_array_equal(weight, fed.state.weights["head.weight"])
-
-
-@pytest.mark.parametrize(("settings", "ridge"), [({}, 0.0001), ({"ridge": 2.0}, 2.0)])
-def test_fed3r_describes_and_continues_a_state_of_release_1(settings, ridge):
-    fed = fed3r(*with_open_water(), [np.arange(80), np.arange(80, 100)], **settings)
-    fed.round([0])
-    fed.state = replace(fed.state, private={"sums": fed.state.private["sums"]})
-    assert fed.algorithm.describe(fed.state) == {"ridge": pytest.approx(ridge), "train_images": 80}
-    fed.round([1])
-    assert fed.algorithm.describe(fed.state)["train_images"] == 100
 
 
 def distance_from_the_optimum(name, commit_on_sending=False, **settings):

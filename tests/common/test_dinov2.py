@@ -7,7 +7,6 @@ from transformers import Dinov2Model
 
 from fedrs_common.dataset.resolve import assemble, resolved
 from fedrs_common.errors import InputError
-from fedrs_common.protocol.plan import Plan
 from fedrs_common.training import initial_model
 
 
@@ -57,12 +56,6 @@ def test_weights_of_another_kind_are_refused(tiny_dinov2, tiny_mae, tmp_path):
     save_file(tensors, tmp_path / "w.safetensors")
     with pytest.raises(InputError, match="register tokens"):
         initial_model.build(accurate(f"model.weights={tmp_path}/w.safetensors"))
-
-
-def test_a_station_of_release_1_is_told_what_it_lacks(tiny_dinov2):
-    config = accurate(f"model.weights={tiny_dinov2}")
-    plan = Plan(run_id="ab", config=config, blueprint=initial_model.build(config).blueprint, width=64)
-    assert plan.needs[0] == 2
 
 
 @pytest.mark.parametrize(

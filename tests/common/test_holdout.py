@@ -13,7 +13,6 @@ from fedrs_client.store.images import local, own_folder
 from fedrs_common.dataset import test_sets
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import decoding, holdout, partition
-from fedrs_common.releases import RELEASE
 from tests.support import images
 from tests.support.processes import small_config
 
@@ -31,10 +30,10 @@ def decoded(monkeypatch):
     return paths
 
 
-def sides(folder, *assignments, began=RELEASE):
+def sides(folder, *assignments):
     """For each image's values, the sides on which it is."""
     found = {}
-    for share in partition.deal(small_config(folder, *assignments), began):
+    for share in partition.deal(small_config(folder, *assignments)):
         for side, items in (("train", share.train), ("test", share.held_out)):
             for item in items:
                 found.setdefault(decoding.decode(item.path).values.tobytes(), set()).add(side)
@@ -144,29 +143,23 @@ def test_each_file_is_decoded_once_until_it_changes(archive, decoded):
 
 
 def test_a_station_decodes_each_of_its_own_files_once_for_its_side_and_its_pixels(archive, decoded):
-    source = own_folder(archive, small_config(archive), None, RELEASE)
+    source = own_folder(archive, small_config(archive), None)
     decoded.clear()
     assert Counter(view.held_out for view in source.views(range(60))) == {False: 48, True: 12}
     assert Counter(Counter(decoded).values()) == {1: 60}
 
 
-def test_with_a_test_set_elsewhere_nothing_is_decoded_and_the_deal_is_release_1s(archive, scenes, decoded):
+def test_with_a_test_set_elsewhere_nothing_is_decoded(archive, scenes, decoded):
     config = small_config(archive, f"data.test_path={scenes}", "data.limit_per_class=9")
     decoded.clear()
-    assert partition.deal(config) == partition.deal(config, began=1)
+    assert [(len(share.train), len(share.held_out)) for share in partition.deal(config)] == [(9, 0)] * 3
     assert not decoded
 
 
-def test_generated_scenes_are_dealt_as_release_1_dealt_them():
-    assert partition.deal(small_config("sample")) == partition.deal(small_config("sample"), began=1)
-
-
-@pytest.mark.parametrize("began", [1, RELEASE])
-def test_a_stations_own_folder_is_split_as_a_dealt_one(archive, began):
+def test_a_stations_own_folder_is_split_as_a_dealt_one(archive):
     config = small_config(archive, "stations.count=1", "data.limit_per_class=15")
-    (share,) = partition.deal(config, began)
-    own, dealt = own_folder(archive, config, None, began), local(share, config.begun_under(began))
-    assert (own.fingerprint == dealt.fingerprint) == (began == 1)
+    (share,) = partition.deal(config)
+    own, dealt = own_folder(archive, config, None), local(share, config)
     for held_out in (False, True):
         first, second = ([v.pixels for v in s.views(range(45)) if v.held_out == held_out] for s in (own, dealt))
         np.testing.assert_array_equal(np.stack(first), np.stack(second))

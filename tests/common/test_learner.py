@@ -8,7 +8,6 @@ from fedrs_common.config.sections import Training
 from fedrs_common.imagery.patches import View
 from fedrs_common.models import network
 from fedrs_common.models.blueprint import Blueprint
-from fedrs_common.releases import RELEASE
 from fedrs_common.tensors import norm, sha256
 from fedrs_common.training import examples
 from fedrs_common.training.learner import Learner
@@ -25,12 +24,12 @@ def noise(count):
     return np.random.default_rng(0).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
 
 
-def trained(data, name="cnn", seed=0, device=CPU, began=RELEASE, **settings):
+def trained(data, name="cnn", seed=0, device=CPU, **settings):
     blueprint = Blueprint(name=name, classes=("a", "b"), image_size=32)
     backbone = network.new_backbone(blueprint)
     model = network.new_network(blueprint, network.feature_width(backbone, blueprint), backbone)
     weights, buffers = network.split_state(model)
-    learner = Learner(model, blueprint, Training(**{"epochs": 1, "batch_size": 4, **settings}), device, began)
+    learner = Learner(model, blueprint, Training(**{"epochs": 1, "batch_size": 4, **settings}), device)
     return learner.train(data, weights, buffers, seed=seed)
 
 
@@ -63,10 +62,12 @@ def test_the_corrected_gradient_is_what_is_clipped(tmp_path):
     assert norm(result.weights - weights) == pytest.approx(0.1 * 2.0, rel=1e-4)
 
 
-def test_skipping_the_padding_only_changes_rounding_and_a_run_of_release_1_does_not_skip(tmp_path):
+def test_skipping_the_padding_only_changes_rounding(tmp_path, monkeypatch):
     data = cached(tmp_path, noise(8))
-    new, old = (trained(data, "resnet18", began=began, batch_size=8, lr=0.01) for began in (RELEASE, 1))
-    assert 0 < norm(new.weights - old.weights) < 1e-5 * norm(old.weights)
+    skipped = trained(data, "resnet18", batch_size=8, lr=0.01)
+    monkeypatch.setattr("fedrs_common.models.one_pixel.skip_padding", lambda network: None)
+    padded = trained(data, "resnet18", batch_size=8, lr=0.01)
+    assert 0 < norm(skipped.weights - padded.weights) < 1e-5 * norm(padded.weights)
 
 
 def test_effective_steps_is_how_far_sgd_with_momentum_goes():

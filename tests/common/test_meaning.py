@@ -1,4 +1,4 @@
-"""Values, bands and masks are read for what they mean. Release 1's models go on reading them as they did."""
+"""Values, bands and masks are read for what they mean. A model may say that it takes them as stored."""
 
 from dataclasses import replace
 
@@ -55,9 +55,9 @@ def test_a_vrt_that_drops_its_sources_offset_is_warned_of(tmp_path, caplog):
     assert "declares another scale or offset" in caplog.text
 
 
-def test_a_model_of_release_1_ignores_tags_and_names_an_offset(tmp_path, caplog):
+def test_a_model_of_stored_values_ignores_tags_and_names_an_offset(tmp_path, caplog):
     path = write_raster(tmp_path / "a.tif", np.full((3, 32, 32), 1500, "uint16"), scales=[1e-4] * 3, offsets=[-0.1] * 3)
-    assert seen(Reader(32, scale=(0, 10000), release=1), path).mean() == pytest.approx(0.15, abs=1e-4)
+    assert seen(Reader(32, scale=(0, 10000), as_stored=True), path).mean() == pytest.approx(0.15, abs=1e-4)
     assert "declares an offset" in caplog.text
 
 
@@ -76,7 +76,7 @@ def test_radar_beside_optical_is_kept_by_its_own_range_or_its_loss_is_named(tmp_
     [
         Reader(32, scale=(0, 63)),
         Reader(32, own=Sensor(scale=(0, 63))),
-        Reader(32, release=1, own=Sensor(scale=(0, 63))),
+        Reader(32, as_stored=True, own=Sensor(scale=(0, 63))),
     ],
 )
 def test_a_range_stretches_eight_bits(tmp_path, reader):
@@ -122,13 +122,13 @@ def test_near_infrared_that_is_tagged_as_alpha_is_a_band(tmp_path, dark_columns,
     assert valid(reader, path).all()
 
 
-def test_a_colour_model_sees_the_lake_and_a_model_of_release_1_does_not(tmp_path, caplog):
+def test_a_colour_model_sees_the_lake_and_a_model_of_stored_values_does_not(tmp_path, caplog):
     values = noise(4, 20, 200, "uint8")
     values[3, :, :16] = 0
     path = write_raster(tmp_path / "a.tif", values, RGBA)
     assert valid(Reader(32), path).all()
     assert "holds measurements" in caplog.text
-    assert np.array_equal(valid(Reader(32, release=1), path), values[3] > 0)
+    assert np.array_equal(valid(Reader(32, as_stored=True), path), values[3] > 0)
 
 
 @pytest.mark.parametrize(
@@ -232,7 +232,7 @@ def test_the_pages_of_a_tiff_are_bands_or_their_loss_is_named(tmp_path, caplog):
     first, *others = map(Image.fromarray, values)
     first.save(tmp_path / "a.tif", save_all=True, append_images=others)
     assert seen(Reader(32, 5), tmp_path / "a.tif") == pytest.approx(values / 255)
-    assert seen(Reader(32, release=1), tmp_path / "a.tif") == pytest.approx(values[[0, 0, 0]] / 255)
+    assert seen(Reader(32, as_stored=True), tmp_path / "a.tif") == pytest.approx(values[[0, 0, 0]] / 255)
     first.convert("RGB").save(tmp_path / "b.tif", save_all=True, append_images=others)
     Reader(32).read(tmp_path / "b.tif")
     assert "Only the first of the 5 pages" in caplog.text

@@ -30,18 +30,11 @@ def test_spellings_of_one_name_match(spellings):
     assert len(set(map(class_key, spellings))) == 1
 
 
-def test_names_that_release_1_kept_apart_never_merge():
+def test_names_that_differ_in_more_than_their_gaps_never_merge():
     merged = {}
     for name in map("".join, itertools.product("a12-_ .", repeat=4)):
         plain = name.replace("-", "").replace("_", "").replace(" ", "")
         assert merged.setdefault(class_key(name), plain) == plain
-
-
-def test_an_alias_of_release_1_still_finds_its_class_and_never_one_of_two():
-    assert parse({"data": {"classes": ["1-1", "2"], "aliases": {"a": "11"}}}).data.class_keys["a"] == "1-1"
-    assert parse({"data": {"classes": ["1-1", "11"], "aliases": {"a": "11"}}}).data.class_keys["a"] == "11"
-    with pytest.raises(InputError, match=r"not in data\.classes"):
-        parse({"data": {"classes": ["1-11", "11-1"], "aliases": {"a": "111"}}})
 
 
 @pytest.mark.parametrize(

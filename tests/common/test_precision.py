@@ -146,16 +146,13 @@ def test_only_what_the_processor_is_fast_in_is_offered(monkeypatch, instructions
     assert [way.name for way in arithmetic.offered(linear_layers=True)] == names
 
 
-def plan(*settings, began=2):
+def plan(*settings):
     config = small_config("sample", "model.name=mae", "data.image_size=64", *settings)
-    return Plan(run_id="ab", began=began, config=config, blueprint=MAE, width=512, backbone_sha256="cd")
+    return Plan(run_id="ab", config=config, blueprint=MAE, width=512, backbone_sha256="cd")
 
 
-def test_a_run_of_release_1_keeps_float32_and_caches_of_two_precisions_are_kept_apart():
-    old, exact, rounded = plan(began=1), plan("model.precision=float32"), plan()
-    assert [own.config.precision for own in (old, exact, rounded)] == ["float32", "float32", "auto"]
-    assert (exact.needs[0], rounded.needs[0]) == (2, 1)
+def test_caches_of_two_precisions_are_kept_apart():
+    exact, rounded = plan("model.precision=float32"), plan()
     for name in (lambda own: examples.cache_key("share", own), incremental._encoding):
-        assert name(old) == name(exact) != name(rounded)
-    assert examples.cache_key("cpu", rounded, "float32") == examples.cache_key("cpu", old)
+        assert name(exact) != name(rounded)
     assert len({examples.cache_key("cpu", rounded, way.name) for way in (Float32, Bfloat16, Int8)}) == 3

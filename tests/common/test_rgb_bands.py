@@ -14,7 +14,6 @@ from fedrs.simulation import simulator
 from fedrs_common.dataset.resolve import assemble, resolved
 from fedrs_common.errors import InputError
 from fedrs_common.models import bands, network
-from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.training import initial_model
 from tests.support.images import noise, write_raster
 
@@ -135,12 +134,6 @@ def test_a_run_starts_only_from_a_model_of_the_same_picture(accurate, tmp_path):
 def test_a_frozen_rgb_encoder_that_is_given_more_bands_is_warned_of(accurate, caplog):
     initial_model.build(accurate("model.weights="))
     assert "Name red, green and blue in data.rgb_bands" in caplog.text
-
-
-def test_unused_fields_do_not_rename_the_caches_of_release_1():
-    fields = Blueprint(name="cnn", classes=("a", "b"), image_size=32).model_dump()
-    assert "encoder" in fields
-    assert not {"picture", "lora_rank", "trained_blocks"} & set(fields)
 
 
 @pytest.mark.parametrize(

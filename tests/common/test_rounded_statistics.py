@@ -5,12 +5,10 @@ import pytest
 
 import fedrs
 from fedrs_common.algorithms import ridge, scatter
-from fedrs_common.config import changes
 from fedrs_common.privacy.residues import WithResidues
 from fedrs_common.tensors import Tensors, layout_of, summed
 from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import PayloadError
-from tests.support.processes import small_config
 
 CLASSES, WIDTH = 6, 200
 
@@ -139,9 +137,3 @@ def test_a_run_uploads_less_for_the_same_accuracy_with_stations_that_come_in_tur
     assert (rounded["rounds"], rounded["train_images"]) == (2, exact["train_images"])
     assert rounded["accuracy"] == pytest.approx(exact["accuracy"], abs=0.03)
     assert rounded["bytes"]["up"] < exact["bytes"]["up"] / saving
-
-
-def test_a_station_of_release_1_is_told_which_setting_it_lacks():
-    config = small_config("sample", "training.algorithm=fed3r", "model.frozen=true", "algorithm.rounded=true")
-    assert changes.newest_keys(config) == {"algorithm.rounded": 2}
-    assert small_config("sample", "training.algorithm=fed3r", "model.frozen=true").algorithm == {}

@@ -8,9 +8,7 @@ import pytest
 
 from fedrs_common.imagery import partition
 from fedrs_common.imagery.patches import SceneCodec
-from tests.data_server.test_service import fetch
 from tests.support.images import unreadable
-from tests.support.processes import wait_until
 
 
 @pytest.fixture
@@ -73,20 +71,6 @@ def test_damaged_scenes_and_a_damaged_receipt_are_mended(federation):
     spool.write_bytes(bytes(spool.stat().st_size))
     assert mended("20 are downloaded again")
     assert sent(server) == [20, 1, 20]
-
-
-def test_a_data_server_that_stays_deals_each_run_by_its_own_release(federation):
-    fed = federation()
-    with fed.run.claimed(fed.config) as run:
-        (fed.run.state / "run.json").write_text(f'{{"format": 1, "run_id": "{run.id}"}}')
-    server, scene_codec = fed.data_server("--stay"), SceneCodec.of(fed.config)
-    expected = [list(scene_codec.scenes(partition.deal(fed.config, began)[0], fed.config.classes)) for began in (1, 2)]
-    assert expected[0] != expected[1]
-    for number, folder in enumerate(("run", "next")):
-        coordinator = fed.coordinator("--run", folder)
-        wait_until(lambda number=number: server.output.count("Dealt") > number)
-        assert fetch(fed, 0)[1] == expected[number]
-        coordinator.kill()
 
 
 def test_bad_folders_are_reported_with_no_coordinator_there(federation, tmp_path):

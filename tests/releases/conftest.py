@@ -10,19 +10,8 @@ import pytest
 from tests.support.processes import PATIENCE_S
 from tests.support.tools import ROOT
 
-RELEASE_1 = "f4691c9"
+COMMITS = {1: "f4691c9", 2: "c8e21a4"}
 PACKAGE_FOLDERS = ("proto", "common", "server", "client", "data_server")
-
-
-@pytest.fixture(scope="session")
-def source_of_release_1(tmp_path_factory):
-    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE_1, "fedrs", *PACKAGE_FOLDERS], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"needs the commit {RELEASE_1}: run `git fetch --unshallow`")
-    folder = tmp_path_factory.mktemp("release-1")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as contents:
-        contents.extractall(folder, filter="data")
-    return folder
 
 
 class OldProcess(subprocess.Popen):
@@ -33,12 +22,18 @@ class OldProcess(subprocess.Popen):
 
 
 @pytest.fixture
-def release_1(source_of_release_1):
-    """Start Python on release 1's own source, as in `release_1("-m", "fedrs_client", cwd=...)`."""
-    path = os.pathsep.join(str(source_of_release_1 / folder) for folder in (".", *PACKAGE_FOLDERS))
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+def release(tmp_path):
+    """Start Python on a release's own source, from git's history, as in `release(1, "-c", script, cwd=...)`."""
 
-    def start(*arguments, cwd):
+    def start(number, *arguments, cwd):
+        command = ["git", "-C", ROOT, "archive", COMMITS[number], "fedrs", *PACKAGE_FOLDERS]
+        if (archive := subprocess.run(command, capture_output=True)).returncode:
+            pytest.skip(f"needs the commit {COMMITS[number]}: run `git fetch --unshallow`")
+        if not (source := tmp_path / f"release-{number}").exists():
+            with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as contents:
+                contents.extractall(source, filter="data")
+        path = os.pathsep.join(str(source / folder) for folder in (".", *PACKAGE_FOLDERS))
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         command = [sys.executable, *map(str, arguments)]
         process = stack.enter_context(OldProcess(command, cwd=cwd, env=os.environ | {"PYTHONPATH": path}, **pipes))
         stack.callback(process.kill)

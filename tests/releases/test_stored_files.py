@@ -1,4 +1,4 @@
-"""What release 1 wrote opens whole, resumes to the same weights, and predicts the same."""
+"""What release 1 wrote opens whole, resumes, and predicts the same."""
 
 import json
 import os
@@ -6,8 +6,10 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import fedrs
 from fedrs_common import addresses, tensor_file
@@ -16,9 +18,12 @@ from fedrs_common.credentials import kits
 from fedrs_common.credentials.authority import Authority
 from fedrs_common.credentials.kits import Party, Role
 from fedrs_common.protocol.plan import Plan
-from fedrs_common.tensors import norm, sha256
-from tests.releases.write_fixtures import SCENE_TIME
+from fedrs_common.tensors import sha256
+from fedrs_common.training import model_file
+from tests.support import images
 
+SCENE_TIME = 1_700_000_000
+"""Caches are named by their files' times, which git does not keep."""
 FIXTURES = Path(__file__).with_name("1")
 PROGRAMS = [("fedrs-server", "start"), ("fedrs-data-server", "start"), *(("fedrs-client", "--id", n) for n in range(3))]
 KIT = '{"format": 1, "coordinator": "127.0.0.1:7600", "require_secure_aggregation": false, "min_cohort": 3}'
@@ -47,33 +52,19 @@ def summary(run):
 
 
 def weights(run):
-    return tensor_file.read(run / "model.safetensors", 2)[0]
+    return tensor_file.read(run / "model.safetensors", model_file.FORMAT)[0]
 
 
-def finish(processes, home):
-    for process in [processes.start(*program, cwd=home) for program in PROGRAMS]:
-        assert "WARNING" not in process.succeeds().replace("WARNING No coordinator answers", "")
-    return summary(home / "run")
-
-
-def test_a_run_stopped_half_way_resumes_with_its_stations_state(processes, tmp_path):
+def test_a_run_stopped_half_way_resumes_with_its_stations_state_and_says_that_its_split_is_new(processes, tmp_path):
     home = halfway_federation(tmp_path / "federation")
-    resumed, recorded = finish(processes, home), summary(FIXTURES / "finished")
-    for key in ("run_id", "rounds", "outcome", "images", "test_images", "partition"):
+    said = [process.succeeds() for process in [processes.start(*program, cwd=home) for program in PROGRAMS]]
+    assert "includes images that it has trained on" in said[0]
+    assert "missing or damaged" not in "".join(said)
+    resumed, recorded = summary(home / "run"), summary(FIXTURES / "finished")
+    for key in ("run_id", "rounds", "outcome", "images"):
         assert resumed[key] == recorded[key]
-    assert resumed["bytes"]["patches"] == recorded["bytes"]["patches"]
-    assert (home / "run" / "rounds.jsonl").read_text().startswith((FIXTURES / "halfway/run/rounds.jsonl").read_text())
-    # Another processor may round otherwise than the one that wrote the fixtures. The next test is exact on any.
-    expected = weights(FIXTURES / "finished")
-    assert norm(weights(home / "run") - expected) < 0.01 * norm(expected)
-
-
-def test_it_ends_with_the_very_weights_that_release_1_ends_with(processes, release_1, tmp_path):
-    old = halfway_federation(tmp_path / "old")
-    for process in [release_1("-m", name.replace("-", "_"), *rest, cwd=old) for name, *rest in PROGRAMS]:
-        process.ends()
-    today = finish(processes, halfway_federation(tmp_path / "today"))
-    assert today["weights_sha256"] == summary(old / "run")["weights_sha256"]
+    for log in ("rounds.jsonl", "ledger.csv"):
+        assert (home / "run" / log).read_text().startswith((FIXTURES / "halfway" / "run" / log).read_text())
 
 
 def test_a_finished_run_is_reported_and_starts_again_as_finished(processes, tmp_path):
@@ -96,6 +87,27 @@ def test_a_model_predicts_the_same(name, recorded):
 def test_a_plan_and_a_config_mean_what_they_meant():
     text = (FIXTURES / "plan.json").read_text()
     plan, config = Plan.from_json(text), configs.load(FIXTURES / "halfway" / "federation.toml")
-    assert json.loads(plan.to_json()) == json.loads(text)
-    assert plan.config == config.changed("data", path="dealt").begun_under(1)
+    assert plan.config == config.changed("data", path="dealt")
     assert (config.training.algorithm, config.compression.codec, config.stations.cohort) == ("scaffold", "quantized", 2)
+
+
+def test_a_model_goes_on_ignoring_tags_though_its_run_no_longer_does(release, tmp_path):
+    for label in (2, 10):
+        for number in range(6):
+            values = images.noise(3, 1000, 1000 + 200 * label, "uint16", 16, seed=label * number)
+            path = tmp_path / "archive" / str(label) / f"{number}.tif"
+            images.write_raster(path, values, scales=[1e-4] * 3, offsets=[-0.1] * 3)
+    Image.fromarray(images.noise(4, 0, 99, "uint8", 16).T).save(picture := tmp_path / "picture.tif")
+    data = {"path": str(tmp_path / "archive"), "image_size": 16, "scale": 3000, "classes": ["10", "2"]}
+    data |= {"mean": [0.5] * 3, "std": [0.25] * 3}
+    config = {"data": data, "stations": {"count": 2}, "training": {"algorithm": "feddc", "rounds": 1}}
+    script = (
+        f"import fedrs, numpy; fedrs.simulate({config!r}, 'run')\n"
+        f"numpy.save('seen', [fedrs.load_model('run').read(file) for file in {[str(path), str(picture)]}])"
+    )
+    release(1, "-c", script, cwd=tmp_path).ends()
+    model = fedrs.load_model(tmp_path / "run")
+    assert np.array_equal([model.read(path), model.read(picture)], np.load(tmp_path / "seen.npy"))
+    config["training"]["rounds"] = 2
+    assert fedrs.simulate(config, tmp_path / "run").summary["rounds"] == 2
+    assert fedrs.load_model(tmp_path / "run").read(path).mean() == pytest.approx(1 / 3, abs=0.02)

@@ -47,10 +47,10 @@ class TwoChanges(Algorithm):
         return state
 
 
-def encodings_of(*settings, algorithm=None, began=2):
+def encodings_of(*settings, algorithm=None):
     config = parse(combined(assignments=["data.classes=['a', 'b']", *settings]))
     blueprint = Blueprint(name="cnn", classes=("a", "b"), image_size=16)
-    plan = Plan(run_id="0", config=config, blueprint=blueprint, width=1, began=began)
+    plan = Plan(run_id="0", config=config, blueprint=blueprint, width=1)
     algorithm = algorithm or config.make_algorithm()
     return Encodings(config, algorithm, layouts.Layouts.of(plan, algorithm, WEIGHTS, buffers(1, 1, 1)))
 
@@ -166,11 +166,6 @@ def test_a_change_for_each_step_is_bounded_for_all_its_steps():
 def test_a_private_update_is_held_to_the_clip():
     encodings = encodings_of("training.algorithm=feddp", "privacy.clip=2", "data.test_path=t")
     assert bounds.shortened(Summand({"delta": change(9)}).to_arrays(), encodings)["change/delta/w"][0] < 2.01
-
-
-def test_a_run_of_release_1_keeps_a_bound_that_does_nothing():
-    encodings = encodings_of("training.algorithm=fed3r", "model.frozen=true", "training.max_update_norm=1", began=1)
-    assert layouts.BOUNDED in encodings.answer(PHASE_TRAIN).layout
 
 
 def labelled(name):

@@ -62,11 +62,11 @@ def test_a_summary_that_lacks_a_key_is_named(run, tmp_path):
 
 def test_no_flipped_bit_in_a_header_changes_what_is_read(run):
     file = run / "model.safetensors"
-    content, (tensors, header) = file.read_bytes(), tensor_file.read(file, 2)
+    content, (tensors, header) = file.read_bytes(), tensor_file.read(file, 3)
     for place in range(8 + int.from_bytes(content[:8], "little")):
         file.write_bytes(content[:place] + bytes([content[place] ^ 1 << place % 7]) + content[place + 1 :])
         try:
-            read, said = tensor_file.read(file, 2)
+            read, said = tensor_file.read(file, 3)
         except DamagedFileError:
             continue
         assert (read.keys(), {key: said[key] for key in header}) == (tensors.keys(), header)

@@ -89,12 +89,9 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["config.toml"]
 
 
-def test_feddc_clips_its_gradients_in_new_runs_and_not_in_those_of_release_1(tmp_path):
-    folder, config = RunFolder(tmp_path / "run"), small_config("sample", "training.algorithm=feddc")
-    for _ in range(2):
-        with folder.claimed(config) as run:
-            assert run.config.training.max_grad_norm == 10
-    (folder.state / "run.json").write_text('{"format": 1, "run_id": "ab"}')
-    folder.config.write_text(folder.config.read_text().replace("max_grad_norm = 10.0", ""))
-    with folder.claimed(config) as run:
-        assert (run.id, run.began, run.config.training.max_grad_norm) == ("ab", 1, None)
+def test_a_run_folder_spells_out_every_default(tmp_path):
+    folder = RunFolder(tmp_path / "run")
+    with folder.claimed(small_config("sample", "training.algorithm=feddc")):
+        written = folder.config.read_text()
+    for line in ("max_grad_norm = 10.0", 'rule = "mean"', 'task = "classify"', 'precision = "auto"'):
+        assert line in written

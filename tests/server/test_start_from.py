@@ -140,11 +140,9 @@ def test_a_run_resumes_without_the_earlier_model(earlier, scenes, tmp_path, capl
     assert caplog.text.count("Starting from") == 2
 
 
-def test_stations_are_told_no_path_and_nothing_that_release_1_lacks(round_0, earlier):
+def test_stations_are_told_no_path(round_0, earlier):
     plan = round_0("new", f"model.start_from={earlier}", "model.frozen=true")
-    assert "model" not in plan.to_json().replace('"model":{"frozen":true}', "")
     assert str(earlier) not in plan.to_json()
-    assert plan.needs[0] == 1
 
 
 def test_a_backbone_from_the_hub_keeps_its_name_from_run_to_run(round_0, tiny_mae, tmp_path, monkeypatch):

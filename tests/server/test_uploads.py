@@ -10,9 +10,7 @@ import pytest
 
 from fedrs_common.config import Disclosure
 from fedrs_common.wire import chunks, pieces
-from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1 import coordinator_pb2 as pb
-from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.service.headway import Headway
 from fedrs_server.service.stations import Stations
 from fedrs_server.service.uploads import Uploads
@@ -53,10 +51,9 @@ def test_a_damaged_answer_is_not_found(tmp_path):
     assert Uploads(tmp_path, PUBLIC).whole(0, TASK) is None
 
 
-def test_an_answer_to_another_task_and_one_that_release_1_stored_are_deleted(tmp_path):
+def test_an_answer_to_another_task_is_deleted(tmp_path):
     uploads = Uploads(tmp_path, PUBLIC)
     uploads.spool(0, pb.Task(phase=pb.PHASE_TRAIN, round=1, last_counted=1), "ab").extend(ANSWER)
-    Spool(tmp_path / "0.2.train-1-1.cd", Chunk).extend(ANSWER)
     assert uploads.whole(0, TASK) is None
     assert not list(tmp_path.iterdir())
 

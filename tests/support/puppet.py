@@ -9,8 +9,8 @@ import torch
 from fedrs_client.work.worker import WorkerSetup
 from fedrs_common.credentials.kits import Role
 from fedrs_common.protocol.plan import Plan
-from fedrs_common.releases import RELEASE
 from fedrs_common.rpc import channels
+from fedrs_common.rpc.protocol_number import PROTOCOL
 from fedrs_common.tensors import sha256
 from fedrs_common.wire import chunks
 from fedrs_proto.v1 import coordinator_pb2 as pb
@@ -19,11 +19,11 @@ from tests.support.processes import PATIENCE_S
 
 
 class Puppet:
-    def __init__(self, federation, station, name=""):
+    def __init__(self, federation, station, name="", protocol=PROTOCOL):
         self._channel = channels.dial(federation.address, federation.kit(station), Role.COORDINATOR)
         self.stub = CoordinatorStub(self._channel)
         self._outbox = queue.SimpleQueue()
-        self._outbox.put(pb.Presence(hello=pb.Hello(instance=secrets.token_hex(4), release=RELEASE, name=name)))
+        self._outbox.put(pb.Presence(hello=pb.Hello(instance=secrets.token_hex(4), protocol=protocol, name=name)))
         self._instructions = self.stub.Attend(self._presence(), wait_for_ready=True, timeout=PATIENCE_S)
         self.plan = Plan.from_json(next(self._instructions).welcome.plan)
         self.layouts = WorkerSetup.of(self.plan, torch.device("cpu")).encodings.layouts

@@ -14,8 +14,8 @@ from fedrs_client.connection.link import Link
 from fedrs_common.config.sections import Network
 from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.protocol.plan import Plan
-from fedrs_common.releases import RELEASE
 from fedrs_common.rpc import channels
+from fedrs_common.rpc.protocol_number import PROTOCOL, mismatch
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
 
@@ -29,7 +29,7 @@ class Heartbeat:
     def __init__(self, link: Link, inbox: Inbox, name: str) -> None:
         self._link = link
         self._inbox = inbox
-        hello = pb.Hello(instance=secrets.token_hex(8), name=name.encode(errors="replace").decode(), release=RELEASE)
+        hello = pb.Hello(instance=secrets.token_hex(8), name=name.encode(errors="replace").decode(), protocol=PROTOCOL)
         self._hello = pb.Presence(hello=hello)
         self._heartbeat_s = Network().heartbeat_s
         self._outbox = _Outbox()
@@ -135,6 +135,8 @@ class Heartbeat:
     def _deliver(self, instruction: pb.Instruction) -> None:
         match instruction.WhichOneof("kind"):
             case "welcome":
+                if problem := mismatch("this station", "the coordinator", instruction.welcome.protocol):
+                    raise InputError(f"Cannot take part: {problem}")
                 log.info("Connected to the coordinator at %s", self._link.address)
                 plan = Plan.from_json(instruction.welcome.plan)
                 self._heartbeat_s = plan.config.network.heartbeat_s

@@ -11,7 +11,6 @@ import grpc
 from fedrs_client.connection.byte_limits import ByteLimits
 from fedrs_client.connection.inbox import TaskOverError
 from fedrs_client.connection.relay import Relay
-from fedrs_common import releases
 from fedrs_common.config import Config
 from fedrs_common.credentials.kits import Kit, Role
 from fedrs_common.errors import FedrsError, InputError
@@ -40,7 +39,6 @@ class Link:
         self.route = proxies.route(address)
         self.kit = kit
         self._server = server
-        self._has_pieces = False
         self._is_poor = limits.max_rate is not None
 
     def __enter__(self) -> "Link":
@@ -55,13 +53,12 @@ class Link:
     def coordinator(self) -> CoordinatorStub:
         return CoordinatorStub(self.channel)
 
-    def follow(self, config: Config, release: int) -> None:
-        """Learn what kind of run it serves, and the server's release."""
-        self._has_pieces = release >= releases.PIECES
+    def follow(self, config: Config) -> None:
+        """Learn what kind of run it serves."""
         self._is_poor |= config.stations.tasks_wait
 
     def in_pieces(self, *, resuming: bool) -> bool:
-        return self._has_pieces and (self._is_poor or resuming)
+        return self._is_poor or resuming
 
     @contextmanager
     def transferring(self) -> Iterator[None]:
@@ -84,7 +81,7 @@ class Link:
         if error.code() == grpc.StatusCode.DATA_LOSS:
             return InputError(f"On the {self._server}: {error.details()}")
         if error.code() == grpc.StatusCode.UNIMPLEMENTED:
-            return InputError(f"The server at {self.address} is not a {self._server} of this release of fedrs.")
+            return InputError(f"The server at {self.address} is not a {self._server} of this version of fedrs.")
         if error.code() == grpc.StatusCode.UNKNOWN and (error.details() or "").startswith("Unexpected <class"):
             return FedrsError(f"The {self._server} at {self.address} failed: {error.details()}. See its log.")
         return None

@@ -5,7 +5,6 @@ from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedrs_client.store import split_watch
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import partition
 from fedrs_common.protocol.plan import Plan
@@ -19,14 +18,12 @@ if TYPE_CHECKING:
 def obtain(
     station: int,
     cache: Path,
-    state: Path,
     plan: Plan,
     source: "Source",
     encode: Encode | None,
     progress: Callable[[int], None],
 ) -> Holdings:
     """Decode the images and run the frozen backbone over them, except those for which that has been done."""
-    split_watch.watch(state / "caches-used", cache, plan)
     images = incremental.Images(source.images, source.views, source.files)
     holdings = incremental.obtain(cache, plan, images, encode, progress)
     if not len(holdings.train):

@@ -11,7 +11,6 @@ import grpc
 
 from fedrs_client.connection import transfers
 from fedrs_client.connection.link import Check, Link
-from fedrs_client.store import split_watch
 from fedrs_client.store.scene_store import SceneStore
 from fedrs_common import storage
 from fedrs_common.config import Config
@@ -29,8 +28,8 @@ from fedrs_common.imagery.rasters.raster import UnreadableImageError
 from fedrs_common.imagery.sensor import Sensor
 from fedrs_common.imagery.shares import ImageFile
 from fedrs_common.protocol.plan import Plan
-from fedrs_common.releases import STABLE_SPLIT
 from fedrs_common.rpc.channels import MAX_MESSAGE_BYTES
+from fedrs_common.rpc.protocol_number import mismatch
 from fedrs_common.training.examples import Views
 from fedrs_common.wire.chunks import PayloadError
 from fedrs_common.wire.spool import Spool
@@ -80,12 +79,11 @@ def local(share: Share, config: Config, folder: Path | None = None, own: Sensor 
     )
 
 
-def own_folder(folder: Path, config: Config, own: Sensor | None, began: int) -> Source:
-    config = config.begun_under(began)
+def own_folder(folder: Path, config: Config, own: Sensor | None) -> Source:
     if own and (said := {key: value for key, value in vars(own).items() if value is not None}):
         log.info("Reading its own images with %s", ", ".join(f"{key} {list(value)}" for key, value in said.items()))
     items = catalogue.matched(catalogue.images(folder, config), config, folder)
-    share, undecided = partition.split_unread(items, config, began)
+    share, undecided = partition.split_unread(items, config)
     share = share.in_reading_order()
     # A folder has a ready-made split for all of its images, or for none.
     source = _split_as_read(undecided, config, folder, own) if undecided else local(share, config, folder, own)
@@ -143,11 +141,10 @@ def dealt(plan: Plan, link: Link, folder: Path, check: Check, report: Callable[[
         if len(store) < receipt.scenes:
             log.warning("The scenes in %s are damaged, so %d are downloaded again", folder, receipt.scenes - len(store))
             store = None
-        elif share := link.persist(lambda: _glance(link), check):
-            if share.fingerprint != receipt.fingerprint:
-                split_watch.warn_of_change(plan)
-            if share.fingerprint != receipt.fingerprint or len(store) < share.scenes:
-                store = None
+        elif (share := link.persist(lambda: _glance(link), check)) and (
+            share.fingerprint != receipt.fingerprint or len(store) < share.scenes
+        ):
+            store = None
     if receipt is None or store is None:
         share, store = link.persist(lambda: _download(plan, link, folder, check, report), check)
         receipt = _Receipt(plan.run_id, share.fingerprint, len(store), share.scenes)
@@ -189,17 +186,19 @@ def _download(
 ) -> tuple[pb.Share, SceneStore]:
     stub = DataServerStub(link.channel)
     share = stub.DescribeShare(pb.ShareRequest(), timeout=transfers.CALL_TIMEOUT_S)
+    if problem := mismatch("this station", "the data server", share.protocol):
+        raise InputError(f"Cannot fetch the share: {problem}")
     _require_agreement(json.loads(share.settings), plan)
     if not share.fingerprint.isalnum():
         raise InputError("The data server names its share with something other than letters and digits.")
     store = SceneStore(folder, share.fingerprint, SceneCodec.of(plan.config))
     store.delete_others()
-    link.follow(plan.config, share.release)
+    link.follow(plan.config)
     unfinished = Spool(folder / "scene.partial", pb.Scene)
     in_pieces = link.in_pieces(resuming=unfinished.received > 0)
 
     def until(last: int, scenes: Iterable[pb.Scene]) -> Iterator[pb.Scene]:
-        """A data server of release 1 ignores `only`, and would go on to the end of the share."""
+        """Report each scene, and take none past the last that was asked for."""
         for scene in scenes:
             check()
             if scene.index > last:
@@ -251,14 +250,7 @@ def _assembled(
 
 
 def _require_agreement(theirs: dict[str, Any], plan: Plan) -> None:
-    ours = shares.deal_settings(plan.config, plan.began)
-    if "began" not in theirs:
-        del ours["began"]
-        if plan.began >= STABLE_SPLIT and plan.config.held_out_fraction:
-            log.warning(
-                "The data server is of release 1, where any change to the images draws the test set anew. "
-                "Keep the images and the data server as they are during this run, and upgrade it before the next."
-            )
+    ours = shares.deal_settings(plan.config)
     if differing := [
         f"{key} is {quoted(theirs.get(key))}, not {quoted(ours[key])}" for key in ours if theirs.get(key) != ours[key]
     ]:

@@ -73,4 +73,4 @@ class StateFolder:
     def holdings(
         self, plan: Plan, source: "Source", encode: Encode | None, progress: Callable[[int], None]
     ) -> Holdings:
-        return holdings.obtain(self.station, self.cache(plan, source), self.path, plan, source, encode, progress)
+        return holdings.obtain(self.station, self.cache(plan, source), plan, source, encode, progress)

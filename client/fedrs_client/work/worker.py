@@ -10,7 +10,7 @@ import torch
 from fedrs_client.work import clipping
 from fedrs_client.work.memory import MemoryStore
 from fedrs_client.work.secure_sum import SecureSum
-from fedrs_common import releases, seeds
+from fedrs_common import seeds
 from fedrs_common.algorithms import Algorithm
 from fedrs_common.algorithms.base import Memory, State, Summand
 from fedrs_common.errors import ImpossibleError
@@ -68,7 +68,7 @@ class WorkerSetup:
             network.load(model.backbone, frozen)
         own = personal.names(plan.config, model, names)
         expected = layouts.Layouts.of(plan, algorithm, *network.split_state(model, names, own), own)
-        learner = Learner(model, plan.blueprint, plan.config.training, device, plan.began)
+        learner = Learner(model, plan.blueprint, plan.config.training, device)
         return WorkerSetup(plan, algorithm, learner, Encodings(plan.config, algorithm, expected), names, own)
 
 
@@ -236,9 +236,7 @@ class _Job:
             return memory or {}
         log.warning("This station's state of round %d is missing or damaged", last_counted)
         if algorithm.remembers and algorithm.station_means:
-            if self._worker.setup.plan.release >= releases.STATE_REPAIR:
-                raise DeclinedError(pb.Refusal.REASON_STATE_LOST, f"it has lost its state of round {last_counted}")
-            log.error("The coordinator cannot make up for that, so the run stays biased. Upgrade it, or begin anew.")
+            raise DeclinedError(pb.Refusal.REASON_STATE_LOST, f"it has lost its state of round {last_counted}")
         return {}
 
     def _packed(self, summand: Summand, state: State, site: LocalSite) -> Tensors:

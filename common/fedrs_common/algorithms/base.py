@@ -215,9 +215,6 @@ class Algorithm(BaseModel, ABC):
     gradient_limit: ClassVar[float | None] = None
     """Its default for `training.max_grad_norm`."""
 
-    settings_since: ClassVar[Mapping[str, int]] = {}
-    """For each of its settings that release 1 lacks, the first release whose stations know it."""
-
     @property
     def solves_head(self) -> bool:
         """Whether the head is solved for and not trained, and so must be linear and travel exactly."""
@@ -251,9 +248,8 @@ class Algorithm(BaseModel, ABC):
         return self.remembers or self.is_personal
 
     def spelled_out(self) -> dict[str, Any]:
-        """Its settings, as a run keeps them. Newer ones are left out at their defaults, as release 1 refuses them."""
-        unused = set(self.settings_since).difference(self.model_dump(exclude_defaults=True))
-        return self.model_dump(mode="json", exclude_none=True, exclude=unused)
+        """Its settings with their defaults, as a run keeps them."""
+        return self.model_dump(mode="json", exclude_none=True)
 
     def check(self, config: Settings) -> None:
         """Raise ValueError if the method cannot work with the rest of the config."""

@@ -25,7 +25,6 @@ class Fed3R(Algorithm):
 
     closed_form = True
     class_axes = MappingProxyType({"cross": 1, "classes": 0})
-    settings_since = MappingProxyType({"rounded": 2, "balance": 2})
 
     ridge: PositiveFloat | None = None
     """The penalty for each image, on standardised features. Left out, generalised cross-validation picks it."""
@@ -91,13 +90,9 @@ class Fed3R(Algorithm):
         return replace(state, weights=head.map(lambda array: array.astype(np.float32)), private=private)
 
     def describe(self, state: State) -> dict[str, float]:
-        if "sums" not in state.private:
+        if "solved" not in state.private:
             return {}
-        sums = state.private["sums"]
-        if "solved" in state.private:
-            ridge = state.private["solved"]["ridge"].item()
-        else:
-            ridge = self.ridge or _ridge_of_release_1(sums)
+        sums, ridge = state.private["sums"], state.private["solved"]["ridge"].item()
         counts_images = state.weights["head.bias"].ndim == 1  # Or else places in them.
         return {"ridge": ridge, **({"train_images": round(sums["classes"].sum().item())} if counts_images else {})}
 
@@ -148,9 +143,3 @@ def _flatly(convert: Callable[[Arrays], Tensors], sums: Arrays) -> Tensors:
 
 def _sums(summand: Summand) -> Tensors:
     return Tensors({name: np.asarray(value, np.float64) for name, value in summand.statistics.items()})
-
-
-def _ridge_of_release_1(sums: Tensors) -> float:
-    """Release 1 did not store the ridge that its head was solved with. It took the best of all the candidates."""
-    regression = ridges.standardise(ridges.Sums.of_classes(**sums))
-    return ridges.best_of(regression, ridges.CANDIDATES)

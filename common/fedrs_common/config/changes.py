@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pydantic.fields import FieldInfo
 
-from fedrs_common.config.marks import MayChange, Since
+from fedrs_common.config.marks import MayChange
 from fedrs_common.config.schema import Config
 from fedrs_common.config.sections import SAMPLE, Section
 from fedrs_common.errors import quoted
@@ -31,36 +31,18 @@ def _settings(section: Section, prefix: str = "") -> Iterator[_Setting]:
             yield _Setting(prefix + name, value, field)
 
 
-def _chosen(config: Config) -> Iterator[_Setting]:
-    return (s for s in _settings(config) if s.value != s.field.get_default(call_default_factory=True))
-
-
 def flat(config: Config) -> dict[str, Any]:
     return {setting.key: setting.value for setting in _settings(config)}
 
 
 def binding(config: Config) -> dict[str, Any]:
-    """The settings that can shape an answer. Defaults are left out, so that a later release finds the same."""
-    return {s.key: s.value for s in _chosen(config) if MayChange.FREELY not in s.field.metadata}
+    """The settings that can shape a station's answer."""
+    return {s.key: s.value for s in _settings(config) if MayChange.FREELY not in s.field.metadata}
 
 
 def fixed(config: Config) -> dict[str, Any]:
     """The settings that never change in a run."""
     return {s.key: s.value for s in _settings(config) if not any(isinstance(m, MayChange) for m in s.field.metadata)}
-
-
-def newest_keys(config: Config) -> dict[str, int]:
-    """The keys in use that release 1 lacks, each with the release that a station needs for it."""
-    keys = {s.key: mark.release for s in _chosen(config) for mark in s.field.metadata if isinstance(mark, Since)}
-    since = config.make_algorithm().settings_since
-    return keys | {f"algorithm.{key}": since[key] for key in config.algorithm if key in since}
-
-
-def unused_newer_keys(config: Config) -> list[str]:
-    """The keys that release 1 lacks, and that are at their defaults."""
-    newer = (s.key for s in _settings(config) if any(isinstance(mark, Since) for mark in s.field.metadata))
-    in_use = newest_keys(config)
-    return [key for key in newer if key not in in_use]
 
 
 def differences(stored: Config, given: Config) -> list[str]:

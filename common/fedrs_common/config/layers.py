@@ -13,7 +13,6 @@ from pydantic import ValidationError
 
 from fedrs_common import limits, storage
 from fedrs_common.complaints import explain
-from fedrs_common.config import changes
 from fedrs_common.config.schema import FORMAT, Config
 from fedrs_common.config.sections import SAMPLE
 from fedrs_common.errors import InputError, suggestion
@@ -120,11 +119,11 @@ def from_mapping(settings: Mapping[str, Any], folder: Path | None = None) -> Lay
 
 
 def to_toml(config: Config, home: Path | None = None) -> str:
-    """Write every key that has a value. Paths inside `home` become relative, so that it can be moved."""
+    """Write every key that has a value, so that no later default can change the run.
+
+    Paths inside `home` become relative, so that it can be moved.
+    """
     layer = config.model_dump(exclude_none=True)
-    for key in changes.unused_newer_keys(config):  # A station of release 1 may be given this file.
-        name, field = key.split(".")
-        layer[name].pop(field, None)
     layer = {name: content for name, content in layer.items() if content != {} or name == "algorithm"}
     for section, key in _paths(layer):
         if home is not None and Path(section[key]).is_relative_to(home.resolve()):

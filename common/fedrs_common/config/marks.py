@@ -1,6 +1,5 @@
-"""What a config field says of itself besides its type: whether it may change, and which release it needs."""
+"""What a config field says of itself besides its type: whether it may change while a run is under way."""
 
-from dataclasses import dataclass
 from enum import Enum, auto
 
 
@@ -12,10 +11,3 @@ class MayChange(Enum):
     BY_ADDING = auto()
     BY_MOVING = auto()
     """A path, once the old one is gone."""
-
-
-@dataclass(frozen=True)
-class Since:
-    """The first release whose stations know the key. It matters only if the key is not at its default."""
-
-    release: int

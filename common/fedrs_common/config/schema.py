@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import Field, model_validator
 
-from fedrs_common import algorithms, releases, tasks
+from fedrs_common import algorithms, tasks
 from fedrs_common.algorithms.unloaded import Unloaded
 from fedrs_common.config.sections import (
     SAMPLE,
@@ -17,7 +17,6 @@ from fedrs_common.config.sections import (
     Model,
     Network,
     Patches,
-    Precision,
     Privacy,
     Section,
     Stations,
@@ -60,12 +59,6 @@ class Config(Section):
     privacy: Privacy = Privacy()
     aggregation: Aggregation = Aggregation()
     faults: Faults = Faults()
-    _began: int = PrivateAttr(releases.RELEASE)
-
-    @property
-    def began(self) -> int:
-        """The release under which its run began. No file states it: a run folder or a plan knows."""
-        return self._began
 
     @property
     def classes(self) -> list[str]:
@@ -148,7 +141,7 @@ class Config(Section):
     @property
     def calibrates(self) -> bool:
         """Whether the model file gets a temperature. A solved head's scores are no logits until they have one."""
-        return self.began >= releases.CALIBRATED and self.make_algorithm().solves_head
+        return self.make_algorithm().solves_head
 
     @property
     def held_out_fraction(self) -> float:
@@ -158,23 +151,6 @@ class Config(Section):
     def make_algorithm(self) -> algorithms.Algorithm:
         algorithm = algorithms.create(self.training.algorithm, self.algorithm)
         return algorithm.under_masks() if self.privacy.secure_aggregation else algorithm
-
-    @property
-    def precision(self) -> Precision:
-        """What a frozen backbone is asked to multiply in."""
-        return self.model.precision if self.began >= releases.LOW_PRECISION else "float32"
-
-    def begun_under(self, release: int) -> Self:
-        config = self.model_copy()
-        config._began = release
-        return config
-
-    def as_of(self, release: int) -> Self:
-        """Fill in the defaults that depend on the release under which a run began."""
-        config = self.begun_under(release)
-        if self.training.max_grad_norm is None and release >= releases.CLIPPED_GRADIENTS:
-            return config.changed("training", max_grad_norm=self.make_algorithm().gradient_limit)
-        return config
 
     def changed(self, section: str, **values: Any) -> Self:
         """Return a copy with some keys of one section replaced. The values are not validated."""

@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from fedrs_common import addresses
-from fedrs_common.config.marks import MayChange, Since
+from fedrs_common.config.marks import MayChange
 from fedrs_common.errors import quoted
 from fedrs_common.limits import LARGEST_FLOAT32, at_most
 from fedrs_common.models import registry as models
@@ -85,12 +85,12 @@ class Network(Section):
 
 
 class Data(Section):
-    task: Annotated[Literal["classify", "multilabel", "segment"], Since(2)] = "classify"
+    task: Literal["classify", "multilabel", "segment"] = "classify"
     path: Place = None
-    labels: Annotated[Text | None, MayChange.BY_MOVING, Since(2)] = None
-    label_field: Annotated[Text | None, Since(2)] = None
-    legend: Annotated[dict[Text, LegendEntry], MayChange.BY_ADDING, Since(2)] = Field(default_factory=dict)
-    chip_size: Annotated[Annotated[int, Field(ge=4, le=4096)] | None, Since(2)] = None
+    labels: Annotated[Text | None, MayChange.BY_MOVING] = None
+    label_field: Text | None = None
+    legend: Annotated[dict[Text, LegendEntry], MayChange.BY_ADDING] = Field(default_factory=dict)
+    chip_size: Annotated[int, Field(ge=4, le=4096)] | None = None
     test_path: Place = None
     split: Split | None = None
     classes: Annotated[ClassNames | None, MayChange.BY_ADDING] = None
@@ -103,7 +103,6 @@ class Data(Section):
     rgb_bands: Annotated[
         Annotated[list[Band], Field(min_length=3, max_length=3)] | None,
         _taking('red, green and blue as numbers from 1 or as names, such as [4, 3, 2] or ["B04", "B03", "B02"]'),
-        Since(2),
     ] = None
     scale: Annotated[
         Positive | Ends | Annotated[list[Ends], Field(min_length=1)] | None,
@@ -112,10 +111,9 @@ class Data(Section):
     nodata: Annotated[
         float | Annotated[list[float], Field(min_length=1)] | None,
         _taking("a number or a list of them (NaN is always nodata)"),
-        Since(2),
     ] = None
-    pixel_m: Annotated[Positive | None, MayChange.FREELY, Since(2)] = None
-    scene_m: Annotated[Positive | None, MayChange.FREELY, Since(2)] = None
+    pixel_m: Annotated[Positive | None, MayChange.FREELY] = None
+    scene_m: Annotated[Positive | None, MayChange.FREELY] = None
     mean: list[float] | None = None
     std: list[Positive] | None = None
 
@@ -145,13 +143,6 @@ class Data(Section):
     @property
     def nodata_values(self) -> tuple[float, ...] | None:
         return None if self.nodata is None else tuple(self.nodata if isinstance(self.nodata, list) else [self.nodata])
-
-    @property
-    def newer_forms(self) -> str | None:
-        """What it makes of release 1's keys that release 1 cannot read."""
-        if any(isinstance(band, str) for band in self.bands or ()):
-            return "names in data.bands"
-        return "a range for each band in data.scale" if self._band_ranges else None
 
     @property
     def is_rgb(self) -> bool:
@@ -206,11 +197,11 @@ class Stations(Section):
     quorum: Annotated[Count | None, MayChange.FREELY] = None
     deadline_s: Annotated[Positive, MayChange.FREELY] = 600.0
     grace_s: Annotated[float, Field(ge=0), MayChange.FREELY] = 60.0
-    away_s: Annotated[float, Field(ge=0), MayChange.FREELY, Since(2)] = 0.0
-    schedule: Annotated[Literal["rounds", "buffered", "standing"], Since(2)] = "rounds"
+    away_s: Annotated[float, Field(ge=0), MayChange.FREELY] = 0.0
+    schedule: Literal["rounds", "buffered", "standing"] = "rounds"
     contacts: Place = None
-    scorers: Annotated[Count | None, MayChange.FREELY, Since(2)] = None
-    train_s: Annotated[float, Field(ge=0), Since(2)] = 0.0
+    scorers: Annotated[Count | None, MayChange.FREELY] = None
+    train_s: Annotated[float, Field(ge=0)] = 0.0
 
     @property
     def cohort(self) -> int:
@@ -271,12 +262,12 @@ class Model(Section):
     start_from: Place = None
     pretrained: bool = False
     frozen: bool = False
-    precision: Annotated[Precision, Since(2)] = "auto"
+    precision: Precision = "auto"
     head: Literal["linear", "mlp"] | None = None
     features: Literal["cls", "cls+mean"] = "cls"
     norm: Literal["batch", "group"] = "batch"
-    lora_rank: Annotated[Count | None, Since(2)] = None
-    trained_blocks: Annotated[Count | None, Since(2)] = None
+    lora_rank: Count | None = None
+    trained_blocks: Count | None = None
 
     @property
     def traits(self) -> models.Traits:
@@ -339,12 +330,12 @@ class Training(Section):
     batch_size: Count = 32
     optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     lr: Positive = 0.005
-    lr_schedule: Annotated[Literal["constant", "cosine", "step"], Since(2)] = "constant"
-    lr_rounds: Annotated[Count | None, Since(2)] = None
-    lr_decay: Annotated[Annotated[float, Field(gt=0, lt=1)] | None, Since(2)] = None
+    lr_schedule: Literal["constant", "cosine", "step"] = "constant"
+    lr_rounds: Count | None = None
+    lr_decay: Annotated[float, Field(gt=0, lt=1)] | None = None
     momentum: Fraction = 0.9
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
-    max_grad_norm: Annotated[float | None, Field(ge=0), Since(2)] = None
+    max_grad_norm: Annotated[float | None, Field(ge=0)] = None
     max_update_norm: Positive | None = None
     augment: bool = False
     mixed_precision: bool = False
@@ -377,8 +368,8 @@ class Training(Section):
 class Aggregation(Section):
     """Only the coordinator reads it."""
 
-    rule: Annotated[Text, MayChange.FREELY, Since(2)] = "mean"
-    tolerate: Annotated[Annotated[float, Field(gt=0, lt=0.5)] | None, MayChange.FREELY, Since(2)] = None
+    rule: Annotated[Text, MayChange.FREELY] = "mean"
+    tolerate: Annotated[Annotated[float, Field(gt=0, lt=0.5)] | None, MayChange.FREELY] = None
 
     def most_faulty(self, updates: int) -> int:
         """How many of so many updates a rule is to withstand. The others are always more."""
@@ -394,8 +385,8 @@ class Aggregation(Section):
 class Faults(Section):
     """Only the simulator reads it."""
 
-    kind: Annotated[Fault | None, Since(2)] = None
-    share: Annotated[Annotated[float, Field(gt=0, lt=1)] | None, Since(2)] = None
+    kind: Fault | None = None
+    share: Annotated[float, Field(gt=0, lt=1)] | None = None
 
     def among(self, stations: int) -> int:
         """How many of so many stations are faulty."""
@@ -410,10 +401,10 @@ class Faults(Section):
 
 class Patches(Section):
     mask_ratio: Fraction = 0.0
-    mask: Annotated[Literal["auto", "random", "lattice"], Since(2)] = "auto"
+    mask: Literal["auto", "random", "lattice"] = "auto"
     codec: Literal["auto", "jpeg", "webp", "lossless"] = "auto"
     quality: Annotated[int, Field(ge=1, le=100)] = 85
-    scene_bytes: Annotated[Annotated[int, Field(ge=300)] | None, Since(2)] = None
+    scene_bytes: Annotated[int, Field(ge=300)] | None = None
 
     @property
     def on_lattice(self) -> bool:
@@ -431,7 +422,7 @@ class Compression(Section):
     up_step: Annotated[float, Field(ge=0.001, le=64)] = 4.0
     down_step: Annotated[float, Field(ge=0.001, le=4)] = 0.25
     keep: Annotated[float, Field(gt=0, le=1)] = 0.05
-    masked_bits: Annotated[int | None, Field(ge=3, le=8), Since(2)] = None
+    masked_bits: Annotated[int | None, Field(ge=3, le=8)] = None
     history: Annotated[int, Field(ge=0), MayChange.FREELY] = 100
 
 

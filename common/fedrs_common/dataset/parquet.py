@@ -34,7 +34,7 @@ def unpacked(root: Path, split: str, test_sets: Mapping[str, str]) -> Path:
     if missing := [file for file in files if not file.is_file()]:
         raise InputError(f"The dataset lacks {missing[0]}. Download it again, or choose another data.split.")
     stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    cache = Unix("fedrs").user_cache_path  # On macOS too, where release 1 unpacked into ~/.cache.
+    cache = Unix("fedrs").user_cache_path  # It is ~/.cache on macOS too.
     target = cache / f"dataset-{storage.fingerprint(FORMAT, stamps)}"
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(target.with_suffix(".lock")):

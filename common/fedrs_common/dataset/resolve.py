@@ -21,7 +21,6 @@ from fedrs_common.imagery.labels.items import Item, footprint
 from fedrs_common.imagery.rasters.raster import Raster, UnreadableImageError
 from fedrs_common.imagery.reader import Reader
 from fedrs_common.names import class_key, natural
-from fedrs_common.releases import MEANT_VALUES, NATURAL_CLASSES
 
 _IMAGES_LOOKED_AT = 64
 _PRETRAINED_SIZE = 224
@@ -56,7 +55,8 @@ def resolved(config: Config) -> Config:
     data, settings = config.data, config.model_dump(exclude_none=True)
     settings["data"]["image_size"] = config.image_size
     settings["training"]["lr_rounds"] = config.training.schedule_rounds
-    settings["algorithm"] = config.make_algorithm().spelled_out()
+    settings["algorithm"] = (algorithm := config.make_algorithm()).spelled_out()
+    settings["training"].setdefault("max_grad_norm", algorithm.gradient_limit)
     items: list[Item] = []
     if data.labels and not data.path and not data.test_path:
         raise InputError("data.labels would have no effect without data.path. A station names its own with --labels.")
@@ -70,7 +70,7 @@ def resolved(config: Config) -> Config:
         settings["data"] |= ground._asdict() if ground else {}
     if warning := _shrinking_warning(config):
         log.warning("%s", warning)
-    return _with_plain_rgb_bands(parse(settings).begun_under(config.began))
+    return _with_plain_rgb_bands(parse(settings))
 
 
 def _with_plain_rgb_bands(config: Config) -> Config:
@@ -128,7 +128,7 @@ def with_classes(config: Config) -> Config:
 
 def _classes(config: Config, items: Sequence[Item]) -> list[str]:
     names = set(catalogue.class_names(items, config.data.aliases).values())
-    classes = sorted(names, key=natural) if config.began >= NATURAL_CLASSES else sorted(names)
+    classes = sorted(names, key=natural)
     if len(classes) < 2:
         held = f"only the class {quoted(classes[0])}" if classes else "no class"
         is_plain = config.data.task == "classify" and not config.data.labels
@@ -150,7 +150,7 @@ def _looked_at(config: Config, items: Sequence[Item]) -> dict[str, Any]:
     data, rasters = config.data, list(_decoded(_spread(items)))
     found: dict[str, Any] = {"band_count": data.channels}
     if rasters and not data.bands and not data.band_count:
-        counts = [_band_count(raster, config.began) for _, raster in rasters]
+        counts = [_band_count(raster) for _, raster in rasters]
         found["band_count"] = max(counts, key=counts.count)
     reader = Reader.of(config.changed("data", **found))
     pixels = [image[valid][::16] for image, valid in (reader.convert(raster, path) for path, raster in rasters)]
@@ -170,11 +170,9 @@ def _decoded(items: Sequence[Item]) -> Iterator[tuple[Path, Raster]]:
                 yield item.path, item.raster().thinned(128)
 
 
-def _band_count(raster: Raster, began: int) -> int:
+def _band_count(raster: Raster) -> int:
     """A grey picture counts as one in colour."""
     count = len(raster.content)
-    if began < MEANT_VALUES:
-        count = 1 if raster.stacked else sum(band.alpha is None for band in raster.bands)
     return 3 if raster.values.dtype == np.uint8 and count == 1 else count
 
 

@@ -16,7 +16,6 @@ from fedrs_common.imagery.decoding import UnreadableImageError
 from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.labels.items import Item
 from fedrs_common.names import natural
-from fedrs_common.releases import RELEASE, STABLE_SPLIT
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +46,7 @@ def _silently(activity: str) -> None:
 def split(items: Sequence[Item], seed: int, fraction: float, limit_per_class: int | None = None) -> Share:
     """Hold out a fraction of each class by count, or the test side of a ready-made split.
 
-    This is release 1's rule. One image more or less draws its whole class anew, so it suits only a fixed set.
+    One image more or less draws its whole class anew, so it suits only a fixed set, such as the generated scenes.
     """
     whole, side = Share(), catalogue.held_out_side(items)
     if side == "test" and any(item.side == "val" for item in items):
@@ -63,12 +62,12 @@ def split(items: Sequence[Item], seed: int, fraction: float, limit_per_class: in
     return whole
 
 
-def split_unread(items: Sequence[Item], config: Config, began: int) -> tuple[Share, list[Item]]:
+def split_unread(items: Sequence[Item], config: Config) -> tuple[Share, list[Item]]:
     """Split what can be split without decoding. Return that, and the images that are left for `split_by_values`."""
     fraction, limit = config.held_out_fraction, config.data.limit_per_class
     whole = split(items, config.seed, fraction, limit)
     is_generated = any(item.path is None for item in items)
-    if began < STABLE_SPLIT or not fraction or is_generated:
+    if not fraction or is_generated:
         return whole, []
     undecided = list[Item]()
     for _, members in sorted(_by_class([item for item in items if item.side is None]).items()):
@@ -123,20 +122,20 @@ def listed(config: Config) -> list[Item]:
 
 
 def checked(config: Config) -> list[Item]:
-    """List the images, and find what would keep any release from dealing them, without decoding one."""
+    """List the images, and find what would keep them from being dealt, without decoding one."""
     items = listed(config)
-    whole, undecided = split_unread(items, config, RELEASE)
+    whole, undecided = split_unread(items, config)
     _shared_out(Share(whole.train + undecided), config)
     return items
 
 
-def deal(config: Config, began: int = RELEASE, report: Report = _silently) -> list[Share]:
-    """Return each station's share of `data.path`, in a run that began under that release."""
-    return deal_items(listed(config), config, began, report)
+def deal(config: Config, report: Report = _silently) -> list[Share]:
+    """Return each station's share of `data.path`."""
+    return deal_items(listed(config), config, report)
 
 
-def deal_items(items: Sequence[Item], config: Config, began: int, report: Report) -> list[Share]:
-    unread, undecided = split_unread(items, config, began)
+def deal_items(items: Sequence[Item], config: Config, report: Report) -> list[Share]:
+    unread, undecided = split_unread(items, config)
     read = split_by_values(undecided, config, report)
     whole = Share(unread.train + read.train, unread.held_out + read.held_out)
     if not whole.train:

@@ -65,10 +65,10 @@ class SceneCodec:
         return cls(config.seed, reader, settings.mask_ratio, quality, format, settings.on_lattice, settings.scene_bytes)
 
     def settings(self) -> dict[str, Any]:
-        """For fingerprints, under release 1's names. What it lacks is there only if it is used."""
-        newer = {"webp": self.format == "WEBP", "lattice": self.lattice, "budget": self.budget}
+        """Its fields, for fingerprints. An optional one counts only if it is used, so a new one renames no share."""
+        optional = {"webp": self.format == "WEBP", "lattice": self.lattice, "budget": self.budget}
         common = {"seed": self.seed, "reader": self.reader.settings(), "ratio": self.ratio}
-        return {**common, "jpeg_quality": self.quality, **{key: value for key, value in newer.items() if value}}
+        return {**common, "jpeg_quality": self.quality, **{key: value for key, value in optional.items() if value}}
 
     @property
     def size(self) -> int:

@@ -12,7 +12,7 @@ from fedrs_common.config.sections import Scale
 from fedrs_common.imagery import decoding, sensor
 from fedrs_common.imagery.rasters.raster import Alpha, Raster, UnreadableImageError
 from fedrs_common.imagery.sensor import Sensor, warn_once
-from fedrs_common.releases import MEANT_VALUES, RELEASE
+from fedrs_common.migrations import fingerprints
 from fedrs_common.tensors import Array
 
 _NEVER_MEASURED = (32767, 65535)
@@ -27,8 +27,11 @@ class Reader:
     bands: tuple[int | str, ...] | None = None
     scale: Scale | None = None
     nodata: tuple[float, ...] | None = None
-    release: int = RELEASE
-    """The one under which the run began. Its model learnt from files as that release read them."""
+    as_stored: bool = False
+    """Whether it takes a file's numbers as they are stored, and not for what its tags say that they mean.
+
+    No config asks for that. A model that learnt from files in that way says so, and goes on reading them alike.
+    """
     own: Sensor = field(default_factory=Sensor)
     """For files that are not like the federation's. It changes how they are read, and not what is given."""
 
@@ -36,7 +39,7 @@ class Reader:
     def of(cls, config: Config, own: Sensor | None = None) -> Self:
         common = Sensor.of(config.data)
         shape = config.image_size, config.data.channels
-        return cls(*shape, common.bands, common.scale, common.nodata, config.began, own or Sensor())
+        return cls(*shape, common.bands, common.scale, common.nodata, own=own or Sensor())
 
     def __post_init__(self) -> None:
         self.own.require_fit(self.band_count)
@@ -46,9 +49,10 @@ class Reader:
         return np.dtype(np.uint8 if self.scale is None else np.uint16)
 
     def settings(self) -> dict[str, Any]:
-        """For fingerprints. A key that release 1 lacks is there only if it is used, so that its caches are found."""
-        unused = {"nodata": None, "release": 1, "own": asdict(Sensor())}
-        return {key: value for key, value in asdict(self).items() if key not in unused or value != unused[key]}
+        """Its fields, for fingerprints. An optional one counts only if it is used, so a new one renames no share."""
+        unused = {"nodata": None, "as_stored": False, "own": asdict(Sensor())}
+        used = {key: value for key, value in asdict(self).items() if key not in unused or value != unused[key]}
+        return used | fingerprints.OF_EVERY_READER
 
     def read(self, *files: Path) -> Array:
         """From one file, or from one for each band."""
@@ -63,8 +67,8 @@ class Reader:
     def convert(self, raster: Raster, path: object) -> tuple[Array, Array]:
         """Return the pixels, with nodata as zero, and where any band has data."""
         chosen = self.own.over(Sensor(self.bands, self.scale, self.nodata))
-        if self.release < MEANT_VALUES:
-            raster, chosen = self._as_in_release_1(raster, chosen, path)
+        if self.as_stored:
+            raster, chosen = self._without_meaning(raster, chosen, path)
         taken, masks = sensor.choose(raster, chosen.bands, self.band_count, path)
         values, declared = raster.values[taken], _each(chosen.scale, self.band_count)
         ranges = [
@@ -74,7 +78,7 @@ class Reader:
         valid = None if raster.valid is None else raster.valid[taken]
         if chosen.nodata:
             valid = ~sensor.holds(values, chosen.nodata) & (True if valid is None else valid)
-        if valid is not None and values.dtype.kind != "f" and self.release >= MEANT_VALUES:
+        if valid is not None and values.dtype.kind != "f" and not self.as_stored:
             valid = _with_coincidences(valid, values, ranges)
         if masks:
             valid = np.broadcast_to(raster.values[masks].all(axis=0), values.shape) & (True if valid is None else valid)
@@ -88,14 +92,14 @@ class Reader:
             return pixels.transpose(1, 2, 0), np.ones(pixels.shape[1:], bool)
         return (pixels * valid).transpose(1, 2, 0), np.asarray(valid.any(axis=0))
 
-    def _as_in_release_1(self, raster: Raster, chosen: Sensor, path: object) -> tuple[Raster, Sensor]:
-        """It knew no tags and no second page, took all alpha for a mask, and gave eight bits their whole range."""
+    def _without_meaning(self, raster: Raster, chosen: Sensor, path: object) -> tuple[Raster, Sensor]:
+        """Drop the tags and any second page, take all alpha for a mask, and give eight bits their whole range."""
         if any(band.offset for band in raster.bands):
-            warn_once(path, "{} declares an offset, which a model of release 1 ignores. Allow for it with --scale")
+            warn_once(path, "{} declares an offset, which this model ignores. Allow for it with --scale")
         order = sorted(range(len(raster.bands)), key=lambda index: raster.bands[index].alpha is not None)
         lacks_room = not chosen.bands and len(order) != self.band_count
         if raster.stacked == "pages" or (raster.stacked and lacks_room):
-            warn_once(path, "A model of release 1 takes only the first band of {}")
+            warn_once(path, "This model takes only the first band of {}")
             order = order[:1]
         if len(order) not in (2, 4):  # GDAL masks by alpha only after one band or three.
             order = [index for index in order if raster.bands[index].alpha is not Alpha.MEASUREMENT]

@@ -34,13 +34,12 @@ def settings(config: Config, own: Sensor | None = None) -> dict[str, Any]:
     }
 
 
-def deal_settings(config: Config, began: int) -> dict[str, Any]:
+def deal_settings(config: Config) -> dict[str, Any]:
     """The settings on which the data server and the coordinator must agree."""
     common = settings(config)
-    common["reader"].pop("release", None)  # `began` says it, and a data server of release 1 has neither.
     if config.data.task != "classify" or config.data.chip_size:
         common |= {"task": config.data.task, "chip_size": config.chip_size}
-    return {**common, "count": config.stations.count, "began": began}
+    return {**common, "count": config.stations.count}
 
 
 def fingerprint(share: Share, config: Config, own: Sensor | None = None) -> str:

@@ -1,15 +1,14 @@
 """All that is needed to build a model and feed it, apart from its weights."""
 
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+from pydantic import BaseModel, ConfigDict
 
 from fedrs_common import tasks
 from fedrs_common.tasks import LearningTask
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
-_SINCE_RELEASE_2 = ("picture", "lora_rank", "trained_blocks", "task_name")
 
 
 class Encoder(BaseModel):
@@ -58,11 +57,6 @@ class Blueprint(BaseModel):
     trained_blocks: int | None = None
     task_name: Literal["multilabel", "segment"] | None = None
     """None for one label an image."""
-
-    @model_serializer(mode="wrap")
-    def _without_unused_newer_fields(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Caches are named after a blueprint's fields, and those of release 1 must be found."""
-        return {key: value for key, value in handler(self).items() if value is not None or key not in _SINCE_RELEASE_2}
 
     @property
     def partly_trained(self) -> bool:

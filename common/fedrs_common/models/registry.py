@@ -31,15 +31,13 @@ class Traits:
     always_pretrained: bool = False
     always_frozen: bool = False
     offers_group_norm: bool = False
-    since: int = 1
-    """The first release whose stations have it."""
 
 
 _RESNET = Traits("zoo", offers_group_norm=True)
 _VIT = Traits("zoo", image_size=224, patch=PATCH)
 _FROM_TIMM = Traits("zoo", image_size=224)
 _SELF_SUPERVISED = replace(_VIT, offers_mean=True, always_pretrained=True)
-_DINOV2 = replace(_SELF_SUPERVISED, module="dinov2", patch=14, takes_any_size=True, since=2)
+_DINOV2 = replace(_SELF_SUPERVISED, module="dinov2", patch=14, takes_any_size=True)
 BUILT_IN = {
     "cnn": Traits("cnn"),
     "resnet18": replace(_RESNET, timm_name="resnet18", weights="timm/resnet18.a1_in1k"),

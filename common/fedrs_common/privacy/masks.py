@@ -41,15 +41,13 @@ def agree(private: bytes, public: bytes, purpose: bytes) -> bytes:
     return HKDF(hashes.SHA256(), KEY_BYTES, salt=None, info=purpose).derive(_shared_secret(private, public))
 
 
-def pairwise(
-    station: int, private: bytes, peer: int, public: bytes, sum: bytes, *, bound: bool = True
-) -> tuple[bytes, int]:
+def pairwise(station: int, private: bytes, peer: int, public: bytes, sum: bytes) -> tuple[bytes, int]:
     """The key of the mask that two stations share, and the sign with which `station` adds it.
 
-    It is `bound` to both ids. Otherwise a peer that advertised another's key would get the same mask as that one,
-    and with opposite signs the two would cancel. Only a sum that release 1 sealed is opened without.
+    It is bound to both ids. Otherwise a peer that advertised another's key would get the same mask as that one,
+    and with opposite signs the two would cancel.
     """
-    pair = b" of %d and %d" % (min(station, peer), max(station, peer)) if bound else b""
+    pair = b" of %d and %d" % (min(station, peer), max(station, peer))
     return agree(private, public, b"fedrs mask" + pair + sum), 1 if station < peer else -1
 
 

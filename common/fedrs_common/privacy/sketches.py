@@ -18,7 +18,7 @@ _FEWEST_BUCKETS, _MOST_BUCKETS, _VALUES_PER_BUCKET = 8, 64, 512
 
 
 def public_bytes(count: int, *purpose: int | str) -> Array:
-    """Random bytes on which all parties agree. NumPy's generators may change from one of its releases to the next."""
+    """Random bytes on which all parties agree. NumPy's generators may change from one of its versions to the next."""
     stream = np.zeros(count, np.uint8)
     masks.apply({"": stream}, [(hashlib.sha256(repr(purpose).encode()).digest(), 1)])
     return stream

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from fedrs_common import releases
 from fedrs_common.algorithms import BASELINES
 from fedrs_common.algorithms.base import Algorithm, Fit, State, Summand, own_rate
 from fedrs_common.errors import InputError
@@ -96,7 +95,7 @@ class Layouts:
         site = BlankSite(np.ones(len(task.classes), np.int64), plan.width, task)
         site.surveyed = algorithm.survey(site) or Summand()
         summand = algorithm.pack(_sound(algorithm.contribute(state, {}, site), plan, algorithm), site.surveyed)
-        if config.training.max_update_norm and plan.began >= releases.USED_BOUND:
+        if config.training.max_update_norm:
             _require_change(config.training.algorithm, site)
         if config.disclosure.metrics:
             bounded = None if config.training.max_update_norm is None else False

@@ -16,7 +16,6 @@ from fedrs_common.errors import InputError
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.names import class_key
-from fedrs_common.releases import MEANT_VALUES
 from fedrs_common.tensors import Tensors
 from fedrs_common.training import model_file
 
@@ -125,7 +124,7 @@ def announce(earlier: EarlierModel, config: Config) -> None:
     )
     # These describe the files or the link and not the network, so another archive may need others.
     then, today = _reading(earlier.scene_codec), _reading(SceneCodec.of(config))
-    if earlier.scene_codec.reader.release < MEANT_VALUES <= config.began and config.data.scale is not None:
+    if earlier.scene_codec.reader.as_stored and config.data.scale is not None:
         log.warning("The earlier model ignored scale and offset tags, and this run honours any that its files have")
     if changed := [f"{key} was {then[key]} and is {today[key]}" for key in then if then[key] != today[key]]:
         log.warning(

@@ -102,11 +102,10 @@ def cache_key(share_fingerprint: str, plan: Plan, precision: str | None = None) 
     if not plan.blueprint.frozen:
         return share_fingerprint
     key = storage.fingerprint(share_fingerprint, plan.backbone_sha256, plan.blueprint.model_dump(exclude={"head"}))
-    return in_precision(key, precision or plan.config.precision)
+    return in_precision(key, precision or plan.config.model.precision)
 
 
 def in_precision(key: str, precision: str) -> str:
-    """Features in float32 keep the names that release 1 gave them."""
     return key if precision == "float32" else storage.fingerprint(key, precision)
 
 

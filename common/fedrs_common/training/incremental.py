@@ -85,7 +85,7 @@ def _encoding(plan: Plan) -> str:
     if not plan.blueprint.frozen:
         return "pixels"
     key = storage.fingerprint(plan.backbone_sha256, plan.blueprint.model_dump(exclude={"classes", "head"}))
-    return examples.in_precision(key, plan.config.precision)
+    return examples.in_precision(key, plan.config.model.precision)
 
 
 def _origins(folder: Path, holdings: Holdings, encoding: str, images: Images) -> Origins | None:

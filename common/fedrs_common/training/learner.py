@@ -16,7 +16,6 @@ from fedrs_common.models import memory_format, one_pixel
 from fedrs_common.models import network as networks
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.process import heap
-from fedrs_common.releases import MIXED_ON_CPUS, RELEASE, SKIPPED_PADDING
 from fedrs_common.tensors import Array, Arrays, Tensors
 from fedrs_common.training.arithmetic import has_fast_bfloat16
 from fedrs_common.training.examples import Examples
@@ -34,25 +33,16 @@ class Trained:
 
 
 class Learner:
-    def __init__(
-        self,
-        network: networks.Network,
-        blueprint: Blueprint,
-        settings: Training,
-        device: torch.device,
-        began: int = RELEASE,
-    ):
+    def __init__(self, network: networks.Network, blueprint: Blueprint, settings: Training, device: torch.device):
         self._network = network.to(device)
         # Convolutions and pooling are several times faster with the bands last, on CPUs and on GPUs.
         memory_format.lay_out(network, torch.channels_last)
-        if began >= SKIPPED_PADDING:
-            one_pixel.skip_padding(network)
+        one_pixel.skip_padding(network)
         self._prepare = (nn.Identity() if blueprint.frozen else networks.Normalise(blueprint)).to(device)
         self.task = blueprint.task
         self._takes_features = blueprint.frozen
         self._device = device
-        on_cpu = began >= MIXED_ON_CPUS and has_fast_bfloat16()
-        self._mixed = settings.mixed_precision and (device.type == "cuda" or on_cpu)
+        self._mixed = settings.mixed_precision and (device.type == "cuda" or has_fast_bfloat16())
         self.settings = settings
 
     def train(

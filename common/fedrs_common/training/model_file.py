@@ -1,7 +1,7 @@
 """model.safetensors: a whole model, with what is needed to feed it."""
 
 from collections.abc import Collection
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -15,11 +15,12 @@ from fedrs_common.imagery import lossy
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.imagery.rasters.ground import Footprint
 from fedrs_common.imagery.reader import Reader
+from fedrs_common.migrations import models
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.names import class_key
 from fedrs_common.tensors import Arrays, Tensors
 
-FORMAT = 2
+FORMAT = 3
 _UNTRAINED = "untrained"
 
 
@@ -85,7 +86,7 @@ def write_own(path: Path, shared: Path, personal: Arrays) -> None:
     tensors, header = tensor_file.read(shared, FORMAT)
     if personal:
         header.pop(_UNTRAINED, None)
-    tensor_file.write(path, FORMAT, {**tensors, **personal}, header)
+    tensor_file.write(path, FORMAT, {**tensors, **personal}, models.upgraded(header))
 
 
 class _Patches(BaseModel):
@@ -124,12 +125,13 @@ def read(path: Path) -> Saved:
     tensors, stored = tensor_file.read(path, FORMAT)
     if "blueprint" not in stored:
         raise InputError(f"{path} is not a model. Name a run folder, or its model.safetensors.")
-    header = stored.parsed(_Header)
+    header = models.upgraded(stored).parsed(_Header)
     if header.temperature:
         tensors.update({name: tensors[name] / header.temperature for name in tensors if name.startswith("head.")})
-    reader = replace(header.reader, release=1) if stored.format == 1 else header.reader
     sent = header.patches
-    scene_codec = SceneCodec(0, reader, sent.mask_ratio, sent.jpeg_quality, sent.format, sent.lattice, sent.budget)
+    scene_codec = SceneCodec(
+        0, header.reader, sent.mask_ratio, sent.jpeg_quality, sent.format, sent.lattice, sent.budget
+    )
     beside = header.footprint, header.labelling, header.untrained
     return Saved(header.blueprint, scene_codec, header.patches.positions, tensors, *beside)
 

@@ -394,12 +394,12 @@ class RunNews(_message.Message):
     RUN_ID_FIELD_NUMBER: _builtins.int
     ENDED_FIELD_NUMBER: _builtins.int
     REVOKED_FIELD_NUMBER: _builtins.int
-    BEGAN_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     ended: _builtins.str
     """Why it is over."""
-    began: _builtins.int
-    """With `run_id`: the release under which the run began, whose way of holding images out it keeps. 0 stands for 1."""
+    protocol: _builtins.int
+    """With `run_id`: the protocol that the coordinator speaks. The data server leaves if it is not its own."""
     @_builtins.property
     def revoked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Every revoked station."""
@@ -410,11 +410,11 @@ class RunNews(_message.Message):
         run_id: _builtins.str = ...,
         ended: _builtins.str = ...,
         revoked: _abc.Iterable[_builtins.int] | None = ...,
-        began: _builtins.int = ...,
+        protocol: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "ended", b"ended", "revoked", b"revoked", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "protocol", b"protocol", "revoked", b"revoked", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,7 +5,7 @@ import warnings
 
 from fedrs_proto.v1 import control_pb2 as fedrs__proto_dot_v1_dot_control__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 

@@ -26,51 +26,51 @@ from fedrs_proto.v1 import secure_pb2 as fedrs__proto_dot_v1_dot_secure__pb2
 from fedrs_proto.v1 import tensors_pb2 as fedrs__proto_dot_v1_dot_tensors__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n fedrs_proto/v1/coordinator.proto\x12\x08\x66\x65\x64rs.v1\x1a\x1b\x66\x65\x64rs_proto/v1/secure.proto\x1a\x1c\x66\x65\x64rs_proto/v1/tensors.proto\"\x88\x01\n\x08Presence\x12\x1e\n\x05hello\x18\x01 \x01(\x0b\x32\x0f.fedrs.v1.Hello\x12&\n\treadiness\x18\x02 \x01(\x0b\x32\x13.fedrs.v1.Readiness\x12\x10\n\x08\x61\x63tivity\x18\x03 \x01(\t\x12\x11\n\tdismissed\x18\x04 \x01(\x08\x12\x0f\n\x07\x65\x64ition\x18\x05 \x01(\t\"8\n\x05Hello\x12\x10\n\x08instance\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07release\x18\x03 \x01(\r\"\xdc\x01\n\tReadiness\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x14\n\x0ctrain_images\x18\x02 \x01(\x04\x12\x13\n\x0btest_images\x18\x03 \x01(\x04\x12\x17\n\x0f\x62\x61\x63kbone_sha256\x18\x04 \x01(\t\x12\r\n\x05\x64\x65\x61lt\x18\x05 \x01(\x08\x12\x14\n\x0c\x63lass_counts\x18\x06 \x03(\x04\x12\"\n\x07witness\x18\x07 \x01(\x0b\x32\x11.fedrs.v1.Witness\x12\x10\n\x08holdings\x18\x08 \x01(\t\x12\x0f\n\x07pixel_m\x18\t \x01(\x01\x12\x0f\n\x07scene_m\x18\n \x01(\x01\"8\n\x07Witness\x12\x17\n\x0f\x63onfirmed_round\x18\x01 \x01(\r\x12\x14\n\x0cprivacy_step\x18\x02 \x01(\r\"\xb7\x01\n\x0bInstruction\x12$\n\x07welcome\x18\x01 \x01(\x0b\x32\x11.fedrs.v1.WelcomeH\x00\x12\x1e\n\x04task\x18\x02 \x01(\x0b\x32\x0e.fedrs.v1.TaskH\x00\x12\x10\n\x06\x63\x61ncel\x18\x03 \x01(\tH\x00\x12\x10\n\x06notice\x18\x04 \x01(\tH\x00\x12\x10\n\x06\x66inish\x18\x05 \x01(\tH\x00\x12$\n\x07\x65\x64ition\x18\x06 \x01(\x0b\x32\x11.fedrs.v1.EditionH\x00\x42\x06\n\x04kind\"\x90\x01\n\x07\x45\x64ition\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\x0e\n\x06header\x18\x03 \x01(\x0c\x12\x1c\n\x04part\x18\x04 \x01(\x0b\x32\x0e.fedrs.v1.Part\x12\x15\n\x08\x61\x63\x63uracy\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0clast_counted\x18\x06 \x01(\rB\x0b\n\t_accuracy\"\x17\n\x07Welcome\x12\x0c\n\x04plan\x18\x01 \x01(\t\"\x86\x02\n\x04Task\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05phase\x18\x02 \x01(\x0e\x32\x0f.fedrs.v1.Phase\x12\r\n\x05round\x18\x03 \x01(\r\x12\x1d\n\x05parts\x18\x04 \x03(\x0b\x32\x0e.fedrs.v1.Part\x12\x14\n\x0clast_counted\x18\x05 \x01(\r\x12\x10\n\x08withhold\x18\x06 \x01(\x08\x12$\n\x06secure\x18\x07 \x01(\x0b\x32\x14.fedrs.v1.SecureStep\x12\x14\n\x0cprivacy_step\x18\x08 \x01(\r\x12\x14\n\x0cseconds_left\x18\t \x01(\x01\x12\x10\n\x08holdings\x18\n \x01(\t\x12\x17\n\x0fwants_agreement\x18\x0b \x01(\x08\"4\n\x04Part\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\r\n\x05\x62ytes\x18\x03 \x01(\x04\"H\n\x0bPartRequest\x12\x1c\n\x04part\x18\x01 \x01(\x0b\x32\x0e.fedrs.v1.Part\x12\r\n\x05start\x18\x02 \x01(\r\x12\x0c\n\x04held\x18\x03 \x01(\t\" \n\x0f\x42\x61\x63kboneRequest\x12\r\n\x05start\x18\x01 \x01(\r\"X\n\rPiecesRequest\x12#\n\x04part\x18\x01 \x01(\x0b\x32\x15.fedrs.v1.PartRequest\x12\"\n\x07stretch\x18\x02 \x01(\x0b\x32\x11.fedrs.v1.Stretch\"y\n\x0b\x41nswerPiece\x12\x1e\n\x05offer\x18\x01 \x01(\x0b\x32\x0f.fedrs.v1.Offer\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\r\n\x05total\x18\x03 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x05 \x01(\x07\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x0b\n\x03raw\x18\x06 \x01(\x04\"7\n\x05Offer\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x02 \x01(\t\x12\x10\n\x08identity\x18\x03 \x01(\t\"M\n\x0b\x41nswerChunk\x12\x1e\n\x05offer\x18\x01 \x01(\x0b\x32\x0f.fedrs.v1.Offer\x12\x1e\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x0f.fedrs.v1.Chunk\"(\n\x07Receipt\x12\x0e\n\x06\x63hunks\x18\x01 \x01(\r\x12\r\n\x05\x62ytes\x18\x02 \x01(\x04\"\x88\x02\n\x07Refusal\x12\x0c\n\x04task\x18\x01 \x01(\t\x12(\n\x06reason\x18\x02 \x01(\x0e\x32\x18.fedrs.v1.Refusal.Reason\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"\xb4\x01\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x13\n\x0fREASON_WITHHELD\x10\x01\x12\x12\n\x0eREASON_INVALID\x10\x02\x12\x11\n\rREASON_BUDGET\x10\x03\x12\x13\n\x0fREASON_DIVERGED\x10\x04\x12\x15\n\x11REASON_STATE_LOST\x10\x05\x12\x13\n\x0fREASON_TOO_SLOW\x10\x06\x12\x15\n\x11REASON_IMPOSSIBLE\x10\x07*U\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x10\n\x0cPHASE_SURVEY\x10\x01\x12\x0f\n\x0bPHASE_TRAIN\x10\x02\x12\x12\n\x0ePHASE_EVALUATE\x10\x03\x32\xcf\x03\n\x0b\x43oordinator\x12\x37\n\x06\x41ttend\x12\x12.fedrs.v1.Presence\x1a\x15.fedrs.v1.Instruction(\x01\x30\x01\x12\x35\n\tFetchPart\x12\x15.fedrs.v1.PartRequest\x1a\x0f.fedrs.v1.Chunk0\x01\x12=\n\rFetchBackbone\x12\x19.fedrs.v1.BackboneRequest\x1a\x0f.fedrs.v1.Chunk0\x01\x12\x31\n\x0bOfferAnswer\x12\x0f.fedrs.v1.Offer\x1a\x11.fedrs.v1.Receipt\x12\x38\n\nSendAnswer\x12\x15.fedrs.v1.AnswerChunk\x1a\x11.fedrs.v1.Receipt(\x01\x12/\n\x07\x44\x65\x63line\x12\x11.fedrs.v1.Refusal\x1a\x11.fedrs.v1.Receipt\x12\x39\n\x0b\x46\x65tchPieces\x12\x17.fedrs.v1.PiecesRequest\x1a\x0f.fedrs.v1.Piece0\x01\x12\x38\n\nSendPieces\x12\x15.fedrs.v1.AnswerPiece\x1a\x11.fedrs.v1.Receipt(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n fedrs_proto/v1/coordinator.proto\x12\x08\x66\x65\x64rs.v1\x1a\x1b\x66\x65\x64rs_proto/v1/secure.proto\x1a\x1c\x66\x65\x64rs_proto/v1/tensors.proto\"\x88\x01\n\x08Presence\x12\x1e\n\x05hello\x18\x01 \x01(\x0b\x32\x0f.fedrs.v1.Hello\x12&\n\treadiness\x18\x02 \x01(\x0b\x32\x13.fedrs.v1.Readiness\x12\x10\n\x08\x61\x63tivity\x18\x03 \x01(\t\x12\x11\n\tdismissed\x18\x04 \x01(\x08\x12\x0f\n\x07\x65\x64ition\x18\x05 \x01(\t\"9\n\x05Hello\x12\x10\n\x08instance\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08protocol\x18\x03 \x01(\r\"\xdc\x01\n\tReadiness\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x14\n\x0ctrain_images\x18\x02 \x01(\x04\x12\x13\n\x0btest_images\x18\x03 \x01(\x04\x12\x17\n\x0f\x62\x61\x63kbone_sha256\x18\x04 \x01(\t\x12\r\n\x05\x64\x65\x61lt\x18\x05 \x01(\x08\x12\x14\n\x0c\x63lass_counts\x18\x06 \x03(\x04\x12\"\n\x07witness\x18\x07 \x01(\x0b\x32\x11.fedrs.v1.Witness\x12\x10\n\x08holdings\x18\x08 \x01(\t\x12\x0f\n\x07pixel_m\x18\t \x01(\x01\x12\x0f\n\x07scene_m\x18\n \x01(\x01\"8\n\x07Witness\x12\x17\n\x0f\x63onfirmed_round\x18\x01 \x01(\r\x12\x14\n\x0cprivacy_step\x18\x02 \x01(\r\"\xb7\x01\n\x0bInstruction\x12$\n\x07welcome\x18\x01 \x01(\x0b\x32\x11.fedrs.v1.WelcomeH\x00\x12\x1e\n\x04task\x18\x02 \x01(\x0b\x32\x0e.fedrs.v1.TaskH\x00\x12\x10\n\x06\x63\x61ncel\x18\x03 \x01(\tH\x00\x12\x10\n\x06notice\x18\x04 \x01(\tH\x00\x12\x10\n\x06\x66inish\x18\x05 \x01(\tH\x00\x12$\n\x07\x65\x64ition\x18\x06 \x01(\x0b\x32\x11.fedrs.v1.EditionH\x00\x42\x06\n\x04kind\"\x90\x01\n\x07\x45\x64ition\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\x0e\n\x06header\x18\x03 \x01(\x0c\x12\x1c\n\x04part\x18\x04 \x01(\x0b\x32\x0e.fedrs.v1.Part\x12\x15\n\x08\x61\x63\x63uracy\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0clast_counted\x18\x06 \x01(\rB\x0b\n\t_accuracy\")\n\x07Welcome\x12\x0c\n\x04plan\x18\x01 \x01(\t\x12\x10\n\x08protocol\x18\x02 \x01(\r\"\x86\x02\n\x04Task\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05phase\x18\x02 \x01(\x0e\x32\x0f.fedrs.v1.Phase\x12\r\n\x05round\x18\x03 \x01(\r\x12\x1d\n\x05parts\x18\x04 \x03(\x0b\x32\x0e.fedrs.v1.Part\x12\x14\n\x0clast_counted\x18\x05 \x01(\r\x12\x10\n\x08withhold\x18\x06 \x01(\x08\x12$\n\x06secure\x18\x07 \x01(\x0b\x32\x14.fedrs.v1.SecureStep\x12\x14\n\x0cprivacy_step\x18\x08 \x01(\r\x12\x14\n\x0cseconds_left\x18\t \x01(\x01\x12\x10\n\x08holdings\x18\n \x01(\t\x12\x17\n\x0fwants_agreement\x18\x0b \x01(\x08\"4\n\x04Part\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\r\n\x05\x62ytes\x18\x03 \x01(\x04\"H\n\x0bPartRequest\x12\x1c\n\x04part\x18\x01 \x01(\x0b\x32\x0e.fedrs.v1.Part\x12\r\n\x05start\x18\x02 \x01(\r\x12\x0c\n\x04held\x18\x03 \x01(\t\" \n\x0f\x42\x61\x63kboneRequest\x12\r\n\x05start\x18\x01 \x01(\r\"X\n\rPiecesRequest\x12#\n\x04part\x18\x01 \x01(\x0b\x32\x15.fedrs.v1.PartRequest\x12\"\n\x07stretch\x18\x02 \x01(\x0b\x32\x11.fedrs.v1.Stretch\"y\n\x0b\x41nswerPiece\x12\x1e\n\x05offer\x18\x01 \x01(\x0b\x32\x0f.fedrs.v1.Offer\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\r\n\x05total\x18\x03 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x05 \x01(\x07\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x0b\n\x03raw\x18\x06 \x01(\x04\"7\n\x05Offer\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x02 \x01(\t\x12\x10\n\x08identity\x18\x03 \x01(\t\"M\n\x0b\x41nswerChunk\x12\x1e\n\x05offer\x18\x01 \x01(\x0b\x32\x0f.fedrs.v1.Offer\x12\x1e\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x0f.fedrs.v1.Chunk\"(\n\x07Receipt\x12\x0e\n\x06\x63hunks\x18\x01 \x01(\r\x12\r\n\x05\x62ytes\x18\x02 \x01(\x04\"\x88\x02\n\x07Refusal\x12\x0c\n\x04task\x18\x01 \x01(\t\x12(\n\x06reason\x18\x02 \x01(\x0e\x32\x18.fedrs.v1.Refusal.Reason\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"\xb4\x01\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x13\n\x0fREASON_WITHHELD\x10\x01\x12\x12\n\x0eREASON_INVALID\x10\x02\x12\x11\n\rREASON_BUDGET\x10\x03\x12\x13\n\x0fREASON_DIVERGED\x10\x04\x12\x15\n\x11REASON_STATE_LOST\x10\x05\x12\x13\n\x0fREASON_TOO_SLOW\x10\x06\x12\x15\n\x11REASON_IMPOSSIBLE\x10\x07*U\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x10\n\x0cPHASE_SURVEY\x10\x01\x12\x0f\n\x0bPHASE_TRAIN\x10\x02\x12\x12\n\x0ePHASE_EVALUATE\x10\x03\x32\xcf\x03\n\x0b\x43oordinator\x12\x37\n\x06\x41ttend\x12\x12.fedrs.v1.Presence\x1a\x15.fedrs.v1.Instruction(\x01\x30\x01\x12\x35\n\tFetchPart\x12\x15.fedrs.v1.PartRequest\x1a\x0f.fedrs.v1.Chunk0\x01\x12=\n\rFetchBackbone\x12\x19.fedrs.v1.BackboneRequest\x1a\x0f.fedrs.v1.Chunk0\x01\x12\x31\n\x0bOfferAnswer\x12\x0f.fedrs.v1.Offer\x1a\x11.fedrs.v1.Receipt\x12\x38\n\nSendAnswer\x12\x15.fedrs.v1.AnswerChunk\x1a\x11.fedrs.v1.Receipt(\x01\x12/\n\x07\x44\x65\x63line\x12\x11.fedrs.v1.Refusal\x1a\x11.fedrs.v1.Receipt\x12\x39\n\x0b\x46\x65tchPieces\x12\x17.fedrs.v1.PiecesRequest\x1a\x0f.fedrs.v1.Piece0\x01\x12\x38\n\nSendPieces\x12\x15.fedrs.v1.AnswerPiece\x1a\x11.fedrs.v1.Receipt(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fedrs_proto.v1.coordinator_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PHASE']._serialized_start=2026
-  _globals['_PHASE']._serialized_end=2111
+  _globals['_PHASE']._serialized_start=2045
+  _globals['_PHASE']._serialized_end=2130
   _globals['_PRESENCE']._serialized_start=106
   _globals['_PRESENCE']._serialized_end=242
   _globals['_HELLO']._serialized_start=244
-  _globals['_HELLO']._serialized_end=300
-  _globals['_READINESS']._serialized_start=303
-  _globals['_READINESS']._serialized_end=523
-  _globals['_WITNESS']._serialized_start=525
-  _globals['_WITNESS']._serialized_end=581
-  _globals['_INSTRUCTION']._serialized_start=584
-  _globals['_INSTRUCTION']._serialized_end=767
-  _globals['_EDITION']._serialized_start=770
-  _globals['_EDITION']._serialized_end=914
-  _globals['_WELCOME']._serialized_start=916
-  _globals['_WELCOME']._serialized_end=939
-  _globals['_TASK']._serialized_start=942
-  _globals['_TASK']._serialized_end=1204
-  _globals['_PART']._serialized_start=1206
-  _globals['_PART']._serialized_end=1258
-  _globals['_PARTREQUEST']._serialized_start=1260
-  _globals['_PARTREQUEST']._serialized_end=1332
-  _globals['_BACKBONEREQUEST']._serialized_start=1334
-  _globals['_BACKBONEREQUEST']._serialized_end=1366
-  _globals['_PIECESREQUEST']._serialized_start=1368
-  _globals['_PIECESREQUEST']._serialized_end=1456
-  _globals['_ANSWERPIECE']._serialized_start=1458
-  _globals['_ANSWERPIECE']._serialized_end=1579
-  _globals['_OFFER']._serialized_start=1581
-  _globals['_OFFER']._serialized_end=1636
-  _globals['_ANSWERCHUNK']._serialized_start=1638
-  _globals['_ANSWERCHUNK']._serialized_end=1715
-  _globals['_RECEIPT']._serialized_start=1717
-  _globals['_RECEIPT']._serialized_end=1757
-  _globals['_REFUSAL']._serialized_start=1760
-  _globals['_REFUSAL']._serialized_end=2024
-  _globals['_REFUSAL_REASON']._serialized_start=1844
-  _globals['_REFUSAL_REASON']._serialized_end=2024
-  _globals['_COORDINATOR']._serialized_start=2114
-  _globals['_COORDINATOR']._serialized_end=2577
+  _globals['_HELLO']._serialized_end=301
+  _globals['_READINESS']._serialized_start=304
+  _globals['_READINESS']._serialized_end=524
+  _globals['_WITNESS']._serialized_start=526
+  _globals['_WITNESS']._serialized_end=582
+  _globals['_INSTRUCTION']._serialized_start=585
+  _globals['_INSTRUCTION']._serialized_end=768
+  _globals['_EDITION']._serialized_start=771
+  _globals['_EDITION']._serialized_end=915
+  _globals['_WELCOME']._serialized_start=917
+  _globals['_WELCOME']._serialized_end=958
+  _globals['_TASK']._serialized_start=961
+  _globals['_TASK']._serialized_end=1223
+  _globals['_PART']._serialized_start=1225
+  _globals['_PART']._serialized_end=1277
+  _globals['_PARTREQUEST']._serialized_start=1279
+  _globals['_PARTREQUEST']._serialized_end=1351
+  _globals['_BACKBONEREQUEST']._serialized_start=1353
+  _globals['_BACKBONEREQUEST']._serialized_end=1385
+  _globals['_PIECESREQUEST']._serialized_start=1387
+  _globals['_PIECESREQUEST']._serialized_end=1475
+  _globals['_ANSWERPIECE']._serialized_start=1477
+  _globals['_ANSWERPIECE']._serialized_end=1598
+  _globals['_OFFER']._serialized_start=1600
+  _globals['_OFFER']._serialized_end=1655
+  _globals['_ANSWERCHUNK']._serialized_start=1657
+  _globals['_ANSWERCHUNK']._serialized_end=1734
+  _globals['_RECEIPT']._serialized_start=1736
+  _globals['_RECEIPT']._serialized_end=1776
+  _globals['_REFUSAL']._serialized_start=1779
+  _globals['_REFUSAL']._serialized_end=2043
+  _globals['_REFUSAL_REASON']._serialized_start=1863
+  _globals['_REFUSAL_REASON']._serialized_end=2043
+  _globals['_COORDINATOR']._serialized_start=2133
+  _globals['_COORDINATOR']._serialized_end=2596
 # @@protoc_insertion_point(module_scope)

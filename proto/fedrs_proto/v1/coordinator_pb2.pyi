@@ -88,23 +88,23 @@ class Hello(_message.Message):
 
     INSTANCE_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
-    RELEASE_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
     instance: _builtins.str
     """Random for each process. It tells a reconnection from a second process with the same kit."""
     name: _builtins.str
     """For people to read. It identifies nothing."""
-    release: _builtins.int
-    """The station's release of fedrs. 0 stands for 1."""
+    protocol: _builtins.int
+    """The protocol that the station speaks. The coordinator refuses any but its own."""
     def __init__(
         self,
         *,
         instance: _builtins.str = ...,
         name: _builtins.str = ...,
-        release: _builtins.int = ...,
+        protocol: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "name", b"name", "release", b"release"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "name", b"name", "protocol", b"protocol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -292,16 +292,20 @@ class Welcome(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PLAN_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
     plan: _builtins.str
     """JSON: the run's id, its settings and the model's blueprint. It names code, and never carries any."""
+    protocol: _builtins.int
+    """The protocol that the coordinator speaks. The station leaves if it is not its own."""
     def __init__(
         self,
         *,
         plan: _builtins.str = ...,
+        protocol: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "protocol", b"protocol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

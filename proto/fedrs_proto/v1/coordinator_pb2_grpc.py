@@ -6,7 +6,7 @@ import warnings
 from fedrs_proto.v1 import coordinator_pb2 as fedrs__proto_dot_v1_dot_coordinator__pb2
 from fedrs_proto.v1 import tensors_pb2 as fedrs__proto_dot_v1_dot_tensors__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 

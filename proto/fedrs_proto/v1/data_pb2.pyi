@@ -42,25 +42,25 @@ class Share(_message.Message):
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     SCENES_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
-    RELEASE_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
     fingerprint: _builtins.str
     """Changes with the share's images and with how they are masked and encoded."""
     scenes: _builtins.int
     settings: _builtins.str
     """JSON: the settings that the share was made with, which must be the coordinator's too."""
-    release: _builtins.int
-    """The data server's release of fedrs. 0 stands for 1."""
+    protocol: _builtins.int
+    """The protocol that the data server speaks. The station leaves if it is not its own."""
     def __init__(
         self,
         *,
         fingerprint: _builtins.str = ...,
         scenes: _builtins.int = ...,
         settings: _builtins.str = ...,
-        release: _builtins.int = ...,
+        protocol: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "release", b"release", "scenes", b"scenes", "settings", b"settings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "protocol", b"protocol", "scenes", b"scenes", "settings", b"settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

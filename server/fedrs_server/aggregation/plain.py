@@ -6,8 +6,8 @@ from itertools import chain
 
 from fedrs_common.protocol import agreement
 from fedrs_common.protocol.encodings import Encodings
-from fedrs_common.protocol.layouts import CALIBRATION, accuracy_of
-from fedrs_common.tensors import Layout, Tensors, zeros
+from fedrs_common.protocol.layouts import accuracy_of
+from fedrs_common.tensors import Layout, Tensors
 from fedrs_common.wire import chunks
 from fedrs_common.wire.codecs import CHANGES
 from fedrs_common.wire.spool import Spool
@@ -103,7 +103,7 @@ class PlainSummation:
 
     def decode(self, phase: Phase.ValueType, spool: Spool[Chunk]) -> Tensors:
         codec = self._encodings.answer(phase)
-        wire = _scores(spool, codec.layout) if phase == PHASE_EVALUATE else _with_agreement(spool, codec.layout)
+        wire = _with_agreement(spool, codec.layout)
         ahead = {name: wire.pop(name) for name in agreement.LAYOUT if name in wire}
         return require_in_range(Tensors({**ahead, **self._encodings.unpacked(codec.expand(wire))}))
 
@@ -126,12 +126,3 @@ def _with_agreement(spool: Spool[Chunk], layout: Layout) -> Tensors:
     first = next(rest, Chunk())
     has_one = bool(first.slices) and first.slices[0].name == agreement.NAME
     return chunks.decode(chain([first], rest), {**layout, **agreement.LAYOUT} if has_one else layout)
-
-
-def _scores(spool: Spool[Chunk], layout: Layout) -> Tensors:
-    """A station of release 1 scores without the sums for calibration, and so adds nothing to them."""
-    optional = {name: spec for name, spec in layout.items() if name.startswith(CALIBRATION)}
-    if not optional or any(piece.name in optional for chunk in spool.read() for piece in chunk.slices):
-        return chunks.decode(spool.read(), layout)
-    required = {name: spec for name, spec in layout.items() if name not in optional}
-    return Tensors({**chunks.decode(spool.read(), required), **zeros(optional)})

@@ -316,7 +316,7 @@ class _Steps:
             # Adding the mask that the lost station would have added cancels its neighbour's.
             secret = self._rebuild(shares, masks.public_key, keys[owner].masking)
             for peer in self._near(owner, survivors):
-                streams.append(masks.pairwise(owner, secret, peer, keys[peer].masking, self._id, bound=sealed.bound))
+                streams.append(masks.pairwise(owner, secret, peer, keys[peer].masking, self._id))
         return streams
 
     def _rebuild(self, shares: Mapping[int, bytes], image: Callable[[bytes], bytes], advertised: bytes) -> bytes:

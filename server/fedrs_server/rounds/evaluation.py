@@ -11,7 +11,6 @@ from fedrs_common.config import Config
 from fedrs_common.config.sections import Stations
 from fedrs_common.dataset.scores import by_test_set
 from fedrs_common.protocol import layouts
-from fedrs_common.releases import SAMPLED_SCORES
 from fedrs_common.tasks import LearningTask
 from fedrs_common.tensors import Tensors, under, unflatten
 from fedrs_proto.v1.coordinator_pb2 import Refusal
@@ -53,7 +52,7 @@ class Sample:
     def under(cls, config: Config) -> Self:
         stations = config.stations
         usual = max(_FEWEST_SCORERS, stations.cohort + stations.over_select)
-        is_sampled = config.began >= SAMPLED_SCORES and config.last_round is not None
+        is_sampled = config.last_round is not None
         return cls(config.seed, stations.scorers or (usual if is_sampled else stations.count))
 
     def of(self, live: list[int], progress: Progress, smallest: int) -> list[int]:

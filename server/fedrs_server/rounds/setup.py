@@ -16,7 +16,6 @@ from fedrs_common.models import network
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.protocol.layouts import Layouts
 from fedrs_common.protocol.plan import Plan
-from fedrs_common.releases import FROZEN_APART, RELEASE
 from fedrs_common.tensors import Tensors, layout_of, sha256
 from fedrs_common.training import examples, feature_store, features, personal
 from fedrs_common.training.examples import Encode
@@ -64,15 +63,13 @@ def prepare(
     """
     start, published = starts.of(run, folder)
     config, restored = run.config, folder.restore()
-    frozen = _frozen_tensors(start, run.began)
+    frozen = _frozen_tensors(start)
     told = _for_stations(config, published)
     if config.private:
         _require_no_batch_norm(config, start)
         told = _with_noise(told, folder, restored)
     plan = Plan(
         run_id=run.id,
-        release=RELEASE,
-        began=run.began,
         config=told,
         blueprint=start.blueprint,
         width=start.width,
@@ -89,7 +86,7 @@ def prepare(
     def encoder() -> Encode | None:
         if start.frozen is None:
             return None
-        encode = features.encoder(start.frozen, plan.blueprint, device, plan.config.precision)
+        encode = features.encoder(start.frozen, plan.blueprint, device, plan.config.model.precision)
         if features_in is None or plan.blueprint.task.per_pixel:  # Grids are too large to keep.
             return encode
         key = examples.cache_key(device.type, plan, encode.arithmetic.name)
@@ -106,10 +103,8 @@ def prepare(
     return setup, checkpoint
 
 
-def _frozen_tensors(start: InitialModel, began: int) -> Tensors:
-    if start.frozen is not None:
-        return network.frozen_part(start.frozen, start.blueprint)
-    return network.frozen_part(start.network.backbone, start.blueprint) if began >= FROZEN_APART else Tensors()
+def _frozen_tensors(start: InitialModel) -> Tensors:
+    return network.frozen_part(start.network.backbone if start.frozen is None else start.frozen, start.blueprint)
 
 
 def _resumed(restored: Checkpoint, fresh: Checkpoint, algorithm: Algorithm, folder: RunFolder) -> Checkpoint:

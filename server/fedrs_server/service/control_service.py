@@ -11,6 +11,7 @@ import grpc
 from fedrs_common.credentials.kits import Role
 from fedrs_common.errors import FedrsError
 from fedrs_common.rpc.gate import Context, Rule
+from fedrs_common.rpc.protocol_number import PROTOCOL
 from fedrs_common.wire.ledger import Entry
 from fedrs_proto.v1 import control_pb2 as pb
 from fedrs_proto.v1 import control_pb2_grpc
@@ -105,7 +106,7 @@ class ControlService(control_pb2_grpc.ControlServicer):
         booking = asyncio.create_task(book())
         self._data_servers.add(peer)
         try:
-            yield pb.RunNews(run_id=self._plan.run_id, began=self._plan.began, revoked=revoked)
+            yield pb.RunNews(run_id=self._plan.run_id, protocol=PROTOCOL, revoked=revoked)
             while not ending.done():
                 await peer.has_news.wait()
                 peer.has_news.clear()

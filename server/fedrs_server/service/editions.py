@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 
-from fedrs_common import releases, tensor_file
+from fedrs_common import tensor_file
 from fedrs_proto.v1.coordinator_pb2 import Edition, Instruction, Presence
 from fedrs_server.rounds.setup import Setup
 from fedrs_server.service.stations import Stations
@@ -70,12 +70,7 @@ class Editions:
 
     def is_done_with(self, station: int) -> bool:
         """Whether a station that is connected can be sent home."""
-        return self._edition is None or self._is_too_old(station) or self._holds.get(station) == self._edition.sha256
-
-    def _is_too_old(self, station: int) -> bool:
-        contact = self._stations.roster.contacts[station]
-        # One that is only expected has not yet named its release.
-        return bool(contact.instance) and contact.release < releases.EDITIONS
+        return self._edition is None or self._holds.get(station) == self._edition.sha256
 
     def connected(self, station: int) -> None:
         self._holds.pop(station, None)

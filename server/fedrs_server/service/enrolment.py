@@ -16,7 +16,6 @@ FORMAT = 1
 @dataclass(frozen=True)
 class _Enrolled:
     name: str
-    release: int
     silent_s: float
     """The time that the coordinator is down does not add to it, as no station can be heard then."""
     readiness: str
@@ -44,7 +43,7 @@ class Enrolment:
         stations, now = self._stations, time.monotonic()
         for station in content.stations.keys() - {*stations.revoked, *stations.withdrawn}:
             saved = content.stations[station]
-            stations.roster.contacts[station] = Contact(now - saved.silent_s, name=saved.name, release=saved.release)
+            stations.roster.contacts[station] = Contact(now - saved.silent_s, name=saved.name)
             stations.enrol(station, Readiness.FromString(bytes.fromhex(saved.readiness)))
 
     async def save(self) -> None:
@@ -55,6 +54,4 @@ class Enrolment:
 
     def _row(self, station: int) -> _Enrolled:
         contact, said = self._stations.roster.contacts[station], self._stations.declared[station].readiness
-        return _Enrolled(
-            contact.name, contact.release, time.monotonic() - contact.heard, said.SerializeToString().hex()
-        )
+        return _Enrolled(contact.name, time.monotonic() - contact.heard, said.SerializeToString().hex())

@@ -25,7 +25,6 @@ class Contact:
     dismissed: bool = False
     name: str = ""
     kit_expires: int = 0
-    release: int = 1
     since: float = 0.0
     moved: float = -math.inf
     """When a transfer last got further."""

@@ -10,6 +10,7 @@ import grpc
 from fedrs_common.credentials.kits import Role, expiry_warning
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.rpc.gate import Context, Rule, calling_station, kit_expiry
+from fedrs_common.rpc.protocol_number import PROTOCOL, mismatch
 from fedrs_common.tensors import Tensors
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_proto.v1 import coordinator_pb2_grpc
@@ -30,8 +31,7 @@ class StationService(TransferService, coordinator_pb2_grpc.CoordinatorServicer):
     ) -> None:
         super().__init__(stations, versions, frozen, uploads)
         self._plan = plan
-        self._welcome = pb.Instruction(welcome=pb.Welcome(plan=plan.to_json()))
-        self._needed_release, self._old_ones_lack = plan.needs
+        self._welcome = pb.Instruction(welcome=pb.Welcome(plan=plan.to_json(), protocol=PROTOCOL))
 
     async def Attend(
         self, request_iterator: AsyncIterator[pb.Presence], context: Context
@@ -51,8 +51,7 @@ class StationService(TransferService, coordinator_pb2_grpc.CoordinatorServicer):
 
     async def _connect(self, hello: pb.Hello, context: Context) -> Connection:
         station, expires = calling_station(context), kit_expiry(context)
-        if (hello.release or 1) < self._needed_release:
-            advice = f"station {station}'s release of fedrs lacks {self._old_ones_lack}. Upgrade fedrs on that station."
+        if advice := mismatch("the coordinator", f"station {station}", hello.protocol):
             log.warning("Turning a station away: %s", advice)
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, advice)
         connection = self._stations.connect(station, hello, int(expires.timestamp()))

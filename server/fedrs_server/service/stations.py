@@ -85,7 +85,6 @@ class Stations:
         if contact is None:
             return None
         contact.name, contact.kit_expires = hello.name[:TEXT_LIMIT], kit_expires
-        contact.release = hello.release or 1
         self.send(station, None)
         outbox = self._outboxes[station] = Outbox()
         for listener in self.listeners:
@@ -134,8 +133,7 @@ class Stations:
         contact, task = self.roster.contacts[station], self.tasks.awaited(station)
         if task is not None and contact.readiness is not None:
             instruction = Instruction(task=task)
-            if contact.release > 1:  # Release 1 would take a task that is sent again for another.
-                instruction.task.seconds_left = self.tasks.seconds_left(station, time.monotonic())
+            instruction.task.seconds_left = self.tasks.seconds_left(station, time.monotonic())
             self.send(station, instruction)
 
     def disconnect(self, connection: Connection) -> None:

@@ -100,7 +100,7 @@ def _read(path: Path, classes: list[str]) -> tuple[Checkpoint, Appendices]:
     if stored.format == 1:
         _migrate_score(stored, classes)
     header = stored.parsed(_Header)
-    if path != _file(path.parent, header.tally.round):  # Release 1's headers have no hash.
+    if path != _file(path.parent, header.tally.round):
         raise DamagedFileError(path, f"it says that it is of round {header.tally.round}")
     shared, private = (unflatten(under(group, tensors)) for group in ("shared", "private"))
     state = State(under("weight", tensors), header.stations, shared, private)

@@ -23,7 +23,7 @@ class Deliveries:
         self._before_this_start = self._sha256 = self._saved.sha256
         self._participants = set(self._saved.participants)
         self.served = set(self._saved.served)
-        """Those that need no more of the newest edition: they hold it, cannot afford it, or are too old for it."""
+        """Those that need no more of the newest edition: they hold it, or cannot afford it."""
 
     def open(self, sha256: str, participants: Iterable[int]) -> None:
         self._participants.update(participants)

@@ -14,15 +14,15 @@ from fedrs_common import config as configs
 from fedrs_common import storage
 from fedrs_common.config import Config, changes
 from fedrs_common.errors import InputError
-from fedrs_common.releases import RELEASE
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
+from fedrs_server import migrations
 from fedrs_server.store import checkpoints
 from fedrs_server.store.checkpoints import Appendices, Checkpoint
 from fedrs_server.store.progress import Draw
 from fedrs_server.store.seals import Seals
 from fedrs_server.store.traffic import Traffic
 
-FORMAT = 2
+FORMAT = 3
 """Of run.json, and so of the folder's layout and of ledger.csv, which has no room for one."""
 DRAW_FORMAT = 1
 ROUND_FORMAT = 1
@@ -33,8 +33,6 @@ ROUNDS, LEDGER = "rounds.jsonl", "ledger.csv"
 @dataclass(frozen=True)
 class _Marker:
     run_id: str
-    began: int = 1
-    """Format 1 does not say."""
 
 
 class _Attendance(BaseModel):
@@ -58,10 +56,7 @@ class _Record(_Attendance):
 @dataclass(frozen=True)
 class Run:
     id: str
-    began: int
-    """The release under which it began."""
     config: Config
-    """With that release's defaults."""
 
 
 class RunFolder:
@@ -96,25 +91,20 @@ class RunFolder:
         if self.path.exists() and not self._marker.exists() and not self._is_unused():
             raise InputError(f"{self.path} is neither empty nor a run folder. Choose another folder.")
         with storage.locked(self.state / "lock", f"A coordinator is running in {self.path}. Stop it, or wait."):
+            migrations.upgrade(self.path)
             if not self._holds(config):
                 of_stations = (self.enrolment, self.contacts, self.withdrawn)
                 for file in (self._draw, self._traffic, self.privacy, self.clock, *of_stations):
                     file.unlink(missing_ok=True)
                 for folder in (self.versions, self.seals, self.spool, self.tasks, self.buffer, self.contributions):
                     shutil.rmtree(folder, ignore_errors=True)
-                storage.write_json(self._marker, FORMAT, asdict(_Marker(secrets.token_hex(8), RELEASE)))
-            marker = self._marked()
-            run = Run(marker.run_id, marker.began, config.as_of(marker.began))
+                storage.write_json(self._marker, FORMAT, asdict(_Marker(secrets.token_hex(8))))
+            run = Run(self._marked().run_id, config)
             storage.write_text(self.config, configs.to_toml(run.config))
             yield run
 
     def _marked(self) -> _Marker:
         return storage.read_json(self._marker, FORMAT).parsed(_Marker)
-
-    @property
-    def began(self) -> int:
-        """The release under which the folder's run began, or will begin."""
-        return self._marked().began if self._marker.exists() else RELEASE
 
     def _is_unused(self) -> bool:
         ours = {self.state, self.state / "lock", storage.draft_of(self._marker)}
@@ -126,7 +116,7 @@ class RunFolder:
         if not committed and not self.config.exists():
             return False
         stored = configs.load(self.config)
-        changed = changes.differences(stored, config.as_of(self._marked().began))
+        changed = changes.differences(stored, config)
         if not changed and config.classes != stored.classes and self._has_open_seal():
             raise InputError(
                 "A masked sum on the earlier classes is half done, and its stations may enter no other. "

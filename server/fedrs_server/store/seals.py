@@ -8,7 +8,6 @@ from fedrs_common.tensors import Tensors
 from fedrs_proto.v1.secure_pb2 import Seal
 
 FORMAT = 2
-"""In format 1, the masks of a pair are not bound to its ids."""
 _GAUGE_FORMAT = 1
 
 
@@ -20,7 +19,6 @@ class Sealed:
     seal: Seal
     masked: Tensors
     absent: dict[int, str]
-    bound: bool = True
 
 
 class Seals:
@@ -59,4 +57,4 @@ class Seals:
         masked, header = tensor_file.read(self._file(phase), FORMAT)
         seal = Seal.FromString(bytes.fromhex(header["seal"]))
         absent = {int(station): reason for station, reason in header["absent"].items()}
-        return Sealed(header["round"], header["model"], seal, masked, absent, bound=header.format > 1)
+        return Sealed(header["round"], header["model"], seal, masked, absent)

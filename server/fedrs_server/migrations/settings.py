@@ -1,0 +1,68 @@
+"""A run's config.toml, as releases 1 and 2 wrote it."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from fedrs_common import storage
+from fedrs_common.config.layers import read_toml
+from fedrs_common.names import class_key
+
+log = logging.getLogger(__name__)
+
+_LEFT_OUT: dict[str, dict[str, Any]] = {
+    "data": {"task": "classify"},
+    "stations": {"away_s": 0.0, "schedule": "rounds", "train_s": 0.0},
+    "model": {"precision": "auto"},
+    "training": {"lr_schedule": "constant"},
+    "patches": {"mask": "auto"},
+    "aggregation": {"rule": "mean"},
+}
+"""Release 2 left these keys out at their defaults, and release 1 lacked them."""
+_LEFT_OUT_OF_FED3R = {"rounded": False, "balance": 0.0}
+_FEDDC_GRADIENT_LIMIT = 10.0
+
+
+def spell_out(file: Path, began: int) -> None:
+    """Write down the defaults that the run has had, so that no later default can change it."""
+    if not file.exists():
+        return
+    config = read_toml(file)
+    for section, defaults in _LEFT_OUT.items():
+        config[section] = defaults | config.get(section, {})
+    if config["training"].get("algorithm") == "fed3r":
+        config["algorithm"] = _LEFT_OUT_OF_FED3R | config.get("algorithm", {})
+    _spell_aliases_as_their_classes(config["data"])
+    if began == 1:
+        _leave_release_1(config, file.parent)
+    storage.write_text(file, tomli_w.dumps(config))
+
+
+def _spell_aliases_as_their_classes(data: dict[str, Any]) -> None:
+    """An alias could lead to the class 1-1 as "11"."""
+
+    def loosely(name: str) -> str:
+        return re.sub("[-_]", "", class_key(name))
+
+    classes = data.get("classes", [])
+    for alias, name in data.get("aliases", {}).items():
+        if class_key(name) not in map(class_key, classes):
+            data["aliases"][alias] = next((own for own in classes if loosely(own) == loosely(name)), name)
+
+
+def _leave_release_1(config: dict[str, Any], run: Path) -> None:
+    """From here on the run follows today's rules, as every run does."""
+    training, data = config["training"], config["data"]
+    if training.get("algorithm") == "feddc":
+        training.setdefault("max_grad_norm", _FEDDC_GRADIENT_LIMIT)
+    if training.get("algorithm") in ("fed3r", "centralized", "local"):
+        training.pop("max_update_norm", None)  # It did nothing there, and is now refused.
+    if data.get("test_fraction") and not data.get("test_path") and data.get("path") != "sample":
+        log.warning(
+            "The run in %s began under release 1, which held other images out. Any further score of it includes "
+            "images that it has trained on. For a score to publish, begin a new run",
+            run,
+        )
