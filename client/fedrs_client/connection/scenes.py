@@ -1,0 +1,124 @@
+"""Asking the data server for a station's share of its scenes."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import grpc
+
+from fedrs_client.connection import transfers
+from fedrs_client.connection.link import Check, Link
+from fedrs_common.errors import InputError, quoted
+from fedrs_common.imagery import shares
+from fedrs_common.protocol.plan import Plan
+from fedrs_common.rpc.channels import MAX_MESSAGE_BYTES
+from fedrs_common.rpc.protocol_number import mismatch
+from fedrs_common.wire.chunks import PayloadError
+from fedrs_common.wire.spool import Spool
+from fedrs_proto.v1 import data_pb2 as pb
+from fedrs_proto.v1.data_pb2_grpc import DataServerStub
+from fedrs_proto.v1.tensors_pb2 import Piece, Stretch
+
+_GLANCE_S = 10.0
+# Each call lists them, and a thin link makes many calls.
+_GAPS_AT_A_TIME, _GAPS_IN_PIECES = 10_000, 100
+
+
+class Store(Protocol):
+    """Where the scenes of a share are kept as they arrive."""
+
+    indices: set[int]
+
+    def extend(self, scenes: Iterable[pb.Scene]) -> None: ...
+
+
+def glance(link: Link) -> pb.Share | None:
+    """None if the data server is away. One that is still dealing is waited for."""
+    try:
+        return DataServerStub(link.channel).DescribeShare(pb.ShareRequest(), wait_for_ready=True, timeout=_GLANCE_S)
+    except grpc.RpcError as error:
+        if error.code() == grpc.StatusCode.ABORTED:
+            raise
+        return None
+
+
+def describe(plan: Plan, link: Link) -> pb.Share:
+    """Return the station's share, if the data server deals as the plan says."""
+    share = DataServerStub(link.channel).DescribeShare(pb.ShareRequest(), timeout=transfers.CALL_TIMEOUT_S)
+    if problem := mismatch("this station", "the data server", share.protocol):
+        raise InputError(f"Cannot fetch the share: {problem}")
+    _require_agreement(json.loads(share.settings), plan)
+    if not share.fingerprint.isalnum():
+        raise InputError("The data server names its share with something other than letters and digits.")
+    return share
+
+
+def download(
+    plan: Plan, link: Link, share: pb.Share, store: Store, folder: Path, check: Check, report: Callable[[str], None]
+) -> None:
+    """Add to `store` the scenes that it lacks. One that has arrived in part waits in `folder`."""
+    stub = DataServerStub(link.channel)
+    link.follow(plan.config)
+    unfinished = Spool(folder / "scene.partial", pb.Scene)
+    in_pieces = link.in_pieces(resuming=unfinished.received > 0)
+
+    def until(last: int, scenes: Iterable[pb.Scene]) -> Iterator[pb.Scene]:
+        """Report each scene, and take none past the last that was asked for."""
+        for scene in scenes:
+            check()
+            if scene.index > last:
+                return
+            report(f"receiving scenes: {len(store.indices) / share.scenes:.0%}")
+            yield scene
+
+    def fetch(first: int, last: int, only: Sequence[int] = ()) -> None:
+        request = pb.ScenesRequest(fingerprint=share.fingerprint, start=first, only=only)
+        with link.transferring():
+            if in_pieces:
+                store.extend(until(last, _assembled(stub, request, unfinished, check)))
+            else:
+                with transfers.cancelling(stub.StreamScenes(request)) as stream:
+                    store.extend(until(last, stream))
+
+    reached = max(store.indices, default=-1) + 1
+    gaps = [index for index in range(reached) if index not in store.indices]
+    at_a_time = _GAPS_IN_PIECES if in_pieces else _GAPS_AT_A_TIME
+    for start in range(0, len(gaps), at_a_time):
+        some = gaps[start : start + at_a_time]
+        fetch(some[0], some[-1], some)
+    if reached < share.scenes:
+        fetch(reached, share.scenes - 1)
+    unfinished.delete()
+
+
+def _assembled(
+    stub: DataServerStub, request: pb.ScenesRequest, unfinished: Spool[pb.Scene], check: Check
+) -> Iterator[pb.Scene]:
+    """The scenes, from their pieces. Each call asks for those after the last that was whole."""
+
+    def fetch(stretch: Stretch) -> Iterator[Piece]:
+        request.stretch.CopyFrom(stretch)
+        return stub.FetchScenePieces(request)
+
+    if len(unfinished):  # The last life ended before it could store that scene.
+        unfinished.delete()
+    for _ in transfers.receive(fetch, unfinished):
+        check()
+        if unfinished.received > MAX_MESSAGE_BYTES:
+            raise PayloadError(f"The data server sends a scene of more than {MAX_MESSAGE_BYTES} bytes.")
+        if (scene := unfinished.last()) is not None:
+            unfinished.delete()
+            request.start = scene.index + 1
+            yield scene
+
+
+def _require_agreement(theirs: dict[str, Any], plan: Plan) -> None:
+    ours = shares.deal_settings(plan.config)
+    if differing := [
+        f"{key} is {quoted(theirs.get(key))}, not {quoted(ours[key])}" for key in ours if theirs.get(key) != ours[key]
+    ]:
+        raise InputError(
+            f"The data server's settings differ from the coordinator's: {'; '.join(differing)}. "
+            "Start both from the same config."
+        )
