@@ -28,7 +28,7 @@ _SCENES_WEIGHED = 200
 
 
 class Job(NamedTuple):
-    """Plain values only, as it goes to another process or machine."""
+    """A cell to run. It holds plain values only, as it goes to another process or machine."""
 
     config: str
     folder: str
@@ -39,7 +39,7 @@ class Job(NamedTuple):
 
 
 def check(config: Config, checked: set[str]) -> None:
-    """Find what can be found wrong without running it. Cells that deal the same images are checked once."""
+    """Find what can be found wrong without running a cell. Cells that deal the same images are checked once."""
     rules.named_in(config)
     dealing = config.model_dump_json(include={"data", "stations"})
     if dealing not in checked:

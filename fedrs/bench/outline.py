@@ -6,17 +6,17 @@ from pathlib import Path
 from fedrs.bench import papers
 from fedrs.bench.papers import Quote
 from fedrs.bench.study import Study
+from fedrs.migrations import studies
 from fedrs_common import storage
 
 FORMAT = 2
-"""Format 1 only marks the folder."""
 FILE = "study.json"
 CELLS = "cells"
 
 
 @dataclass(frozen=True)
 class Place:
-    """A cell without its config."""
+    """Where a cell stands in its study: all that the tables need of it but its result."""
 
     key: str
     grid: str
@@ -44,7 +44,5 @@ def write(folder: Path, outline: Outline) -> None:
     storage.write_json(folder / FILE, FORMAT, asdict(outline))
 
 
-def read(folder: Path) -> Outline | None:
-    """None if release 1 wrote it."""
-    stored = storage.read_json(folder / FILE, FORMAT)
-    return stored.parsed(Outline) if stored.format > 1 else None
+def read(folder: Path) -> Outline:
+    return studies.upgraded(storage.read_json(folder / FILE, FORMAT), folder).parsed(Outline)

@@ -27,22 +27,24 @@ Compared = Literal["accuracy", "best_of_rounds"]
 class Dataset:
     name: str
     classes: int | None = None
-    """None if the figure is a mean over several datasets."""
+    """The number of classes. It is None if the figure is a mean over several datasets."""
     stations: int | None = None
     images: int | None = None
 
 
 @dataclass(frozen=True)
 class Quote:
+    """A figure that a paper gives for a cell's setting."""
+
     cite: str
     table: str
     dataset: Dataset
     measure: Compared
-    """Which of ours it stands beside."""
+    """The measure of ours that the figure stands beside."""
     percent: float
     is_lower_bound: bool
     stations: int
-    """The cell's, which a private run's summary does not tell."""
+    """The cell's number of stations, which a private run's summary does not tell."""
     departures: tuple[str, ...]
     """Each setting in which the cell does not follow the paper."""
     unstated: tuple[str, ...]
@@ -53,7 +55,7 @@ class _Table(Section):
     source: str
     dataset: str
     when: Layer
-    """The settings of the cells that it applies to. A list allows several values."""
+    """The settings of the cells that the table applies to. A list allows several values."""
     across: str
     values: list[Any]
     percent: list[float]
@@ -73,7 +75,7 @@ class _Paper(Section):
 
 
 def quotes(preset: str | None, config: Config) -> tuple[Quote, ...]:
-    """One for each of the paper's datasets that has a figure for this setting."""
+    """Return a quote for each of the paper's datasets that has a figure for this setting."""
     paper = _paper(preset)
     if preset is None or paper is None:
         return ()
@@ -107,7 +109,7 @@ def quotes(preset: str | None, config: Config) -> tuple[Quote, ...]:
 
 
 def nearest(offered: Sequence[Quote], summary: Mapping[str, Any]) -> Quote:
-    """The one whose dataset is most like the run's in its number of classes."""
+    """Return the quote whose dataset is most like the run's in its number of classes."""
     return min(offered, key=lambda quote: abs((quote.dataset.classes or 0) - len(summary["classes"])))
 
 
@@ -132,13 +134,13 @@ def _paper(preset: str | None) -> _Paper | None:
 
 
 def _split(config: Config) -> str | None:
-    """That of a FedRS dataset, which a config keeps only as the folder of its stations."""
+    """The split of a FedRS dataset, which a config keeps only as the folder of its stations."""
     name = Path(config.data.path or "").name
     return name.removeprefix("RS5-") if name in get_args(Split) else None
 
 
 def _settings(config: Config) -> dict[str, Any]:
-    """As they take effect, so that two ways to say the same thing are equal."""
+    """A cell's settings as they take effect, so that two ways to say the same thing are equal."""
     codec = config.compression.codec
     return changes.flat(config) | {
         **_flat({"algorithm": config.make_algorithm().spelled_out()}),

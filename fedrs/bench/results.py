@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fedrs.migrations import summaries
 from fedrs_common import storage, tasks
 
 FORMAT = 1
@@ -14,7 +15,11 @@ Result = dict[str, Any]
 
 
 def stored(folder: Path) -> Result | None:
-    return storage.read_json(folder / _FILE, FORMAT) if (folder / _FILE).exists() else None
+    if not (folder / _FILE).exists():
+        return None
+    result = storage.read_json(folder / _FILE, FORMAT)
+    summaries.upgrade(result["summary"])
+    return result
 
 
 def store(folder: Path, result: Result) -> None:
@@ -22,11 +27,11 @@ def store(folder: Path, result: Result) -> None:
 
 
 def headline(summary: Mapping[str, Any]) -> tuple[str, str]:
-    """The key and the name of the score that its learning task is judged by. Release 1 could only classify."""
-    return next(iter(tasks.BUILT_IN[summary.get("task", "classify")].figures.items()))
+    """The key and the name of the score by which a run's learning task is judged."""
+    return next(iter(tasks.BUILT_IN[summary["task"]].figures.items()))
 
 
 def curve(summary: Mapping[str, Any], records: Sequence[Mapping[str, Any]]) -> list[list[float]]:
-    """Each scored round, with that score."""
+    """Each scored round, with its headline score."""
     key, _ = headline(summary)
     return [[record["round"], record[key]] for record in records if record.get(key) is not None]

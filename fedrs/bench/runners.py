@@ -67,7 +67,7 @@ def _child(job: Job, answer: Connection) -> None:
 
 
 def ray_options(job: Job, nodes: Sequence[Mapping[str, float]]) -> dict[str, int]:
-    """For `ray.remote`, given each node's resources."""
+    """Return the options of `ray.remote` for a job, given each node's resources."""
     on_gpu = job.device != "cpu" and (job.device != "auto" or any(node.get("GPU") for node in nodes))
     if on_gpu:  # A worker that lived on would hold its GPU's memory, and stay on that GPU whichever it is given next.
         return {"num_cpus": job.threads, "num_gpus": 1, "max_calls": 1}
@@ -75,7 +75,7 @@ def ray_options(job: Job, nodes: Sequence[Mapping[str, float]]) -> dict[str, int
 
 
 def on_ray(jobs: Mapping[str, Job], address: str) -> Results:
-    """Every node needs fedrs, and the images at the same path."""
+    """Run the jobs on a Ray cluster. Every node needs fedrs, and the images at the same path."""
     try:
         import ray
     except ImportError:

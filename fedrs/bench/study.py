@@ -41,7 +41,7 @@ class _Study(Section):
 class Cell:
     grid: str
     labels: dict[str, str]
-    """Its place on each of the grid's axes."""
+    """The cell's place on each of the grid's axes."""
     config: Config
 
     def __str__(self) -> str:
@@ -49,9 +49,10 @@ class Cell:
 
     @property
     def key(self) -> str:
-        """The name of its folder. It changes with the settings, so no result is taken for another's."""
+        """The name of the cell's folder. It changes with the settings, so no result is taken for another's."""
         settings = storage.fingerprint(self.config.model_dump(mode="json", exclude_defaults=True))
-        return f"{readable(str(self))}-{settings[:8]}"
+        readable = re.sub(r"[^a-z0-9.]+", "-", str(self).lower()).strip("-.")[:80]
+        return f"{readable}-{settings[:8]}"
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,6 @@ class Study:
     title: str
     cells: list[Cell]
     preset: str | None
-
-
-def readable(name: str) -> str:
-    """As the start of a folder's name."""
-    return re.sub(r"[^a-z0-9.]+", "-", name.lower()).strip("-.")[:80]
 
 
 def load(name: str, data: str | None, assignments: Sequence[str]) -> Study:

@@ -65,7 +65,7 @@ def bench(
         todo[cell.key] = cells.Job(cell.config.model_dump_json(), *folders, device, threads, keep_models)
     outlined = outline.of(study)
     if marker.exists():
-        outline.read(out)  # That of a later release is refused.
+        storage.read_json(marker, outline.FORMAT)  # A format that is too new is refused.
     else:
         outline.write(out, outlined)
 

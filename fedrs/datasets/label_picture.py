@@ -60,7 +60,7 @@ def draw(items: Sequence[Item], config: Config, path: Path) -> None:
 
 
 def _varied(items: Sequence[Item]) -> list[Item]:
-    """One of each class, and then a second of each."""
+    """Order the items so that one of each class comes first, and then a second of each."""
     by_class: dict[str, list[Item]] = {}
     for index in seeds.generator(0, "samples").permutation(len(items)):
         by_class.setdefault(items[index].class_name, []).append(items[index])
@@ -74,7 +74,7 @@ def _caption(item: Item, label: Label) -> str:
 
 
 def _visible(pixels: Array, config: Config) -> Array:
-    """Sensors mostly store blue first, and use little of their range."""
+    """Return the pixels as RGB for the eye. Sensors mostly store blue first, and use little of their range."""
     if config.data.is_rgb:
         return pixels
     count = pixels.shape[-1]

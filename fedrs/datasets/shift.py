@@ -35,7 +35,7 @@ class Shift:
     sources: Array
     points: Array
     silhouette: float
-    """Of the two-dimensional points, as in the paper. Near 0 the sources mix, and near 1 they lie apart."""
+    """The silhouette of the points, as in the paper. Near 0 the sources mix, and near 1 they lie apart."""
     feature_silhouette: float
 
 

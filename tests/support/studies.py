@@ -7,6 +7,7 @@ from fedrs.bench.report import findings
 def result(scores, **summary):
     """`scores` are those of rounds 1, 2 and so on."""
     usual = {
+        "task": "classify",
         "outcome": "finished",
         "accuracy": scores[-1],
         "best_accuracy": max(scores),

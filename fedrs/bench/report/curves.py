@@ -112,7 +112,7 @@ def _draw(part: Any, block: Block, labels: Sequence[str]) -> None:
 
 
 def _plot(axes: Any, line: Line, style: dict[str, Any], phase: float, last_round: float) -> None:
-    """`phase` moves its markers along, so that those of lines which coincide do not hide each other."""
+    """Draw a line and its band. `phase` moves the markers along, so that lines which coincide show them all."""
     if not line.mean:
         return
     rounds, low, mean, high = line.rounds, line.low, line.mean, line.high

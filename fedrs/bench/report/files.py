@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedrs.bench import outline, results
 from fedrs.bench.outline import Outline
-from fedrs.bench.report import curves, events, findings, latex, markdown, page, release_1, spreadsheet
+from fedrs.bench.report import curves, events, findings, latex, markdown, page, spreadsheet
 from fedrs.bench.report.findings import Findings
 from fedrs_common import storage
 from fedrs_common.errors import InputError
@@ -20,7 +20,7 @@ _FOR_A_PAPER = (".tex", *plotting.SUFFIXES)
 
 
 def publish(folder: Path, outlined: Outline) -> list[str]:
-    """Return the names of the files."""
+    """Write a study's tables and curves in its folder, and return the names of the files."""
     found, pictures = findings.of_study(folder, outlined), ["curves.png", "curves.pdf"]
     texts = {
         "results.md": markdown.text(found, pictures[0]),
@@ -35,7 +35,7 @@ def publish(folder: Path, outlined: Outline) -> list[str]:
 
 
 def is_page_of_runs(folders: Sequence[Path], out: Path, grids: Sequence[str]) -> bool:
-    """That one has its own writer, which also compares bytes and settings."""
+    """Whether a page on runs is asked for. It has its own writer, which also compares bytes and settings."""
     return not _study_among(folders, grids) and out.suffix.lower() not in _FOR_A_PAPER
 
 
@@ -47,7 +47,7 @@ def write(folders: Sequence[Path], out: Path, grids: Sequence[str]) -> str:
     if out.exists() and (_TEXTS[suffix][1] if suffix in _TEXTS else plotting.MARK).encode() not in out.read_bytes():
         raise InputError(f"{out} exists and is not a report of fedrs, so it is left as it is. Choose another --out.")
     study = _study_among(folders, grids)
-    found = _findings(study, _outline(study), grids) if study else findings.of_runs(folders)
+    found = _findings(study, outline.read(study), grids) if study else findings.of_runs(folders)
     if suffix in _TEXTS:
         storage.write_text(out, _TEXTS[suffix][0](found))
     else:
@@ -56,9 +56,9 @@ def write(folders: Sequence[Path], out: Path, grids: Sequence[str]) -> str:
 
 
 def write_events(folders: Sequence[Path], out: Path, grids: Sequence[str]) -> str:
-    """Runs and cells that are under way give the rounds that they have."""
+    """Write TensorBoard's events, also of runs under way. Return a sentence if the study is unfinished."""
     if study := _study_among(folders, grids):
-        outlined = _outline(study)
+        outlined = outline.read(study)
         found = _findings(study, outlined, grids)
         runs, unfinished = list(_rounds_of_cells(study, outlined, found)), found.unfinished
     else:
@@ -76,10 +76,6 @@ def _study_among(folders: Sequence[Path], grids: Sequence[str]) -> Path | None:
     if grids and not study:
         raise InputError(f"--grid chooses a part of a study, and {folders[0]} is not a study's folder. Remove it.")
     return study
-
-
-def _outline(study: Path) -> Outline:
-    return outline.read(study) or release_1.outline_of(study)
 
 
 def _findings(study: Path, outlined: Outline, grids: Sequence[str]) -> Findings:

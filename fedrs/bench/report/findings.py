@@ -9,6 +9,7 @@ from fedrs.bench import outline, results
 from fedrs.bench.outline import Outline
 from fedrs.bench.papers import Quote
 from fedrs.bench.results import Result
+from fedrs.migrations import summaries
 from fedrs_common import storage
 from fedrs_common.config import layers
 from fedrs_common.errors import InputError, quoted, suggestion
@@ -43,7 +44,7 @@ class Findings:
 
     @property
     def unfinished(self) -> str:
-        """A sentence that says so, or nothing."""
+        """A sentence that says how many cells have no result. It is empty if all have one."""
         rows = [row for grid in self.grids.values() for row in grid]
         missing, cells = sum(row.missing for row in rows), sum(row.seeds for row in rows)
         return f"Unfinished: there is no result for {missing} of the {cells} cells." if missing else ""
@@ -72,7 +73,7 @@ def of_study(folder: Path, outlined: Outline) -> Findings:
 
 
 def named_runs(paths: Sequence[Path]) -> dict[str, RunFolder]:
-    """Each is called by as much of its path as tells it from the others."""
+    """Name each run by as much of its path as tells it from the others."""
     resolved = [path.resolve() for path in paths]
     common = os.path.commonpath([path.parent for path in resolved])
     for path in resolved:
@@ -87,6 +88,7 @@ def of_runs(paths: Sequence[Path]) -> Findings:
         if not folder.summary.is_file():
             raise InputError(f"The run in {folder.path} has not ended: it lacks summary.json. Let it end first.")
         summary = storage.read_json(folder.summary, SUMMARY_FORMAT)
+        summaries.upgrade(summary)
         records = folder.records()
         if records and records[-1]["round"] > summary["rounds"]:
             raise InputError(f"The run in {folder.path} has gone on since its summary. Let it end first, or stop it.")

@@ -12,7 +12,7 @@ from fedrs_common import pages
 from fedrs_server.reports.render import COMPARISON_MARK
 
 MARK = COMPARISON_MARK
-"""The same as that of a page on runs, so that either may replace the other."""
+"""A page on runs has the same mark, so that either may replace the other."""
 
 
 def text(findings: Findings) -> str:

@@ -20,7 +20,7 @@ class Line:
     label: str
     row: Row
     rounds: list[float]
-    """Empty for a level, which has one score."""
+    """The round of each point. A level, which has one score, has none."""
     low: list[float]
     mean: list[float]
     high: list[float]
@@ -82,7 +82,7 @@ def _block(title: str, rows: Sequence[Row]) -> Block:
 
 
 def _named(axis: str, label: str) -> str:
-    """A bare number says little."""
+    """Put the name of its axis before a label that is a bare number."""
     is_bare = label.removeprefix("-")[:1].isdecimal() or label in ("True", "False")
     return f"{axis.rpartition('.')[2]} {label}".strip() if is_bare else label
 

@@ -31,7 +31,7 @@ def _figures(row: Row) -> list[str]:
 
 
 def _papers(row: Row) -> list[str]:
-    found = tables.beside(row)
+    found = tables.paper_figure(row)
     if found is None:
         return [""] * len(_OF_THE_PAPER)
     quote = found.quote

@@ -67,7 +67,7 @@ _PAPERS_HEADINGS = {"accuracy": "Paper's accuracy, %", "best_of_rounds": "Paper'
 class Entry(NamedTuple):
     text: str
     marks: str = ""
-    """The letters of the notes that apply to it."""
+    """The letters of the notes that apply to the entry."""
 
 
 @dataclass(frozen=True)
@@ -76,11 +76,11 @@ class Table:
     headings: list[str]
     rows: list[list[Entry]]
     labels: int
-    """How many of its first columns say which setting a row is."""
+    """How many of the first columns say which setting a row is."""
     notes: list[Entry] = field(default_factory=list)
 
 
-class Beside(NamedTuple):
+class PaperFigure(NamedTuple):
     """A paper's figure for a row, and why the two may not be alike."""
 
     quote: Quote
@@ -91,12 +91,12 @@ class Beside(NamedTuple):
         return f"{'≥ ' if self.quote.is_lower_bound else ''}{self.quote.percent:.2f}"
 
 
-def beside(row: Row) -> Beside | None:
+def paper_figure(row: Row) -> PaperFigure | None:
     if not row.quotes or not row.results:
         return None
     summary = row.results[0]["summary"]
     quote = papers.nearest(row.quotes, summary)
-    return Beside(quote, papers.other_data(quote, summary))
+    return PaperFigure(quote, papers.other_data(quote, summary))
 
 
 def of_grid(rows: Sequence[Row]) -> list[Table]:
@@ -104,11 +104,11 @@ def of_grid(rows: Sequence[Row]) -> list[Table]:
 
 
 def _whole(rows: Sequence[Row]) -> Table:
-    """A paper's figure follows the one of ours that was taken in the same way."""
+    """A table of every measure. A paper's figure follows the one of ours that was taken in the same way."""
     columns = [(axis, [Entry(row.labels[axis]) for row in rows]) for axis in rows[0].labels]
-    besides = [beside(row) for row in rows]
-    compared = {found.quote.measure for found in besides if found}
-    quoted, notes = _quoted(besides)
+    paper_figures = [paper_figure(row) for row in rows]
+    compared = {found.quote.measure for found in paper_figures if found}
+    quoted, notes = _quoted(paper_figures)
     for measure in MEASURES:
         if measure is FINAL or any(map(measure.values, rows)):
             columns.append((measure.heading, [Entry(measure.text(row)) for row in rows]))
@@ -119,26 +119,26 @@ def _whole(rows: Sequence[Row]) -> Table:
     return Table(f"Seeds: {rows[0].seeds}", list(headings), lines, len(rows[0].labels), notes)
 
 
-def _quoted(besides: Sequence[Beside | None]) -> tuple[list[Entry], list[Entry]]:
+def _quoted(paper_figures: Sequence[PaperFigure | None]) -> tuple[list[Entry], list[Entry]]:
     """The column of the paper's figures, and the notes on them. What holds for all of them is one note."""
-    quotes = [found.quote for found in besides if found]
+    quotes = [found.quote for found in paper_figures if found]
     if not quotes:
         return [], []
     shared = [departure for departure in quotes[0].departures if all(departure in q.departures for q in quotes)]
-    remarks = [list(_remarks(found, shared)) if found else [] for found in besides]
+    remarks = [list(_remarks(found, shared)) if found else [] for found in paper_figures]
     letters = dict(zip(dict.fromkeys(itertools.chain(*remarks)), _letters(), strict=False))
     column = [
         Entry(found.text, ",".join(letter for remark, letter in letters.items() if remark in own))
         if found
         else Entry("")
-        for found, own in zip(besides, remarks, strict=True)
+        for found, own in zip(paper_figures, remarks, strict=True)
     ]
     places = ", ".join(dict.fromkeys(f"{quote.table} ({quote.dataset.name})" for quote in quotes))
     credit = Entry(f"Paper: {quotes[0].cite}, {places}. Data are compared by their counts, and not by their images.")
     return column, [credit, *(Entry(remark, letter) for remark, letter in letters.items())]
 
 
-def _remarks(found: Beside, shared: Sequence[str]) -> Iterator[str]:
+def _remarks(found: PaperFigure, shared: Sequence[str]) -> Iterator[str]:
     if found.other_data:
         yield f"Other data: {found.other_data}."
     own = [departure for departure in found.quote.departures if departure not in shared]

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 from PIL import Image
 
+from fedrs.migrations.maps import has_unmarked_preview
 from fedrs.predict.mapping import hectares
 from fedrs.predict.predictions import begins_with
 from fedrs_common import storage
@@ -21,7 +22,7 @@ from fedrs_common.imagery.rasters.scenes import Files
 log = logging.getLogger(__name__)
 
 MARK = "FEDRS_FORMAT"
-"""Each file that has room for it carries this key."""
+"""The key by which fedrs knows its own files. Each file that has room for it carries it."""
 _LARGEST_NOTES = 2**25
 
 
@@ -41,8 +42,7 @@ class Outputs(NamedTuple):
     def require_own(self, *, polygons: bool) -> None:
         tags = _tags(self.map)
         _require(self.map, MARK in tags)
-        is_of_release_1 = MARK in tags and "STRIDE" not in tags  # Its preview has no mark.
-        _require(self.preview, is_of_release_1 or _is_preview(self.preview))
+        _require(self.preview, _is_preview(self.preview) or has_unmarked_preview(tags))
         require_own_table(self.hectares)
         if polygons:
             _require(self.polygons, _are_polygons(self.polygons))
@@ -122,7 +122,7 @@ def _is_preview(path: Path) -> bool:
 
 
 def _are_polygons(path: Path) -> bool:
-    """Not if a user has added a layer, a field or a style to the file."""
+    """Whether the file holds a map's polygons, to which no user has added a layer, a field or a style."""
     if not begins_with(path, "SQLite format 3"):
         return False
     import pyogrio
@@ -143,7 +143,7 @@ def _is_style(path: Path) -> bool:
 
 
 def _are_attributes(path: Path) -> bool:
-    """Ours, or only the statistics that GDAL leaves when a map is looked at, which would be wrong for the new one."""
+    """Whether the file is from fedrs, or holds only the statistics that GDAL leaves when a map is looked at."""
     try:
         root = ElementTree.fromstring(_notes(path))
     except ElementTree.ParseError:
