@@ -23,10 +23,12 @@ _KEYS = {**own_code.KEYS, "stations": ("data", "path"), "test": ("data", "test_p
 
 @dataclass(frozen=True)
 class Arguments:
+    """The arguments of one call of `fedrs.simulate`. Those that contradict each other are refused."""
+
     preset: Layer
     own: Layer
     code: Mapping[str, object]
-    """The algorithm, the model and the rule, those that were passed."""
+    """Whichever of the algorithm, the model and the rule were passed, by the name of the argument."""
     stations: Sequence[object] | None
     test: object
     home: Path
@@ -61,7 +63,7 @@ class Arguments:
     def taken(self) -> Iterator[tuple[Config, Given]]:
         """Yield the config and the datasets, which are good only inside the block."""
         with ExitStack() as stack:
-            layers = [self.preset, self.own, self._places()]
+            layers = [self.preset, self.own, self._placeholders()]
             for noun, thing in self.code.items():
                 layers += stack.enter_context(code.named(noun, thing))
             settings = combined(base=layers)
@@ -74,8 +76,8 @@ class Arguments:
             config = resolved(images.with_scaling(config, held) if held else config)
             yield config, self._given(config, held, tested)
 
-    def _places(self) -> Layer:
-        """What stands in the config for the datasets."""
+    def _placeholders(self) -> Layer:
+        """Return the keys that stand in the config for the datasets."""
         test = {} if self.test is None else {"test_path": "<dataset>"}
         if self.stations is None:
             return {"data": test} if test else {}

@@ -14,7 +14,7 @@ from fedrs_common.errors import InputError
 
 @contextmanager
 def named(noun: str, thing: object) -> Iterator[list[Layer]]:
-    """Give the layers that put it in a config, where its name means it meanwhile."""
+    """Yield the layers that name `thing` in a config. Inside the block, that name loads it."""
     section, key = own_code.KEYS[noun]
     if isinstance(thing, str):
         yield [{section: {key: thing}}]
@@ -35,7 +35,7 @@ def _name(kind: object) -> str:
 
 
 def _settings(algorithm: Algorithm, name: str) -> Layer:
-    """A run makes the algorithm anew from its config, so that must give the same."""
+    """Return an algorithm's settings. A run makes it anew from them, so they must give an equal one."""
     try:
         settings = algorithm.spelled_out()
         if algorithms.create(name, settings) == algorithm:

@@ -20,7 +20,7 @@ from fedrs_common.tensors import Array, Spec
 log = logging.getLogger(__name__)
 
 
-class Stored(NamedTuple):
+class StoredArray(NamedTuple):
     """An array in a file."""
 
     file: Path
@@ -39,18 +39,20 @@ class Stored(NamedTuple):
 
 
 class Entry(NamedTuple):
-    pixels: Stored
-    label: Stored
+    pixels: StoredArray
+    label: StoredArray
     indices: tuple[int, ...]
-    """Of the classes that it has, as its own dataset counts them."""
+    """The indices of the entry's classes, as its own dataset counts them."""
 
 
 @dataclass
 class Contents:
+    """The entries of a dataset that has been read."""
+
     where: str
-    """What a message calls it, such as stations[2]."""
+    """What a message calls the dataset, such as stations[2]."""
     names: list[str] | None
-    """Of its classes, if it has any."""
+    """The names of the dataset's classes, if it gives any."""
     entries: list[Entry] = field(default_factory=list)
 
     def complaint(self, number: int, problem: object) -> InputError:
@@ -68,29 +70,29 @@ def read(dataset: Any, where: str, task: str, file: Path) -> Contents:
                 raise contents.complaint(number, problem) from None
             indices = np.flatnonzero(label) if task == "multilabel" else np.unique(label)
             indices = indices[indices != UNLABELLED] if task == "segment" else indices
-            stored = Stored.appended(pixels, opened), Stored.appended(label, opened)
+            stored = StoredArray.appended(pixels, opened), StoredArray.appended(label, opened)
             contents.entries.append(Entry(*stored, tuple(indices.tolist())))
         if not contents.entries:
             raise InputError(f"{where} is empty. Give it images, or leave it out.")
-        if _has_places(dataset) and holdout.digest(example(dataset[0], task)[0]) != contents.entries[0].pixels.digest:
+        if _is_indexed(dataset) and holdout.digest(example(dataset[0], task)[0]) != contents.entries[0].pixels.digest:
             log.warning("%s changes its images at random, and is read only once. Use training.augment instead", where)
     return contents
 
 
-def _has_places(dataset: object) -> bool:
+def _is_indexed(dataset: object) -> bool:
     return isinstance(dataset, Sized) and hasattr(dataset, "__getitem__") and not isinstance(dataset, IterableDataset)
 
 
 def _entries(dataset: Any, where: str) -> Iterator[object]:
     if isinstance(dataset, DataLoader):
         raise InputError(f"{where} is a DataLoader, and fedrs makes its own batches. Pass its .dataset.")
-    is_dataset = _has_places(dataset) or isinstance(dataset, Iterable)
+    is_dataset = _is_indexed(dataset) or isinstance(dataset, Iterable)
     if not is_dataset or isinstance(dataset, str | dict | torch.Tensor | np.ndarray):
         raise InputError(
             f"{where} is a {type(dataset).__name__}, and no dataset with a length. Give one, such as "
             "TensorDataset(images, labels), or name a folder in data.path or data.test_path."
         )
-    return (dataset[place] for place in range(len(dataset))) if _has_places(dataset) else iter(dataset)
+    return (dataset[place] for place in range(len(dataset))) if _is_indexed(dataset) else iter(dataset)
 
 
 def _class_names(dataset: object, where: str) -> list[str] | None:

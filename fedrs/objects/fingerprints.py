@@ -1,4 +1,7 @@
-"""Telling an object from another of the same name, as when a notebook's cell has been edited and run again."""
+"""Telling an object from another of the same name, as when a notebook's cell has been edited and run again.
+
+Run folders store these fingerprints, so a change to what they cover keeps every stored run from resuming.
+"""
 
 import dis
 import functools
@@ -23,7 +26,7 @@ _WRAPPED = ("__func__", "fget", "func")
 
 
 def of(thing: object) -> str:
-    """It covers a module's tensors, the user's own code, and the functions and constants that this code names."""
+    """Return a hash of a module's tensors, the user's own code, and the functions and constants that it names."""
     return storage.fingerprint(list(_facts(thing, {})))
 
 

@@ -27,7 +27,7 @@ _SIDES = range(16, 1025)
 
 
 def data_keys(datasets: Sequence[Contents], written: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of [data] that follow from the datasets, and that `written` does not set."""
+    """Return the keys of [data] that follow from the datasets, and that `written` does not set."""
     first = datasets[0].entries[0].pixels.spec.shape
     found: dict[str, Any] = {"band_count": first[2]}
     if "image_size" not in written:
@@ -73,7 +73,7 @@ def _classes(datasets: Sequence[Contents], written: Mapping[str, Any]) -> list[s
 
 
 def with_scaling(config: Config, stations: Sequence[Contents]) -> Config:
-    """As for files, but three bands always keep ImageNet's, with which a backbone that is passed may have learnt."""
+    """Measure data.mean and data.std. Three bands keep ImageNet's, with which a passed backbone may have learnt."""
     data = config.data
     if data.mean or data.channels == 3 or config.model.starts_from_weights or not config.disclosure.metrics:
         return config
@@ -96,8 +96,8 @@ def _require_bands(datasets: Sequence[Contents], bands: int) -> None:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _DatasetItem(Item):
     entry: Entry
-    places: Mapping[int, int]
-    """From its dataset's classes to the run's."""
+    run_indices: Mapping[int, int]
+    """The run's index for each of the dataset's classes."""
 
     def example(self, reader: Reader, classes: Sequence[str]) -> tuple[Array, Label]:
         pixels = self.entry.pixels.read()
@@ -111,7 +111,7 @@ class _DatasetItem(Item):
         if len(self.entry.label.spec.shape) == 1:
             return np.isin(classes, self.tags).astype(np.uint8)
         table = np.full(UNLABELLED + 1, UNLABELLED, np.uint8)
-        table[list(self.places)] = list(self.places.values())
+        table[list(self.run_indices)] = list(self.run_indices.values())
         return np.asarray(
             Image.fromarray(table[self.entry.label.read()]).resize((side, side), Image.Resampling.NEAREST)
         )
@@ -119,19 +119,19 @@ class _DatasetItem(Item):
 
 def items(dataset: Contents, config: Config) -> list[_DatasetItem]:
     _require_bands([dataset], config.data.channels)
-    places, found = _places(dataset, config), []
+    places, found = _run_indices(dataset, config), []
     for number, entry in enumerate(dataset.entries):
         names = tuple(config.classes[places[index]] for index in entry.indices)
         # Caches know an image by its name, so that has to change when the image or its label does.
         content = storage.fingerprint(entry.pixels.digest.hex(), entry.label.digest.hex(), names)
         name = f"{dataset.where}/{number:09}-{content}"
         tags = None if config.data.task == "classify" else names
-        found.append(_DatasetItem(min(names, default=""), name, None, tags=tags, entry=entry, places=places))
+        found.append(_DatasetItem(min(names, default=""), name, None, tags=tags, entry=entry, run_indices=places))
     return found
 
 
-def _places(dataset: Contents, config: Config) -> dict[int, int]:
-    """Classes are matched by name, since a folder that lacks one counts the rest otherwise."""
+def _run_indices(dataset: Contents, config: Config) -> dict[int, int]:
+    """Match a dataset's classes to the run's by name, since a folder that lacks one counts the rest otherwise."""
     names, keys, places = dataset.names or config.classes, config.data.class_keys, dict[int, int]()
     for number, entry in enumerate(dataset.entries):
         if config.data.task == "multilabel" and (length := entry.label.spec.size) != len(names):
@@ -150,7 +150,7 @@ def _places(dataset: Contents, config: Config) -> dict[int, int]:
 
 
 def shares(stations: Sequence[Contents], config: Config) -> list[Share]:
-    """An image's own values decide whether it is held out, as a file's do."""
+    """Return each station's share. An image's own values decide whether it is held out, as a file's do."""
     found = [Share() for _ in stations]
     for dataset, share in zip(stations, found, strict=True):
         for item in items(dataset, config):
