@@ -4,14 +4,11 @@ import base64
 import tempfile
 from pathlib import Path
 
-import jinja2
-
 from fedrs.bench.report import curves, tables
 from fedrs.bench.report.findings import Findings
-from fedrs_common import pages
-from fedrs_server.reports.render import COMPARISON_MARK
+from fedrs_server.reports import render
 
-MARK = COMPARISON_MARK
+MARK = render.COMPARISON_MARK
 """A page on runs has the same mark, so that either may replace the other."""
 
 
@@ -20,5 +17,5 @@ def text(findings: Findings) -> str:
         curves.write(findings, picture := Path(scratch, "curves.svg"))
         drawn = base64.b64encode(picture.read_bytes()).decode()
     grids = {name: tables.of_grid(rows) for name, rows in findings.grids.items()}
-    template = pages.environment(jinja2.FileSystemLoader(Path(__file__).parent)).get_template("page.html")
+    template = render.template(Path(__file__).with_name("page.html"))
     return template.render(mark=MARK, findings=findings, preamble=tables.PREAMBLE, grids=grids, curves=drawn)

@@ -2,6 +2,7 @@
 
 import functools
 from datetime import UTC, datetime
+from pathlib import Path
 from types import ModuleType
 
 import jinja2
@@ -30,6 +31,11 @@ def _drawing() -> ModuleType:
     from fedrs_server.reports.charts import for_pages
 
     return for_pages
+
+
+def template(file: Path) -> jinja2.Template:
+    """Load another package's template, which can then extend base.html and use parts.html."""
+    return _environment().from_string(file.read_text(encoding="utf-8"))
 
 
 def run(view: RunView, nonce: str = "") -> str:
