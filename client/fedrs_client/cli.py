@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from fedrs_common.process import program, sensor_options
+from fedrs_common.process import encoding_option, program, sensor_options
 from fedrs_common.process.program import PATH, address_option, option
 
 _STARTER_WAIT_S = 5.0
@@ -19,6 +19,7 @@ _STARTER_WAIT_S = 5.0
 @option("--id", "station", type=click.IntRange(min=0), help="The station's id.  [default: that of --kit]")
 @option("--data", type=PATH, help="Its own folder, CSV or raster.  [default: its share from the data server]")
 @option("--labels", type=PATH, help="Polygons, points or a label raster over the scenes of --data.")
+@encoding_option.declared(option)
 @sensor_options.declared(option)
 @option("--name", default="", help="What the dashboard and the report call it.")
 @option("--kit", type=PATH, help="[default: kits/station-ID]")
@@ -47,6 +48,7 @@ def main(
     station: int | None,
     data: Path | None,
     labels: Path | None,
+    encoding: str | None,
     bands: Any,
     scale: Any,
     nodata: Any,
@@ -82,19 +84,21 @@ def main(
         raise click.UsageError("--bands, --scale and --nodata say how to read the station's own images. Give --data.")
     if data is None and labels:
         raise click.UsageError("--labels are laid over the station's own scenes. Give --data.")
+    if data is None and encoding:
+        raise click.UsageError("--encoding is that of the station's own table or Shapefile. Give --data.")
     if kit is None and config_file is None:
         _wait_for_starter(Path(kits.KITS_FOLDER), Path(federation.CONFIG_FILE))
     home = federation.Home.at(config_file)
     for reference in own_code:
         plugins.admit(reference, home.folder)
-    own = OwnConfig.checked(home.settings, Sensor(bands, scale, nodata), labels)
+    own = OwnConfig.checked(home.settings, Sensor(bands, scale, nodata), labels, encoding)
     own_kit = kits.find(kits.Party(kits.Role.STATION, station), kit, home.folder)
     if require_secure_aggregation is None:
         require_secure_aggregation = own_kit.policy.require_secure_aggregation or min_cohort is not None
     own_kit = replace(own_kit, policy=kits.Policy(require_secure_aggregation, min_cohort or own_kit.policy.min_cohort))
     if data is not None:
         # A wrong folder is reported now, and not when the coordinator is first reached.
-        catalogue.check(data, own.labels)
+        catalogue.check(data, own.labels, own.encoding)
     folder = StateFolder(state or home.folder / "stations" / str(station), station)
 
     program.interrupt_on_sigterm()

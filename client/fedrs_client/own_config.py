@@ -8,15 +8,24 @@ from typing import Any, Self
 
 from fedrs_common.config import Config, changes, parse
 from fedrs_common.config.layers import Layer, require_sound_keys
+from fedrs_common.config.sections import Data
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.labels.chips import vector_files
 from fedrs_common.imagery.sensor import Sensor
+from fedrs_common.text_files import UTF_8
 
 log = logging.getLogger(__name__)
 
 _FOR_OWN_IMAGES = ("data.aliases", "data.bands", "data.scale", "data.nodata")
 _FOR_OWN_LABELS = ("data.labels", "data.label_field", "data.legend")
-_READ = (*_FOR_OWN_IMAGES, *_FOR_OWN_LABELS, "network.coordinator", "network.data_server", "model.weights")
+_READ = (
+    *_FOR_OWN_IMAGES,
+    *_FOR_OWN_LABELS,
+    "data.encoding",
+    "network.coordinator",
+    "network.data_server",
+    "model.weights",
+)
 _PATHS = ("data.path", "data.test_path")
 _NOT_TOLD = ("model.pretrained", "stations.train_s")
 _CURES = {"data.path": " Its images are given with --data.", "data.band_count": " Its bands are given in data.bands."}
@@ -29,14 +38,17 @@ class OwnConfig:
     settings: Layer = field(default_factory=dict)
     flags: Sensor = field(default_factory=Sensor)
     labels_flag: Path | None = None
+    encoding_flag: str | None = None
 
     @classmethod
-    def checked(cls, settings: Layer, flags: Sensor, labels_flag: Path | None = None) -> Self:
+    def checked(
+        cls, settings: Layer, flags: Sensor, labels_flag: Path | None = None, encoding_flag: str | None = None
+    ) -> Self:
         """Refuse what is wrong under any plan."""
-        own = cls(settings, flags, labels_flag)
+        own = cls(settings, flags, labels_flag, encoding_flag)
         if not own._is_federations:
             require_sound_keys(settings)
-        own._file_sensor()
+        own._file_data()
         return own
 
     @property
@@ -54,6 +66,11 @@ class OwnConfig:
         written = None if self._is_federations else dict(self._keys()).get("data.labels")
         return self.labels_flag or (Path(written) if written else None)
 
+    @property
+    def encoding(self) -> str:
+        """That of the station's own table or Shapefile. The plan's is of other files, and so is never taken."""
+        return self.encoding_flag or self._file_data().encoding
+
     def _keys(self) -> Iterator[tuple[str, Any]]:
         for name, content in self.settings.items():
             if isinstance(content, dict):
@@ -61,13 +78,15 @@ class OwnConfig:
             else:
                 yield name, content
 
-    def _file_sensor(self) -> Sensor:
-        data = {key.removeprefix("data."): value for key, value in self._keys() if key in _FOR_OWN_IMAGES[1:]}
-        return Sensor.of(parse({"data": {**data, "path": "own", "image_size": 16}}).data)
+    def _file_data(self) -> Data:
+        """Return the file's keys on how to read the station's files, checked."""
+        wanted = (*_FOR_OWN_IMAGES[1:], "data.encoding")
+        data = {key.removeprefix("data."): value for key, value in self._keys() if key in wanted}
+        return parse({"data": {**data, "path": "own", "image_size": 16}}).data
 
     def sensor(self, config: Config) -> Sensor:
         """What differs from the federation's way of reading."""
-        own, common = vars(self.flags.over(self._file_sensor())), vars(Sensor.of(config.data))
+        own, common = vars(self.flags.over(Sensor.of(self._file_data()))), vars(Sensor.of(config.data))
         return Sensor(**{key: value for key, value in own.items() if value != common[key]})
 
     def labelling(self, config: Config) -> Config:
@@ -76,6 +95,8 @@ class OwnConfig:
         own = {key.removeprefix("data."): written[key] for key in _FOR_OWN_LABELS[1:] if key in written}
         if self.labels:
             own["labels"] = str(self.labels)
+        if self.encoding != config.data.encoding:
+            own["encoding"] = self.encoding
         if aliases := written.get("data.aliases"):
             own["aliases"] = config.data.aliases | aliases if isinstance(aliases, dict) else aliases
         if not own:
@@ -90,6 +111,7 @@ class OwnConfig:
         own_way = {f"data.{key}" for key, value in vars(self.sensor(config)).items() if value is not None}
         own = changes.flat(self.labelling(config))
         own_way |= {key for key in ("data.aliases", *_FOR_OWN_LABELS) if own[key] != planned[key]}
+        own_way |= {"data.encoding"} if self.encoding not in (UTF_8, config.data.encoding) else set()
         if own_way and not has_own_images:
             idle.append(f"{', '.join(sorted(own_way))} would have no effect without --data.")
         elif "data.label_field" in own_way and not (self.labels and vector_files.is_vector_file(self.labels)):

@@ -1,35 +1,40 @@
-"""A user's text file, as editors and spreadsheets save it."""
+"""A user's text, which is in UTF-8 unless `data.encoding` names another encoding."""
 
-import re
+from contextlib import suppress
 from pathlib import Path
 
 from fedrs_common import limits
-from fedrs_common.errors import InputError
+from fedrs_common.errors import InputError, quoted
 
-# With more code pages to choose from, the few accents of a short table are often taken for another one's letters.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
-# What a Cyrillic, Greek or Chinese word looks like in Windows-1252. Western words keep their accents apart.
-_GARBLED = re.compile("[\xa1-\xff]{3,}")
-_CURE = 'Save it again as UTF-8, which a spreadsheet calls "CSV UTF-8".'
+UTF_8 = "utf-8"
+
+
+def checked_encoding(name: str) -> str:
+    """Return the name if it is that of a text encoding, and raise ValueError if not."""
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError(f"{quoted(name)} is no text encoding. Name one such as utf-8, cp1250 or utf-16") from None
+    return name
 
 
 def read_text(
-    path: Path,
-    limit: int = 128 * limits.MIB,
-    kind: str = "a text file",
-    if_too_large: str = "Check that it is the file you meant.",
+    path: Path, encoding: str | None, limit: int, kind: str, if_too_large: str = "Check that it is the file you meant."
 ) -> str:
-    """Return the text of a file in UTF-8, UTF-16 or Windows-1252, without its BOM. `limit` is in bytes."""
+    """Return a file's text, without a BOM. `encoding` is `data.encoding`, or None where that key does not apply."""
     content = limits.read_at_most(path, limit, kind, if_too_large)
-    if content.isascii() and b"\0" not in content:
-        return content.decode()
-    import chardet  # Its tables are large, and a station that reads only a plain config has no use for them.
+    with suppress(UnicodeError):
+        text = content.decode(encoding or UTF_8).removeprefix("\ufeff")
+        if "\0" not in text.rstrip("\0"):  # UTF-16 decodes under most encodings, with a NUL beside each letter.
+            return text
+    if encoding is None:
+        raise InputError(f"{path} is not text in UTF-8. Save it again as UTF-8.")
+    raise other_encoding(path, encoding, 'UTF-8, which a spreadsheet calls "CSV UTF-8"')
 
-    encoding = chardet.detect(content, max_bytes=limit, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
-    try:
-        text = content.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. {_CURE}") from None
-    if encoding == "cp1252" and (garbled := _GARBLED.search(text)):
-        raise InputError(f"{path} is not UTF-8, and as Windows-1252 it would read {garbled[0][:20]!r}. {_CURE}")
-    return text
+
+def other_encoding(path: Path, encoding: str, saved_as: str) -> InputError:
+    """Return the error for a file that is not in `data.encoding`."""
+    return InputError(
+        f"{path} is not text in {encoding.upper()}. Name its encoding in data.encoding (--encoding for a station, "
+        f"inspect or evaluate), such as cp1252, cp1250 or utf-16. Or name none, and save it again as {saved_as}."
+    )

@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from fedrs.commands import model_options
-from fedrs_common.process import logs, program, sensor_options
+from fedrs_common.process import encoding_option, logs, program, sensor_options
 from fedrs_common.process.program import PATH
+from fedrs_common.text_files import UTF_8
 
 
 @click.command(cls=program.Command)
@@ -16,6 +17,7 @@ from fedrs_common.process.program import PATH
 @click.argument("data", type=PATH)
 @click.option("--labels", type=PATH, help="Polygons, points or a label raster over the scenes of DATA.")
 @click.option("--label-field", metavar="NAME", help="The field that has the class.  [default: as in training]")
+@encoding_option.declared()
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
 @model_options.declared
 @sensor_options.declared()
@@ -26,6 +28,7 @@ def evaluate(
     data: Path,
     labels: Path | None,
     label_field: str | None,
+    encoding: str | None,
     as_json: bool,
     plugin: str | None,
     station: int | None,
@@ -47,5 +50,5 @@ def evaluate(
 
     model = load_model(model_path, model=plugin, station=station).to(choose_device(device, threads))
     model.read_as(Sensor(bands, scale, nodata))
-    report = evaluation.evaluate(model, model_path, data, labels, label_field)
+    report = evaluation.evaluate(model, model_path, data, labels, label_field, encoding or UTF_8)
     click.echo(json.dumps(report, indent=2) if as_json else "\n".join(map(logs.printable, describe(report))))

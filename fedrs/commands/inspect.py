@@ -5,19 +5,23 @@ from pathlib import Path
 
 import click
 
-from fedrs_common.process import logs, program
+from fedrs_common.process import encoding_option, logs, program
 from fedrs_common.process.program import PATH
+from fedrs_common.text_files import UTF_8
 
 
 @click.command(cls=program.Command)
 @click.argument("folder", type=PATH)
 @click.option("--labels", type=PATH, help="Polygons, points or a label raster over it.  [default: any that it holds]")
 @click.option("--label-field", metavar="NAME", help="Their field of classes.  [default: one called class or label]")
+@encoding_option.declared()
 @click.option("--picture", type=PATH, default="fedrs-samples.png", help="Where samples are drawn with their labels.")
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
-def inspect(folder: Path, labels: Path | None, label_field: str | None, picture: Path, as_json: bool) -> None:
+def inspect(
+    folder: Path, labels: Path | None, label_field: str | None, encoding: str | None, picture: Path, as_json: bool
+) -> None:
     """Show what a folder, a CSV or a raster holds and what its pixels mean, and suggest a config."""
     from fedrs.datasets import inspection
 
-    report = inspection.inspect(folder, labels, label_field, picture)
+    report = inspection.inspect(folder, labels, label_field, picture, encoding or UTF_8)
     click.echo(json.dumps(report, indent=2) if as_json else "\n".join(map(logs.printable, inspection.describe(report))))

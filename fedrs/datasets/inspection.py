@@ -13,7 +13,7 @@ import numpy as np
 import tomli_w
 
 from fedrs.datasets import label_picture
-from fedrs.datasets.recognition import Archive, recognised
+from fedrs.datasets.recognition import Archive, encoding_key, recognised
 from fedrs.datasets.survey import Survey
 from fedrs.output.progress import tracked
 from fedrs_common.config.sections import Stations
@@ -27,6 +27,7 @@ from fedrs_common.imagery.rasters.orientation import Orientation
 from fedrs_common.imagery.rasters.raster import Raster, UnreadableImageError
 from fedrs_common.imagery.rasters.scenes import Files
 from fedrs_common.names import natural
+from fedrs_common.text_files import UTF_8
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +38,14 @@ _SIDE_DRAWN = 256
 
 
 def inspect(
-    source: Path, labels: Path | None = None, label_field: str | None = None, picture: Path | None = None
+    source: Path,
+    labels: Path | None = None,
+    label_field: str | None = None,
+    picture: Path | None = None,
+    encoding: str = UTF_8,
 ) -> dict[str, Any]:
     """Samples are drawn in `picture` unless each image has one class, or none."""
-    archive = recognised(source, labels, label_field)
+    archive = recognised(source, labels, label_field, encoding)
     found = _scenes_of(archive)
     names, skipped = catalogue.class_names(found.items, {}), list(found.skipped)
     tallies: dict[str, Counter[str]] = {key: Counter() for key in ("classes", "sizes", "bands", "types", "split")}
@@ -84,7 +89,7 @@ def inspect(
         "findings": [*found.findings, *survey.findings(), *_findings_on_the_ground(found.items)],
         "duplicates": [[str(item.path) for item in group] for group in twins.values() if len(group) > 1],
         "skipped": [{"path": str(path), "reason": reason} for path, reason in skipped],
-        "suggested_config": _as_toml(_suggestion(source, report), survey.suggestion()),
+        "suggested_config": _as_toml(_suggestion(source, report) | encoding_key(encoding), survey.suggestion()),
         **(_of_labels(archive, survey, picture) if archive.keys else {}),
     }
 

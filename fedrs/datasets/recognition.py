@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedrs_common.config import Config, parse
+from fedrs_common.config.sections import Data
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.labels import catalogue, folders, masks
 from fedrs_common.imagery.labels.chips import sources, vector_files
@@ -18,6 +19,7 @@ from fedrs_common.imagery.labels.items import Item, Listing
 from fedrs_common.imagery.labels.roles import OtherTaskError
 from fedrs_common.imagery.rasters.opening import opened
 from fedrs_common.imagery.rasters.raster import UnreadableImageError
+from fedrs_common.text_files import UTF_8
 
 _CHIP_SIZES = (224, 128, 64, 32)
 _CHIPS_ACROSS = 6
@@ -35,23 +37,23 @@ class Archive(NamedTuple):
         return parse({"data": {**self.keys, **more}})
 
 
-def recognised(source: Path, labels: Path | None, field: str | None) -> Archive:
+def recognised(source: Path, labels: Path | None, field: str | None, encoding: str) -> Archive:
     if labels:
-        return _under(labels, source, field)
+        return _under(labels, source, field, encoding)
     if _is_bare(source):
-        return _bare(source, field)
+        return _bare(source, field, encoding)
     try:
-        archive = Archive(catalogue.listing(source), {})
+        archive = Archive(catalogue.listing(source, encoding=encoding), {})
     except OtherTaskError as other:
         if other.task == "multilabel":
-            archive = _listed(source, {"task": other.task})
+            archive = _listed(source, encoding, {"task": other.task})
         elif source.is_file() or sources.has_masks(source) or not (labels := _only(_labels_in(source), source)):
-            archive = _with_masks(source)
+            archive = _with_masks(source, encoding)
         else:
-            return _under(labels, source, field)
+            return _under(labels, source, field, encoding)
     except InputError:
         if source.is_dir() and (labels := _only(_labels_in(source), source)):
-            return _under(labels, source, field)
+            return _under(labels, source, field, encoding)
         raise
     if field:
         raise InputError(f"--label-field is for polygons or points. Name those over {source} with --labels.")
@@ -64,15 +66,15 @@ def _is_bare(source: Path) -> bool:
     return source.is_file() and folders.is_image(source)
 
 
-def _bare(source: Path, field: str | None) -> Archive:
+def _bare(source: Path, field: str | None, encoding: str) -> Archive:
     """A raster, or a folder of nothing but rasters. With no labels beside it, it is looked at for `predict`."""
     paths = [source] if source.is_file() else list(filter(folders.is_image, folders.files_under(source)))
     if masks.pairs(path.name for path in paths) and not field:
-        return _with_masks(source)
+        return _with_masks(source, encoding)
     listing = Listing([Item("", path.name, path) for path in paths]).as_scenes()
     try:
         if labels := _only(_labels_in(source), source):
-            return _under(labels, source, field)
+            return _under(labels, source, field, encoding)
     except InputError as error:
         if field:
             raise
@@ -112,13 +114,15 @@ def _only(candidates: list[Path], source: Path) -> Path | None:
     return candidates[0] if candidates else None
 
 
-def _with_masks(source: Path) -> Archive:
-    side = _usual_side([one.scene for one in sources.with_masks(source, _plain().data, [])])
-    return _listed(source, {"task": "segment", "chip_size": side if side <= _LARGEST_WHOLE_PICTURE else _CHIP_SIZES[0]})
+def _with_masks(source: Path, encoding: str) -> Archive:
+    side = _usual_side([one.scene for one in sources.with_masks(source, _data(encoding=encoding), [])])
+    return _listed(
+        source, encoding, {"task": "segment", "chip_size": side if side <= _LARGEST_WHOLE_PICTURE else _CHIP_SIZES[0]}
+    )
 
 
-def _under(labels: Path, source: Path, field: str | None) -> Archive:
-    layer = sources.layer(labels, _plain().changed("data", label_field=field).data)
+def _under(labels: Path, source: Path, field: str | None, encoding: str) -> Archive:
+    layer = sources.layer(labels, _data(encoding=encoding, label_field=field))
     keys: dict[str, Any] = {"task": "segment", "labels": str(labels.resolve())}
     if isinstance(layer, Vectors):
         keys |= {"task": "classify" if layer.are_points else "segment", "label_field": layer.field}
@@ -126,11 +130,18 @@ def _under(labels: Path, source: Path, field: str | None) -> Archive:
         raise InputError(f"--label-field is for polygons or points, and {labels} is a raster.")
     side = _usual_side([one.scene for one in sources.under(layer, source, [])])
     sizes = _CHIP_SIZES if keys["task"] == "segment" else _CHIP_SIZES[-2:]
-    return _listed(source, {**keys, "chip_size": next((s for s in sizes if _CHIPS_ACROSS * s <= side), sizes[-1])})
+    return _listed(
+        source, encoding, {**keys, "chip_size": next((s for s in sizes if _CHIPS_ACROSS * s <= side), sizes[-1])}
+    )
 
 
-def _plain() -> Config:
-    return parse({"data": {"path": "."}})
+def _data(**keys: Any) -> Data:
+    return parse({"data": {"path": ".", **keys}}).data
+
+
+def encoding_key(encoding: str) -> dict[str, str]:
+    """Return what a suggested config says of the encoding, which is nothing for the default."""
+    return {} if encoding == UTF_8 else {"encoding": encoding}
 
 
 def _usual_side(scenes: list[Scene]) -> int:
@@ -138,8 +149,10 @@ def _usual_side(scenes: list[Scene]) -> int:
     return max(sides, key=sides.__getitem__, default=_CHIP_SIZES[0])
 
 
-def _listed(source: Path, keys: dict[str, Any]) -> Archive:
-    archive = Archive(Listing(), {"task": keys["task"], "path": str(source.resolve()), **keys})
+def _listed(source: Path, encoding: str, keys: dict[str, Any]) -> Archive:
+    archive = Archive(
+        Listing(), {"task": keys["task"], "path": str(source.resolve()), **encoding_key(encoding), **keys}
+    )
     try:
         return archive._replace(listing=catalogue.listing_for(source, archive.config()))
     except NoLegendError as error:

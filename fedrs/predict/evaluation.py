@@ -21,16 +21,22 @@ from fedrs_common.imagery.labels import catalogue, items
 from fedrs_common.imagery.labels.items import Item
 from fedrs_common.names import class_key, natural
 from fedrs_common.tensors import Tensors
+from fedrs_common.text_files import UTF_8
 from fedrs_server.store.run_folder import RunFolder
 
 FORMAT = 1
 
 
 def evaluate(
-    model: Classifier, model_path: Path, data: Path, labels: Path | None = None, label_field: str | None = None
+    model: Classifier,
+    model_path: Path,
+    data: Path,
+    labels: Path | None = None,
+    label_field: str | None = None,
+    encoding: str = UTF_8,
 ) -> dict[str, Any]:
     keys, archive = _class_keys(model, model_path), _test_set(data)
-    listing = catalogue.listing_for(archive, _config(model, keys, labels, label_field), all_test=True)
+    listing = catalogue.listing_for(archive, _config(model, keys, labels, label_field, encoding), all_test=True)
     side = catalogue.held_out_side(listing.items)
     chosen = [item for item in listing.items if side is None or item.side == side]
     known = catalogue.renamed(chosen, keys)
@@ -65,12 +71,14 @@ def evaluate(
     }
 
 
-def _config(model: Classifier, keys: Mapping[str, str], labels: Path | None, label_field: str | None) -> Config:
+def _config(
+    model: Classifier, keys: Mapping[str, str], labels: Path | None, label_field: str | None, encoding: str
+) -> Config:
     """As much of one as it takes to list labels as the model's were."""
     data = {"task": model.task_name, "classes": model.classes, **model.labelling.model_dump(exclude_none=True)}
     data |= {"labels": labels and str(labels), "label_field": label_field or model.labelling.label_field}
     aliases = {key: name for key, name in keys.items() if key != class_key(name)}
-    return Config.model_construct(data=Data(**data, aliases=aliases, image_size=model.image_size))
+    return Config.model_construct(data=Data(**data, aliases=aliases, encoding=encoding, image_size=model.image_size))
 
 
 def _class_keys(model: Classifier, model_path: Path) -> dict[str, str]:

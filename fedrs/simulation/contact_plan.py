@@ -13,6 +13,7 @@ from fedrs_common.errors import InputError
 from fedrs_common.process.logs import ids
 
 _COLUMNS = ("station", "start_s", "end_s", "bytes_per_s")
+_EXPECTED = f"A contact plan has the columns {', '.join(_COLUMNS)}."
 _NUMBER = re.compile(r"[0-9]+([.,][0-9]+)?(e[+-]?[0-9]+)?", re.IGNORECASE)
 # A spreadsheet writes 1,200 or 1.200 for a thousand and two hundred, or for one and a fifth, by its language.
 _AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")
@@ -64,21 +65,26 @@ class Contacts:
         return f"line{'s' * (len(self.windows) > 1)} {ids([window.line for window in self.windows])}"
 
 
-def read(path: Path, stations: int) -> dict[int, Contacts]:
-    places, (header, *rows) = csv_files.read_table(
+def read(path: Path, stations: int, encoding: str) -> dict[int, Contacts]:
+    header, rows = csv_files.read_table(
         path,
-        _places,
-        if_no_header=f"A contact plan has the columns {', '.join(_COLUMNS)}.",
+        encoding,
+        known_headings=lambda cells: len(set(_names(cells)).intersection(_COLUMNS)),
+        if_unusable=_EXPECTED,
         if_too_large="Plan a shorter time.",
     )
+    names = _names(header.cells if header else [])
+    if odd := next((name for name in _COLUMNS if names.count(name) != 1), None):
+        raise InputError(f"{path} cannot be used: it needs exactly one column called {odd}. {_EXPECTED}")
+    places = [names.index(name) for name in _COLUMNS]
     windows: dict[int, list[Window]] = {station: [] for station in range(stations)}
     problems: list[tuple[int, str]] = []
-    cells = (cell for row in rows for cell in _cells(row, places))
+    cells = (row.cell(place) for row in rows for place in places)
     plain = [cell for cell in cells if _NUMBER.fullmatch(cell) and not _AMBIGUOUS.fullmatch(cell)]
     decimal_marks = [mark for mark in ".," if any(mark in cell for cell in plain)]
     for row in rows:
         try:
-            if any(row.cells[len(header.cells) :]):
+            if any(row.cells[len(names) :]):
                 raise ValueError("it has more cells than the header. Write numbers with no separator of thousands")
             station, window = _parsed(row, places, stations, decimal_marks)
             windows[station].append(window)
@@ -97,17 +103,12 @@ def read(path: Path, stations: int) -> dict[int, Contacts]:
     return {station: Contacts(own) for station, own in windows.items()}
 
 
-def _places(header: list[str]) -> list[int] | None:
-    names = [re.sub(r"[\s_-]+", "_", name.casefold()) for name in header]
-    return [names.index(name) for name in _COLUMNS] if all(names.count(name) == 1 for name in _COLUMNS) else None
-
-
-def _cells(row: csv_files.Row, places: Sequence[int]) -> list[str]:
-    return [row.cells[place] if place < len(row.cells) else "" for place in places]
+def _names(header: list[str]) -> list[str]:
+    return [re.sub(r"[\s_-]+", "_", name.casefold()) for name in header]
 
 
 def _parsed(row: csv_files.Row, places: Sequence[int], stations: int, decimal_marks: list[str]) -> tuple[int, Window]:
-    named = zip(_COLUMNS, _cells(row, places), strict=True)
+    named = zip(_COLUMNS, map(row.cell, places), strict=True)
     station, start, end, rate = (_number(column, cell, decimal_marks) for column, cell in named)
     if not station.is_integer() or station >= stations:
         raise ValueError(f"there is no station {station:g}, as ids run from 0 to {stations - 1}")

@@ -53,7 +53,7 @@ def run(
         log.warning("Nothing changes in a simulation, so it ends with the standing federation's first edition")
         config = config.changed("stations", schedule="rounds")
     folder, contacts = RunFolder(out), config.stations.contacts
-    plan = contact_plan.read(Path(contacts), config.stations.count) if contacts else None
+    plan = contact_plan.read(Path(contacts), config.stations.count, config.data.encoding) if contacts else None
     given = given or Given()
     shares = check_images(config, on_activity) or given.shares
     if not shares or (is_object(config.data.test_path or "") and not given.test):

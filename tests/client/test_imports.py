@@ -13,7 +13,7 @@ main(sys.argv[1:], standalone_mode=False)
 print(*sys.modules)
 """
 UNUSED = {
-    *("timm", "torchvision", "huggingface_hub", "rasterio", "pyarrow", "pooch", "chardet"),
+    *("timm", "torchvision", "huggingface_hub", "rasterio", "pyarrow", "pooch"),
     *("opacus", "sklearn", "scipy", "matplotlib", "aiohttp", "prometheus_client"),
     *("fedrs", "fedrs_server", "fedrs_data_server"),
 }

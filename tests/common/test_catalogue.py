@@ -27,7 +27,7 @@ def archive(tmp_path):
 
 def found(source, *settings):
     config = small_config(None, CLASSES, *settings)
-    items = catalogue.matched(catalogue.scan(source, config.data.class_keys), config, source)
+    items = catalogue.matched(catalogue.images(source, config), config, source)
     return sorted((item.class_name, item.path.name) for item in items)
 
 
@@ -108,7 +108,7 @@ def lines(separator, rows=ROWS, header=("path", "label")):
 )
 def test_a_table_reads_as_spreadsheets_save_it(archive, text, encoding):
     (archive / "labels.CSV").write_bytes(text.encode(encoding))
-    assert found(archive / "labels.CSV") == CLEAN
+    assert found(archive / "labels.CSV", f"data.encoding={encoding.removesuffix('-sig')}") == CLEAN
 
 
 @pytest.mark.parametrize(

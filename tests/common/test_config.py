@@ -68,7 +68,7 @@ def test_a_key_that_is_like_no_other_gets_no_suggestion(key):
     assert str(refusal.value) == f"Unknown config key {key!r}."
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-8"])
 def test_a_file_from_notepad_loads_with_paths_relative_to_it(tmp_path, encoding):
     (tmp_path / "c.toml").write_bytes("[data]\r\npath = 'Bilder/für'\r\n".encode(encoding))
     assert configs.load(tmp_path / "c.toml").data.path == str(tmp_path / "Bilder" / "für")

@@ -43,6 +43,10 @@ def labels(path, *classes):
         ("id,photo,cover", "{n},chips/c{n}.png,{c}"),
         ("Survey of 2024\nBild;Klasse", "c{n};{c}"),
         ("", "c{n},{c}"),
+        ("", "{c};c{n}"),
+        ("Labels by Ana, Ben, and Carl\nfilename,forest,water", "c{n},{0}", ["1,0", "0,1"]),
+        ("Autor;Ana\nBild;forest;water", "c{n};{0}", ["1;0", "0;1"]),
+        ("Erhebung;2024;Nord\nBild;forest;water", "c{n}.png;{0}", ["1;0", "0;1"]),
         ("name,mask_path,image,tags", "n{n},masks/c{n}.png,C{n}.PNG,['{c}']"),
         ("path,lat,lon,land cover", "chips/c{n}.png,4{n}.5,7.25,{c}"),
         ("path,label", "chips\\c{n}.png,{c}"),
@@ -89,6 +93,10 @@ def test_a_split_is_kept_under_any_heading(table, heading, train, other, side, n
     assert [item.side for item in catalogue.scan(path)] == ["train"] * 4 + [side] * 2
 
 
+def test_a_class_that_is_named_like_a_heading_begins_no_table(table):
+    assert list(labels(table("", "c{n},{0}", ["slate", "tile"])).values()) == ["slate", "tile"] * 3
+
+
 def test_a_column_that_is_only_named_like_a_split_is_reported(table):
     listing = catalogue.listing(table("path,label,set", "c{n},{c},{0}", ["north", "south"]))
     assert [item.side for item in listing.items] == [None] * 6
@@ -113,9 +121,21 @@ def test_a_label_that_says_there_is_none_is_skipped_unless_it_is_a_class(table, 
     "form",
     [
         ("image_name,tags", "chips/c{n}.png,{c} {0}", ["clear", "haze road", ""]),
+        *(("path,label", 'c{n},"{c}{0}"', [f"{mark}clear", f"{mark}haze{mark}road", ""]) for mark in (",", ";", "|")),
         *(
-            ("path,label", 'c{n},"{c}{0}"', [f"{mark}clear", f"{mark}haze{mark}road", ""])
-            for mark in (" ", ",", ", ", ";", "|", "/", "+", " & ", "_")
+            (
+                "path,label",
+                'c{n},"{0}"',
+                [
+                    f"forest{mark}water",
+                    f"water{mark}haze",
+                    "water",
+                    f"forest{mark}road",
+                    f"water{mark}forest",
+                    "forest",
+                ],
+            )
+            for mark in (" ", ", ", "/", "+", " & ")
         ),
         ("path,labels", "c{n},\"['{c}'{0}]\"", [", 'clear'", ", 'haze', 'road'", ""]),
         ("path,labels", 'c{n},"[{c}{0}]"', [", clear", ", haze, road", ""]),
@@ -127,7 +147,7 @@ def test_a_label_that_says_there_is_none_is_skipped_unless_it_is_a_class(table, 
     ids=lambda form: f"{form[0]} {form[2][0]}",
 )
 def test_several_tags_are_recognised_and_refused(table, form):
-    assert len(label_table.read(table(*form)).entries[0].tags) == 2
+    assert len(label_table.read(table(*form), "utf-8").entries[0].tags) == 2
     with pytest.raises(InputError, match="is multi-label: 4 of its 6 rows have several tags"):
         catalogue.listing(table(*form))
 
@@ -139,7 +159,7 @@ def test_several_tags_are_recognised_and_refused(table, form):
         ["Industrial, commercial", "Industrial", "Beaches, dunes, sands"],
         ["Developed, Open Space", "Developed, Low Intensity", "Shrub/Scrub", "Mixed Forest", "Open Water"],
         ["forest", "dense forest", "urban", "dense urban"],
-        ["railway", "railway station", "sea ice", "storage tank", "forest road", "forest", "road"],
+        ["railway", "railway station", "sea ice", "storage tank", "forest road", "forest"],
         ["winter wheat", "spring wheat", "winter barley", "spring barley"],
         ["forest-steppe", "forest", "steppe"],
         ["1-1", "1-2", "2-1", "11", "1", "2", "C+", "C-"],
@@ -147,7 +167,7 @@ def test_several_tags_are_recognised_and_refused(table, form):
     ],
 )
 def test_a_name_of_several_words_is_one_class(names):
-    assert tags.in_cells(names, (), "labels") == {name: (name,) for name in names}
+    assert tags.in_cells(names, ()) == {name: (name,) for name in names}
 
 
 def test_the_federation_settles_that_a_name_is_one_class(table):

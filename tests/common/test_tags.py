@@ -52,6 +52,50 @@ def test_every_form_of_table_gives_the_same_tags(table, form):
     assert labels_of(table(*form)) == TAGS
 
 
+def cells(heading, *labels):
+    return f"path,{heading}", [f'{n}.png,"{label}"' for n, label in enumerate(labels)]
+
+
+def test_a_column_headed_tags_is_parted_at_its_spaces(table):
+    path = table(*cells("tags", "haze primary", "clear primary water", "cloudy", "bare_ground clear"))
+    assert labels_of(path) == [
+        ("haze", "primary"),
+        ("clear", "primary", "water"),
+        ("cloudy",),
+        ("bare_ground", "clear"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("classes", "tagged"),
+    [
+        (["bare soil", "forest", "road"], [("bare soil", "forest"), ("forest", "road"), ("bare soil",)]),
+        (["bare soil forest", "forest road", "bare soil"], [("bare soil forest",), ("forest road",), ("bare soil",)]),
+    ],
+)
+def test_spaces_that_may_part_tags_are_refused_until_the_classes_are_listed(table, classes, tagged):
+    path = table(*cells("label", "bare soil forest", "forest road", "bare soil"))
+    with pytest.raises(InputError, match=r"line 4: 'bare soil' may be one tag or several.*data\.classes"):
+        labels_of(path)
+    assert labels_of(path, classes=classes) == tagged
+
+
+@pytest.mark.parametrize("mark", ["_", "-", "+", " / "])
+def test_listed_classes_are_parted_at_any_mark(table, mark):
+    assert labels_of(table(*in_one_cell(mark)), classes=CLASSES) == TAGS
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ['0.png,"Beaches, dunes;forest road"', "1.png,forest;road"],
+        ['0.png,"Beaches, dunes"', "0.png,forest road", "1.png,forest", "1.png,road"],
+    ],
+)
+def test_a_table_that_parts_its_tags_otherwise_keeps_the_spaces_and_commas_of_names(table, rows):
+    assert labels_of(table("path,label", rows)) == [("Beaches, dunes", "forest road"), ("forest", "road")]
+
+
 def test_an_image_is_dealt_by_its_rarest_tag(table):
     items = catalogue.dealt_images(configured(table(*in_one_cell(";")), task="multilabel"))
     assert [item.class_name for item in items] == ["road", "forest", "water", "", "water", "road"]
@@ -88,6 +132,6 @@ def test_a_repeated_tag_or_a_spare_separator_makes_no_class_of_its_own(odd):
     assert tags.in_cells(["forest;road", odd], ()) == {"forest;road": ("forest", "road"), odd: ("sea",)}
 
 
-def test_a_separator_that_is_only_likely_leaves_a_name_that_ends_in_it():
+def test_a_sign_that_ends_a_name_parts_nothing():
     found = tags.in_cells(["a+b", "a", "b", "b+b", "a+"], ())
     assert (found["a+b"], found["b+b"], found["a+"]) == (("a", "b"), ("b",), ("a+",))

@@ -35,7 +35,7 @@ def simulate(tmp_path, scenes):
 
 def test_a_transfer_goes_on_from_one_contact_to_the_next(tmp_path):
     (tmp_path / "plan.csv").write_text(HEADER + "0,100,110,10\n0,0,10,5\n0,200,300,1\n")
-    contacts = contact_plan.read(tmp_path / "plan.csv", 1)[0]
+    contacts = contact_plan.read(tmp_path / "plan.csv", 1, "utf-8")[0]
     assert [contacts.after_moving(size, 4) for size in (0, 30, 80, 140, 231)] == [4, 10, 105, 210, float("inf")]
     assert contacts.after_moving(0, 10) == 100
     assert [contacts.silence(time) for time in (0, 10, 99, 100)] == [None, 0, 89, None]
@@ -53,7 +53,15 @@ def test_a_transfer_goes_on_from_one_contact_to_the_next(tmp_path):
 )
 def test_a_plan_is_read_as_spreadsheets_save_it(tmp_path, text, encoding):
     (tmp_path / "plan.csv").write_bytes(text.encode(encoding))
-    assert [window[:3] for window in contact_plan.read(tmp_path / "plan.csv", 1)[0].windows] == [(0, 1.5, 1000)]
+    assert [window[:3] for window in contact_plan.read(tmp_path / "plan.csv", 1, encoding)[0].windows] == [
+        (0, 1.5, 1000)
+    ]
+
+
+def test_a_plan_that_lacks_a_column_is_told_which(tmp_path):
+    (tmp_path / "plan.csv").write_text("Passes, March\nstation,start_s,bytes_per_s\n0,0,5\n")
+    with pytest.raises(InputError, match="exactly one column called end_s"):
+        contact_plan.read(tmp_path / "plan.csv", 1, "utf-8")
 
 
 @pytest.mark.parametrize(
@@ -77,7 +85,7 @@ def test_a_plan_is_read_as_spreadsheets_save_it(tmp_path, text, encoding):
 def test_a_bad_plan_is_refused_by_line(tmp_path, rows, problem):
     (tmp_path / "plan.csv").write_text(f"{HEADER}0,0,10,5\n{rows}\n")
     with pytest.raises(InputError, match=problem):
-        contact_plan.read(tmp_path / "plan.csv", 2)
+        contact_plan.read(tmp_path / "plan.csv", 2, "utf-8")
 
 
 @pytest.mark.parametrize(

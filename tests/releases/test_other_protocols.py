@@ -7,6 +7,11 @@ from fedrs_common.rpc.protocol_number import PROTOCOL
 from tests.support.puppet import Puppet
 
 
+def without_newer_keys(fed):
+    fed.edit('encoding = "utf-8"\n', "")
+    return fed
+
+
 def test_an_older_station_is_told_to_upgrade_and_the_coordinator_says_so_too(federation, release):
     fed = federation()
     coordinator = fed.coordinator()
@@ -23,14 +28,14 @@ def test_a_newer_station_is_told_to_upgrade_the_coordinator(federation):
 
 
 def test_a_station_and_a_data_server_leave_an_older_coordinator(federation, release):
-    fed = federation()
+    fed = without_newer_keys(federation())
     release(2, "-m", "fedrs_server", "start", cwd=fed.home)
     for process in (fed.station(0), fed.data_server()):
         process.rejects("Upgrade fedrs on the coordinator")
 
 
 def test_a_station_leaves_an_older_data_server(federation, release):
-    fed = federation()
+    fed = without_newer_keys(federation())
     fed.coordinator()
     release(2, "-m", "fedrs_data_server", "start", cwd=fed.home)
     fed.station(0).rejects("Upgrade fedrs on the data server")

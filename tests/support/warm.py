@@ -3,7 +3,6 @@
 import gc
 import importlib
 
-import chardet
 from PIL import Image
 
 from fedrs_client.results import report
@@ -11,7 +10,6 @@ from fedrs_server.reports import render
 
 for name in ("aiohttp.web", "rich.console", "rich.table", "rich.progress"):
     importlib.import_module(name)
-chardet.detect(b"It loads its tables on first use.")
 Image.init()
 report._template()
 for name in render._environment().list_templates():

@@ -89,7 +89,7 @@ def read(file: Path) -> Layer:
 
 def read_toml(file: Path) -> Layer:
     try:
-        return tomllib.loads(read_text(file, MAX_TOML_BYTES, "a TOML file"))
+        return tomllib.loads(read_text(file, None, MAX_TOML_BYTES, "a TOML file"))
     except FileNotFoundError:
         raise InputError(f"There is no config file {file}. Check the path, or make one with `fedrs init`.") from None
     except ValueError as error:  # TOMLDecodeError, or a number of thousands of digits.

@@ -24,6 +24,7 @@ from fedrs_common.limits import LARGEST_FLOAT32, at_most
 from fedrs_common.models import registry as models
 from fedrs_common.names import class_key, class_keys
 from fedrs_common.privacy.graph import SMALLEST_SUM
+from fedrs_common.text_files import UTF_8, checked_encoding
 
 SAMPLE = "sample"
 _LEAST_SHARE_OF_LR = 1e-6  # Control variates are divided by the rate.
@@ -92,6 +93,7 @@ class Data(Section):
     legend: Annotated[dict[Text, LegendEntry], MayChange.BY_ADDING] = Field(default_factory=dict)
     chip_size: Annotated[int, Field(ge=4, le=4096)] | None = None
     test_path: Place = None
+    encoding: Annotated[str, AfterValidator(checked_encoding), MayChange.FREELY] = UTF_8
     split: Split | None = None
     classes: Annotated[ClassNames | None, MayChange.BY_ADDING] = None
     limit_per_class: Count | None = None

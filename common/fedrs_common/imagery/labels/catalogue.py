@@ -16,6 +16,7 @@ from fedrs_common.imagery.labels.items import Item, Listing
 from fedrs_common.imagery.labels.roles import DoubtfulLabelsError, OtherTaskError
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.names import class_key, natural
+from fedrs_common.text_files import UTF_8
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +37,10 @@ def listing_for(source: Path, config: Config, *, all_test: bool = False) -> List
     if data.task == "segment":
         return cutting.listing(source, config, None, all_test=all_test)
     if data.task == "multilabel":
-        scan = tagged.in_table if _is_table(source) else tagged.in_folders
-        return _as_scenes(source, scan(source, data.class_keys))
-    return listing(source, data.class_keys)
+        if _is_table(source):
+            return _as_scenes(source, tagged.in_table(source, data.encoding, data.class_keys))
+        return _as_scenes(source, tagged.in_folders(source, data.class_keys))
+    return listing(source, data.class_keys, data.encoding)
 
 
 def _has_own_labels(source: Path, data: Data) -> bool:
@@ -70,12 +72,13 @@ def require_effect(data: Data) -> None:
         raise InputError(f"{key} would have no effect, as no scene is cut. Set data.labels or data.task = 'segment'.")
 
 
-def listing(source: Path, class_keys: Mapping[str, str] | None = None) -> Listing:
+def listing(source: Path, class_keys: Mapping[str, str] | None = None, encoding: str = UTF_8) -> Listing:
     """Whole images with one class each. Nothing is decoded."""
     if source.is_file() and folders.is_image(source):
         raise InputError(f"{source} is one raster. Name its polygons or label raster in data.labels, or with --labels.")
-    scan = label_table.scan if _is_table(source) else folders.scan
-    return _as_scenes(source, scan(source, class_keys or ()))
+    if _is_table(source):
+        return _as_scenes(source, label_table.scan(source, encoding, class_keys or ()))
+    return _as_scenes(source, folders.scan(source, class_keys or ()))
 
 
 def _as_scenes(source: Path, found: Listing) -> Listing:
@@ -89,14 +92,14 @@ def _as_scenes(source: Path, found: Listing) -> Listing:
     return found
 
 
-def check(source: Path, labels: Path | None = None) -> None:
+def check(source: Path, labels: Path | None = None, encoding: str = UTF_8) -> None:
     """Raise what is wrong with `source` whatever the federation's task and classes turn out to be."""
     if labels:
         if missing := [path for path in (source, labels) if not path.exists()]:
             raise InputError(f"No such file or folder: {missing[0]}.")
         return
     try:
-        listing(source)
+        listing(source, encoding=encoding)
     except (DoubtfulLabelsError, label_table.MissingLabelError) as doubt:
         log.warning("Unless the federation's task or classes settle it, this will stop the station: %s", doubt)
     except OtherTaskError as other:

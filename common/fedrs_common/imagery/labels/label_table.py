@@ -10,13 +10,13 @@ from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.labels import roles, table_header, tags
 from fedrs_common.imagery.labels.items import Item, Listing, Side, nfc
 from fedrs_common.imagery.labels.table_columns import Columns
-from fedrs_common.imagery.labels.table_header import Layout, cell
 from fedrs_common.imagery.labels.table_paths import AmbiguousPathError, Finder, has_image_suffix
 from fedrs_common.names import class_key
+from fedrs_common.text_files import UTF_8
 
 SUFFIXES = (".csv", ".tsv")
 
-_NO_HEADER = "It needs a row for each image, under the header path,label."
+_EXPECTED = "It needs a row for each image, under the header path,label."
 _TOO_LARGE = "Keep only its columns of path and label, list fewer images, or put them in class folders."
 
 
@@ -38,16 +38,23 @@ class Entry(NamedTuple):
     side: Side | None
 
 
+class _Layout(NamedTuple):
+    header: list[str]
+    """It is empty if the table has none."""
+    rows: list[csv_files.Row]
+    path: int
+
+
 @dataclass
 class Table:
     entries: list[Entry] = field(default_factory=list)
     skipped: list[tuple[Path, str]] = field(default_factory=list)
 
 
-def read(table: Path, class_keys: Collection[str] = (), *, expects_tags: bool = False) -> Table:
-    """The rows, however many tags each has. An image may have several rows."""
+def read(table: Path, encoding: str = UTF_8, class_keys: Collection[str] = (), *, multilabel: bool = False) -> Table:
+    """Return the rows, however many tags each has. An image may have several rows."""
     finder, found = Finder(table.parent), Table()
-    layout = table_header.layout(csv_files.Sheet(table, _NO_HEADER, _TOO_LARGE), finder)
+    layout = _layout(table, encoding, finder)
     files = _files(table, layout, finder)
     rows = _naming_images(table, layout, files, found)
     if not rows:
@@ -59,12 +66,26 @@ def read(table: Path, class_keys: Collection[str] = (), *, expects_tags: bool = 
         if "\n" in "".join(own):
             raise _open_quote(table, row)
     names = {label for own in distinct for label in own}
-    # The heading of a one-hot column is one tag, whatever it looks like.
-    parts = (
-        {name: (name,) for name in names}
-        if heading is None
-        else tags.in_cells(names, class_keys, heading, are_expected=expects_tags)
-    )
+    given = {(row.cells[layout.path], label) for row, own in zip(rows, labels, strict=True) for label in own}
+    try:
+        # The heading of a one-hot column is one tag, whatever it looks like.
+        parts = (
+            {name: (name,) for name in names}
+            if heading is None
+            else tags.in_cells(
+                names,
+                class_keys,
+                multilabel=multilabel,
+                headed_tags=heading.endswith("tags"),
+                cell_for_each=len(dict(given)) < len(given),
+            )
+        )
+    except tags.AmbiguousTagsError as error:
+        line = next(row.line for row, own in zip(rows, labels, strict=True) if str(error) in own)
+        raise InputError(
+            f"{table}, line {line}: {quoted(str(error))} may be one tag or several. List every class in "
+            "data.classes, or part tags with semicolons."
+        ) from None
     split = {own: tuple({class_key(tag): tag for label in own for tag in parts[label]}.values()) for own in distinct}
     for row, own, side in zip(rows, labels, sides, strict=True):
         written = row.cells[layout.path]
@@ -76,22 +97,42 @@ def read(table: Path, class_keys: Collection[str] = (), *, expects_tags: bool = 
     return found
 
 
+def _layout(table: Path, encoding: str, finder: Finder) -> _Layout:
+    first, rows = csv_files.read_table(
+        table,
+        encoding,
+        known_headings=table_header.known_headings,
+        is_record=lambda cells: any(map(has_image_suffix, cells)),
+        if_unusable=_EXPECTED,
+        if_too_large=_TOO_LARGE,
+    )
+    header = first.cells if first else []
+    if (path := table_header.image_column(header, rows or ([first] if first else []), finder)) is None:
+        raise InputError(
+            f"{table} cannot be used: none of its columns names an image in or below its folder. {_EXPECTED}"
+        )
+    # Where paths have no suffix, only the disk tells the first record from a header in words of the user's own.
+    if first and not table_header.known_headings(header) and finder.matches([first.cell(path)]):
+        return _Layout([], [first, *rows], path)
+    return _Layout(header, rows, path)
+
+
 def _open_quote(table: Path, row: csv_files.Row) -> InputError:
     return InputError(f"{table}, line {row.line}: a path or label runs over several lines. Is a quote left open?")
 
 
-def _files(table: Path, layout: Layout, finder: Finder) -> dict[str, str]:
+def _files(table: Path, layout: _Layout, finder: Finder) -> dict[str, str]:
     try:
-        return finder.files(cell(row, layout.path) for row in layout.rows)
+        return finder.files(row.cell(layout.path) for row in layout.rows)
     except AmbiguousPathError as error:
-        line = next(row.line for row in layout.rows if cell(row, layout.path) == error.written)
+        line = next(row.line for row in layout.rows if row.cell(layout.path) == error.written)
         raise InputError(f"{table}, line {line}: {error}") from None
 
 
-def _naming_images(table: Path, layout: Layout, files: Collection[str], found: Table) -> list[csv_files.Row]:
+def _naming_images(table: Path, layout: _Layout, files: Collection[str], found: Table) -> list[csv_files.Row]:
     rows = []
     for row in layout.rows:
-        written = cell(row, layout.path)
+        written = row.cell(layout.path)
         if "\n" in written:
             raise _open_quote(table, row)
         if written in files or has_image_suffix(written):
@@ -106,8 +147,8 @@ def _naming_images(table: Path, layout: Layout, files: Collection[str], found: T
     return rows
 
 
-def scan(table: Path, class_keys: Collection[str] = ()) -> Listing:
-    found, folder = read(table, class_keys), table.parent
+def scan(table: Path, encoding: str, class_keys: Collection[str]) -> Listing:
+    found, folder = read(table, encoding, class_keys), table.parent
     _refuse_other_kinds(table, found.entries)
     listing, first = Listing(skipped=found.skipped), dict[str, Entry]()
     names = {entry.tags[0] for entry in found.entries if entry.tags}

@@ -10,7 +10,7 @@ from fedrs_common.csv_files import Row
 from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.labels import roles
 from fedrs_common.imagery.labels.items import Side, nfc
-from fedrs_common.imagery.labels.table_header import cell, columns_named, key, label_columns, path_columns
+from fedrs_common.imagery.labels.table_header import columns_named, key, label_columns, path_columns
 
 _YES = re.compile(r"1([.,]0*)?(e\+?0+)?|true|t|yes|y|x|[\u2713\u2714]|wahr|vrai|verdadero", re.IGNORECASE)
 _NO = re.compile(r"0([.,]0*)?(e\+?0+)?|false|f|no|n|-|falsch|faux|falso|", re.IGNORECASE)
@@ -41,7 +41,7 @@ class Columns:
         self._table, self._rows = table, rows
         width = len(header) or max((len(row.cells) for row in rows), default=0)
         self._header = [*header] or [""] * width
-        self._values = {column: Counter(cell(row, column) for row in rows) for column in range(width) if column != path}
+        self._values = {column: Counter(row.cell(column) for row in rows) for column in range(width) if column != path}
         self._labels = [column for column in label_columns(header) if column != path]
         self.unused: list[str] = []
         """Why columns that are named like a split are not used as one."""
@@ -50,9 +50,9 @@ class Columns:
         """Each row's labels, which may hold several tags, and the key of their heading unless they are one-hot."""
         if not self._labels and len(one_hot := self._one_hot()) > 1:
             flags = {column: self._flags(column) for column in one_hot}
-            return [tuple(one_hot[c] for c in flags if flags[c][cell(row, c)]) for row in self._rows], None
+            return [tuple(one_hot[c] for c in flags if flags[c][row.cell(c)]) for row in self._rows], None
         columns = self._with_labels()
-        labels = [tuple(nfc(text) for column in columns if (text := cell(row, column))) for row in self._rows]
+        labels = [tuple(nfc(text) for column in columns if (text := row.cell(column))) for row in self._rows]
         return labels, key(self._header[columns[0]])
 
     def sides(self) -> list[Side | None]:
@@ -72,7 +72,7 @@ class Columns:
 
     def _first(self, column: int, values: Sequence[str]) -> Row:
         wanted = set(values)
-        return next(row for row in self._rows if cell(row, column) in wanted)
+        return next(row for row in self._rows if row.cell(column) in wanted)
 
     def _rest(self) -> list[int]:
         """The columns that hold something, and are not counters, notes or the split."""
@@ -130,7 +130,7 @@ class Columns:
     def _flags(self, column: int) -> dict[str, bool]:
         if odd := [value for value in self._values[column] if _flag(value) is None]:
             row = self._first(column, odd)
-            raise self._error(row, f"{quoted(self._header[column])} is {quoted(cell(row, column))}. Write 1 or 0")
+            raise self._error(row, f"{quoted(self._header[column])} is {quoted(row.cell(column))}. Write 1 or 0")
         return {value: bool(_flag(value)) for value in self._values[column]}
 
     @cached_property
@@ -156,8 +156,8 @@ class Columns:
         sides = {value: roles.side(value) for value in self._values[column]}
         if odd := [value for value, side in sides.items() if side is None and not roles.names_no_label(value)]:
             row = self._first(column, odd)
-            raise self._error(row, f"the split is {quoted(cell(row, column))}. Write train, test or val")
-        return [sides[cell(row, column)] for row in self._rows]
+            raise self._error(row, f"the split is {quoted(row.cell(column))}. Write train, test or val")
+        return [sides[row.cell(column)] for row in self._rows]
 
     @cached_property
     def _flagged(self) -> dict[int, Side]:
@@ -184,7 +184,7 @@ class Columns:
         unmarked = [side for side in ("train", "test", "val") if side not in self._flagged.values()]
         sides: list[Side | None] = []
         for row in self._rows:
-            marked = {side for column, side in self._flagged.items() if flags[column][cell(row, column)]}
+            marked = {side for column, side in self._flagged.items() if flags[column][row.cell(column)]}
             if len(marked) > 1 or not (marked or unmarked):
                 raise self._error(row, f"it is on {len(marked)} sides of the split. Mark one")
             sides.append(marked.pop() if marked else roles.side(unmarked[0]))

@@ -15,13 +15,13 @@ from fedrs_common.names import class_key
 def in_folders(root: Path, class_keys: Collection[str]) -> Listing:
     """A folder such as forest+water names the tags of its images."""
     found = folders.named(root, class_keys)
-    parts = tags.in_folder_names({item.class_name for item in found.items}, class_keys, are_expected=True)
+    parts = tags.in_folder_names({item.class_name for item in found.items}, class_keys, multilabel=True)
     return _finished(replace(found, items=[replace(item, tags=parts[item.class_name]) for item in found.items]), root)
 
 
-def in_table(table: Path, class_keys: Collection[str]) -> Listing:
+def in_table(table: Path, encoding: str, class_keys: Collection[str]) -> Listing:
     """An image has the tags of all of its rows. One with none shows none of the classes."""
-    found, folder = label_table.read(table, class_keys, expects_tags=True), table.parent
+    found, folder = label_table.read(table, encoding, class_keys, multilabel=True), table.parent
     label_table.refuse_masks(table, found.entries)
     listing, rows = Listing(skipped=found.skipped), defaultdict[str, list[Entry]](list)
     # A competition keeps the labels of its test side to itself.
@@ -39,6 +39,11 @@ def in_table(table: Path, class_keys: Collection[str]) -> Listing:
             listing.skipped.append((folder / entry.file, f"{where} gives it no label, like all on its side"))
         else:
             rows[entry.file].append(entry._replace(tags=tuple(tag for tag in entry.tags if tag not in blanks)))
+    at_spaces = (
+        entry.labels[0] for entry in found.entries if entry.tags[1:] and entry.labels == (" ".join(entry.tags),)
+    )
+    if not class_keys and (example := next(at_spaces, None)):
+        listing.findings.append(f"{quoted(example)} is read as several tags. If it is one, list all in data.classes")
     is_split = labelled_sides != {"train"} or all(entry.side == "train" for entry in found.entries)
     for file, (first, *others) in sorted(rows.items()):
         if other := next((entry for entry in others if entry.side != first.side), None):

@@ -36,7 +36,7 @@ def layer(path: Path, data: Data) -> Labels:
         problem = f"{path} is a folder" if path.exists() else f"No such file: {path}"
         raise InputError(f"{problem}. data.labels is one file of polygons or points, or one label raster.")
     if vector_files.is_vector_file(path):
-        return vector_files.read(path, data.label_field, data.legend, data.class_keys)
+        return vector_files.read(path, data)
     if not folders.is_image(path):
         raise InputError(f"{path} cannot be data.labels. Save it as a GeoPackage, GeoJSON, Shapefile or GeoTIFF.")
     return LabelRaster(described(path), Legend.of(data.legend))
@@ -70,7 +70,7 @@ def with_masks(source: Path, data: Data, skipped: Skipped) -> list[Source]:
     if source.is_file() and folders.is_image(source):
         raise InputError(f"{source} is one raster. Name its polygons or label raster in data.labels, or with --labels.")
     is_table = source.is_file() and source.suffix.lower() in label_table.SUFFIXES
-    pairs = _in_table(source, skipped) if is_table else _in_folder(source, data.class_keys, skipped)
+    pairs = _in_table(source, data.encoding, skipped) if is_table else _in_folder(source, data.class_keys, skipped)
     legend, found = Legend.of(data.legend), []
     for name, files, mask, side in pairs:
         try:
@@ -91,8 +91,8 @@ def _side(name: str) -> Side | None:
     return next(filter(None, map(roles.side, name.split("/")[:-1])), None)
 
 
-def _in_table(table: Path, skipped: Skipped) -> Iterator[tuple[str, Files, Path, Side | None]]:
-    found = label_table.read(table)
+def _in_table(table: Path, encoding: str, skipped: Skipped) -> Iterator[tuple[str, Files, Path, Side | None]]:
+    found = label_table.read(table, encoding)
     skipped += found.skipped
     for entry in sorted(found.entries, key=lambda entry: entry.written):
         mask = table.parent / "".join(entry.labels[:1]).replace("\\", "/")

@@ -10,50 +10,61 @@ from typing import Any
 
 import numpy as np
 
+from fedrs_common.config.sections import Data
 from fedrs_common.errors import InputError, quoted, suggestion
 from fedrs_common.imagery.labels import roles, table_header
-from fedrs_common.imagery.labels.chips.base import NO_LABEL, Code
+from fedrs_common.imagery.labels.chips.base import NO_LABEL
 from fedrs_common.imagery.labels.chips.legend import Legend
 from fedrs_common.imagery.labels.chips.vectors import Vectors
 from fedrs_common.imagery.labels.items import nfc
 from fedrs_common.imagery.rasters import formats, scenes
 from fedrs_common.names import class_key, natural
 from fedrs_common.tensors import Array
+from fedrs_common.text_files import other_encoding
 
 # Left to itself, GDAL would also open formats that point at other files and hosts.
 _SIGNATURES = {".gpkg": b"SQLite format 3", ".shp": b"\0\0\x27\x0a", ".geojson": b"", ".json": b""}
 _PARTS_OF_A_SHAPEFILE = (".dbf", ".shx", ".prj", ".cpg")
 _LESSER_FIELDS = ("landcover", "landuse", "lulc", "crop", "classid", "classcode", "code", "type")
 _MOST_CLASSES = 1000
+_BYTE_FOR_BYTE = "ISO-8859-1"
+# A .dbf has a byte for its code page. Programs write this value whatever they used, and GDAL takes it for Latin-1.
+_CODE_PAGE_BYTE, _SYSTEM_CODE_PAGE = 29, b"\x57"
 
 
 def is_vector_file(path: Path) -> bool:
     return path.suffix.lower() in _SIGNATURES
 
 
+def _beside(path: Path, suffix: str) -> list[Path]:
+    return [path.with_suffix(suffix), path.with_suffix(suffix.upper())]
+
+
 def version(path: Path) -> tuple[str | int, ...]:
-    parts = [path.with_suffix(spelled) for part in _PARTS_OF_A_SHAPEFILE for spelled in (part, part.upper())]
+    parts = [file for suffix in _PARTS_OF_A_SHAPEFILE for file in _beside(path, suffix)]
     # An editor that has a GeoPackage open keeps its changes in a journal. A reader leaves an empty one.
     journal = [file for file in [Path(f"{path}-wal")] if file.exists() and file.stat().st_size]
     return scenes.version((path, *journal, *(parts if path.suffix.lower() == ".shp" else ())))
 
 
-def read(path: Path, field: str | None, legend: Mapping[str, Code], class_keys: Mapping[str, str]) -> Vectors:
-    """A value in `legend` names a class's code in the field. A colour there only paints."""
-    values = Legend.of({name: code for name, code in legend.items() if isinstance(code, int)})
-    listed = frozenset(key for key in (*class_keys, *map(class_key, legend)) if roles.names_no_label(key))
-    return _read(path, version(path), field, values, listed)
+def read(path: Path, data: Data) -> Vectors:
+    """A value in `data.legend` names a class's code in the field. A colour there only paints."""
+    values = Legend.of({name: code for name, code in data.legend.items() if isinstance(code, int)})
+    listed = frozenset(key for key in (*data.class_keys, *map(class_key, data.legend)) if roles.names_no_label(key))
+    return _read(path, version(path), data.encoding, data.label_field, values, listed)
 
 
 @lru_cache(maxsize=2)
-def _read(path: Path, version: object, field: str | None, legend: Legend, listed: frozenset[str]) -> Vectors:
+def _read(
+    path: Path, version: object, encoding: str, field: str | None, legend: Legend, listed: frozenset[str]
+) -> Vectors:
     import shapely
 
-    crs, field, ids, geometries, cells = _features(path, field)
+    crs, field, ids, geometries, cells = _features(path, encoding, field)
     with np.errstate(invalid="ignore"):
         shapes = shapely.force_2d(shapely.from_wkb(geometries, on_invalid="fix"))
     findings: list[str] = []
-    names, labels = _classes([_text(cell) for cell in cells.tolist()], legend, listed, findings)
+    names, labels = _classes([_text(cell) for cell in cells], legend, listed, findings)
     if len(names) > _MOST_CLASSES:
         raise InputError(
             f"The field {quoted(field)} of {path} has {len(names):,} values. Name the classes' in data.label_field."
@@ -86,7 +97,7 @@ def _features_in_words(count: int) -> str:
     return "1 feature is" if count == 1 else f"{count:,} features are"
 
 
-def _features(path: Path, field: str | None) -> tuple[str | None, str, Array, Array, Array]:
+def _features(path: Path, encoding: str, field: str | None) -> tuple[str | None, str, Array, Array, list[Any]]:
     import pyogrio
     from pyogrio.errors import DataLayerError, DataSourceError
 
@@ -94,16 +105,50 @@ def _features(path: Path, field: str | None) -> tuple[str | None, str, Array, Ar
     source = str(path.absolute()) if signature else f"GeoJSON:{path.absolute()}"
     if not formats.head_of(path).startswith(signature):
         raise InputError(f"{path} is not what its name says. Save it again as a GeoPackage.")
+    read_as = None
+
+    def decoded(values: Array) -> list[Any]:
+        """GDAL would drop the bytes that an encoding lacks, so it passes them on and they are decoded here."""
+        return [
+            one.encode(read_as).decode(encoding) if read_as and isinstance(one, str) else one for one in values.tolist()
+        ]
+
     try:
         with warnings.catch_warnings(action="ignore"):
+            read_as = _BYTE_FOR_BYTE if _names_no_encoding(path) else None
             layers = [name for name, kind in pyogrio.list_layers(source) if kind]
-            fields = {layer: pyogrio.read_info(source, layer=layer)["fields"].tolist() for layer in layers}
+            stored = {layer: pyogrio.read_info(source, layer=layer, encoding=read_as)["fields"] for layer in layers}
+            fields = {layer: decoded(names) for layer, names in stored.items()}
             layer = _layer(path, fields, field)
             field = _field(path, fields[layer], field)
-            meta, ids, geometries, (cells,) = pyogrio.raw.read(source, layer=layer, columns=[field], return_fids=True)
-    except (DataSourceError, DataLayerError, UnicodeDecodeError) as error:
+            meta, ids, geometries, (cells,) = pyogrio.raw.read(
+                source,
+                layer=layer,
+                encoding=read_as,
+                columns=[stored[layer][fields[layer].index(field)]],
+                return_fids=True,
+            )
+            return meta["crs"], field, ids, geometries, decoded(cells)
+    except UnicodeError:
+        if read_as:
+            raise other_encoding(path, encoding, "a GeoPackage") from None
+        cure = "Correct its .cpg file" if path.suffix.lower() == ".shp" else "Save it again as UTF-8"
+        raise InputError(f"{path} is not text in UTF-8. {cure}.") from None
+    except (DataSourceError, DataLayerError) as error:
         raise InputError(f"{path} cannot be read: {str(error).rstrip('.')}. Save it again as a GeoPackage.") from None
-    return meta["crs"], field, ids, geometries, cells
+
+
+def _names_no_encoding(path: Path) -> bool:
+    """Whether it is a Shapefile whose .cpg and .dbf name no encoding that GDAL knows."""
+    import pyogrio
+
+    if path.suffix.lower() != ".shp":
+        return False
+    if pyogrio.read_info(path.absolute())["encoding"] != "UTF-8":  # GDAL turns those that it knows into UTF-8.
+        return True
+    heads = (formats.head_of(file) for file in _beside(path, ".dbf") if file.exists())
+    has_cpg = any(file.exists() and file.stat().st_size for file in _beside(path, ".cpg"))
+    return not has_cpg and any(head.startswith(_SYSTEM_CODE_PAGE, _CODE_PAGE_BYTE) for head in heads)
 
 
 def _layer(path: Path, fields: Mapping[str, Sequence[str]], field: str | None) -> str:
