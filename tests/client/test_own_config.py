@@ -22,6 +22,7 @@ def test_a_flag_wins_over_the_file_and_the_file_over_the_federation():
         ({"data": {"path": "mine"}}, True, "data.path would have no effect.*--data"),
         ({"data": {"mean": [0.5] * 3, "std": [0.1] * 3}}, True, "data.mean would have no effect"),
         ({"training": {"lr": 0.5}}, True, "training.lr would have no effect"),
+        ({"algorithm": {"mu": 0.5}}, True, "algorithm.mu would have no effect"),
         ({"seed": 3}, True, "seed would have no effect"),
         ({"data": {"nodata": 0}}, False, "data.nodata would have no effect without --data"),
         ({"data": {"aliases": {"x": "a"}}}, False, "data.aliases would have no effect without --data"),
@@ -39,4 +40,15 @@ def test_a_copy_of_the_federations_config_may_be_stale_and_that_is_named(caplog)
     assert not caplog.text
     settings["training"]["lr"] = 0.5
     OwnConfig.checked(settings, Sensor()).require_effect(PLANNED, has_own_images=False)
-    assert "training.lr has no effect" in caplog.text
+    assert "training.lr would have no effect" in caplog.text
+
+
+def test_a_station_that_says_nothing_reads_by_the_plan():
+    own = OwnConfig.checked({}, Sensor())
+    assert (own.labelling(PLANNED), own.sensor(PLANNED)) == (PLANNED, Sensor())
+
+
+def test_only_a_stations_own_file_names_its_data_server():
+    settings = {"network": {"data_server": "near:7601"}}
+    assert OwnConfig.checked(settings, Sensor()).data_server == "near:7601"
+    assert OwnConfig.checked(settings | {"stations": {"count": 2}}, Sensor()).data_server is None
