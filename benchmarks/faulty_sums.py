@@ -119,9 +119,7 @@ class Federation:
         algorithm, setup = self.setup.encodings.algorithm, self.setup
         spools = {station: Spool(setup.folder.spool / "none", Chunk) for station in updates}
         stored = StoredAnswers(Answers(spools), lambda station, _: updates[station])
-        total = (
-            screened_sums.combine(self.config, algorithm, stored) if rule == "screened" else summed(updates.values())
-        )
+        total = screened_sums.combine(self.config, stored) if rule == "screened" else summed(updates.values())
         head = algorithm.update(self.start.state, Summand.from_arrays(total)).weights
         if setup.test_sets:
             scores = setup.test_sets.score(head)

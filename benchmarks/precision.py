@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
-from fedrs_common.algorithms import ridge
 from fedrs_common.dataset.resolve import assemble, resolved
 from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.imagery.shares import Share
 from fedrs_common.models import network
+from fedrs_common.solve import Statistics, ridge
 from fedrs_common.training import examples, features, initial_model
 
 SEEDS, FOLDS = range(3), 5
@@ -46,10 +46,8 @@ def encoded(encoder, source, precision, work):
 
 
 def head(rows, labels):
-    one_hot = np.eye(labels.max() + 1)[labels]
-    gram = (rows.T @ rows)[np.triu_indices(rows.shape[1])]
-    regression = ridge.standardise(ridge.Sums.of_classes(gram, rows.T @ one_hot, one_hot.sum(axis=0)))
-    return ridge.solve(regression, ridge.choose(regression))
+    regression = ridge.standardise(Statistics.of([(rows, np.eye(labels.max() + 1)[labels])]))
+    return ridge.coefficients(regression, ridge.choose(regression))
 
 
 def guesses(rows, labels, seed):

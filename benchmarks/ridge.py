@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from fedrs_common.algorithms import ridge
 from fedrs_common.dataset.resolve import assemble, resolved
 from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.imagery.shares import Share
 from fedrs_common.models import network
+from fedrs_common.solve import Statistics, ridge
 from fedrs_common.training import examples, features, initial_model
 
 SIZES, SEEDS = (5, 10, 15, 20, 40, 60, 100), range(3)
@@ -43,11 +43,9 @@ def accuracies(rows, labels, size, seed):
     rng, classes = np.random.default_rng(seed), np.unique(labels)
     train = np.concatenate([rng.permutation(np.flatnonzero(labels == label))[:size] for label in classes])
     test = np.setdiff1d(np.arange(len(labels)), train)
-    known, one_hot = rows[train], np.eye(len(classes))[labels[train]]
-    gram = (known.T @ known)[np.triu_indices(rows.shape[1])]
-    regression = ridge.standardise(ridge.Sums.of_classes(gram, known.T @ one_hot, one_hot.sum(axis=0)))
+    regression = ridge.standardise(Statistics.of([(rows[train], np.eye(len(classes))[labels[train]])]))
     chosen = ridge.choose(regression)
-    heads = [ridge.solve(regression, strength) for strength in (chosen, *GRID)]
+    heads = [ridge.coefficients(regression, strength) for strength in (chosen, *GRID)]
     guesses = [(rows[test] @ weight.T + bias).argmax(axis=1) for weight, bias in heads]
     return chosen, [100 * np.mean(guess == labels[test]) for guess in guesses]
 

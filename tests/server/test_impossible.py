@@ -82,16 +82,16 @@ def test_a_run_that_cannot_do_without_the_station_names_it_and_blames_no_learnin
 
 @pytest.mark.parametrize("hidden_by", ["privacy.secure_aggregation=true", "algorithm.rounded=true"])
 def test_a_station_checks_what_the_coordinator_cannot_see(scenes, tmp_path, monkeypatch, caplog, hidden_by):
-    from fedrs_common.algorithms import fed3r
+    from fedrs_common.solve import statistics
 
-    products, calls = fed3r._products, []
+    products, calls = statistics._products, []
 
     def once_too_small(rows, targets):
         sums = products(rows, targets)
         calls.append(len(rows) > 1)
         return {**sums, "gram": sums["gram"] * (0.9 if calls[-1] and sum(calls) == 1 else 1)}
 
-    monkeypatch.setattr(fed3r, "_products", once_too_small)
+    monkeypatch.setattr(statistics, "_products", once_too_small)
     caplog.set_level(logging.WARNING)
     summary = simulator.run(small_config(scenes, *FED3R, "stations.count=5", hidden_by), tmp_path)
     assert (summary["outcome"], list(summary["left_out"].values())) == ("finished", ["refused"])

@@ -61,7 +61,7 @@ class Screened(Aggregator):
 
     def combine(self, updates: Updates) -> Tensors:
         if self.algorithm.closed_form:
-            return screened_sums.combine(self.config, self.algorithm, updates)
+            return screened_sums.combine(self.config, updates)
         weights: dict[int, float] = {}
 
         def weighed(station: int, update: Tensors) -> Tensors:

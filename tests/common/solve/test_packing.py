@@ -1,12 +1,15 @@
-"""Fed3R's sums, rounded and packed, against the exact ones."""
+"""Statistics, rounded and packed, against the exact ones."""
+
+from functools import reduce
+from operator import add
 
 import numpy as np
 import pytest
 
 import fedrs
-from fedrs_common.algorithms import ridge, scatter
 from fedrs_common.privacy.residues import WithResidues
-from fedrs_common.tensors import Tensors, layout_of, summed
+from fedrs_common.solve import Statistics, packing, ridge
+from fedrs_common.tensors import layout_of, summed
 from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import PayloadError
 
@@ -25,9 +28,7 @@ def images(count, seed=0):
 
 
 def sums_of(rows, labels):
-    one_hot = np.eye(CLASSES)[labels]
-    gram = (rows.T @ rows)[np.triu_indices(rows.shape[1])]
-    return Tensors(gram=gram, cross=rows.T @ one_hot, classes=one_hot.sum(axis=0))
+    return Statistics.of([(rows, np.eye(CLASSES)[labels])])
 
 
 def dealt(rows, labels, stations):
@@ -35,23 +36,23 @@ def dealt(rows, labels, stations):
 
 
 def plainly(shares):
-    return summed(scatter.from_factor(scatter.to_factor(sums_of(*share))) for share in shares)
+    return reduce(add, (packing.from_factor(packing.to_factor(sums_of(*share))) for share in shares))
 
 
 def under_masks(shares, survivors=None):
-    surveyed = sum(scatter.spread(len(rows), rows.sum(axis=0), np.square(rows).sum(axis=0)) for rows, _ in shares)
-    packed = [scatter.to_residues(sums_of(*share), surveyed) for share in shares[:survivors]]
+    surveyed = sum(packing.spread([(rows, np.eye(CLASSES)[labels])]) for rows, labels in shares)
+    packed = [packing.to_residues(sums_of(*share), surveyed) for share in shares[:survivors]]
     ring = WithResidues(layout_of(packed[0]), len(shares), "lossless", [], gentle=False, discreet=False)
-    return scatter.from_residues(ring.expand(summed(ring.shrink(own, np.random.default_rng(0)) for own in packed)))
+    return packing.from_residues(ring.expand(summed(ring.shrink(own, np.random.default_rng(0)) for own in packed)))
 
 
 def regression_of(sums):
-    return ridge.standardise(ridge.Sums.of_classes(**sums), rounded=True)
+    return ridge.standardise(sums, rounded=True)
 
 
 def error_on_new_images(sums):
     regression, (rows, labels) = regression_of(sums), images(1200, seed=1)
-    weight, bias = ridge.solve(regression, ridge.choose(regression))
+    weight, bias = ridge.coefficients(regression, ridge.choose(regression))
     return np.square(rows @ weight.T + bias - np.eye(CLASSES)[labels]).sum(axis=1).mean()
 
 
@@ -67,19 +68,19 @@ def test_the_head_is_as_good_as_that_of_exact_sums(rounded, count, stations, cap
 
 def test_a_factor_has_few_bits_for_each_feature_of_each_image():
     sums = sums_of(*images(60))
-    packed = scatter.to_factor(sums)
+    packed = packing.to_factor(sums)
     assert np.count_nonzero(packed["factor"].any(axis=1)) <= 60 - CLASSES
-    assert chunks.sent_size(chunks.encode(packed, compress=True)) < sums["gram"].nbytes / 15
+    assert chunks.sent_size(chunks.encode(packed, compress=True)) < sums.gram.nbytes / 15
 
 
 def test_rounded_factors_keep_the_counts_and_variances_and_give_no_negative_variance():
     rows, labels = images(60)
     sums = plainly(dealt(rows, labels, 3))
     regression = regression_of(sums)
-    assert sums["classes"].tolist() == [10] * CLASSES
+    assert sums.targets.tolist() == [10] * CLASSES
     assert regression.scale[2:] == pytest.approx(1 / rows.std(axis=0)[2:], rel=0.01)
     assert regression.scale[:2].tolist() == [0, 0]
-    assert regression.noise < 1e-9
+    assert regression.rounding_error < 1e-9
 
 
 def test_a_masked_sum_is_right_without_the_stations_that_left_after_the_survey():
@@ -90,7 +91,7 @@ def test_a_masked_sum_is_right_without_the_stations_that_left_after_the_survey()
 
 def test_the_tuned_ridge_stays_above_the_error_of_a_masked_sum():
     regression = regression_of(under_masks(dealt(*images(150), 30)))
-    assert 0 < regression.noise < ridge.choose(regression)
+    assert 0 < regression.rounding_error < ridge.choose(regression)
     assert len(set(regression.spectrum[:50])) == 1  # 150 images leave 50 axes that hold nothing but the error.
 
 
@@ -100,28 +101,17 @@ def test_features_that_outgrow_the_survey_lose_only_their_correlations_and_that_
     shares = [(rows[start::4], labels[start::4]) for start in range(4)]
     regression = regression_of(under_masks(shares))
     assert "3 of 200 features vary far more between the stations" in caplog.text
-    assert regression.noise < 0.01
+    assert regression.rounding_error < 0.01
     assert regression.scale[2:] == pytest.approx(1 / rows.std(axis=0)[2:])
 
 
 def test_residues_that_were_masked_wrongly_are_noticed():
-    packed = scatter.to_residues(sums_of(*images(30)), np.ones(WIDTH))
+    packed = packing.to_residues(sums_of(*images(30)), np.ones(WIDTH))
     ring = WithResidues(layout_of(packed), 3, "lossless", [], gentle=False, discreet=False)
     wire = ring.shrink(packed, np.random.default_rng(0))
     wire["residues"][17] ^= 4
     with pytest.raises(PayloadError, match="check value"):
         ring.expand(wire)
-
-
-def test_the_solve_takes_any_real_targets():
-    rng = np.random.default_rng(0)
-    rows, truth = rng.normal(size=(400, 5)) + 3, rng.normal(size=(2, 5))
-    targets = rows @ truth.T + [1, -4] + rng.normal(size=(400, 2)) * 0.1
-    gram = (rows.T @ rows)[np.triu_indices(5)]
-    sums = ridge.Sums(400, rows.sum(axis=0), targets.sum(axis=0), gram, rows.T @ targets, np.square(targets).sum())
-    regression = ridge.standardise(sums)
-    assert ridge.solve(regression, ridge.choose(regression))[0] == pytest.approx(truth, abs=0.02)
-    assert ridge.expected_error(regression, 1e-4) == pytest.approx(2 * 0.1**2, rel=0.15)
 
 
 @pytest.mark.parametrize(("masked", "saving"), [(False, 1.8), (True, 1.3)])

@@ -1,0 +1,53 @@
+"""From statistics to a linear head whose outputs are logits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedrs_common.solve import ridge as ridges
+from fedrs_common.solve.statistics import Statistics
+from fedrs_common.tensors import Array
+
+_SURE_LOGIT = 5.0
+"""The logit of one of several labels whose regression gives 1."""
+
+
+class Head(NamedTuple):
+    """A linear layer in float32, from features as the encoder gives them to a logit for each class, or each cell's."""
+
+    weight: Array
+    bias: Array
+    ridge: float
+    """The penalty that it was solved with."""
+
+
+def solve(statistics: Statistics, *, ridge: float | None = None, balance: float = 0.0, rounded: bool = False) -> Head:
+    """Solve the ridge regression from the features to the targets.
+
+    `ridge` is the penalty for each row, on standardised features. Left out, generalised cross-validation picks it.
+    Each class's targets are divided by its share of the rows to the power `balance`.
+    `rounded` says that the statistics were packed, so that the solve must allow for their error.
+    """
+    regression = ridges.standardise(statistics, rounded=rounded)
+    ridge = ridge or ridges.choose(regression)
+    weight, bias = ridges.coefficients(regression, ridge)
+    if balance:
+        emphasis = _emphasis(regression.prior, balance)
+        weight, bias = weight * emphasis[:, None], bias * emphasis
+    shape, choices = statistics.targets.shape, statistics.choices
+    weight, bias = weight.reshape(*shape, -1) * choices, bias.reshape(shape) * choices
+    if statistics.is_multilabel:
+        weight, bias = (_SURE_LOGIT * (array[:, 1] - array[:, 0]) for array in (weight, bias))
+    else:
+        # Regression scores lie near 0 and 1. Scaled by their expected error, their softmax is a rough confidence.
+        error = ridges.expected_error(regression, ridge) * choices
+        sharpness = 4 / max(np.sqrt(error) * error, 0.04)
+        weight, bias = weight * sharpness, bias * sharpness
+    return Head(weight.astype(np.float32), bias.astype(np.float32), ridge)
+
+
+def _emphasis(prior: Array, power: float) -> Array:
+    """What to multiply each target by, so that rare ones count for more. The solve is linear, so its head follows."""
+    present = prior > 0
+    weights = np.where(present, prior, 1.0) ** -power
+    return np.where(present, weights / (weights @ prior) * prior.sum(), 1.0)
