@@ -43,6 +43,9 @@ class TwoChanges(Algorithm):
         delta = site.fit(state.weights).delta
         return Summand({"delta": delta * site.size, "more": delta}, {"n": site.size, "images": 1})
 
+    def weight(self, sent):
+        return {"delta": sent.counts["n"], "more": 1}
+
     def update(self, state, total):
         return state
 
@@ -107,13 +110,26 @@ def of_two_changes(n=10, more=1.0, images=1, delta=1.0, bounded=None):
     return layouts.update(summand, buffers(1, 1, 1), 1.0, n, bounded)
 
 
-def test_a_plug_in_is_held_to_its_count_of_images_and_to_its_cohort(tmp_path):
+def test_a_plug_in_is_held_to_its_declared_images_and_to_its_cohort(tmp_path):
     updates = [of_two_changes(), of_two_changes(images=7), of_two_changes(n=20), of_two_changes(more=100)]
     declared = [dict.fromkeys(range(4), Profile(train_images=10))]
     assert refusals(tmp_path, encodings_of(algorithm=TwoChanges()), updates, declared) == {
-        2: "its update counts 20 images, and it declared 10",
+        2: "its loss counts 20 images, and it declared 10",
         3: "its change 'more' is 100 times as large as the cohort's",
     }
+
+
+class Undeclared(Algorithm):
+    def contribute(self, state, memory, site):
+        change = site.fit(state.weights).delta * site.size
+        return Summand({"delta": change, "more": change}, {"n": site.size, "images": 1})
+
+    update = TwoChanges.update
+
+
+def test_a_large_station_is_no_extreme_where_the_weights_are_unclear(tmp_path):
+    updates = [of_two_changes(n=n, more=n, delta=n) for n in (2, 2, 20_000)]
+    assert not refusals(tmp_path, encodings_of(algorithm=Undeclared()), updates)
 
 
 class Remembering(TwoChanges):
@@ -183,7 +199,7 @@ def test_true_statistics_of_every_task_pass_and_false_ones_do_not(name, rounded)
     fed3r, site = encodings_of(*settings).algorithm, layouts.BlankSite(task.class_counts(labels), 200, task)
     site.features = lambda: [(features, labels)]
     sent = fed3r.unpack(fed3r.pack(fed3r.contribute(None, {}, site), Summand()))
-    sender = replace(encodings_of().possible, task=task).sender(30, site.class_counts)
+    sender = replace(encodings_of().checks, task=task).sender(30, site.class_counts)
     fed3r.require_possible(sent, sender)
     for false in ({"gram": sent.statistics["gram"] * 0.99}, {key: 1000 * a for key, a in sent.statistics.items()}):
         with pytest.raises(ImpossibleError):
@@ -195,9 +211,9 @@ def test_true_statistics_of_every_task_pass_and_false_ones_do_not(name, rounded)
 )
 def test_no_task_takes_a_score_of_more_than_its_station_holds(name, key):
     task, _, labels = labelled(name)
-    possible, counts = replace(encodings_of().possible, task=task), task.no_counts()
+    checks, counts = replace(encodings_of().checks, task=task), task.no_counts()
     task.count(counts, np.random.default_rng(1).normal(size=(30, 2, *labels.shape[1:][: 2 * task.per_pixel])), labels)
-    possible.scores(layouts.scores(counts, 1.0), 30)
+    checks.check_scores(layouts.scores(counts, 1.0), 30)
     counts[key].flat[0] += 1
     with pytest.raises(ImpossibleError, match="its score is over"):
-        possible.scores(layouts.scores(counts, 1.0), 30)
+        checks.check_scores(layouts.scores(counts, 1.0), 30)

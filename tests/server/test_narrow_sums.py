@@ -7,10 +7,12 @@ from fedrs.simulation import simulator
 from fedrs.simulation.local_stations import LocalStations
 from fedrs_client.work.worker import Worker
 from fedrs_common.algorithms.fedavg import FedAvg
+from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.privacy.masks import ProtocolError
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.protocol.layouts import Layouts
-from fedrs_common.tensors import Spec, norm, summed
+from fedrs_common.protocol.plan import Plan
+from fedrs_common.tensors import Tensors, norm, summed
 from fedrs_proto.v1.coordinator_pb2 import PHASE_SURVEY, PHASE_TRAIN
 from fedrs_proto.v1.secure_pb2 import Terms
 from fedrs_server.store.progress import Progress
@@ -124,6 +126,7 @@ def test_a_restart_in_the_first_round_gives_the_same_weights(run, gauged, monkey
 @pytest.mark.parametrize(("settings", "phase"), [([], PHASE_SURVEY), ([NARROW], PHASE_TRAIN)])
 def test_a_station_gives_no_gauge_that_the_plan_does_not_call_for(settings, phase):
     config = small_config("sample", *MASKS, *settings)
-    layouts = Layouts({}, {PHASE_TRAIN: {"change/delta/w": Spec((9,), np.dtype("f4"))}})
+    plan = Plan(run_id="0", config=config, blueprint=Blueprint(name="cnn", classes=("a", "b"), image_size=16), width=1)
+    layouts = Layouts.of(plan, config.make_algorithm(), Tensors(w=np.zeros(9, np.float32)), Tensors())
     with pytest.raises(ProtocolError, match="gauge"):
         Encodings(config, config.make_algorithm(), layouts).masked(Terms(phase=phase, cohort=[0, 1, 2], gauge=True))

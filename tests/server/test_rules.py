@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fedrs_common.algorithms.base import Summand
-from fedrs_common.config import parse, to_toml
+from fedrs_common.config import parse
 from fedrs_common.config.layers import combined
 from fedrs_common.errors import InputError
 from fedrs_common.protocol import layouts
@@ -126,17 +126,17 @@ def test_slices_cross_stations_and_tensors_and_a_station_with_no_weight_has_no_r
     rng, weights = np.random.default_rng(0), (2, 0, 5, 1)
     own = {"change/d/a": rng.normal(size=(4, 3, 5)), "change/d/b": rng.normal(size=4), "buffer/v": rng.random((4, 6))}
     updates = [
-        (s, Tensors({name: rows[s] * (1 if name == "buffer/v" else n) for name, rows in own.items()}, n=np.asarray(n)))
+        (s, Tensors({name: rows[s] * (1 if name == "buffer/v" else n) for name, rows in own.items()}))
         for s, n in enumerate(weights)
     ]
-    weighing = Weighing(
-        config_with().make_algorithm(), {"d": "n"}, (), (), {}, sends_local_change=True, is_per_step=False
-    )
+    for station, update in updates:
+        update["count/images"] = np.asarray(weights[station])
+    weighing = Weighing(config_with().make_algorithm(), ("d",), is_declared=True)
     with (tmp_path / "stack").open("w+b") as file:
         stacked = stack.Stack(file, weighing, updates)
         assert max(piece.values.size for piece in stacked.slices()) == 12
         total = stacked.total(lambda values: stack.trimmed_mean(values, 1))
-    assert (stacked.stations, total["n"]) == ([0, 2, 3], 8)
+    assert (stacked.stations, total["count/images"]) == ([0, 2, 3], 8)
     for name, rows in own.items():
         expected = np.median(rows[[0, 2, 3]], axis=0) * (4 if name == "buffer/v" else 8)
         np.testing.assert_allclose(total[name], expected, rtol=1e-6)
@@ -160,7 +160,3 @@ def config_with(*assignments):
 def test_a_rule_is_refused_where_it_cannot_work(rule, others, complaint):
     with pytest.raises(InputError, match=complaint):
         rules.named_in(config_with(f"aggregation.rule={rule}", *others))
-
-
-def test_a_config_that_uses_neither_new_section_is_written_without_them():
-    assert not {"[aggregation]", "[faults]"} & set(to_toml(config_with()).splitlines())

@@ -21,6 +21,7 @@ from fedrs_common.protocol import layouts
 from fedrs_common.protocol.adverts import advertise
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.protocol.plan import Plan
+from fedrs_common.protocol.weighing import Weighing
 from fedrs_common.tensors import Tensors, layout_of
 from fedrs_common.wire import chunks
 from fedrs_common.wire.spool import Spool
@@ -38,6 +39,7 @@ CHANGE = "change/delta/w"
 MODEL = {"model": Tensors(w=np.ones(2))}
 AUTHORITY = Authority.create()
 CONFIG = small_config("sample", "privacy.secure_aggregation=true", "compression.codec=quantized")
+ALGORITHM = CONFIG.make_algorithm()
 
 
 def update(station):
@@ -52,9 +54,8 @@ class Cohort:
         self.folder, self.size, self.lost, self.tamper = folder, size, lost or {}, tamper
         self.policy = {"min_cohort": 3, "once": False, **policy}
         self.kits = [AUTHORITY.issue(Party(Role.STATION, station), folder, "") for station in range(size)]
-        self.encodings = Encodings(
-            CONFIG, CONFIG.make_algorithm(), layouts.Layouts({}, {PHASE_TRAIN: layout_of(update(0))})
-        )
+        answers, weighing = {PHASE_TRAIN: layout_of(update(0))}, Weighing(ALGORITHM, ("delta",), is_declared=True)
+        self.encodings = Encodings(CONFIG, ALGORITHM, layouts.Layouts({}, answers, {}, weighing))
         self.parts = dict.fromkeys(range(size), MODEL)
         self.plain, self.tasks, self.sent, self.revoked = {}, {}, {}, set()
 

@@ -136,7 +136,7 @@ class _Job:
         self._pulse = pulse
         self._config = worker.setup.plan.config
         self._algorithm = worker.setup.algorithm
-        self._possible = worker.setup.encodings.possible
+        self._possible = worker.setup.encodings.checks
         self._rng = seeds.generator(self._config.seed, "rounding", task.round, worker.station)
 
     def encoded(self, encoding: Encoding, honest: int) -> Tensors:
@@ -169,9 +169,9 @@ class _Job:
     def _check_survey_or_scores(self, answer: Tensors) -> None:
         train, held_out = len(self._worker.holdings.train), len(self._worker.holdings.held_out)
         if self._task.phase == pb.PHASE_SURVEY:
-            self._possible.survey(answer, self._possible.sender(train, round=self._task.round))
+            self._possible.check_survey(answer, self._possible.sender(train, round=self._task.round))
         else:
-            self._possible.scores(answer, held_out, train)
+            self._possible.check_scores(answer, held_out, train)
 
     def masked(self, secure_sum: SecureSum) -> Tensors:
         terms = secure_sum.terms(self._task)
@@ -247,7 +247,7 @@ class _Job:
         packed = self._algorithm.pack(summand, site.surveyed)
         if self._worker.secure_sum or packed is not summand:  # Either would hide a fault from the coordinator.
             sender = self._possible.sender(site.size, site.class_counts.tolist(), state, site.round)
-            self._possible.update(update, sender)
+            self._possible.check_update(update, sender)
         return update if packed is summand else require_finite(layouts.update(packed, *beside))
 
     def _update(self, encoding: Encoding) -> Tensors:

@@ -203,6 +203,9 @@ class Algorithm(BaseModel, ABC):
     counts_steps: ClassVar[bool] = False
     """Whether it infers gradients from `Fit.steps`, which holds for SGD only."""
 
+    per_step: ClassVar[bool] = False
+    """Whether its first change is divided by `Fit.steps`, besides being multiplied by its `weight`."""
+
     self_correcting: ClassVar[tuple[str, ...]] = ()
     """The changes that make up by themselves for what a codec left out of earlier ones, and need no feedback."""
 
@@ -300,10 +303,11 @@ class Algorithm(BaseModel, ABC):
         """On the coordinator: undo `pack`, for one station's update or for a masked sum."""
         return sent
 
-    def weight(self, sent: Summand) -> float:
-        """At most how many times the local change its first change is, for `training.max_update_norm` and the rules.
+    def weight(self, sent: Summand) -> float | Mapping[str, float]:
+        """On the coordinator: the number by which `contribute` has multiplied the station's own change.
 
-        It is needed only if that is not one, nor one of the summand's own numbers: those are found by trial.
+        With several changes, a number is that of the first, and a mapping gives one for each. The rules,
+        `training.max_update_norm` and buffered training divide by it.
         """
         return 1.0
 

@@ -1,5 +1,7 @@
 """FedAvg. McMahan et al., "Communication-Efficient Learning of Deep Networks from Decentralized Data", 2017."""
 
+from collections.abc import Mapping
+
 from fedrs_common.algorithms.base import Algorithm, Fit, Memory, Sender, Site, State, Summand
 from fedrs_common.errors import InputError
 from fedrs_common.tensors import Tensors
@@ -18,6 +20,9 @@ class FedAvg(Algorithm):
                 f"`train` of {type(self).__name__} gives {type(fit).__name__}. Return what site.fit gives."
             )
         return Summand(changes={"delta": fit.delta * site.size}, counts={"images": site.size})
+
+    def weight(self, sent: Summand) -> float | Mapping[str, float]:
+        return sent.counts["images"]
 
     def require_possible(self, sent: Summand, sender: Sender) -> None:
         sender.require_images(sent.counts["images"])

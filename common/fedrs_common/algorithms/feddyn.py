@@ -26,6 +26,9 @@ class FedDyn(Algorithm):
         fit = site.fit(state.weights, prox=self.alpha, shift=self.alpha * recalled(memory, "delta", state))
         return Summand(changes={"delta": fit.delta}, counts={"stations": 1})
 
+    def weight(self, sent: Summand) -> float:
+        return 1.0
+
     def require_possible(self, sent: Summand, sender: Sender) -> None:
         sender.require_stations(sent.counts["stations"])
 

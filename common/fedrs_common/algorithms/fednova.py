@@ -8,6 +8,7 @@ class FedNova(Algorithm):
     """Average each station's change per step, so that one which takes more steps does not pull harder."""
 
     counts_steps = True
+    per_step = True
 
     def contribute(self, state: State, memory: Memory, site: Site) -> Summand:
         delta, steps = site.fit(state.weights)
@@ -16,6 +17,9 @@ class FedNova(Algorithm):
             counts={"images": site.size},
             statistics={"steps": site.size * steps},
         )
+
+    def weight(self, sent: Summand) -> float:
+        return sent.counts["images"]
 
     def require_possible(self, sent: Summand, sender: Sender) -> None:
         sender.require_images(sent.counts["images"])

@@ -20,6 +20,9 @@ class Scaffold(Algorithm):
         changes = {"delta": fit.delta, "control": control_change(state, fit, site.lr)}
         return Summand(changes, counts={"stations": 1})
 
+    def weight(self, sent: Summand) -> float:
+        return 1.0
+
     def require_possible(self, sent: Summand, sender: Sender) -> None:
         require_control(sent, sender)
 

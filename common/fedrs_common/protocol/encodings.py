@@ -17,8 +17,8 @@ from fedrs_common.privacy.narrow_ring import NarrowRing
 from fedrs_common.privacy.residues import WithResidues
 from fedrs_common.privacy.ring import Ring
 from fedrs_common.privacy.sketches import ChangeSketches
+from fedrs_common.protocol.answer_checks import AnswerChecks
 from fedrs_common.protocol.layouts import Layouts
-from fedrs_common.protocol.possible import Possible
 from fedrs_common.protocol.weighing import Weighing
 from fedrs_common.tensors import Tensors
 from fedrs_common.wire import codecs
@@ -36,14 +36,14 @@ class Encodings:
     algorithm: Algorithm
     layouts: Layouts
 
-    @cached_property
+    @property
     def weighing(self) -> Weighing:
-        return Weighing.of(self.config, self.algorithm, self.layouts)
+        return self.layouts.weighing
 
     @cached_property
-    def possible(self) -> Possible:
+    def checks(self) -> AnswerChecks:
         config = self.config
-        return Possible(config, self.algorithm, tasks.create(config.classes, config.data.task, config.image_size))
+        return AnswerChecks(config, self.algorithm, tasks.create(config.classes, config.data.task, config.image_size))
 
     @property
     def compress(self) -> bool:

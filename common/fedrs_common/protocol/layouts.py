@@ -10,6 +10,7 @@ from fedrs_common.algorithms import BASELINES
 from fedrs_common.algorithms.base import Algorithm, Fit, State, Summand, own_rate
 from fedrs_common.errors import InputError
 from fedrs_common.protocol.plan import Plan
+from fedrs_common.protocol.weighing import Weighing
 from fedrs_common.tasks import LearningTask, calibration
 from fedrs_common.tensors import Array, Arrays, Layout, Tensors, flatten, layout_of, prefixed, under, unflatten
 from fedrs_proto.v1 import coordinator_pb2 as pb
@@ -78,12 +79,13 @@ def changes_alone(summand: Summand) -> Tensors:
 
 @dataclass(frozen=True)
 class Layouts:
+    """The names, shapes and types of the tensors in each part of a task, and in the answer of each phase."""
+
     parts: Mapping[str, Layout]
     answers: Mapping[pb.Phase.ValueType, Layout]
-    counts_of_one: Mapping[str, int] = field(default_factory=dict)
+    counts_of_one: Mapping[str, int]
     """What a station with one image counts in its update."""
-    blank: "BlankSite | None" = None
-    """The site on which they were found."""
+    weighing: Weighing
 
     @staticmethod
     def of(
@@ -94,9 +96,11 @@ class Layouts:
         state = algorithm.start(weights, config.stations.count)
         site = BlankSite(np.ones(len(task.classes), np.int64), plan.width, task)
         site.surveyed = algorithm.survey(site) or Summand()
-        summand = algorithm.pack(_sound(algorithm.contribute(state, {}, site), plan, algorithm), site.surveyed)
+        contributed = _require_summand(algorithm.contribute(state, {}, site), plan, algorithm)
+        summand, weighing = algorithm.pack(contributed, site.surveyed), Weighing.of(algorithm, contributed)
         if config.training.max_update_norm:
             _require_change(config.training.algorithm, site)
+        weighing.require_clear(config)
         if config.disclosure.metrics:
             bounded = None if config.training.max_update_norm is None else False
             trained = update(summand, uploaded(buffers, personal), 0.0, 0, bounded)
@@ -118,10 +122,10 @@ class Layouts:
             pb.PHASE_TRAIN: layout_of(trained),
             pb.PHASE_EVALUATE: layout_of(scores(sendable_counts(plan, task.no_counts()), 0.0)),
         }
-        return Layouts(parts, answers, summand.counts, site)
+        return Layouts(parts, answers, summand.counts, weighing)
 
 
-def _sound(summand: object, plan: Plan, algorithm: Algorithm) -> Summand:
+def _require_summand(summand: object, plan: Plan, algorithm: Algorithm) -> Summand:
     name = plan.config.training.algorithm
     if not isinstance(summand, Summand):
         raise InputError(f"`contribute` of {name} gives {type(summand).__name__}. Return a fedrs.Summand.")
@@ -146,18 +150,16 @@ def _require_change(name: str, site: "BlankSite") -> None:
 
 @dataclass
 class BlankSite:
+    """A site of one blank image, where training changes nothing. An algorithm shows its layouts on it."""
+
     class_counts: Array
     width: int
     task: LearningTask
     size: int = 1
     lr: float = 1.0
     surveyed: Summand = field(default_factory=Summand)
-    move: float = 0.0
-    """What training adds to every weight."""
-    steps: float = 1.0
     round: int = 1
     has_trained: bool = False
-    has_own_rate: bool = False
 
     def fit(
         self,
@@ -170,8 +172,8 @@ class BlankSite:
         lr: float | None = None,
     ) -> Fit:
         self.has_trained = True
-        self.has_own_rate |= own_rate(lr) is not None
-        return Fit(weights.map(lambda array: np.full_like(array, self.move)), self.steps)
+        own_rate(lr)
+        return Fit(weights.zeros(), 1.0)
 
     def embedder(self, weights: Tensors) -> Callable[[Any], Any]:
         return lambda inputs: inputs

@@ -21,11 +21,11 @@ def codec_slack(compression: Compression) -> float:
 
 
 def warn_if_unchecked(encodings: Encodings) -> None:
-    training, weighing = encodings.config.training, encodings.weighing  # Its trials then come before any update.
-    if training.max_update_norm and not weighing.sends_local_change:
+    training, weighing = encodings.config.training, encodings.weighing
+    if training.max_update_norm and not (weighing.is_declared or encodings.config.privacy.secure_aggregation):
         log.warning(
-            "Only the stations keep to training.max_update_norm, as the coordinator cannot tell what %s multiplies "
-            "a change by. Give that algorithm a `weight` method",
+            "Only the stations keep to training.max_update_norm, as %s does not say that it sends the change which "
+            "they trained. If it does, give that algorithm a method `weight(self, sent)` that returns 1",
             training.algorithm,
         )
 
@@ -34,7 +34,7 @@ def shortened(update: Tensors, encodings: Encodings) -> Tensors:
     config = encodings.config
     if config.private and config.privacy.noise_at == "coordinator":
         length, allowed = norm(update), 1.001 * config.privacy.clip_norm
-    elif BOUNDED in update and encodings.weighing.sends_local_change:
+    elif BOUNDED in update and encodings.weighing.is_declared and encodings.weighing.changes:
         first = next(iter(encodings.weighing.multiples(update)))
         length = norm({name: update[name] for name in update if name.startswith(first)})
         allowed = _longest(update, encodings)
@@ -52,6 +52,6 @@ def _longest(update: Tensors, encodings: Encodings) -> float:
     # Top-k also sends what it has left out of earlier changes.
     slack = 1 / compression.keep if compression.codec == "topk" else codec_slack(compression)
     allowed = (encodings.config.training.max_update_norm or 0) * slack * weighing.weight(update)
-    if weighing.is_per_step:
-        allowed /= encodings.possible.sender(int(update["metric/images"]) or None).steps[0]
+    if encodings.algorithm.per_step:
+        allowed /= encodings.checks.sender(int(update["metric/images"]) or None).steps[0]
     return allowed

@@ -84,18 +84,14 @@ class CheckedAnswers(StoredAnswers[Tensors]):
         return self._require_possible(answer, latest, self._rounds[station])
 
     def _require_possible(self, answer: Tensors, profile: Profile | None, round: int) -> None:
-        encodings, possible = self._encodings, self._encodings.possible
+        encodings, checks = self._encodings, self._encodings.checks
         if not encodings.config.disclosure.metrics:
             return  # Such an update is a change alone.
         images, class_counts = (profile.train_images, profile.class_counts) if profile else (None, ())
-        sender = possible.sender(images, class_counts, self.start.state if self.start else None, round)
+        sender = checks.sender(images, class_counts, self.start.state if self.start else None, round)
         if self._phase == PHASE_EVALUATE:
-            possible.scores(answer, profile.test_images if profile else None, images)
+            checks.check_scores(answer, profile.test_images if profile else None, images)
         elif self._phase == PHASE_SURVEY:
-            for name in encodings.weighing.surveyed_per_image:
-                sender.require_images(int(answer[name]), "its survey")
-            possible.survey(answer, sender)
+            checks.check_survey(answer, sender)
         else:
-            for name in encodings.weighing.per_image:
-                sender.require_images(int(answer[name]))
-            possible.update(answer, replace(sender, slack=bounds.codec_slack(encodings.config.compression)))
+            checks.check_update(answer, replace(sender, slack=bounds.codec_slack(encodings.config.compression)))

@@ -13,8 +13,8 @@ import numpy as np
 
 from fedrs_common.algorithms.fed3r import Fed3R
 from fedrs_common.errors import FedrsError, ImpossibleError
+from fedrs_common.protocol.answer_checks import VARIANCE, checks_its_survey, checks_its_update
 from fedrs_common.protocol.encodings import Encodings
-from fedrs_common.protocol.possible import VARIANCE, checks_its_survey, checks_its_update
 from fedrs_common.tensors import Arrays, flatten, norm, prefixed, under
 from fedrs_common.wire.chunks import OutOfRangeError
 from fedrs_server.store.checkpoints import Checkpoint
@@ -94,24 +94,30 @@ class Extremes:
 
     def _changes(self, update: Arrays, images: int) -> dict[str, _Size]:
         algorithm, weighing = self._encodings.algorithm, self._encodings.weighing
-        if not weighing.carriers:
+        if not weighing.changes:
             return {}
         multiples = weighing.multiples(update)
 
         def own_length(name: str) -> float:
             return _length(under(f"change/{name}", update)) / (multiples[f"change/{name}/"] or 1)
 
-        first, *further = weighing.carriers
+        def limit(name: str, usual: _Limit) -> _Limit:
+            """A change whose weight is unclear may have been multiplied by its station's images."""
+            return usual._replace(growth=usual.growth + 1) if name in weighing.unclear else usual
+
+        first, *further = weighing.changes
         length = own_length(first)
-        sizes = {f"change {first!r}": _Size(length, _FIRST_CHANGE, self._weights_length)}
+        sizes = {f"change {first!r}": _Size(length, limit(first, _FIRST_CHANGE), self._weights_length)}
         if checks_its_update(algorithm):
             return sizes
         # A newcomer sends all of what it will remember, such as a control, and the others only what is new in theirs.
         ordinary = self._longest_control(length, images) if algorithm.remembers else 0.0
-        return sizes | {f"change {name!r}": _Size(own_length(name), _FURTHER_CHANGE, ordinary) for name in further}
+        for name in further:
+            sizes[f"change {name!r}"] = _Size(own_length(name), limit(name, _FURTHER_CHANGE), ordinary)
+        return sizes
 
     def _longest_control(self, change: float, images: int) -> float:
-        sender = self._encodings.possible.sender(images, round=self._round)
+        sender = self._encodings.checks.sender(images, round=self._round)
         gradient = change / (sender.lr * sender.steps[0])
         return 2 * (gradient + self._shared_length)
 

@@ -53,7 +53,7 @@ class PlainSummation:
         return Sum(total, answers.stations, answers.absent, capped=answers.capped, accuracies=accuracies)
 
     def _noting_accuracy(self, accuracies: dict[int, float], station: int, scores: Tensors) -> Tensors:
-        if (found := accuracy_of(self._encodings.possible.task, scores)) is not None:
+        if (found := accuracy_of(self._encodings.checks.task, scores)) is not None:
             accuracies[station] = found
         return scores
 

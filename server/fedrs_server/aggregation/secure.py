@@ -262,14 +262,14 @@ class _Steps:
         total = require_in_range(self._encodings.unpacked(require_in_range(total)))
         if not self._disclosure.metrics:
             return total
-        phase, possible = self._request.common.phase, self._encodings.possible
-        cohort = possible.cohort(total, stations, stations * WIDE_STEP, self._request.common.round)
+        phase, checks = self._request.common.phase, self._encodings.checks
+        cohort = checks.cohort(total, stations, stations * WIDE_STEP, self._request.common.round)
         if phase == PHASE_TRAIN:
-            possible.update(total, cohort)
+            checks.check_update(total, cohort)
         elif phase == PHASE_SURVEY:
-            possible.survey(total, cohort)
+            checks.check_survey(total, cohort)
         else:
-            possible.scores(total)
+            checks.check_scores(total)
         return total
 
     def _awaited_releases(self, seal: pb.Seal) -> dict[int, Mapping[int, bytes]] | None:

@@ -33,8 +33,8 @@ class Screened(Aggregator):
             if min(multiples.values()) <= 0:
                 del update
                 continue
-            steps[station] = self.encodings.possible.sender(int(update["metric/images"])).steps[0]
-            if weighing.is_per_step:
+            steps[station] = self.encodings.checks.sender(int(update["metric/images"])).steps[0]
+            if self.algorithm.per_step:
                 multiples[next(iter(multiples))] /= steps[station]
             lengths[station] = {group: _length(update, group, buffers) / times for group, times in multiples.items()}
             if layer and station in counts:
@@ -43,7 +43,7 @@ class Screened(Aggregator):
                 each_step = weight / (lr * steps[station])
                 heads[station] = outliers.Head.of(weights[f"{layer}.weight"], each_step, bias, counts[station])
             del update  # Or else it would be held while the next is decoded.
-        found = outliers.too_long(lengths, steps, per_step=self.algorithm.counts_steps and not weighing.is_per_step)
+        found = outliers.too_long(lengths, steps, per_step=self.algorithm.counts_steps and not self.algorithm.per_step)
         held = {station: counts[station] for station in lengths if station in counts and station not in found}
         found |= outliers.disagreeing(updates.agreements, held)
         for test in (outliers.reversed_changes, partial(outliers.contradicting, agreements=updates.agreements)):
@@ -53,7 +53,7 @@ class Screened(Aggregator):
 
     def _last_layer(self, weights: Tensors) -> str | None:
         """None unless its change is that of plain training, on one label an image. Corrections hide the direction."""
-        is_plain = self.encodings.weighing.sends_local_change and not self.algorithm.station_means
+        is_plain = self.encodings.weighing.is_declared and not self.algorithm.station_means
         if not is_plain or self.algorithm.is_personal or self.config.data.task != "classify":
             return None
         biases = sorted(name for name in weights if name.startswith("head.") and name.endswith(".bias"))
@@ -78,10 +78,12 @@ class Screened(Aggregator):
 
     def _cut(self, update: Tensors, cap: float) -> Tensors:
         """As if the station had fewer images. Counts are whole, and the rest is cut by just as much as its weight."""
-        weighing, weight = self.encodings.weighing, self.encodings.weighing.weight(update)
+        weight, of_one = self.encodings.weighing.weight(update), self.encodings.layouts.counts_of_one
+        # A count that is the same for a station of one image does not depend on the images.
+        constant = {f"count/{name}" for name, count in of_one.items() if update[f"count/{name}"] == count}
         factor = (math.ceil(cap) if weight.is_integer() and weight > 1 else cap) / weight
         for name, array in update.items():
-            if not name.startswith((BUFFERS, "metric/")) and name not in weighing.constants:
+            if not name.startswith((BUFFERS, "metric/")) and name not in constant:
                 cut = array * factor
                 update[name] = np.asarray(np.rint(cut) if array.dtype.kind == "i" else cut, array.dtype)
         return update

@@ -19,8 +19,8 @@ VARIANCE = "running_var"
 
 
 @dataclass(frozen=True)
-class Possible:
-    """Each method raises ImpossibleError. A number of images that is None is not known."""
+class AnswerChecks:
+    """The checks of a run's answers, which raise ImpossibleError. A number of images that is None is not known."""
 
     config: Config
     algorithm: Algorithm
@@ -29,6 +29,7 @@ class Possible:
     def sender(
         self, images: int | None, class_counts: Sequence[int] = (), state: State | None = None, round: int = 1
     ) -> Sender:
+        """Describe one station, from what it has declared and the state that it was given."""
         lr, steps = self.config.training.lr_in(round), self._steps(images)
         state = state and replace(state, round=round)
         return Sender(self.task, images, tuple(class_counts), lr, steps, state)
@@ -43,16 +44,16 @@ class Possible:
         return effective_steps(training.epochs * fewest, momentum), effective_steps(training.epochs * most, momentum)
 
     def cohort(self, total: Arrays, stations: int, error: float, round: int) -> Sender:
-        """Those whose masked sum it is. All that is known of them is how many images they trained on."""
+        """Describe the stations of a secure sum. All that is known of them is how many images they trained on."""
         is_built_in = self.config.training.algorithm in BUILT_IN  # A plug-in may count a station that did not train.
         images = (int(total.get("metric/images", 0)) or None) if is_built_in else None
         return replace(self.sender(None, round=round), images=images, stations=stations, error=error)
 
-    def survey(self, survey: Arrays, sender: Sender) -> None:
+    def check_survey(self, survey: Arrays, sender: Sender) -> None:
         if checks_its_survey(self.algorithm):
             self.algorithm.require_possible_survey(Summand.from_arrays(survey), sender)
 
-    def update(self, update: Arrays, sender: Sender) -> None:
+    def check_update(self, update: Arrays, sender: Sender) -> None:
         for name, array in under("buffer", update).items():
             if name.endswith(VARIANCE) and (array < 0).any():
                 raise ImpossibleError(f"its buffer {name!r} holds a negative variance")
@@ -64,7 +65,7 @@ class Possible:
         if update.get(BOUNDED, 0) > sender.stations:
             raise ImpossibleError(f"it counts {update[BOUNDED]} shortened updates")
 
-    def scores(self, scores: Arrays, held_out: int | None = None, train: int | None = None) -> None:
+    def check_scores(self, scores: Arrays, held_out: int | None = None, train: int | None = None) -> None:
         counts, loss, train_images = summed_scores(scores)
         images, labels = self.task.scored(counts)
         if held_out is not None and images > held_out:
