@@ -21,7 +21,7 @@ def head(station, *, classes=None, rename=0, sign=1):
     labels = np.eye(CLASSES)[(true + rename) % UNSEEN if rename else true]
     odds = np.exp(features @ WEIGHTS.T)
     errors = sign * (labels - odds / odds.sum(axis=1, keepdims=True)) / len(true)
-    return outliers.Head.of(WEIGHTS, errors.T @ features, errors.sum(axis=0), labels.sum(axis=0))
+    return outliers.HeadChange.of(WEIGHTS, errors.T @ features, errors.sum(axis=0), labels.sum(axis=0))
 
 
 SOUND = {station: head(station) for station in range(8)}
@@ -50,7 +50,7 @@ def test_a_reversed_change_is_still_found_once_the_others_biases_follow_their_cl
     def with_cosine(station, cosine):
         counts = np.roll([30.0, 10, 20, 20, 20, 20], station)
         bias = cosine * np.array([1, -1, 0, 0, 0, 0]) + np.sqrt(1 - cosine**2) * np.array([0, 0, 1, -1, 0, 0])
-        return outliers.Head((0, 0), np.roll(bias, station), counts)
+        return outliers.HeadChange((0, 0), np.roll(bias, station), counts)
 
     def found(usual, last):
         return list(outliers.reversed_changes({s: with_cosine(s, last if s == 5 else usual) for s in range(6)}))

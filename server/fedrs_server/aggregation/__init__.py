@@ -1,1 +1,1 @@
-"""How the coordinator learns a sum of answers, plainly or under masks, and the rules that combine plain ones."""
+"""How the coordinator learns a sum of answers, plain or secure, and the rules that combine plain ones."""

@@ -28,19 +28,19 @@ _LARGEST_COUNT = 2**40
 
 
 class StoredAnswers(Generic[Decoded]):
-    """Each pass over it reads them again. One that `decode` raises for is refused, and is in no later pass."""
+    """Answers that each pass reads from disk again. One that `decode` raises for is refused, and in no later pass."""
 
     def __init__(
         self, answers: Answers, decode: Callable[[int, Spool[Chunk]], Decoded], start: Checkpoint | None = None
     ) -> None:
         self.start = start
-        """What their total will be added to, if they are a round's updates."""
+        """The checkpoint that their total will move, if they are a round's updates."""
         self.extremes: Extremes | None = None
         self.absent = dict(answers.absent)
         self.capped: list[int] = []
-        """Those whose weight a rule has cut."""
+        """The stations whose weight a rule has cut."""
         self.agreements: dict[int, Agreement] = {}
-        """Of those that have been read and sent one."""
+        """The agreement of each station that sent one with an update that has been read."""
         self._spools = dict(sorted(answers.arrived.items()))
         self._decode = decode
         self._left_out: list[int] = []
@@ -58,7 +58,7 @@ class StoredAnswers(Generic[Decoded]):
 
     @property
     def stations(self) -> list[int]:
-        """Those whose answer has not been left out."""
+        """The stations whose answer has not been left out."""
         return list(self._spools)
 
     def leave_out(self, station: int, why: Absence) -> None:
@@ -67,7 +67,7 @@ class StoredAnswers(Generic[Decoded]):
         self._left_out.append(station)
 
     def refuse_extremes(self) -> bool:
-        """After a pass over them all. Return whether any was left out, so that their total has to be made again."""
+        """Leave out the extremes that a whole pass has shown. Return whether the total has to be made again."""
         found = self.extremes.found() if self.extremes else {}
         counted = [station for station in self.stations if station in found]
         for station in counted:
@@ -94,7 +94,7 @@ def log_fault(station: int | None, task: str, why: Absence) -> None:
 
 
 def report_faults(fleet: Fleet, task: str, absent: Mapping[int, Absence]) -> None:
-    """For updates that were left out after their tasks had been closed."""
+    """Tell and log the updates that were left out after their tasks had been closed."""
     for station, why in sorted(absent.items()):
         tell(fleet, station, task, why)
         log_fault(station, task, why)

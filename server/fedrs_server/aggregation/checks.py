@@ -23,7 +23,7 @@ Declared = Sequence[Mapping[int, Profile]]
 
 
 class CheckedAnswers(StoredAnswers[Tensors]):
-    """Each is checked when it is first read, so that checking takes no pass of its own."""
+    """Answers that are checked when they are first read, so that checking takes no pass of its own."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class CheckedAnswers(StoredAnswers[Tensors]):
         elif start and not encodings.config.private:  # There, whether an update counts may not depend on another.
             self.extremes = Extremes.after(encodings, start)
         self.then: Callable[[int, Tensors], Tensors] = lambda station, answer: answer
-        """What to make of each, once it has been checked."""
+        """The function that each answer goes through once it has been checked."""
 
     def _checked(self, station: int, spool: Spool[Chunk]) -> Tensors:
         try:
@@ -72,7 +72,7 @@ class CheckedAnswers(StoredAnswers[Tensors]):
         return self.then(station, answer)
 
     def _require_as_declared(self, station: int, answer: Tensors) -> None:
-        """It passes if it fits any of the profiles that its station has had meanwhile."""
+        """An answer passes if it fits any of the profiles that its station has had meanwhile."""
         said = [profiles[station] for profiles in self._declared if station in profiles]
         with_counts = dict.fromkeys(own for own in said if own.train_images or own.test_images)
         *earlier, latest = with_counts or [None]

@@ -29,9 +29,9 @@ _EARLIER = -1
 
 class _Limit(NamedTuple):
     times: float
-    """Of the cohort's median."""
+    """How many times the cohort's median a size may be."""
     growth: float
-    """It widens by this power of how many times a station's data are more or fewer than is usual."""
+    """The limit widens by this power of how many times a station's data are more or fewer than is usual."""
     error: type[FedrsError]
 
 
@@ -44,16 +44,16 @@ class _Size(NamedTuple):
     value: float
     limit: _Limit
     ordinary: float
-    """Up to this it passes, since the cohort's may happen to be near zero."""
+    """A value up to this always passes, since the cohort's may happen to be near zero."""
 
 
 class _Measures(NamedTuple):
     images: int
     labels: int
-    """As many as its images, unless those have several each or one for each labelled pixel."""
+    """The station's labels: one for each image, several for each, or one for each labelled pixel."""
     layers: dict[str, float]
     sizes: dict[str, _Size]
-    """By what a message calls each."""
+    """The sizes of its changes and sums, by what a message calls each."""
 
 
 class Extremes:
@@ -122,7 +122,7 @@ class Extremes:
         return 2 * (gradient + self._shared_length)
 
     def found(self) -> dict[int, FedrsError]:
-        """What is wrong with each station that has such a tensor."""
+        """Return what is wrong with each station whose answer has an extreme tensor."""
         if not self._measures:
             return {}
         usual = self._usual(list(self._measures.values()))
@@ -166,7 +166,7 @@ def _error_in(own: _Measures, usual: _Measures) -> FedrsError | None:
 
 
 def _length(arrays: Arrays) -> float:
-    """In their own precision, which is enough here and many times faster than `norm`."""
+    """Return the length in the arrays' own precision, which is enough here and many times faster than `norm`."""
     return math.sqrt(sum(float(np.vdot(array, array)) for array in arrays.values()))
 
 

@@ -113,7 +113,7 @@ def _sum(answers: StoredAnswers[Tensors]) -> Tensors:
 
 
 def _without_extremes(answers: StoredAnswers[Tensors], combine: Callable[[StoredAnswers[Tensors]], Tensors]) -> Tensors:
-    """They show only once all have been read, so a total that has one is made again."""
+    """Extremes show only once all answers have been read, so a total that has one is made again."""
     total = combine(answers)
     if not answers.refuse_extremes():
         return total

@@ -76,7 +76,7 @@ class SecureSummation:
         return self._fresh_sum(fleet, request)
 
     def _gauged(self, fleet: Fleet, request: Request) -> Sum:
-        """Its scales are saved, so that a restart does not have the stations train for them again."""
+        """Find a narrow ring's scales. They are saved, so that the stations need not train again after a restart."""
         subject = self._subject(request)
         if scales := self._seals.gauged_scales(subject):
             return Sum(scales=scales)

@@ -18,13 +18,13 @@ class Request:
     enough: int | None = None
     """How many answers close it early."""
     scales: Sequence[float] = ()
-    """Those of the last round's sum. Without any, a sum in a narrow ring is gauged first."""
+    """The sizes of the changes in the last round's sum. Without any, a sum in a narrow ring is gauged first."""
     only_chance: bool = False
-    """Whether the stations could never give these answers to another masked sum."""
+    """Whether the stations could never give these answers to another secure sum."""
     patient: bool = True
     """Whether it waits for stations that are away."""
     start: Checkpoint | None = None
-    """What a sum of updates will be added to."""
+    """The checkpoint that a sum of updates will move."""
 
 
 @dataclass(frozen=True)
@@ -35,17 +35,17 @@ class Sum:
     final: bool = False
     """Whether it may not be tried again, even though nobody was counted."""
     scales: list[float] = field(default_factory=list)
-    """What to pass to the next round's sum."""
+    """The sizes of its changes, for the request of the next round's sum."""
     clipped: float | None = None
-    """The share of the values that a masked sum had to clip."""
+    """The share of the values that a secure sum had to clip."""
     wrapped: float | None = None
     """The share of the sums that wrapped around a narrow ring."""
     spoilt: bool = False
-    """Whether it was discarded for that."""
+    """Whether it was discarded because too many wrapped."""
     capped: list[int] = field(default_factory=list)
     """The stations whose weight the rule has cut."""
     accuracies: dict[int, float] = field(default_factory=dict)
-    """In a sum of scores that are not masked, that of each station with images to score on."""
+    """In a plain sum of scores, the accuracy of each station that has images to score on."""
 
     @property
     def refusals(self) -> dict[int, str]:

@@ -25,7 +25,7 @@ ClassCounts: TypeAlias = Mapping[int, Sequence[int]]
 
 @dataclass(frozen=True)
 class Aggregator(ABC):
-    """It keeps nothing from one round to the next, so a run resumes exactly. It should hold one update at a time."""
+    """A rule. It keeps nothing between rounds, so that a run resumes exactly, and holds one update at a time."""
 
     takes_statistics: ClassVar[bool] = False
     """Whether it has a use where stations send no change, but the sums of a closed-form head."""

@@ -29,7 +29,7 @@ _HARDLY_HELD, _MUCH_OF_A_STATION = 0.25, 0.1
 
 
 @dataclass(frozen=True)
-class Head:
+class HeadChange:
     """What a station's training did to the last layer."""
 
     margins: tuple[float, float]
@@ -68,7 +68,7 @@ def too_long(
     return found
 
 
-def reversed_changes(heads: Mapping[int, Head]) -> dict[int, str]:
+def reversed_changes(heads: Mapping[int, HeadChange]) -> dict[int, str]:
     """Training raises the bias of the classes that a station has most of, though less clearly as the model learns."""
     if len(heads) < FEWEST_FOR_DIRECTIONS or len(next(iter(heads.values())).class_counts) < _FEWEST_CLASSES:
         return {}
@@ -78,8 +78,8 @@ def reversed_changes(heads: Mapping[int, Head]) -> dict[int, str]:
     return {station: why for station, cosine in cosines.items() if cosine < limit}
 
 
-def contradicting(heads: Mapping[int, Head], agreements: Mapping[int, Agreement]) -> dict[int, str]:
-    """Those whose labels the model finds far less likely than the others', unless they bring classes of their own."""
+def contradicting(heads: Mapping[int, HeadChange], agreements: Mapping[int, Agreement]) -> dict[int, str]:
+    """Find stations whose labels the model finds far less likely than the others', unless their classes are rare."""
     if len(heads) < FEWEST_FOR_DIRECTIONS:
         return {}
     # Either margin alone keeps finding the same sound stations, and a station that is left out drifts further off.
@@ -89,8 +89,8 @@ def contradicting(heads: Mapping[int, Head], agreements: Mapping[int, Agreement]
     return dict.fromkeys(_without_own_classes(suspects, held), why)
 
 
-def _cleared(heads: Mapping[int, Head], agreements: Mapping[int, Agreement]) -> set[int]:
-    """Their labels follow the model and their changes follow their labels, so a low margin only means hard images."""
+def _cleared(heads: Mapping[int, HeadChange], agreements: Mapping[int, Agreement]) -> set[int]:
+    """Find the stations whose labels follow the model, and whose changes their labels. A low margin is no fault."""
     known = {station: agreements[station].value for station in heads if station in agreements}
     if len(known) < FEWEST_FOR_DIRECTIONS or (usual := median(known.values())) < _LEARNT:
         return set()
@@ -98,11 +98,11 @@ def _cleared(heads: Mapping[int, Head], agreements: Mapping[int, Agreement]) -> 
     return {station for station, own in known.items() if own > _FAIR_SHARE * usual and cosines[station] > 0}
 
 
-def _bias_cosines(heads: Mapping[int, Head]) -> dict[int, float]:
-    """Between each change in the bias and that station's mix of classes. It is 0 where all have the same mix."""
+def _bias_cosines(heads: Mapping[int, HeadChange]) -> dict[int, float]:
+    """Return the cosine of each station's change in the bias with its mix of classes, or 0 if all mix alike."""
     held = np.sum([head.class_counts for head in heads.values()], axis=0)
 
-    def cosine(head: Head) -> float:
+    def cosine(head: HeadChange) -> float:
         """A new model expects every class as often, and a trained one as often as the stations have it."""
         shares = head.class_counts / head.class_counts.sum()
         return max(_cosine(head.bias_change, shares - expected) for expected in (1 / len(held), held / held.sum()))
@@ -111,7 +111,7 @@ def _bias_cosines(heads: Mapping[int, Head]) -> dict[int, float]:
 
 
 def disagreeing(agreements: Mapping[int, Agreement], class_counts: Mapping[int, Array]) -> dict[int, str]:
-    """Those whose labels a model that suits the others does not follow, unless they bring classes of their own."""
+    """Find stations whose labels the model follows far less than the others', unless their classes are rare."""
     known = {station: agreements[station] for station in class_counts if station in agreements}
     if len(known) < FEWEST_FOR_DIRECTIONS or (usual := median(own.value for own in known.values())) < _LEARNT:
         return {}
@@ -138,7 +138,7 @@ def _without_own_classes(suspects: Set[int], class_counts: Mapping[int, Array]) 
     ]
 
 
-def _far_below(heads: Mapping[int, Head], which: int) -> Iterator[int]:
+def _far_below(heads: Mapping[int, HeadChange], which: int) -> Iterator[int]:
     usual = median(head.margins[which] for head in heads.values())
     deviation = _DEVIATIONS_A_MAD * median(abs(head.margins[which] - usual) for head in heads.values())
     usual_images = median(head.class_counts.sum() for head in heads.values())

@@ -41,7 +41,7 @@ class Screened(Aggregator):
                 group, times = next(iter(multiples.items()))
                 weight, bias = (update[f"{group}{layer}.{part}"] / np.float64(times) for part in ("weight", "bias"))
                 each_step = weight / (lr * steps[station])
-                heads[station] = outliers.Head.of(weights[f"{layer}.weight"], each_step, bias, counts[station])
+                heads[station] = outliers.HeadChange.of(weights[f"{layer}.weight"], each_step, bias, counts[station])
             del update  # Or else it would be held while the next is decoded.
         found = outliers.too_long(lengths, steps, per_step=self.algorithm.counts_steps and not self.algorithm.per_step)
         held = {station: counts[station] for station in lengths if station in counts and station not in found}
@@ -52,7 +52,7 @@ class Screened(Aggregator):
         return dict(list(found.items())[: (len(lengths) - 1) // 2])
 
     def _last_layer(self, weights: Tensors) -> str | None:
-        """None unless its change is that of plain training, on one label an image. Corrections hide the direction."""
+        """Name the head's last layer, if its change is that of plain training on one label an image."""
         is_plain = self.encodings.weighing.is_declared and not self.algorithm.station_means
         if not is_plain or self.algorithm.is_personal or self.config.data.task != "classify":
             return None
@@ -77,7 +77,7 @@ class Screened(Aggregator):
         return updates.total(lambda s, update: self._cut(update, caps[s]) if s in caps else update)
 
     def _cut(self, update: Tensors, cap: float) -> Tensors:
-        """As if the station had fewer images. Counts are whole, and the rest is cut by just as much as its weight."""
+        """Scale an update down to a weight of `cap`, as if its station had fewer images. Counts stay whole."""
         weight, of_one = self.encodings.weighing.weight(update), self.encodings.layouts.counts_of_one
         # A count that is the same for a station of one image does not depend on the images.
         constant = {f"count/{name}" for name, count in of_one.items() if update[f"count/{name}"] == count}

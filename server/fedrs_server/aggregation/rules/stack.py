@@ -9,7 +9,7 @@ from fedrs_common.protocol.weighing import Weighing
 from fedrs_common.tensors import Array, Layout, Tensors, layout_of, summed, zeros
 
 SLICE_VALUES = 2**21
-"""Of all stations together, so that more stations take no more memory."""
+"""The values in a slice, of all stations together, so that more stations take no more memory."""
 
 
 class Slice(NamedTuple):
@@ -26,7 +26,7 @@ class Stack:
 
     def __init__(self, file: IO[bytes], weighing: Weighing, updates: Iterable[tuple[int, Tensors]]) -> None:
         self.stations: list[int] = []
-        """Those that have a row. One that its algorithm gives no weight has sent no change to compare."""
+        """The stations that have a row. One that its algorithm gives no weight has sent no change to compare."""
         self._file = file
         self._layout: Layout = {}
         self._groups: dict[str, str] = {}
@@ -73,7 +73,7 @@ class Stack:
 
 
 def trimmed_mean(values: Array, cut: int) -> Array:
-    """Of each column, without its `cut` lowest and its `cut` highest."""
+    """Return the mean of each column, without its `cut` lowest and its `cut` highest."""
     columns = np.ascontiguousarray(values.T)  # Sorting is many times faster along memory.
     columns.sort()
     return np.asarray(columns[:, cut : len(values) - cut].mean(axis=1, dtype=np.float64))
