@@ -23,6 +23,12 @@ def draft_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.draft")
 
 
+def delete_drafts(folder: Path) -> None:
+    """Delete what kills have left in a folder. A draft of tensors has a draft of its own, which safetensors names."""
+    for draft in [*folder.glob(".*.draft"), *folder.glob(".tmp??????")]:
+        draft.unlink()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to, and then put it in place of `path` in one step."""

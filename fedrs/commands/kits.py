@@ -83,11 +83,11 @@ def _sign(
     from fedrs_common import config as configs
     from fedrs_common.credentials import federation, kits
     from fedrs_common.credentials.authority import Authority, hosts_of, requested_key
-    from fedrs_server.store.station_list import StationList
+    from fedrs_server.store.revocations import Revocations
 
     config, home = configs.load(config_file), config_file.parent
     signer, held = Authority.load(authority or home / federation.AUTHORITY_FOLDER), home / kits.KITS_FOLDER / str(party)
-    if party.station in StationList(home / federation.REVOKED_FILE).stations:
+    if party.station in Revocations(home / federation.REVOKED_FILE).stations:
         raise InputError(f"Station {party.station} is revoked, whatever kit it has. Give it a new id.")
     if held.exists() and not renewing:
         raise InputError(f"{held} already exists, and is left as it is. Use `fedrs kit renew`, or another id.")

@@ -11,10 +11,11 @@ from fedrs_common.tensors import Tensors, first_not_finite, summed
 from fedrs_server.fleet import Fleet
 from fedrs_server.rounds.evaluation import score_of
 from fedrs_server.rounds.failures import DivergedError, RunFailedError
-from fedrs_server.rounds.schedules import Gathered, Means, Schedule
+from fedrs_server.rounds.resources import Resources
+from fedrs_server.rounds.schedules import Gathered, Schedule
 from fedrs_server.rounds.test_sets import TestSets
 from fedrs_server.store.checkpoints import Checkpoint
-from fedrs_server.store.progress import Progress, Score
+from fedrs_server.store.progress import Score
 
 
 def pooled(shares: Sequence[Share]) -> Share:
@@ -29,8 +30,8 @@ class Alone(Schedule):
     Each model is scored on the whole test set, so the accuracy is their mean. The run's model is station 0's.
     """
 
-    def __init__(self, means: Means, workers: Sequence[Worker], test_sets: TestSets | None) -> None:
-        super().__init__(means)
+    def __init__(self, resources: Resources, workers: Sequence[Worker], test_sets: TestSets | None) -> None:
+        super().__init__(resources)
         self._workers = workers
         self._test_sets = test_sets
 
@@ -60,9 +61,6 @@ class Alone(Schedule):
         everyone = fleet.live(0)
         facts = {"loss": loss_sum / images, "cohort": everyone, "dropped": {}, "aggregated": everyone, "attempts": []}
         return Gathered(counted=everyone, facts=facts)
-
-    def left_out(self, fleet: Fleet, progress: Progress) -> dict[int, str]:
-        return {}
 
     def take(self, checkpoint: Checkpoint, gathered: Gathered) -> Checkpoint:
         return self._own(self._workers[0], checkpoint)

@@ -4,13 +4,12 @@ import bisect
 import logging
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field
 
 from fedrs.simulation.contact_plan import Contacts
 from fedrs.simulation.local_stations import LocalStations, Size
-from fedrs_common import storage
 from fedrs_common.config import Config
+from fedrs_common.facts import Facts
 from fedrs_common.wire.ledger import Direction
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Task, Witness
@@ -21,7 +20,6 @@ from fedrs_server.store.progress import Outcome, Profile
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
 _JUST_AFTER_S = 1e-6
 
 
@@ -57,7 +55,7 @@ class ContactFleet:
         stations: LocalStations,
         config: Config,
         plan: Mapping[int, Contacts],
-        file: Path,
+        facts: Facts,
         report: Callable[[str], None],
     ) -> None:
         self.members = stations.ids
@@ -65,9 +63,9 @@ class ContactFleet:
         self._config = config
         self._settings = config.stations
         self._plan = plan
-        self._file = file
+        self._table = facts.table("clock", _Saved)
         self._report = report
-        self._saved = storage.read_json(file, FORMAT).parsed(_Saved) if file.exists() else _Saved()
+        self._saved = self._table.get() or _Saved()
         self._now = self._saved.now
         self._trips: dict[int, _Trip] = {}
         self._heard_from: set[int] = set()
@@ -87,10 +85,10 @@ class ContactFleet:
         """So that a resumed run goes on at this moment, with its transfers as far as they were."""
         self._stations.save()
         if not self._config.disclosure.cohorts:
-            storage.write_json(self._file, FORMAT, asdict(_Saved(self._now)))
+            self._table.put(_Saved(self._now))
             return
         trips = {station: (t.task.key, t.posted, t.download, t.booked) for station, t in self._trips.items()}
-        storage.write_json(self._file, FORMAT, asdict(_Saved(self._now, trips)))
+        self._table.put(_Saved(self._now, trips))
 
     def assemble(self, needed: int, returning: Collection[int]) -> None:
         if not returning:

@@ -19,8 +19,6 @@ from fedrs_server.rounds.setup import Setup
 from fedrs_server.service.uploads import Uploads
 from fedrs_server.store.progress import Profile
 
-_HELD_FORMAT = 1
-
 
 class Size(NamedTuple):
     sent: int = 0
@@ -41,16 +39,15 @@ class LocalStations:
         self._workers = workers
         self._uploads = Uploads(setup.folder.spool, setup.config.disclosure)
         self._decoded: dict[str, tuple[str, Tensors]] = {}
-        self._held_file = setup.folder.state / "stations" / "held.json"
+        self._saved = setup.folder.facts.table("held", dict[str, str])
         seeded = versions.name_of(seeded_model(workers[0].setup))
         self._held = {f"{station}/{MODEL}": seeded for station in self.ids}
-        if self._held_file.exists():
-            self._held |= storage.read_json(self._held_file, _HELD_FORMAT)
+        self._held |= self._saved.get() or {}
 
     def save(self) -> None:
         """Note the version that each station holds, so that a resumed run counts the same bytes."""
         if self._setup.config.disclosure.cohorts:
-            storage.write_json(self._held_file, _HELD_FORMAT, self._held)
+            self._saved.put(self._held)
 
     def download(self, station: int, task: Task) -> Size:
         """What the station has to fetch for a task."""
@@ -93,6 +90,7 @@ class LocalStations:
         task, profiles = self._setup.plan.blueprint.task, {}
         for worker in self._workers:
             train, held_out = worker.holdings.train, worker.holdings.held_out
+            digest = storage.fingerprint(self._setup.plan.run_id, worker.holdings.training_digest)
             class_counts = tuple(task.class_counts(train.labels).tolist())
-            profiles[worker.station] = Profile("", len(train), len(held_out), class_counts)
+            profiles[worker.station] = Profile("", len(train), len(held_out), class_counts, digest)
         return profiles

@@ -1,9 +1,8 @@
-"""`fedrs simulate`: the real round engine and the real stations' work, in one process and with no network."""
+"""`fedrs simulate`: the coordinator's real loop and the real stations' work, in one process and with no network."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -25,12 +24,14 @@ from fedrs_common.imagery.partition import Share
 from fedrs_common.models.network import choose_device
 from fedrs_common.plugins import is_object
 from fedrs_common.process import heap
+from fedrs_server import assembly
 from fedrs_server.fleet import Fleet, StoppedError
 from fedrs_server.reports import summary
-from fedrs_server.rounds import assembly
-from fedrs_server.rounds.engine import Engine
+from fedrs_server.rounds.engine import RoundEngine
 from fedrs_server.rounds.failures import RunFailedError
+from fedrs_server.rounds.loop import Hooks, Loop
 from fedrs_server.rounds.setup import Setup, prepare
+from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Outcome, Record
 from fedrs_server.store.run_folder import RunFolder
 
@@ -49,9 +50,6 @@ def run(
     given: Given | None = None,
 ) -> Record:
     """Run or resume the run in `out`, and return its summary."""
-    if config.last_round is None:
-        log.warning("Nothing changes in a simulation, so it ends with the standing federation's first edition")
-        config = config.changed("stations", schedule="rounds")
     folder, contacts = RunFolder(out), config.stations.contacts
     plan = contact_plan.read(Path(contacts), config.stations.count, config.data.encoding) if contacts else None
     given = given or Given()
@@ -66,19 +64,20 @@ def run(
         if config.training.algorithm == "centralized":
             shares = [baselines.pooled(shares)]
         workers = prepare_workers(setup, shares, authority, chosen, on_activity)
-        engine = assembly.engine_of(setup, checkpoint, _parts(setup, workers, shares, authority))
-        del checkpoint  # The engine lets go of each round's model, and so must this.
+        loop = _loop(setup, checkpoint, workers, shares, authority)
+        del checkpoint  # The loop lets go of each round's model, and so must this.
         stations = LocalStations(setup, workers)
         fleet = (
-            ContactFleet(stations, config, plan, folder.clock, on_activity)
+            ContactFleet(stations, config, plan, folder.facts, on_activity)
             if plan
             else LocalFleet(stations, config, on_activity)
         )
 
         def save_unscored() -> None:
             """A resumed run will not train this round again, and so would miss its bytes and its hours."""
-            setup.traffic.save()
-            fleet.save()
+            with folder.facts.together():
+                setup.traffic.save()
+                fleet.save()
 
         def committed(record: Record) -> None:
             fleet.save()
@@ -86,13 +85,13 @@ def run(
             on_round(record)
 
         def conclude(outcome: Outcome, failure: str = "") -> Record:
-            written = summary.conclude(setup, engine, fleet, outcome, failure=failure) or {}
+            written = summary.conclude(setup, loop, fleet, outcome, failure=failure) or {}
             if written and setup.personal:
-                own_models.keep(folder.personal, workers, engine.progress, written["weights_sha256"])
+                own_models.keep(folder.personal, workers, loop.progress, written["weights_sha256"])
             return written
 
         try:
-            outcome = _to_the_end(engine, fleet, committed, save_unscored, config)
+            outcome = _to_the_end(loop, fleet, Hooks(committed, save_unscored), config)
         except RunFailedError as error:
             conclude(error.outcome, str(error))
             raise
@@ -100,34 +99,34 @@ def run(
         return conclude(outcome)
 
 
-def _to_the_end(
-    engine: Engine, fleet: Fleet, on_round: Callable[[Record], None], on_unscored: Callable[[], None], config: Config
-) -> Outcome:
+def _to_the_end(loop: Loop, fleet: Fleet, hooks: Hooks, config: Config) -> Outcome:
     try:
         with heap.retained():  # One station's turn follows another's at once.
-            return engine.run(fleet, on_round, on_unscored)
+            return loop.run(fleet, hooks)
     except StoppedError as stop:
-        if not engine.progress.round:
+        if not loop.progress.round:
             stations = config.stations
             cure = "Add contacts" if stations.tasks_wait else "Set stations.away_s to the longest gap between contacts"
             raise RunFailedError(f"{stations.contacts} ends before a round is complete. {cure}.") from None
-        engine.score_last(fleet)
+        loop.score_last(fleet)
         return stop.outcome
     finally:
         fleet.cancel(fleet.members)
 
 
-def _parts(setup: Setup, workers: Sequence[Worker], shares: Sequence[Share], authority: Authority) -> assembly.Parts:
-    means = assembly.means_of(setup, authority.pem)
-    if setup.config.training.algorithm in BASELINES:
-        alone = baselines.Alone(means, workers, setup.test_sets)
-        return assembly.Parts(schedule=alone, step=alone, evaluator=alone)
-    parts, stations = assembly.parts_of(setup, means), setup.config.stations
+def _loop(
+    setup: Setup, checkpoint: Checkpoint, workers: Sequence[Worker], shares: Sequence[Share], authority: Authority
+) -> Loop:
+    resources, config = assembly.resources_of(setup, authority.pem), setup.config
+    if config.training.algorithm in BASELINES:
+        alone = baselines.Alone(resources, workers, setup.test_sets)
+        return RoundEngine(checkpoint, resources, evaluator=alone, schedule=alone, step=alone)
+    evaluator = assembly.evaluator_of(setup, resources)
     if setup.test_sets is not None and setup.personal:
-        return replace(parts, evaluator=own_models.DealtTestSets(setup.test_sets, workers, shares, setup.config.seed))
-    if setup.test_sets is None and (stations.contacts or stations.schedule == "buffered"):
-        return replace(parts, evaluator=FreeScores(parts.evaluator, workers))
-    return parts
+        evaluator = own_models.DealtTestSets(setup.test_sets, workers, shares, config.seed)
+    elif setup.test_sets is None and (config.stations.contacts or config.stations.schedule == "buffered"):
+        evaluator = FreeScores(evaluator, workers)
+    return assembly.loop_of(checkpoint, resources, evaluator, awaits_changes=False)
 
 
 @contextmanager

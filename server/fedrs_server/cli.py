@@ -56,8 +56,8 @@ def start(
     from fedrs_common.dataset.resolve import assemble, deployable
     from fedrs_server import starter
     from fedrs_server.reports.dashboard import Dashboard
+    from fedrs_server.store.revocations import Revocations
     from fedrs_server.store.run_folder import RunFolder
-    from fedrs_server.store.station_list import StationList
 
     heap.share_among_threads()
     if config_file is None:
@@ -74,7 +74,7 @@ def start(
     own_kit = kits.find(kits.Party(kits.Role.COORDINATOR), kit, config_file.parent)
     address = addresses.listening(listen, config.network.coordinator)
 
-    revocations = StationList(revoked or config_file.parent / federation.REVOKED_FILE)
+    revocations = Revocations(revoked or config_file.parent / federation.REVOKED_FILE)
     program.interrupt_on_sigterm()
     with (
         suppress(KeyboardInterrupt),
@@ -83,16 +83,15 @@ def start(
         starter.data_server_child(config, config_file, address),
     ):
         from fedrs_common.models.network import choose_device
-        from fedrs_server import coordinator
-        from fedrs_server.rounds import assembly
+        from fedrs_server import assembly, coordinator
         from fedrs_server.rounds.setup import prepare
 
         logs.also_to(folder.logs / "coordinator.log")
         setup, checkpoint = prepare(run, folder, choose_device(device, threads))
-        parts = assembly.parts_of(setup, assembly.means_of(setup, own_kit.authority_pem))
-        engine = assembly.engine_of(setup, checkpoint, parts)
-        del checkpoint  # The engine lets go of each round's model, and so must this.
-        asyncio.run(coordinator.coordinate(setup, engine, own_kit, address, revocations, site, stay=stay))
+        resources = assembly.resources_of(setup, own_kit.authority_pem)
+        loop = assembly.loop_of(checkpoint, resources, assembly.evaluator_of(setup, resources))
+        del checkpoint  # The loop lets go of each round's model, and so must this.
+        asyncio.run(coordinator.coordinate(setup, loop, own_kit, address, revocations, site, stay=stay))
 
 
 @main.command()

@@ -8,12 +8,14 @@ from typing import Any
 
 from fedrs_common.process.logs import by_reason, ids
 from fedrs_common.rpc.serving import within
+from fedrs_common.wire import ledger
+from fedrs_common.wire.ledger import Kind
 from fedrs_server.fleet import Fleet
 from fedrs_server.reports import summary
-from fedrs_server.rounds.engine import Engine
+from fedrs_server.rounds.loop import Loop
 from fedrs_server.rounds.setup import Setup
-from fedrs_server.service.editions import Editions
-from fedrs_server.service.farewell import PATIENCE_S, Farewell
+from fedrs_server.service.dismissal import PATIENCE_S, Dismissal
+from fedrs_server.service.model_offers import ModelOffers
 from fedrs_server.service.stations import Stations
 from fedrs_server.store.progress import Outcome
 
@@ -26,7 +28,7 @@ _LATECOMERS_EVERY_S = 1.0
 
 
 @dataclass
-class Wishes:
+class OperatorOrders:
     """What the operator has asked of the coordinator."""
 
     stay: bool
@@ -42,12 +44,12 @@ class Wishes:
 @dataclass
 class Ending:
     setup: Setup
-    engine: Engine
+    loop: Loop
     fleet: Fleet
     stations: Stations
-    editions: Editions
-    farewell: Farewell
-    wishes: Wishes
+    offers: ModelOffers
+    dismissal: Dismissal
+    orders: OperatorOrders
     outcome: Outcome
     failure: str
     written: dict[str, Any] | None = None
@@ -60,9 +62,9 @@ class Ending:
         was_stopped, self.stations.interruption = self.stations.interruption is not None, None
         await asyncio.to_thread(self._write_model)
         if self.outcome not in _DELIVERED:
-            self.editions.close()
+            self.offers.close()
         if self.outcome is not Outcome.INTERRUPTED:
-            self.farewell.begin(self.outcome, only_those_online=was_stopped)
+            self.dismissal.begin(self.outcome, only_those_online=was_stopped)
             self.setup.folder.dismiss_stations()
             await self._see_off()
         await self._write_results()
@@ -75,51 +77,57 @@ class Ending:
         return {"outcome": self.outcome, "failure": self.failure, "left_out": self.written and self.written["left_out"]}
 
     def _write_model(self) -> None:
-        if concluded := self.engine.conclude(self.fleet):
+        if concluded := self.loop.conclude(self.fleet):
             if self.outcome in _DELIVERED:
-                self._weights_sha256 = self.editions.publish(concluded[0])
+                self._weights_sha256 = self.offers.publish(concluded[0])
             else:
                 self._weights_sha256 = summary.write_model(self.setup, concluded[0])
 
     async def _see_off(self) -> None:
         long_wait = time.monotonic() + PATIENCE_S
-        delivered = await self.farewell.deliver(lambda: self._is_cut_short() or time.monotonic() > long_wait)
+        delivered = await self.dismissal.deliver(lambda: self._is_cut_short() or time.monotonic() > long_wait)
         if not delivered and not self._is_cut_short():
             await self._write_results()  # The wait may take days, and the operator need not sit through it.
-            delivered = await self.farewell.deliver(self._is_cut_short)
-        if self.editions.is_open and (lacking := self.farewell.lacking):
+            delivered = await self.dismissal.deliver(self._is_cut_short)
+        if self.offers.is_open and (lacking := self.dismissal.lacking):
             log.warning(
                 "Stations %s do not have the model. They get it if they reach a coordinator of this run", ids(lacking)
             )
-        if self.wishes.signalled and not delivered:
+        if self.orders.signalled and not delivered:
             return
-        if not delivered and not self.wishes.stays:
-            await self.farewell.close()
-        await self.farewell.bid(self.outcome)
-        if not self.wishes.stays:
-            await self.farewell.close()
+        if not delivered and not self.orders.stays:
+            await self.dismissal.close()
+        await self.dismissal.announce(self.outcome)
+        if not self.orders.stays:
+            await self.dismissal.close()
 
     def _is_cut_short(self) -> bool:
-        return self.wishes.signalled or self.stations.interruption is not None
+        return self.orders.signalled or self.stations.interruption is not None
 
     async def stay(self) -> None:
         """Serve until told to leave, and count the bytes of each station that comes for the model."""
-        deliveries, leave = self.editions.deliveries, self.wishes.leave
+        deliveries, leave = self.offers.deliveries, self.orders.leave
         counted = set(deliveries.served)
         while not leave.is_set():
             await within(_LATECOMERS_EVERY_S, leave)
             if deliveries.served != counted:
                 counted = set(deliveries.served)
                 await self._write_results()
-        if not self.wishes.signalled:
-            await self.farewell.close()
-        if self.editions.offered - counted:
+        if not self.orders.signalled:
+            await self.dismissal.close()
+        if self.offers.offered - counted:
+            await self._write_results()
+
+    async def count_last_uploads(self) -> None:
+        """Once the server has stopped: book the uploads that arrived after the results were written."""
+        fresh = ledger.growth(self.loop.progress.booked, self.setup.traffic.entries())
+        if any(entry.kind == Kind.UPDATE for entry in fresh):
             await self._write_results()
 
     async def _write_results(self) -> None:
-        self.editions.deliveries.save()
+        self.offers.deliveries.save()
         self.written = await asyncio.to_thread(
-            summary.conclude, self.setup, self.engine, self.fleet, self.outcome, self._weights_sha256, self.failure
+            summary.conclude, self.setup, self.loop, self.fleet, self.outcome, self._weights_sha256, self.failure
         )
 
     def _announce(self, written: dict[str, Any] | None) -> None:

@@ -7,6 +7,7 @@ import pytest
 
 from fedrs_common import tensor_file
 from fedrs_common.tensors import sha256
+from fedrs_common.training import model_file
 from tests.support import images
 from tests.support.proxy import Proxy
 
@@ -38,7 +39,7 @@ def test_stations_that_start_first_train_a_model_and_everyone_leaves(federation)
     assert records[-1]["evaluated"] == [0, 1, 2]
     assert summary["accuracy"] == records[-1]["accuracy"] > 0.9
     assert (summary["images"], summary["test_images"], np.sum(summary["confusion"])) == (60, 12, 12)
-    tensors, header = tensor_file.read(fed.run.model, 2)
+    tensors, header = tensor_file.read(fed.run.model, model_file.FORMAT)
     assert summary["weights_sha256"] == sha256(tensors)
     assert header["blueprint"]["classes"] == images.CLASSES
     assert sum(int(row["sent"]) for row in ledger(fed)) == sum(summary["bytes"].values())

@@ -13,6 +13,7 @@ from fedrs_client.connection import byte_limits
 from fedrs_common import tensor_file
 from fedrs_common.rpc import channels
 from fedrs_common.tensors import norm
+from fedrs_common.training import model_file
 from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import CHUNK_BYTES
 from fedrs_proto.v1 import coordinator_pb2 as pb
@@ -46,7 +47,7 @@ def test_a_transfer_cut_at_nine_tenths_resends_at_most_two_chunks(federation, sc
             process.succeeds()
     assert not proxy.cut_at
     assert fed.run.records()[0]["aggregated"] == [0, 1]
-    final_model = chunks.sent_size(chunks.encode(tensor_file.read(fed.run.model, 2)[0], compress=True))
+    final_model = chunks.sent_size(chunks.encode(tensor_file.read(fed.run.model, model_file.FORMAT)[0], compress=True))
     needed = 4 * fed.summary()["parameters"] + (final_model if direction == "down" else 0)
     assert proxy.bytes[direction] - needed < 2 * CHUNK_BYTES
 
@@ -138,7 +139,7 @@ def test_stations_bound_their_own_updates_and_that_is_reported(scenes, tmp_path,
             f"training.rounds={rounds}",
         )
         simulator.run(small_config(scenes, *settings), tmp_path)
-        return tensor_file.read(tmp_path / "model.safetensors", 2)[0]
+        return tensor_file.read(tmp_path / "model.safetensors", model_file.FORMAT)[0]
 
     assert 0 < norm(after(1) - after(2)) <= 0.00101
     assert [record["bounded"] for record in RunFolder(tmp_path).records()] == [3, 3]
@@ -155,7 +156,7 @@ def test_the_coordinator_bounds_an_update_that_its_station_did_not(federation, s
         puppet.send(task, puppet.valid_answer(task) | huge)
         assert fed.rounds_done(1)[0]["bounded"] == 1
     coordinator.succeeds()
-    assert tensor_file.read(fed.run.model, 2)[0]["head.bias"][0] == pytest.approx(0.5, abs=0.12)
+    assert tensor_file.read(fed.run.model, model_file.FORMAT)[0]["head.bias"][0] == pytest.approx(0.5, abs=0.12)
 
 
 def test_calls_and_messages_past_the_limits_are_refused_at_once(federation):

@@ -9,6 +9,7 @@ import pytest
 from fedrs.simulation import simulator
 from fedrs_client.work.memory import MemoryStore
 from fedrs_common.tensors import norm
+from fedrs_server.store.contributions import Contributions
 from fedrs_server.store.run_folder import RunFolder
 from tests.support import images
 from tests.support.processes import small_config
@@ -33,7 +34,10 @@ def test_stations_that_are_not_in_the_model_are_named_and_their_images_not_count
     (record,) = RunFolder(tmp_path).records()
     undrawn = {str(station): "never drawn" for station in range(8) if station not in record["cohort"]}
     assert summary["left_out"] == undrawn | record["dropped"]
-    assert summary["train_images"] == RunFolder(tmp_path).restore().state.private["sums"]["classes"].sum()
+    kept = Contributions(RunFolder(tmp_path).facts, RunFolder(tmp_path).contributions)
+    (total,) = kept.all()  # No single station's statistics outlast their edition.
+    assert (total.stations, len(list(RunFolder(tmp_path).contributions.iterdir()))) == (record["aggregated"], 1)
+    assert summary["train_images"] == kept.read(total)["statistic/classes"].sum()
     assert "Not in the model: never drawn" in (tmp_path / "report.html").read_text()
 
 

@@ -15,6 +15,7 @@ from fedrs.simulation.local_stations import LocalStations
 from fedrs_common import tensor_file
 from fedrs_common.dataset.resolve import deployable
 from fedrs_common.tensors import sha256
+from fedrs_common.training import model_file
 from tests.support import images
 from tests.support.own_code import normed
 from tests.support.processes import small_config
@@ -25,7 +26,7 @@ PATCHY = ("stations.count=4", "stations.per_round=3", "stations.partition=dirich
 
 
 def tensors(file):
-    return tensor_file.read(file, 2)[0]
+    return tensor_file.read(file, model_file.FORMAT)[0]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 
 from fedrs.simulation import simulator
 from fedrs_common import algorithms, tensor_file
+from fedrs_common.training import model_file
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.store.run_folder import RunFolder
@@ -15,7 +16,10 @@ MASKS, QUANTIZED = "privacy.secure_aggregation=true", "compression.codec=quantiz
 
 def weights(folder):
     return np.concatenate(
-        [array.ravel() for _, array in sorted(tensor_file.read(folder / "model.safetensors", 2)[0].items())]
+        [
+            array.ravel()
+            for _, array in sorted(tensor_file.read(folder / "model.safetensors", model_file.FORMAT)[0].items())
+        ]
     )
 
 

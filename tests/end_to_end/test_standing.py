@@ -89,7 +89,7 @@ def test_each_change_gives_a_fresh_runs_head_and_asks_only_the_station_that_chan
     assert "is the first without it" in fed.start("fedrs-server", "withdraw", 2).succeeds()
     at_once = head_of(fed.run.model)
     assert is_same_head(at_once, it.comes_to_equal_a_fresh_run_of(0, 1, 3))
-    assert sorted(file.stem for file in fed.run.contributions.iterdir()) == ["0", "1", "3"]
+    assert fed.contributors() == [0, 1, 3]
     assert len(list(fed.run.state.glob("checkpoint-*"))) == 1
     assert not list(fed.run.spool.glob("2.*"))
     assert (fed.summary()["left_out"], sorted(fed.summary()["partition"])) == ({"2": "withdrawn"}, ["0", "1", "3"])

@@ -9,6 +9,7 @@ from PIL import Image
 
 from fedrs_common import tensor_file
 from fedrs_common.tensors import sha256
+from fedrs_common.training import model_file
 from tests.support.impatient.cli import SCALE
 from tests.support.processes import wait_until
 from tests.support.proxy import Proxy
@@ -139,7 +140,7 @@ def test_pieces_give_the_same_model_and_the_same_raw_bytes_as_chunks(federation,
                 sent += int(row["sent"])
         assert sent == pytest.approx(sum(main.bytes.values()) + sum(data.bytes.values()), rel=0.03)
         del raw["control"]
-        return raw, tensor_file.read(fed.home / name / "model.safetensors", 2)[0]
+        return raw, tensor_file.read(fed.home / name / "model.safetensors", model_file.FORMAT)[0]
 
     (raw, model), (raw_in_pieces, model_in_pieces) = run("chunks"), run("pieces", "--max-rate", 10**8)
     assert set(raw) == {"backbone", "model", "update", "patches"}

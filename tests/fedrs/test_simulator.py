@@ -9,9 +9,11 @@ import pytest
 import fedrs
 from fedrs.simulation import simulator
 from fedrs_common import algorithms, tensor_file
+from fedrs_common.training import model_file
 from fedrs_server.store.run_folder import RunFolder
 from tests.support import images
 from tests.support.processes import small_config
+from tests.support.replay import head_of, is_same_head
 
 # Stations sit rounds out and withhold updates, so their saved state has to be committed and rolled back.
 PATCHY = ("stations.count=4", "stations.per_round=3", "stations.drop=1", "stations.partition=dirichlet")
@@ -64,7 +66,7 @@ def test_buffers_take_a_plain_mean_whatever_the_algorithm_and_counters_stay(scen
     def model(algorithm):
         settings = ("model.name=timm:mobilenetv3_small_050", "training.rounds=1", f"training.algorithm={algorithm}")
         simulate(tmp_path / algorithm, scenes, *settings)
-        return tensor_file.read(tmp_path / algorithm / "model.safetensors", 2)[0]
+        return tensor_file.read(tmp_path / algorithm / "model.safetensors", model_file.FORMAT)[0]
 
     plain, other = model("fedavg"), model("feddyn")
     assert not np.allclose(plain["head.bias"], other["head.bias"], atol=1e-5)
@@ -117,7 +119,8 @@ def test_a_diverging_run_keeps_its_last_good_model(scenes, tmp_path):
         simulate(tmp_path / "run", scenes, *settings)
     assert json.loads((tmp_path / "run" / "summary.json").read_text())["outcome"] == "diverged"
     assert all(
-        np.isfinite(array).all() for array in tensor_file.read(tmp_path / "run" / "model.safetensors", 2)[0].values()
+        np.isfinite(array).all()
+        for array in tensor_file.read(tmp_path / "run" / "model.safetensors", model_file.FORMAT)[0].values()
     )
 
 
@@ -147,3 +150,30 @@ def test_the_documented_plugin_runs_over_grpc(processes, scenes, tmp_path, monke
     assert simulated["weights_sha256"] != simulate(tmp_path / "loose", scenes, *plugged)["weights_sha256"]
     real = run_as_processes(processes, tmp_path / "tight" / "config.toml", tmp_path, PYTHONPATH=str(tmp_path / "site"))
     assert real["weights_sha256"] == simulated["weights_sha256"]
+
+
+STANDING = ("stations.schedule=standing", "training.algorithm=fed3r", "model.frozen=true")
+
+
+@pytest.mark.parametrize("masks", ["false", "true"])
+def test_a_standing_federation_has_an_edition_for_each_group_that_comes_into_contact(scenes, tmp_path, masks):
+    rows = [f"{station},{3600 * (station // 3)},{3600 * (station // 3) + 600},1000000" for station in range(6)]
+    (plan := tmp_path / "contacts.csv").write_text("\n".join(["station,start_s,end_s,bytes_per_s", *rows]))
+    settings = (*STANDING, "stations.count=6", "algorithm.ridge=1.0", f"privacy.secure_aggregation={masks}")
+    summary = simulate(tmp_path / "run", scenes, *settings, f"stations.contacts={plan}", "stations.wait_for=3")
+    assert [record["changed"] for record in RunFolder(tmp_path / "run").records()] == [[0, 1, 2], [3, 4, 5]]
+    assert (summary["outcome"], summary["left_out"]) == ("finished", {})
+    simulate(tmp_path / "at-once", scenes, *settings)
+    assert is_same_head(*(head_of(tmp_path / run / "model.safetensors") for run in ("run", "at-once")))
+
+
+def test_a_standing_federation_that_is_simulated_again_takes_in_what_has_changed(tmp_path):
+    folders = [images.write_folder(tmp_path / "data" / str(n), 8, first=100 * n) for n in range(3)]
+    settings = (*STANDING, "stations.partition=folders")
+    for editions in (1, 1):
+        assert simulate(tmp_path / "run", tmp_path / "data", *settings)["rounds"] == editions
+    images.write_folder(folders[1], 4, first=500)
+    simulate(tmp_path / "run", tmp_path / "data", *settings)
+    assert [record["changed"] for record in RunFolder(tmp_path / "run").records()] == [[0, 1, 2], [1]]
+    simulate(tmp_path / "fresh", tmp_path / "data", *settings)
+    assert is_same_head(*(head_of(tmp_path / run / "model.safetensors") for run in ("run", "fresh")))

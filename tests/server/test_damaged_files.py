@@ -10,6 +10,8 @@ from fedrs.output import comparison
 from fedrs.simulation import simulator
 from fedrs_common import storage, tensor_file
 from fedrs_common.errors import DamagedFileError, InputError
+from fedrs_common.training import model_file
+from fedrs_server import migrations
 from fedrs_server.store import checkpoints
 from fedrs_server.store.run_folder import RunFolder
 from tests.releases.test_stored_files import FIXTURES
@@ -41,13 +43,13 @@ def replace(file, old, new):
     [
         ("rounds.jsonl", b'{"round"', b'\xff"round"'),
         ("rounds.jsonl", b'"attempts"', b'"attemptz"'),
-        ("state/draw.json", b'"cohort"', b'"cohorz"'),
-        ("state/draw.json", b'"attempt": 1', b'"attempt": []'),
+        ("state/facts.sqlite", b'"cohort"', b'"cohorz"'),
+        ("state/facts.sqlite", b"SQLite format", b"SQLitz format"),
         ("state/run.json", b'"run_id"', b'"run_iz"'),
-        ("state/traffic.json", b'"down",', b""),
+        ("state/facts.sqlite", b'"down",', b"1234567"),
     ],
 )
-def test_a_damaged_text_file_is_named_before_any_round(run, name, old, new):
+def test_a_damaged_file_is_named_before_any_round(run, name, old, new):
     replace(run / name, old, new)
     with pytest.raises(DamagedFileError, match=rf"{name} is damaged.*Restore it"):
         simulator.run(config(4), run)
@@ -62,11 +64,11 @@ def test_a_summary_that_lacks_a_key_is_named(run, tmp_path):
 
 def test_no_flipped_bit_in_a_header_changes_what_is_read(run):
     file = run / "model.safetensors"
-    content, (tensors, header) = file.read_bytes(), tensor_file.read(file, 3)
+    content, (tensors, header) = file.read_bytes(), tensor_file.read(file, model_file.FORMAT)
     for place in range(8 + int.from_bytes(content[:8], "little")):
         file.write_bytes(content[:place] + bytes([content[place] ^ 1 << place % 7]) + content[place + 1 :])
         try:
-            read, said = tensor_file.read(file, 3)
+            read, said = tensor_file.read(file, model_file.FORMAT)
         except DamagedFileError:
             continue
         assert (read.keys(), {key: said[key] for key in header}) == (tensors.keys(), header)
@@ -76,6 +78,7 @@ def test_no_flipped_bit_in_a_header_changes_what_is_read(run):
 def test_a_checkpoint_with_a_damaged_header_is_passed_over_even_if_it_has_no_hash(run, tmp_path, change):
     for folder in (run, shutil.copytree(FIXTURES / "halfway" / "run", tmp_path / "release-1")):
         replace(checkpoints.files(folder / "state")[0], *change)
+        migrations.upgrade(folder, RunFolder(folder).facts)
         assert RunFolder(folder).restore().progress.round == 2
 
 

@@ -8,6 +8,7 @@ from fedrs_common.tensors import Tensors
 from fedrs_proto.v1.coordinator_pb2 import PHASE_EVALUATE, PHASE_TRAIN, Refusal
 from fedrs_server.fleet import Absence, Dropped, Reach, StoppedError, ask
 from fedrs_server.rounds.failures import DivergedError, RunFailedError
+from fedrs_server.rounds.loop import Hooks
 from fedrs_server.store.progress import Outcome
 from tests.support.scripted import ScriptedFleet, TinyRun, update
 
@@ -20,7 +21,7 @@ def run(tmp_path):
 
 def test_each_round_moves_by_the_mean_and_is_recorded(run):
     tiny, seen = run("training.rounds=3", "training.evaluate_every=2"), []
-    assert tiny.engine.run(tiny.fleet, seen.append) is Outcome.FINISHED
+    assert tiny.engine.run(tiny.fleet, Hooks(on_round=seen.append)) is Outcome.FINISHED
     assert tiny.weight() == 3 * 2
     assert [(record["round"], record["accuracy"]) for record in seen] == [(1, None), (2, 0.75), (3, 0.75)]
     assert [record["aggregated"] for record in tiny.folder.records()] == [[0, 1, 2]] * 3

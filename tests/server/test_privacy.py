@@ -1,4 +1,3 @@
-import json
 import math
 
 import numpy as np
@@ -7,10 +6,11 @@ import pytest
 from fedrs.simulation import simulator
 from fedrs_common import tensor_file
 from fedrs_common.errors import FedrsError, InputError
+from fedrs_common.facts import Facts
 from fedrs_common.models import network
 from fedrs_common.privacy import noise
 from fedrs_common.tensors import norm, sha256
-from fedrs_common.training import initial_model
+from fedrs_common.training import initial_model, model_file
 from fedrs_server.rounds.accountant import Accountant, epsilon_after
 from fedrs_server.store.run_folder import RunFolder
 from tests.support.processes import small_config
@@ -43,21 +43,21 @@ def test_epsilon_matches_an_independent_calculation(steps, rate, sigma):
 
 
 def test_cohorts_are_secret_poisson_draws_at_the_accounted_rate(private, tmp_path):
-    first, second = (Accountant(private(), tmp_path / name).draw(range(20_000)) for name in "ab")
+    first, second = (Accountant(private(), Facts(tmp_path / name)).draw(range(20_000)) for name in "ab")
     assert len(first) == pytest.approx(10_000, abs=500)
     assert len(set(first) & set(second)) == pytest.approx(5000, abs=500)
 
 
 def test_a_draw_is_on_disk_before_it_is_used_so_a_crash_cannot_hide_it(private, tmp_path):
     for _ in range(3):
-        Accountant(private(), tmp_path / "spent").draw([0])
-    accountant = Accountant(private(), tmp_path / "spent")
+        Accountant(private(), Facts(tmp_path / "spent")).draw([0])
+    accountant = Accountant(private(), Facts(tmp_path / "spent"))
     accountant.catch_up(1)
     assert accountant.epsilon == epsilon_after(3, 0.5, 1.0, 1e-5)
 
 
 def test_sampling_earns_no_credit_when_stations_add_the_noise(private, tmp_path):
-    accountant = Accountant(private("privacy.noise_at=stations"), tmp_path / "spent")
+    accountant = Accountant(private("privacy.noise_at=stations"), Facts(tmp_path / "spent"))
     accountant.catch_up(4)
     assert accountant.epsilon == epsilon_after(4, 1.0, 1.0, 1e-5)
 
@@ -84,7 +84,7 @@ def test_the_model_moves_by_the_promised_noise(private, tmp_path, noise_at):
         masked = ("privacy.secure_aggregation=true", "stations.per_round=6", f"privacy.noise_at={noise_at}")
         settings = private(*masked, "privacy.clip=0.01", "privacy.noise_multiplier=3", f"training.rounds={rounds}")
         simulator.run(settings, tmp_path / "run")
-        return tensor_file.read(tmp_path / "run" / "model.safetensors", 2)[0]["backbone.dense1.weight"]
+        return tensor_file.read(tmp_path / "run" / "model.safetensors", model_file.FORMAT)[0]["backbone.dense1.weight"]
 
     # Six stations each add a quarter of the variance: five must survive, and one of those may collude.
     expected = 3 * 0.01 / 6 * (math.sqrt(6 / 4) if noise_at == "stations" else 1)
@@ -104,7 +104,7 @@ def test_a_private_run_records_its_budget_and_nothing_of_its_cohorts(federation,
     assert {station for _, station, _, kind, *_ in rows if kind in ("model", "update")} == {"all"}
     progress = folder.restore().progress
     assert (progress.last_counted, progress.epsilon) == ({}, summary["epsilon"])
-    assert json.loads((folder.state / "draw.json").read_text())["cohort"] == []
+    assert folder.saved_draw().cohort == []
 
 
 def test_under_masks_the_epsilon_against_a_station_takes_no_credit_for_sampling(private, tmp_path):
@@ -139,8 +139,8 @@ def quiet(scenes, tmp_path, monkeypatch):
     monkeypatch.setattr(noise, "gaussian", lambda like, deviation: like.zeros())
 
     def run(name, *settings):
-        simulator.run(small_config(scenes, f"data.test_path={scenes}", *settings), tmp_path / name)
-        return tensor_file.read(tmp_path / name / "model.safetensors", 2)[0]
+        simulator.run(small_config(scenes, f"data.test_path={scenes}", *settings), Facts(tmp_path / name))
+        return tensor_file.read(tmp_path / name / "model.safetensors", model_file.FORMAT)[0]
 
     return run
 
@@ -166,5 +166,5 @@ def test_the_noise_reaches_the_server_optimiser_of_a_real_federation(federation,
     assert fed.run_to_the_end()["epsilon"] == epsilon_after(1, 1.0, 3.0, 1e-5)
     name = "backbone.dense1.weight"
     start = network.arrays_of(initial_model.build(fed.config).network)[name]
-    moved = tensor_file.read(fed.run.model, 2)[0][name] - start
+    moved = tensor_file.read(fed.run.model, model_file.FORMAT)[0][name] - start
     assert moved.std() == pytest.approx(share * 3 * 0.0001 / 3, rel=0.03)

@@ -39,7 +39,7 @@ def one_round(path, rule, summands, *settings):
 
     usual = f"aggregation.rule={rule}", f"stations.count={len(summands)}", "training.rounds=1"
     run = TinyRun(path, *usual, *settings, script=script)
-    run.engine.run(run.fleet, lambda record: None)
+    run.engine.run(run.fleet)
     return run, run.folder.records()[0]
 
 

@@ -6,6 +6,9 @@ import pytest
 from fedrs_common.algorithms.base import State
 from fedrs_common.errors import InputError
 from fedrs_common.tensors import Tensors
+from fedrs_common.wire import chunks
+from fedrs_common.wire.spool import Spool
+from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.store import checkpoints
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.journal import Journal
@@ -31,11 +34,17 @@ def folder(tmp_path):
     return folder
 
 
-def test_traffic_that_only_a_checkpoint_holds_is_counted_once(folder):
-    booked, traffic = folder.restore().progress.booked, folder.traffic()
+def test_the_bytes_of_an_upload_that_a_crash_kept_from_the_ledger_are_counted_once(folder):
+    upload, traffic = Spool(folder.spool / "0.2.ab.cd", Chunk), folder.traffic()
+    (chunk,) = chunks.encode({"w": np.zeros(1000, np.float32)}, compress=True)
+    upload.extend([chunk])
+    traffic.own.add(0, "up", "update", half := upload.size, 4000)
+    traffic.save()
+    upload.extend([chunk])
     for _ in range(2):
-        traffic.catch_up(booked)
-    assert traffic.entries() == booked == [(0, "up", "update", 300, 1200)]
+        (restarted := folder.traffic()).recover_uploads()
+    ((*_, sent, raw),) = restarted.entries()
+    assert (sent, raw) == (300 + upload.size, 1200 + 4000 + 8000 * (upload.size - half) // upload.size)
 
 
 def test_a_checkpoint_restores_everything_and_old_ones_are_pruned(folder):

@@ -135,7 +135,7 @@ class StandingChaos(Chaos):
         model = self.fed.run.model
         wait_until(lambda: model.exists() and is_same_head(head_of(model), right), "the edition of all the images")
         self.pause(0)
-        assert sorted(file.stem for file in self.fed.run.contributions.iterdir() if file.stem[0] != ".") == list("0123")
+        assert self.fed.contributors() == [0, 1, 2, 3]
         self.require_no_traceback()
         return self.committed
 

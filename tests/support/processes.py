@@ -159,6 +159,12 @@ class Federation:
     def summary(self):
         return json.loads(self.run.summary.read_text())
 
+    def contributors(self):
+        """The stations of which the run folder has statistics, after checking that it has no others."""
+        kept = self.run.facts.table("contributions", dict).all()
+        assert {file.name for file in self.run.contributions.iterdir()} == {each["file"] for each in kept.values()}
+        return list(kept)
+
     def edit(self, old, new):
         file = self.home / federations.CONFIG_FILE
         assert old in file.read_text()

@@ -1,7 +1,6 @@
 """What a run should have come to, worked out again with no network and no faults."""
 
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,14 +14,16 @@ from fedrs_common.credentials.authority import Authority
 from fedrs_common.imagery import partition
 from fedrs_common.training import model_file
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
+from fedrs_server import assembly
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.fleet import ask
 from fedrs_server.reports import summary
-from fedrs_server.rounds import assembly
+from fedrs_server.rounds.engine import RoundEngine
 from fedrs_server.rounds.requests import training_parts
 from fedrs_server.rounds.schedules import Gathered, Schedule
 from fedrs_server.rounds.schedules.staleness import StaleUpdates
 from fedrs_server.rounds.setup import prepare
+from fedrs_server.rounds.step import AlgorithmStep
 from fedrs_server.store.progress import Draw
 from fedrs_server.store.run_folder import RunFolder
 from fedrs_server.store.update_buffer import Update
@@ -33,8 +34,8 @@ ENDLESS = 100_000
 class Replay(Schedule):
     """Counts once, with no faults, exactly the updates that the records say were counted."""
 
-    def __init__(self, means, records):
-        super().__init__(means)
+    def __init__(self, resources, records):
+        super().__init__(resources)
         self.records = records
 
     def gather(self, fleet, checkpoint):
@@ -46,10 +47,10 @@ class Replay(Schedule):
 class BufferedReplay(Replay):
     """Each update is trained again, on the model that its recorded staleness names."""
 
-    def __init__(self, means, records):
-        super().__init__(means, records)
-        self.plain, self.tasks = means.plain, {}
-        self.stale = StaleUpdates(means.plain, means.requests.encodings.weighing)
+    def __init__(self, resources, records):
+        super().__init__(resources, records)
+        self.plain, self.tasks = resources.plain, {}
+        self.stale = StaleUpdates(resources.plain, resources.requests.encodings.weighing)
 
     def gather(self, fleet, checkpoint):
         step, parts = checkpoint.progress.round + 1, training_parts(checkpoint)
@@ -67,12 +68,10 @@ def replayed_weights(config, records, out):
     with folder.claimed(config) as run:
         setup, checkpoint = prepare(run, folder, cpu)
         workers = prepare_workers(setup, partition.deal(config), authority, cpu, lambda text: None)
-        means = assembly.means_of(setup, authority.pem)
-        parts = replace(
-            assembly.parts_of(setup, means),
-            schedule=(BufferedReplay if config.schedule == "buffered" else Replay)(means, records),
-        )
-        engine = assembly.engine_of(setup, checkpoint, parts)
+        resources = assembly.resources_of(setup, authority.pem)
+        schedule = (BufferedReplay if config.schedule == "buffered" else Replay)(resources, records)
+        step = AlgorithmStep(setup.encodings.algorithm, config.stations.count)
+        engine = RoundEngine(checkpoint, resources, assembly.evaluator_of(setup, resources), schedule, step)
         fleet = LocalFleet(LocalStations(setup, workers), config, lambda text: None)
         return summary.conclude(setup, engine, fleet, engine.run(fleet))["weights_sha256"]
 

@@ -14,8 +14,8 @@ from fedrs_common.wire import chunks
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
+from fedrs_server import assembly
 from fedrs_server.fleet import Absence, Answers, Reach, anyone, never
-from fedrs_server.rounds import assembly
 from fedrs_server.rounds.setup import Setup
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.model_versions import ModelVersions
@@ -101,8 +101,10 @@ class TinyRun:
         store = self.folder, self.folder.traffic(), self.versions
         setup = Setup(config, plan, Tensors(), 3, encodings, lambda: None, None, *store)
         start = Checkpoint(algorithm.start(weights, config.stations.count), Tensors(), Progress())
-        parts = assembly.parts_of(setup, assembly.means_of(setup, b""))
-        self.engine = assembly.engine_of(setup, self.folder.restore() or start, parts)
+        resources = assembly.resources_of(setup, b"")
+        self.engine = assembly.loop_of(
+            self.folder.restore() or start, resources, assembly.evaluator_of(setup, resources)
+        )
         self.dropouts = setup.dropouts
         self.fleet = ScriptedFleet(path, config.stations.count, script)
 

@@ -56,18 +56,16 @@ class Fed3R(Algorithm):
 
     def update(self, state: State, total: Summand) -> State:
         statistics = _statistics(total)
-        if "sums" in state.private:
-            statistics += Statistics.from_arrays(state.private["sums"])
         head = solve(statistics, ridge=self.ridge, balance=self.balance, rounded=self.rounded)
-        private = {"sums": statistics.to_arrays(), "solved": Tensors(ridge=np.array(head.ridge))}
-        return replace(state, weights=Tensors({"head.weight": head.weight, "head.bias": head.bias}), private=private)
+        weights = Tensors({"head.weight": head.weight, "head.bias": head.bias})
+        solved = Tensors(ridge=np.array(head.ridge), rows=np.array(statistics.rows))
+        return replace(state, weights=weights, private={"solved": solved})
 
     def describe(self, state: State) -> dict[str, float]:
-        if "solved" not in state.private:
-            return {}
-        figures = {"ridge": state.private["solved"]["ridge"].item()}
+        solved = state.private["solved"]
+        figures = {"ridge": solved["ridge"].item()}
         if state.weights["head.bias"].ndim == 1:  # Or else the rows are places in images.
-            figures["train_images"] = round(Statistics.from_arrays(state.private["sums"]).rows)
+            figures["train_images"] = round(solved["rows"].item())
         return figures
 
 

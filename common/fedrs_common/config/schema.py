@@ -100,14 +100,15 @@ class Config(Section):
 
     @property
     def schedule(self) -> str:
-        """The name of the coordinator's schedule."""
+        """The name of the schedule that trained rounds follow."""
         if self.private:
             return "private"
-        if self.stations.schedule == "standing" and self.privacy.secure_aggregation:
-            return "standing-masked"
-        if self.stations.schedule != "rounds":
-            return self.stations.schedule
-        return "once" if self.make_algorithm().counted_once else "sampled"
+        return "sampled" if self.stations.schedule == "rounds" else self.stations.schedule
+
+    @property
+    def is_standing(self) -> bool:
+        """Whether the run publishes an edition at every change, until it is stopped."""
+        return self.stations.schedule == "standing"
 
     @property
     def admits_more_stations(self) -> bool:
@@ -118,12 +119,12 @@ class Config(Section):
     def admits_more_classes(self) -> bool:
         """With several labels an image, earlier images would all count as lacking a new class."""
         can_grow = bool(self.make_algorithm().class_axes) and self.data.task != "multilabel"
-        return self.last_round is None and self.admits_more_stations and can_grow
+        return self.is_standing and self.admits_more_stations and can_grow
 
     @property
     def last_round(self) -> int | None:
         """None if it runs until it is stopped."""
-        return None if self.stations.schedule == "standing" else self.training.rounds
+        return None if self.is_standing else self.training.rounds
 
     @property
     def fewest_stations(self) -> int:
@@ -222,7 +223,7 @@ class Config(Section):
     @model_validator(mode="after")
     def _schedule_can_be_honoured(self) -> Self:
         algorithm, name = self.make_algorithm(), self.training.algorithm
-        if self.stations.schedule == "standing" and not (algorithm.closed_form or isinstance(algorithm, Unloaded)):
+        if self.is_standing and not (algorithm.closed_form or isinstance(algorithm, Unloaded)):
             raise ValueError(
                 f"a standing federation solves its head again from sums, and {name} trains. Use fed3r, or "
                 "stations.schedule = 'rounds' and then model.start_from to go on from the model"

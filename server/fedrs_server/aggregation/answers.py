@@ -6,7 +6,7 @@ Neither memory nor the result then depends on who was first.
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from itertools import starmap
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from fedrs_common.config import Disclosure
 from fedrs_common.errors import FedrsError, ImpossibleError
@@ -27,6 +27,13 @@ Decoded = TypeVar("Decoded")
 _LARGEST_COUNT = 2**40
 
 
+class Settled(NamedTuple):
+    """Statistics that are in a solved head for good, as only their total is kept. They help to judge the others."""
+
+    total: Tensors
+    stations: list[int]
+
+
 class StoredAnswers(Generic[Decoded]):
     """Answers that each pass reads from disk again. One that `decode` raises for is refused, and in no later pass."""
 
@@ -35,6 +42,7 @@ class StoredAnswers(Generic[Decoded]):
     ) -> None:
         self.start = start
         """The checkpoint that their total will move, if they are a round's updates."""
+        self.settled = Settled(Tensors(), [])
         self.extremes: Extremes | None = None
         self.absent = dict(answers.absent)
         self.capped: list[int] = []

@@ -46,7 +46,7 @@ class CheckedAnswers(StoredAnswers[Tensors]):
         if phase == PHASE_SURVEY:
             self.extremes = Extremes(encodings)
         elif start and not encodings.config.private:  # There, whether an update counts may not depend on another.
-            self.extremes = Extremes.after(encodings, start)
+            self.extremes = Extremes(encodings, start)
         self.then: Callable[[int, Tensors], Tensors] = lambda station, answer: answer
         """The function that each answer goes through once it has been checked."""
 

@@ -7,15 +7,14 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median_low
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from fedrs_common.algorithms.fed3r import Fed3R
 from fedrs_common.errors import FedrsError, ImpossibleError
 from fedrs_common.protocol.answer_checks import VARIANCE, checks_its_survey, checks_its_update
 from fedrs_common.protocol.encodings import Encodings
-from fedrs_common.tensors import Arrays, flatten, norm, prefixed, under
+from fedrs_common.tensors import Arrays, Tensors, flatten, norm, under
 from fedrs_common.wire.chunks import OutOfRangeError
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Profile
@@ -66,19 +65,11 @@ class Extremes:
         self._round = start.progress.round + 1 if start else 1
         self._measures: dict[int, _Measures] = {}
 
-    @classmethod
-    def after(cls, encodings: Encodings, start: Checkpoint) -> Self:
-        """A latecomer to a closed-form head may come alone, and is compared with the mean of those before it."""
-        extremes, progress = cls(encodings, start), start.progress
-        sums = start.state.private.get("sums")
-        is_fed3r = isinstance(encodings.algorithm, Fed3R) and checks_its_update(encodings.algorithm)
-        if is_fed3r and sums and progress.last_counted:
-            earlier = [progress.profiles.get(station, Profile()) for station in progress.last_counted]
-            images = sum(said.train_images for said in earlier) // len(earlier)
-            labels = sum(sum(said.class_counts) for said in earlier) // len(earlier)
-            mean = prefixed("statistic", sums) / len(earlier)
-            extremes.note(_EARLIER, mean, Profile(train_images=images, class_counts=(labels,)))
-        return extremes
+    def note_mean(self, total: Tensors, declared: Sequence[Profile]) -> None:
+        """A latecomer to a solved head may come alone, and is compared with the mean of the stations before it."""
+        images = sum(said.train_images for said in declared) // len(declared)
+        labels = sum(sum(said.class_counts) for said in declared) // len(declared)
+        self.note(_EARLIER, total / len(declared), Profile(train_images=images, class_counts=(labels,)))
 
     def note(self, station: int, update: Arrays, declared: Profile) -> None:
         algorithm, (images, labels) = self._encodings.algorithm, _amounts(update, declared)

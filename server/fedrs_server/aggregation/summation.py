@@ -1,6 +1,6 @@
 """The seam between asking a cohort for a sum and how that sum is obtained."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -19,8 +19,11 @@ class Request:
     """How many answers close it early."""
     scales: Sequence[float] = ()
     """The sizes of the changes in the last round's sum. Without any, a sum in a narrow ring is gauged first."""
-    only_chance: bool = False
-    """Whether the stations could never give these answers to another secure sum."""
+    once: bool = False
+    """Whether the answers are statistics, which a station gives only once.
+
+    A secure sum of them waits for its survivors, as they could enter no other. Plain ones come back in `Sum.each`.
+    """
     patient: bool = True
     """Whether it waits for stations that are away."""
     start: Checkpoint | None = None
@@ -46,6 +49,8 @@ class Sum:
     """The stations whose weight the rule has cut."""
     accuracies: dict[int, float] = field(default_factory=dict)
     """In a plain sum of scores, the accuracy of each station that has images to score on."""
+    each: Iterable[tuple[int, Tensors]] | None = None
+    """Plain statistics by station, in place of a total. They are valid, and no rule has judged them."""
 
     @property
     def refusals(self) -> dict[int, str]:

@@ -3,16 +3,25 @@
 from pathlib import Path
 
 from fedrs_common import storage
-from fedrs_server.migrations import seals, settings
+from fedrs_common.facts import Facts
+from fedrs_server.migrations import checkpoints, loose_facts, seals, settings, statistics
 
 _FORMAT = 3
 
 
-def upgrade(run: Path) -> None:
-    """Each step can be taken twice, and the marker is written last, so a kill on the way does no harm."""
-    marker = run / "state" / "run.json"
-    if not marker.exists() or (stored := storage.read_json(marker, _FORMAT)).format == _FORMAT:
+def upgrade(run: Path, facts: Facts) -> None:
+    """Writing the marker commits it. Until then every step can be taken again, and no old file is deleted."""
+    state = run / "state"
+    if not (marker := state / "run.json").exists():
         return
-    settings.spell_out(run / "config.toml", began=stored.get("began", 1))
-    seals.upgrade(run / "state" / "seals")
-    storage.write_json(marker, _FORMAT, {"run_id": stored["run_id"]})
+    if (stored := storage.read_json(marker, _FORMAT)).format < _FORMAT:
+        if (run / "config.toml").exists():
+            config = settings.spell_out(run / "config.toml", began=stored.get("began", 1))
+            seals.upgrade(state / "seals")
+            newest = checkpoints.upgrade(state, config["data"]["classes"])
+            with facts.together():
+                facts.clear()
+                loose_facts.gather(state, facts, newest)
+                statistics.gather(state, facts, config, newest)
+        storage.write_json(marker, _FORMAT, {"run_id": stored["run_id"]})
+    loose_facts.delete(state)

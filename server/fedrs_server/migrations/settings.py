@@ -26,10 +26,8 @@ _LEFT_OUT_OF_FED3R = {"rounded": False, "balance": 0.0}
 _FEDDC_GRADIENT_LIMIT = 10.0
 
 
-def spell_out(file: Path, began: int) -> None:
+def spell_out(file: Path, began: int) -> dict[str, Any]:
     """Write down the defaults that the run has had, so that no later default can change it."""
-    if not file.exists():
-        return
     config = read_toml(file)
     for section, defaults in _LEFT_OUT.items():
         config[section] = defaults | config.get(section, {})
@@ -39,6 +37,7 @@ def spell_out(file: Path, began: int) -> None:
     if began == 1:
         _leave_release_1(config, file.parent)
     storage.write_text(file, tomli_w.dumps(config))
+    return config
 
 
 def _spell_aliases_as_their_classes(data: dict[str, Any]) -> None:

@@ -20,7 +20,7 @@ from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Outcome, Progress
 
 if TYPE_CHECKING:  # They import PyTorch, which reading a summary does without.
-    from fedrs_server.rounds.engine import Engine
+    from fedrs_server.rounds.loop import Loop
     from fedrs_server.rounds.setup import Setup
 
 log = logging.getLogger(__name__)
@@ -30,13 +30,13 @@ _PRIVACY_KEYS = {"epsilon", "insider_epsilon", "delta", "noise_multiplier"}
 
 
 def conclude(
-    setup: "Setup", engine: "Engine", fleet: Fleet, outcome: Outcome, weights_sha256: str = "", failure: str = ""
+    setup: "Setup", loop: "Loop", fleet: Fleet, outcome: Outcome, weights_sha256: str = "", failure: str = ""
 ) -> dict[str, Any] | None:
     """Write the last committed model, the summary and the report, if a round was completed.
 
     With `weights_sha256`, the model has been written already. Called again, it counts the traffic since.
     """
-    concluded = engine.conclude(fleet)
+    concluded = loop.conclude(fleet)
     if concluded is None:
         return None
     (checkpoint, left_out), folder = concluded, setup.folder

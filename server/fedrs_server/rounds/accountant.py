@@ -2,15 +2,13 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass
 
-from fedrs_common import storage
 from fedrs_common.config import Config
 from fedrs_common.errors import InputError
+from fedrs_common.facts import Facts
 from fedrs_common.privacy import noise
 
-FORMAT = 1
 _ORDERS = [*(1 + tenth / 10 for tenth in range(1, 100)), *range(11, 64), 96, 128, 256, 512]
 _LEAST_NOISE = 0.05
 
@@ -46,16 +44,16 @@ class _Saved:
 
 
 class Accountant:
-    def __init__(self, config: Config, file: Path) -> None:
+    def __init__(self, config: Config, facts: Facts) -> None:
         privacy, stations = config.privacy, config.stations
-        self._file = file
+        self._table = facts.table("privacy", _Saved)
         self._limit = privacy.epsilon
         self._rate = stations.cohort / stations.count
         # Stations add the noise when they do not trust the coordinator, and it knows whom it has drawn.
         self._credited_rate = self._rate if privacy.noise_at == "coordinator" else 1.0
         self._members_see_cohort = privacy.secure_aggregation
         self.delta = privacy.delta_or_default
-        saved = storage.read_json(file, FORMAT).parsed(_Saved) if file.exists() else _Saved(0, 0.0)
+        saved = self._table.get() or _Saved(0, 0.0)
         self.steps = saved.steps
         self.noise_multiplier = saved.noise_multiplier or privacy.noise_multiplier or self._noise_for(config)
         if self.exhausted and not self.steps:
@@ -89,7 +87,7 @@ class Accountant:
         """Be charged for that many draws in all, if it is not yet."""
         if steps > self.steps:
             self.steps = steps
-            storage.write_json(self._file, FORMAT, asdict(_Saved(steps, self.noise_multiplier)))
+            self._table.put(_Saved(steps, self.noise_multiplier))
 
     def draw(self, live: Sequence[int]) -> list[int]:
         """Spend a step, on disk first, and then take each station by itself with a secret chance."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from fedrs_common.tensors import under
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.fleet import FAULTS, Absence, Dropped
 from fedrs_server.store.progress import Draw, Record
@@ -33,6 +34,20 @@ def attendance(draw: Draw, updates: Sum) -> Record:
     return facts | {"why": why} if why else facts
 
 
+def record_of(draw: Draw, updates: Sum) -> Record:
+    """Return all that a round's record says of its cohort and of their sum."""
+    metrics = under("metric", updates.total)
+    facts: Record = {"loss": float(metrics["loss"] / metrics["images"]) if metrics.get("images") else None}
+    facts |= {**attendance(draw, updates), "aggregated": updates.counted, "attempts": draw.earlier}
+    optional = {
+        "bounded": int(metrics["bounded"]) if "bounded" in metrics else None,
+        "capped": updates.capped or None,
+        "clipped": updates.clipped,
+        "wrapped": updates.wrapped,
+    }
+    return facts | {key: value for key, value in optional.items() if value is not None}
+
+
 def dropouts_in(record: Mapping[str, Any]) -> Iterator[Dropout]:
     for attempt in [*record["attempts"], record]:
         yield from _listed(record["round"], TRAINING, attempt["dropped"], attempt.get("why", {}))
@@ -50,7 +65,7 @@ def _dropout(round: int, station: int, task: str, absence: Absence) -> Dropout:
 
 
 class OpenDropouts:
-    """Those that no line of rounds.jsonl has yet, and that none will have if the run ends first.
+    """The dropouts that no line of rounds.jsonl has yet, and that none will have if the run ends first.
 
     The engine's thread changes it. Any thread may read `all`, as its lists are replaced and never changed.
     """
@@ -63,11 +78,11 @@ class OpenDropouts:
         return sorted([*self._training, *self._scoring], key=lambda dropout: dropout.round)
 
     def tried(self, round: int, attempts: list[Record]) -> None:
-        """With every attempt at the round so far."""
+        """Note the dropouts of every attempt at the round so far."""
         self._training = list(dropouts_in({"round": round, "attempts": attempts, "dropped": {}}))
 
     def settled(self, round: int, absent: Mapping[int, Absence]) -> None:
-        """With tasks that have ended one by one."""
+        """Note the dropouts of tasks that have ended one by one."""
         self._training = [*self._training, *(_dropout(round, s, TRAINING, why) for s, why in sorted(absent.items()))]
 
     def scored(self, round: int, scores: Sum) -> None:

@@ -15,9 +15,9 @@ from fedrs_common.tasks import LearningTask
 from fedrs_common.tensors import Tensors, under, unflatten
 from fedrs_proto.v1.coordinator_pb2 import Refusal
 from fedrs_server.fleet import Fleet, idle
+from fedrs_server.rounds.cohorts import choose
 from fedrs_server.rounds.failures import DivergedError
 from fedrs_server.rounds.requests import Requests
-from fedrs_server.rounds.schedules.sampled import choose
 from fedrs_server.rounds.test_sets import BY_SET, TestSets
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Progress, Score
@@ -52,8 +52,7 @@ class Sample:
     def under(cls, config: Config) -> Self:
         stations = config.stations
         usual = max(_FEWEST_SCORERS, stations.cohort + stations.over_select)
-        is_sampled = config.last_round is not None
-        return cls(config.seed, stations.scorers or (usual if is_sampled else stations.count))
+        return cls(config.seed, stations.scorers or (stations.count if config.is_standing else usual))
 
     def of(self, live: list[int], progress: Progress, smallest: int) -> list[int]:
         """The next cohort comes first, as it needs this model anyway."""

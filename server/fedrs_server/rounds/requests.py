@@ -27,16 +27,16 @@ class Requests:
         return pb.Task(key=f"{name}-{round}-{attempt}", phase=phase, round=round, parts=map(self.versions.part, parts))
 
     def updates(
-        self, fleet: Fleet, checkpoint: Checkpoint, draw: Draw, *, privacy_step: int = 0, only_chance: bool = False
+        self, fleet: Fleet, checkpoint: Checkpoint, draw: Draw, *, privacy_step: int = 0, once: bool = False
     ) -> Sum:
         """Have a cohort train, after its survey if the algorithm has one."""
         self.dropouts.tried(draw.round, draw.earlier)
-        updates = self._updates(fleet, checkpoint, draw, privacy_step, only_chance)
+        updates = self._updates(fleet, checkpoint, draw, privacy_step, once)
         if self.encodings.config.disclosure.cohorts:
             self.dropouts.tried(draw.round, [*draw.earlier, attendance(draw, updates)])
         return updates
 
-    def _updates(self, fleet: Fleet, checkpoint: Checkpoint, draw: Draw, privacy_step: int, only_chance: bool) -> Sum:
+    def _updates(self, fleet: Fleet, checkpoint: Checkpoint, draw: Draw, privacy_step: int, once: bool) -> Sum:
         stations, progress = self.encodings.config.stations, checkpoint.progress
         parts, cohort, absent = training_parts(checkpoint), draw.cohort, {}
         if surveyed := self.encodings.layouts.parts[SURVEY]:
@@ -54,7 +54,7 @@ class Requests:
             _request(task, cohort, progress, draw.withheld),
             enough=stations.per_round if stations.over_select else None,
             scales=() if needs_gauge else progress.scales,
-            only_chance=only_chance,
+            once=once,
             start=checkpoint,
         )
         updates = self.summation.sum(fleet, request)

@@ -21,13 +21,14 @@ from fedrs_common.training import examples, feature_store, features, personal
 from fedrs_common.training.examples import Encode
 from fedrs_common.training.initial_model import InitialModel
 from fedrs_common.training.learner import Learner
+from fedrs_server.migrations.checkpoints import part_from_frozen
 from fedrs_server.rounds import start as starts
 from fedrs_server.rounds.accountant import Accountant
 from fedrs_server.rounds.attendance import OpenDropouts
-from fedrs_server.rounds.schedules import editions
 from fedrs_server.rounds.test_sets import TestSets
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.model_versions import ModelVersions
+from fedrs_server.store.new_classes import carried_over
 from fedrs_server.store.progress import Progress
 from fedrs_server.store.run_folder import Run, RunFolder
 from fedrs_server.store.traffic import Traffic
@@ -62,8 +63,10 @@ def prepare(
     `features_in` is a folder in which runs share their features. `test` stands for the images at `data.test_path`.
     """
     start, published = starts.of(run, folder)
-    config, restored = run.config, folder.restore()
-    frozen = _frozen_tensors(start)
+    config, frozen = run.config, _frozen_tensors(start)
+    backbone_sha256 = sha256(frozen) if frozen else ""
+    part_from_frozen(folder.state, frozen, backbone_sha256)
+    restored = folder.restore()
     told = _for_stations(config, published)
     if config.private:
         _require_no_batch_norm(config, start)
@@ -73,14 +76,14 @@ def prepare(
         config=told,
         blueprint=start.blueprint,
         width=start.width,
-        backbone_sha256=sha256(frozen) if frozen else "",
+        backbone_sha256=backbone_sha256,
     )
     algorithm, own = config.make_algorithm(), personal.names(config, start.network, frozen)
     weights, buffers = network.split_state(start.network, frozen, own)
     progress = Progress(backbone_sha256=plan.backbone_sha256)
     checkpoint = Checkpoint(algorithm.start(weights, config.stations.count), buffers, progress)
     if restored is not None:
-        checkpoint = _resumed(editions.carried_over(restored, config.classes), checkpoint, algorithm, folder)
+        checkpoint = _resumed(carried_over(restored, config.classes), checkpoint, algorithm, folder)
     encodings = Encodings(plan.config, algorithm, Layouts.of(plan, algorithm, weights, buffers, own))
 
     def encoder() -> Encode | None:
@@ -97,7 +100,6 @@ def prepare(
         learner = Learner(start.network, plan.blueprint, config.training, device)
         test_sets = TestSets(config, plan, learner, encoder(), folder.state / "test-set", test)
     traffic = folder.traffic(pooled=not config.disclosure.cohorts)
-    traffic.catch_up(checkpoint.progress.booked)
     parameters, versions = sum(array.size for array in weights.values()), ModelVersions(encodings, folder.versions)
     setup = Setup(config, plan, frozen, parameters, encodings, encoder, test_sets, folder, traffic, versions, own)
     return setup, checkpoint
@@ -116,7 +118,7 @@ def _resumed(restored: Checkpoint, fresh: Checkpoint, algorithm: Algorithm, fold
         )
     if restored.state.stations < fresh.state.stations:
         restored = replace(restored, state=algorithm.grown(restored.state, fresh.state.stations))
-    return restored.noting(figures=algorithm.describe(restored.state))
+    return restored
 
 
 def _require_no_batch_norm(config: Config, start: InitialModel) -> None:
@@ -131,7 +133,7 @@ def _with_noise(config: Config, folder: RunFolder, restored: Checkpoint | None) 
     """A run keeps the noise that it began with, and its stations are told of it."""
     if restored is not None:
         config = config.changed("privacy", noise_multiplier=restored.progress.noise_multiplier)
-    return config.changed("privacy", noise_multiplier=Accountant(config, folder.privacy).noise_multiplier)
+    return config.changed("privacy", noise_multiplier=Accountant(config, folder.facts).noise_multiplier)
 
 
 def _for_stations(config: Config, published: str | None) -> Config:

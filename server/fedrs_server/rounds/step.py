@@ -4,13 +4,10 @@ import logging
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-import numpy as np
-
-from fedrs_common.algorithms.base import Algorithm, State, Summand
-from fedrs_common.errors import InputError
+from fedrs_common.algorithms.base import Algorithm
 from fedrs_common.process.logs import ids
-from fedrs_common.tensors import Tensors, first_not_finite, flatten, under
-from fedrs_server.rounds.failures import DivergedError
+from fedrs_common.tensors import Tensors, under
+from fedrs_server.rounds.next_state import require_finite, updated
 from fedrs_server.rounds.schedules import Gathered
 from fedrs_server.store.checkpoints import Checkpoint
 
@@ -29,27 +26,19 @@ class Step(Protocol):
 class AlgorithmStep:
     algorithm: Algorithm
     stations: int
-    """Those of the config."""
+    """How many stations the config has."""
 
     def take(self, checkpoint: Checkpoint, gathered: Gathered) -> Checkpoint:
         if not gathered.total:
             return checkpoint
         state, progress = checkpoint.state, checkpoint.progress
-        if gathered.is_all:
-            state = self.algorithm.start(state.weights, state.stations)
         added = sum(station >= self.stations for station in progress.last_counted)
         if self.stations + added > state.stations:
             state = self.algorithm.grown(state, self.stations + added)
-        with np.errstate(all="ignore"):
-            state = self.algorithm.update(replace(state, round=progress.round), Summand.from_arrays(gathered.total))
-        if not isinstance(state, State):
-            name = type(self.algorithm).__name__
-            raise InputError(f"`update` of {name} gives {type(state).__name__}. Return a State, as state.moved does.")
+        state = updated(self.algorithm, replace(state, round=progress.round), gathered.total)
         mean_buffers = under("buffer", gathered.total) / len(gathered.counted)
         buffers = Tensors({**checkpoint.buffers, **mean_buffers})
-        for tensors in (state.weights, buffers, flatten(state.shared), flatten(state.private)):
-            if name := first_not_finite(tensors):
-                raise DivergedError(progress.round, f"tensor {name!r} became NaN or infinite")
+        require_finite(buffers, progress.round)
         return Checkpoint(state, buffers, progress.changed(figures=self.algorithm.describe(state)), gathered.deferred)
 
     def mend(self, checkpoint: Checkpoint, lost_state: list[int]) -> Checkpoint:

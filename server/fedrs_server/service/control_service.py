@@ -18,7 +18,7 @@ from fedrs_proto.v1 import control_pb2_grpc
 from fedrs_server.service.status import Observer
 from fedrs_server.service.withdrawals import Withdrawals
 from fedrs_server.store.progress import Outcome
-from fedrs_server.store.station_list import StationList
+from fedrs_server.store.revocations import Revocations
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class _DataServer:
 
 class ControlService(control_pb2_grpc.ControlServicer):
     def __init__(
-        self, observer: Observer, revocations: StationList, withdrawals: Withdrawals, leave: asyncio.Event
+        self, observer: Observer, revocations: Revocations, withdrawals: Withdrawals, leave: asyncio.Event
     ) -> None:
         self._observer = observer
         self._plan = observer.plan

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from fedrs_common.config import Config
 from fedrs_common.rpc.serving import within
@@ -37,10 +37,14 @@ class Declaration(NamedTuple):
     readiness: Readiness
 
 
-class Listener(Protocol):
+class Listener:
+    """Is told what stations do. A subclass takes what it needs."""
+
     def connected(self, station: int) -> None: ...
 
     def heard(self, station: int, message: Presence) -> None: ...
+
+    def declared(self, station: int) -> None: ...
 
 
 class Stations:
@@ -112,6 +116,8 @@ class Stations:
             return
         contact.readiness, contact.activity = readiness, ""
         self.enrol(station, readiness)
+        for listener in self.listeners:
+            listener.declared(station)
         log.info("Station %d is ready", station)
         if notice := self._untold.pop(station, None):
             self.tell(station, notice)
@@ -199,6 +205,7 @@ class Stations:
         """Forget what it has said of its images. It may stay connected, and is asked for nothing."""
         self._strike_off(station, Dropped.WITHDRAWN)
         self.declared.pop(station, None)
+        self._untold.pop(station, None)
         self.tell(station, "The coordinator has withdrawn this station's contribution, and will ask for no other.")
 
     def _strike_off(self, station: int, reason: Dropped) -> None:

@@ -10,9 +10,9 @@ from fedrs_common.wire import identity, ledger
 from fedrs_proto.v1 import control_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2 import PHASE_EVALUATE
 from fedrs_server.rounds.attendance import SCORING, TRAINING
-from fedrs_server.service.contact_log import ContactLog, LastContact
-from fedrs_server.service.farewell import Farewell
+from fedrs_server.service.dismissal import Dismissal
 from fedrs_server.service.presence import Contact
+from fedrs_server.service.station_log import LastContact, StationLog
 from fedrs_server.service.stations import Stations
 from fedrs_server.service.uploads import Uploads
 from fedrs_server.store.progress import Profile, Progress
@@ -30,9 +30,9 @@ class Observer:
     is_over: Callable[[], bool]
     """Whether the last round has been trained."""
     stations: Stations
-    contacts: ContactLog
+    contacts: StationLog
     uploads: Uploads
-    farewell: Farewell
+    dismissal: Dismissal
     traffic: Traffic
     kit: Kit
     dashboard: str = ""
@@ -41,7 +41,7 @@ class Observer:
     def status(self) -> pb.Status:
         stations, progress = self.stations, self.progress()
         outcome = stations.ending.result() if stations.ending.done() else ""
-        is_resting = self.plan.config.last_round is None and progress.round and not stations.tasks
+        is_resting = self.plan.config.is_standing and progress.round and not stations.tasks
         activity = f"standing at edition {progress.round}" if is_resting else stations.activity or "starting"
         return pb.Status(
             run_id=self.plan.run_id,
@@ -58,10 +58,10 @@ class Observer:
         )
 
     def _rows(self, progress: Progress, now: float) -> list[pb.StationStatus]:
-        """Of every station that the run has met, also before this start."""
+        """Return a row for every station that the run has met, also before this start."""
         stations, roster = self.stations, self.stations.roster
         traffic = ledger.totals_by_station(self.traffic.entries())
-        live, lacking = set(roster.live(now)), self.farewell.lacking
+        live, lacking = set(roster.live(now)), self.dismissal.lacking
         met = {*roster.contacts, *self.contacts.last, *progress.profiles, *progress.last_counted}
         rows = []
         for station in sorted(met.union(stations.revoked, stations.withdrawn)):
@@ -127,7 +127,7 @@ class Observer:
         else:
             told.state, told.bytes_received = "awaited", self.uploads.received(station, row.task)
             seconds = tasks.wait_left(station, self.stations.roster, now, not is_scoring or self.is_over())
-            is_waited_for = is_scoring or self.plan.config.schedule != "standing"  # An edition comes out without it.
+            is_waited_for = is_scoring or not row.task.holdings  # Or else editions come out without it.
             if seconds is not None and is_waited_for:
                 told.wait_seconds = seconds
         return told

@@ -6,14 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pydantic import BaseModel
 
-from fedrs_common import tasks, tensor_file
+from fedrs_common import tensor_file
 from fedrs_common.algorithms.base import State
-from fedrs_common.dataset.scores import by_test_set
 from fedrs_common.errors import DamagedFileError, InputError
-from fedrs_common.storage import Stored
 from fedrs_common.tensors import Tensors, flatten, under, unflatten
 from fedrs_server.store.progress import Progress
 
@@ -82,12 +79,12 @@ def discard_earlier(folder: Path) -> None:
         file.unlink()
 
 
-def latest(folder: Path, classes: list[str]) -> tuple[Checkpoint, Appendices] | None:
+def latest(folder: Path) -> tuple[Checkpoint, Appendices] | None:
     """Load the newest checkpoint that is whole."""
     found = files(folder)
     for path in found:
         try:
-            return _read(path, classes)
+            return _read(path)
         except DamagedFileError as error:
             log.warning("%s is damaged (%s). Trying the checkpoint before it.", path, error.problem)
     if found:
@@ -95,29 +92,11 @@ def latest(folder: Path, classes: list[str]) -> tuple[Checkpoint, Appendices] | 
     return None
 
 
-def _read(path: Path, classes: list[str]) -> tuple[Checkpoint, Appendices]:
+def _read(path: Path) -> tuple[Checkpoint, Appendices]:
     tensors, stored = tensor_file.read(path, FORMAT)
-    if stored.format == 1:
-        _migrate_score(stored, classes)
     header = stored.parsed(_Header)
     if path != _file(path.parent, header.tally.round):
         raise DamagedFileError(path, f"it says that it is of round {header.tally.round}")
     shared, private = (unflatten(under(group, tensors)) for group in ("shared", "private"))
     state = State(under("weight", tensors), header.stations, shared, private)
     return Checkpoint(state, under("buffer", tensors), header.tally, under("deferred", tensors)), header.appendices
-
-
-def _migrate_score(stored: Stored, classes: list[str]) -> None:
-    """Format 1 kept a score as confusion matrices: one in all, and one for each source of each named test set."""
-    try:
-        if score := stored["tally"]["score"]:
-            counts = {
-                name: {source: Tensors(confusion=np.array(matrix)) for source, matrix in by_source.items()}
-                for name, by_source in score["sets"].items()
-            }
-            score["images"] = int(np.sum(score["confusion"]))
-            task = tasks.create(classes)
-            metrics = task.metrics({"confusion": np.array(score["confusion"])})
-            score["details"] = {**(metrics.details if metrics else {}), **by_test_set(task, counts)}
-    except (KeyError, TypeError, ValueError) as error:
-        raise DamagedFileError(stored.source, f"its score: {error!r}") from error

@@ -1,10 +1,12 @@
-"""The statistics that a standing federation keeps: each station's latest, or those of a group under masks."""
+"""The statistics from which a head is solved: whose they are in the facts, and their tensors in files beside."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+import secrets
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from fedrs_common import storage, tensor_file
+from fedrs_common.facts import Facts
 from fedrs_common.tensors import Tensors
 
 FORMAT = 1
@@ -13,44 +15,55 @@ FORMAT = 1
 @dataclass(frozen=True)
 class Contribution:
     stations: list[int]
-    holdings: str
-    """What the station called the images that it is of."""
     classes: list[str]
-    """The run's, when it was sent."""
-
-    @property
-    def name(self) -> str:
-        return str(self.stations[0])
-
-
-def file_of(folder: Path, name: str) -> Path:
-    return folder / f"{name}.safetensors"
+    """The run's classes when it was sent."""
+    file: str
+    digest: str = ""
+    """The name that its station gave to its training images, in a standing federation."""
+    is_sum: bool = False
+    """Whether only a total is known of its stations, so that none of them can be judged or taken out."""
 
 
 class Contributions:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        found = (tensor_file.read(file, FORMAT)[1].parsed(Contribution) for file in folder.glob("*.safetensors"))
-        self._held = {contribution.name: contribution for contribution in found}
+    """A station is in one at most. One counts once it is in the facts, and any other file is left from a crash."""
 
-    def _file(self, contribution: Contribution) -> Path:
-        return file_of(self._folder, contribution.name)
+    def __init__(self, facts: Facts, folder: Path) -> None:
+        self._facts = facts
+        self._table = facts.table("contributions", Contribution)
+        self._folder = folder
+        self._kept = self._table.all()
+        self.delete_unused_files()
 
     def all(self) -> Sequence[Contribution]:
-        """In the order of their stations, so that their sum does not depend on who was first."""
-        return sorted(self._held.values(), key=lambda contribution: contribution.stations)
+        """Return them in the order of their stations, so that their sum does not depend on who was first."""
+        return [contribution for _, contribution in sorted(self._kept.items())]
 
     def of(self, station: int) -> Contribution | None:
-        return self._held.get(str(station))
-
-    def put(self, contribution: Contribution, update: Tensors) -> None:
-        tensor_file.write(self._file(contribution), FORMAT, update, asdict(contribution))
-        self._held[contribution.name] = contribution
+        return self._kept.get(station)
 
     def read(self, contribution: Contribution) -> Tensors:
-        return tensor_file.read(self._file(contribution), FORMAT)[0]
+        return tensor_file.read(self._folder / contribution.file, FORMAT)[0]
 
-    def delete(self, contribution: Contribution) -> None:
-        self._file(contribution).unlink()
-        storage.sync(self._folder)
-        del self._held[contribution.name]
+    def write(self, statistics: Tensors) -> str:
+        """Put statistics into a new file, and return its name for a contribution."""
+        name = f"{secrets.token_hex(8)}.safetensors"
+        tensor_file.write(self._folder / name, FORMAT, statistics, {})
+        return name
+
+    def change(self, *, add: Collection[Contribution] = (), remove: Collection[Contribution] = ()) -> None:
+        """One that is added replaces its station's last. Call `delete_unused_files` once that is committed."""
+        gone, new = {each.stations[0] for each in remove}, {each.stations[0]: each for each in add}
+        with self._facts.together():
+            for station in gone:
+                self._table.delete(station)
+            for station, contribution in new.items():
+                self._table.put(contribution, station)
+        # It is replaced and never changed, as other threads read it.
+        self._kept = {station: each for station, each in self._kept.items() if station not in gone} | new
+
+    def delete_unused_files(self) -> None:
+        used = {contribution.file for contribution in self._kept.values()}
+        if unused := [file for file in storage.files_named(self._folder, "") if file.name not in used]:
+            for file in unused:
+                file.unlink()
+            storage.sync(self._folder)

@@ -1,12 +1,9 @@
 """Who is owed the model, and who has it. It is saved, so that a restart goes on waiting for the others only."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field
 
-from fedrs_common import storage
-
-FORMAT = 1
+from fedrs_common.facts import Facts
 
 
 @dataclass(frozen=True)
@@ -17,13 +14,13 @@ class _Saved:
 
 
 class Deliveries:
-    def __init__(self, file: Path) -> None:
-        self._file = file
-        self._saved = storage.read_json(file, FORMAT).parsed(_Saved) if file.exists() else _Saved()
+    def __init__(self, facts: Facts) -> None:
+        self._table = facts.table("deliveries", _Saved)
+        self._saved = self._table.get() or _Saved()
         self._before_this_start = self._sha256 = self._saved.sha256
         self._participants = set(self._saved.participants)
         self.served = set(self._saved.served)
-        """Those that need no more of the newest edition: they hold it, or cannot afford it."""
+        """The stations that need no more of the newest model: they hold it, or cannot afford it."""
 
     def open(self, sha256: str, participants: Iterable[int]) -> None:
         self._participants.update(participants)
@@ -42,5 +39,5 @@ class Deliveries:
     def save(self) -> None:
         now = _Saved(self._sha256, sorted(self._participants), sorted(self.served))
         if now != self._saved:
-            storage.write_json(self._file, FORMAT, asdict(now))
+            self._table.put(now)
             self._saved = now

@@ -1,4 +1,4 @@
-"""Making a round known: to the stations by publishing its model, and to later starts by committing it."""
+"""Making a round known: to the stations by offering its model for download, and to later starts by committing it."""
 
 import json
 from collections.abc import Callable
@@ -28,7 +28,7 @@ class Journal:
         self._versions = versions
         self._flushed: Callable[[], object] = lambda: None
 
-    def publish(self, checkpoint: Checkpoint) -> Checkpoint:
+    def offer(self, checkpoint: Checkpoint) -> Checkpoint:
         state, progress = checkpoint.state, checkpoint.progress
         model = layouts.model_part(state.weights, checkpoint.buffers)
         grids = {}
@@ -47,8 +47,7 @@ class Journal:
 
     def commit(self, checkpoint: Checkpoint, record: Record | None) -> Checkpoint:
         """Commit a round, or with no record only the traffic since the last one."""
-        entries, progress = self._traffic.entries(), checkpoint.progress
-        self._traffic.save_reports()
+        entries, progress = self._traffic.save(), checkpoint.progress
         fresh = ledger.growth(progress.booked, entries)
         rows = [] if self._folder.length_of(LEDGER) else [_LEDGER_HEADER]
         rows += [f"{progress.round},{ledger.label(e.station)},{e.direction},{e.kind},{e.sent},{e.raw}\n" for e in fresh]

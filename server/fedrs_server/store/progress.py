@@ -34,11 +34,11 @@ class Profile(NamedTuple):
     train_images: int = 0
     test_images: int = 0
     class_counts: tuple[int, ...] = ()
-    holdings: str = ""
+    digest: str = ""
     """In a standing federation, a name that changes when its training images do."""
     pixel_m: float = 0.0
     scene_m: float = 0.0
-    """On the ground. Both are zero unless its own files say."""
+    """The side of a scene on the ground. It and `pixel_m` are zero unless the station's own files say."""
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,12 @@ class Score(BaseModel):
     details: dict[str, Any]
     """Keys for the summary, such as the confusion matrix."""
     figures: list[str] = []
-    """Those of the keys that each round's record has too."""
+    """The keys of `details` that each round's record has too."""
     calibrated: Calibration | None = None
     stations: list[int] | None = None
-    """Those that scored it, if that is known."""
+    """The stations that scored it, if that is known."""
     train_images: int = 0
-    """Of those stations. Under masks, no other count is known."""
+    """How many training images the scoring stations have. Under masks, no other count is known."""
     sampled: bool = False
     """Whether only a sample of the live stations was asked."""
 
@@ -80,15 +80,15 @@ class Progress(BaseModel):
     last_counted: dict[int, int] = {}
     """For each station that has a part in the model, the last round that added to it."""
     turned_away: list[int] = []
-    """Once: the stations whose sums were impossible or were screened, and are not asked for again."""
+    """The stations whose statistics were impossible or were screened, and would only be so again."""
     used_up: dict[int, int] = {}
-    """Buffered: for each station, the round of the last task whose update has been counted or given up."""
+    """In a buffered run, for each station, the round of the last task whose update has been counted or given up."""
     contributions: dict[str, str] = {}
-    """Standing: the `holdings` of each contribution in the model, by its name."""
+    """For each contribution that a solved head was offered: its first station, and its digest."""
     classes: list[str] = []
-    """Standing: those of the head's rows."""
+    """The classes of a solved head's rows."""
     new_classes: list[str] = []
-    """Standing: those of them that the head has not yet been solved for."""
+    """The classes that were added since the head was last solved."""
     memories_since: int = 0
     """What stations remembered in rounds before this one is void."""
     open_record: Record | None = None
@@ -105,7 +105,7 @@ class Progress(BaseModel):
     scales: list[float] = []
     """The sizes of the last round's changes, from which the next masked sum gets its steps."""
     spoilt_rounds: list[int] = []
-    """Those whose sum wrapped around a narrow ring so often that it was discarded."""
+    """The rounds whose sum wrapped around a narrow ring so often that it was discarded."""
     privacy_steps: int = 0
     noise_multiplier: float | None = None
     epsilon: float | None = None

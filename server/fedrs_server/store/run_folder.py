@@ -3,8 +3,9 @@
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from fedrs_common import config as configs
 from fedrs_common import storage
 from fedrs_common.config import Config, changes
 from fedrs_common.errors import InputError
+from fedrs_common.facts import Facts
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
 from fedrs_server import migrations
 from fedrs_server.store import checkpoints
@@ -21,10 +23,10 @@ from fedrs_server.store.checkpoints import Appendices, Checkpoint
 from fedrs_server.store.progress import Draw
 from fedrs_server.store.seals import Seals
 from fedrs_server.store.traffic import Traffic
+from fedrs_server.store.withdrawn import Withdrawn
 
 FORMAT = 3
-"""Of run.json, and so of the folder's layout and of ledger.csv, which has no room for one."""
-DRAW_FORMAT = 1
+"""That of run.json, and so of the folder's layout, its facts and ledger.csv."""
 ROUND_FORMAT = 1
 
 ROUNDS, LEDGER = "rounds.jsonl", "ledger.csv"
@@ -67,41 +69,40 @@ class RunFolder:
         self.spool = self.state / "spool"
         self.versions = self.state / "versions"
         self.seals = self.state / "seals"
-        self.tasks = self.state / "tasks"
         self.buffer = self.state / "buffer"
         self.contributions = self.state / "contributions"
-        self.enrolment = self.state / "enrolment.json"
-        self.contacts = self.state / "contacts.json"
-        self.withdrawn = self.state / "withdrawn.json"
-        self.clock = self.state / "clock.json"
-        self.privacy = self.state / "privacy.json"
+        self.facts = Facts(self.state / "facts.sqlite")
         self.model = path / "model.safetensors"
         self.personal = path / "personal.safetensors"
         self.summary = path / "summary.json"
         self.report = path / "report.html"
         self.rounds = path / ROUNDS
         self.config = path / "config.toml"
-        self._draw = self.state / "draw.json"
+        self._draw = self.facts.table("draw", Draw)
         self._marker = self.state / "run.json"
-        self._traffic = self.state / "traffic.json"
 
     @contextmanager
     def claimed(self, config: Config) -> Iterator[Run]:
         """Lock the folder for the run of `config`, new or resumed."""
         if self.path.exists() and not self._marker.exists() and not self._is_unused():
             raise InputError(f"{self.path} is neither empty nor a run folder. Choose another folder.")
-        with storage.locked(self.state / "lock", f"A coordinator is running in {self.path}. Stop it, or wait."):
-            migrations.upgrade(self.path)
+        busy = f"A coordinator is running in {self.path}. Stop it, or wait."
+        with storage.locked(self.state / "lock", busy), closing(self.facts):
+            for folder in (self.path, self.state, self.seals, self.buffer):
+                storage.delete_drafts(folder)
+            migrations.upgrade(self.path, self.facts)
             if not self._holds(config):
-                of_stations = (self.enrolment, self.contacts, self.withdrawn)
-                for file in (self._draw, self._traffic, self.privacy, self.clock, *of_stations):
-                    file.unlink(missing_ok=True)
-                for folder in (self.versions, self.seals, self.spool, self.tasks, self.buffer, self.contributions):
-                    shutil.rmtree(folder, ignore_errors=True)
-                storage.write_json(self._marker, FORMAT, asdict(_Marker(secrets.token_hex(8))))
-            run = Run(self._marked().run_id, config)
-            storage.write_text(self.config, configs.to_toml(run.config))
-            yield run
+                self._begin_anew()
+            storage.write_text(self.config, configs.to_toml(config))
+            yield Run(self._marked().run_id, config)
+
+    def _begin_anew(self) -> None:
+        """The old config goes first and the new one comes last, so a kill in between leaves no half of a run."""
+        self.config.unlink(missing_ok=True)
+        storage.write_json(self._marker, FORMAT, asdict(_Marker(secrets.token_hex(8))))
+        self.facts.clear()
+        for folder in (self.versions, self.seals, self.spool, self.buffer, self.contributions):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _marked(self) -> _Marker:
         return storage.read_json(self._marker, FORMAT).parsed(_Marker)
@@ -134,18 +135,22 @@ class RunFolder:
     def _has_open_seal(self) -> bool:
         return Seals(self.seals).last_round(PHASE_TRAIN) > checkpoints.last_round(self.state)
 
+    @cached_property
+    def withdrawn(self) -> Withdrawn:
+        return Withdrawn(self.facts)
+
     def traffic(self, *, pooled: bool = False) -> Traffic:
-        return Traffic(self._traffic, pooled=pooled)
+        return Traffic(self.facts, self.spool, pooled=pooled)
 
     def station_state(self, station: int) -> Path:
         """Where `fedrs run` and `fedrs simulate` keep a station's own state."""
         return self.state / "stations" / str(station)
 
     def save_draw(self, draw: Draw) -> None:
-        storage.write_json(self._draw, DRAW_FORMAT, asdict(draw))
+        self._draw.put(draw)
 
     def saved_draw(self) -> Draw | None:
-        return storage.read_json(self._draw, DRAW_FORMAT).parsed(Draw) if self._draw.exists() else None
+        return self._draw.get()
 
     def dismiss_stations(self) -> None:
         """Note that the stations were sent home, so that a restart does not expect them back by themselves."""
@@ -154,7 +159,7 @@ class RunFolder:
 
     def restore(self) -> Checkpoint | None:
         """Load the last committed round, and bring the logs into line with it."""
-        found = checkpoints.latest(self.state, configs.load(self.config).classes)
+        found = checkpoints.latest(self.state)
         if found is None:
             return None
         storage.sync(*self.append(found[1]))

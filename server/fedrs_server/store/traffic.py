@@ -1,52 +1,77 @@
 """The run's whole ledger: what the coordinator counted, and what the data server reported."""
 
-import threading
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
 from fedrs_common import storage
-from fedrs_common.wire.ledger import Entry, Ledger, growth
-
-FORMAT = 1
+from fedrs_common.facts import Facts
+from fedrs_common.wire import chunks
+from fedrs_common.wire.chunks import PayloadError
+from fedrs_common.wire.ledger import EVERYONE, Direction, Entry, Kind, Ledger
+from fedrs_common.wire.spool import Spool
+from fedrs_proto.v1.tensors_pb2 import Chunk
 
 
 @dataclass(frozen=True)
 class _Saved:
-    own: list[Entry]
-    reported: dict[str, list[Entry]]
+    own: list[Entry] = field(default_factory=list)
+    reported: dict[str, list[Entry]] = field(default_factory=dict)
+    uploads: dict[str, int] = field(default_factory=dict)
+    """The size of each upload's file. So many of its bytes are in `own`."""
 
 
 class Traffic:
-    """Saved apart from the checkpoints, because the bytes of a round that is lost were still spent."""
+    """It is saved apart from the checkpoints, because the bytes of a round that is lost were still spent."""
 
-    def __init__(self, file: Path, *, pooled: bool) -> None:
-        self._file = file
-        self._saving = threading.Lock()
-        saved = storage.read_json(file, FORMAT).parsed(_Saved) if file.exists() else _Saved([], {})
-        self.own = Ledger(saved.own, pooled=pooled)
-        self._reported = saved.reported
-        self._saved_reports = self._reported
+    def __init__(self, facts: Facts, uploads: Path, *, pooled: bool) -> None:
+        self._facts = facts
+        self._table = facts.table("traffic", _Saved)
+        self._uploads = uploads
+        self._saved = self._table.get() or _Saved()
+        self.own = Ledger(self._saved.own, pooled=pooled)
+        self._reported = self._saved.reported
 
-    def catch_up(self, booked: Iterable[Entry]) -> None:
-        """After a crash, the last checkpoint may have counted more of the coordinator's traffic than the file."""
-        for entry in growth(self.entries(), booked):
-            self.own.add(*entry)
+    def recover_uploads(self) -> None:
+        """Count the bytes that reached the disk after the last save, and so were forgotten in a crash."""
+        for name, size in self._upload_sizes().items():
+            if (grown := size - self._saved.uploads.get(name, 0)) > 0:
+                station, _, rest = name.partition(".")  # A secret upload has no id in its name, and cannot be read.
+                raw = _raw_size(self._uploads / name) * grown // size if rest else 0
+                self.own.add(int(station) if rest else EVERYONE, Direction.UP, Kind.UPDATE, grown, raw or grown)
+        self.save()
 
-    def save_reports(self) -> None:
-        """A checkpoint cannot stand in for these, as it does not say which life of the data server counted what."""
-        if self._reported != self._saved_reports:
-            self.save()
+    def _upload_sizes(self) -> dict[str, int]:
+        sizes = {}
+        for file in storage.files_named(self._uploads, ""):
+            with suppress(FileNotFoundError):
+                sizes[file.name] = file.stat().st_size
+        return sizes
 
     def report(self, instance: str, totals: Iterable[Entry]) -> None:
         self._reported = {**self._reported, instance: list(totals)}
 
     def entries(self) -> list[Entry]:
-        return Ledger(chain(self.own.entries(), *self._reported.values())).entries()
+        return _joined(self.own.entries(), self._reported)
 
-    def save(self) -> None:
-        with self._saving:
-            reported = self._reported
-            storage.write_json(self._file, FORMAT, {"own": self.own.entries(), "reported": reported})
-            self._saved_reports = reported
+    def save(self) -> list[Entry]:
+        """Return the totals as they were saved. It must come before an upload's file is deleted."""
+        with self._facts.together():
+            sizes = self._upload_sizes()  # First, since bytes are counted before they are written.
+            now = _Saved(self.own.entries(), self._reported, sizes)
+            if now != self._saved:
+                self._table.put(now)
+                self._saved = now
+        return _joined(now.own, now.reported)
+
+
+def _joined(own: Iterable[Entry], reported: dict[str, list[Entry]]) -> list[Entry]:
+    return Ledger(chain(own, *reported.values())).entries()
+
+
+def _raw_size(upload: Path) -> int:
+    with suppress(PayloadError):
+        return sum(map(chunks.raw_size, Spool(upload, Chunk).read()))
+    return 0

@@ -11,7 +11,7 @@ from fedrs_server.fleet import Absence
 
 
 def combine(config: Config, updates: StoredAnswers[Tensors]) -> Tensors:
-    """Sum the stations that pass. Those of earlier rounds are in the model for good, and help to judge."""
+    """Sum the stations that pass. The statistics that are settled help to judge them, and are not in that sum."""
     sketches: dict[int, Statistics] = {}
 
     def sketched(station: int, update: Tensors) -> Tensors:
@@ -20,11 +20,10 @@ def combine(config: Config, updates: StoredAnswers[Tensors]) -> Tensors:
         return update
 
     total = updates.total(sketched)
-    sums = updates.start.state.private.get("sums") if updates.start else None
-    earlier = _sketch(config, sums) if sums else None
-    others = list(updates.start.progress.last_counted) if updates.start and earlier else []
+    settled, others = updates.settled
+    earlier = _sketch(config, under("statistic", settled)) if others else None
     rows = {station: sketch.rows for station, sketch in sketches.items()}
-    rows |= dict.fromkeys(others, earlier.rows / len(others)) if earlier and others else {}
+    rows |= dict.fromkeys(others, earlier.rows / len(others)) if earlier else {}
     cuts = {station: cap / rows[station] for station, cap in outliers.caps(rows).items() if station in sketches}
     sketches |= {station: sketches[station] * cut for station, cut in cuts.items()}
     found = screening.faulty(sketches, earlier, len(others))

@@ -19,7 +19,8 @@ from fedrs_server.fleet import Absence, Answers, Dropped, Fleet, Reach
 from fedrs_server.rounds.failures import refusals_failure
 from fedrs_server.rounds.lasting_tasks import LastingTasks
 from fedrs_server.rounds.requests import training_parts
-from fedrs_server.rounds.schedules.base import Gathered, Means, Schedule
+from fedrs_server.rounds.resources import Resources
+from fedrs_server.rounds.schedules.base import Gathered, Schedule
 from fedrs_server.rounds.schedules.pacing import Pacing
 from fedrs_server.rounds.schedules.staleness import StaleUpdates
 from fedrs_server.store.checkpoints import Checkpoint
@@ -32,19 +33,21 @@ log = logging.getLogger(__name__)
 class Buffered(Schedule):
     """A station that is online and has no task gets the newest model, unless it has trained on that already."""
 
-    def __init__(self, means: Means) -> None:
-        super().__init__(means)
-        self._stale = StaleUpdates(means.plain, means.requests.encodings.weighing)
-        self._tasks = LastingTasks(means.folder.tasks, means.requests, means.plain)
-        self._buffer = UpdateBuffer(means.folder.buffer)
+    why_unasked = "no update of its own arrived in time"
+
+    def __init__(self, resources: Resources) -> None:
+        super().__init__(resources)
+        self._stale = StaleUpdates(resources.plain, resources.requests.encodings.weighing)
+        self._tasks = LastingTasks(resources)
+        self._buffer = UpdateBuffer(resources.folder.buffer)
         self._dropped: dict[int, Absence] = {}
-        """Since the last step."""
+        """The stations that have dropped out since the last step."""
         self._refused: dict[int, Absence] = {}
-        """On the newest model. Training is seeded, so they would only send the same again."""
+        """The stations that were refused on the newest model. Training is seeded, so they would send the same."""
 
     def begin(self, fleet: Fleet, progress: Progress) -> None:
         self.tidy(fleet, progress)
-        if self.outcome(progress, fleet.members):
+        if self.outcome(progress):
             return
         pace = self._pacing(fleet.members)
         bounds = "Each step takes %d updates, none more than %d steps old, and one of a station's in every %d steps"
@@ -70,7 +73,7 @@ class Buffered(Schedule):
                 return self._step(fleet, chosen, checkpoint)
             else:
                 task = self._requests.task(PHASE_TRAIN, step, 1, training_parts(checkpoint))
-                self._tasks.issue(fleet, dict.fromkeys(self._free(answers, progress), task))
+                self._tasks.issue(fleet, dict.fromkeys(self._free(answers, progress), task), fleet.profiles())
 
     def _pacing(self, members: Collection[int]) -> Pacing:
         stations = max(1, len(members))
@@ -81,7 +84,7 @@ class Buffered(Schedule):
         return Counter(progress.used_up | {update.station: update.round for update in sorted(self._buffer.waiting)})
 
     def _free(self, answers: Answers, progress: Progress) -> list[int]:
-        """Those to give a task. One with two updates in the buffer is ahead of the rest, and gets none."""
+        """The stations to give a task. One with two updates in the buffer is ahead of the rest, and gets none."""
         waiting, answered = Counter(update.station for update in self._buffer.waiting), self._last_answered(progress)
         idle = (station for station in answers.idle if station not in self._refused and waiting[station] < 2)
         return [station for station in idle if answered[station] <= progress.round]
@@ -126,6 +129,3 @@ class Buffered(Schedule):
     def tidy(self, fleet: Fleet, progress: Progress) -> None:
         """Uploads that are under way stay."""
         self._buffer.discard(progress.used_up, progress.round + 1)
-
-    def _why_not_drawn(self, stations: Collection[int]) -> str:
-        return "no update of its own arrived in time"

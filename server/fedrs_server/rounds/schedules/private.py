@@ -4,7 +4,6 @@ The stations' half clips their updates. What comes of both is a total like any o
 """
 
 import logging
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,10 @@ from fedrs_common.tensors import Tensors, prefixed, zeros
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
 from fedrs_server.fleet import Fleet
 from fedrs_server.rounds.accountant import Accountant
+from fedrs_server.rounds.cohorts import require_newest_copy
 from fedrs_server.rounds.failures import RewoundError
-from fedrs_server.rounds.schedules.base import Gathered, Means, Schedule
+from fedrs_server.rounds.resources import Resources
+from fedrs_server.rounds.schedules.base import Gathered, Schedule
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Draw, Outcome, Progress
 
@@ -25,10 +26,10 @@ log = logging.getLogger(__name__)
 class Private(Schedule):
     """A cohort is secret: it is drawn once, whatever comes of it, and is in no file."""
 
-    def __init__(self, means: Means) -> None:
-        super().__init__(means)
-        self._accountant = Accountant(means.config, means.folder.privacy)
-        stations, smallest = means.config.stations, self._summation.smallest
+    def __init__(self, resources: Resources) -> None:
+        super().__init__(resources)
+        self._accountant = Accountant(resources.config, resources.folder.facts)
+        stations, smallest = resources.config.stations, self._summation.smallest
         if smallest > 1 and stations.cohort < min(3 * smallest, stations.count):
             log.warning("With so few stations a round, many draws will be too small to unmask, and add only noise")
 
@@ -36,13 +37,13 @@ class Private(Schedule):
         self._accountant.catch_up(progress.privacy_steps)
         super().begin(fleet, progress)
 
-    def outcome(self, progress: Progress, members: Collection[int]) -> Outcome | None:
-        return super().outcome(progress, members) or (Outcome.OUT_OF_PRIVACY if self._accountant.exhausted else None)
+    def outcome(self, progress: Progress) -> Outcome | None:
+        return super().outcome(progress) or (Outcome.OUT_OF_PRIVACY if self._accountant.exhausted else None)
 
     def gather(self, fleet: Fleet, checkpoint: Checkpoint) -> Gathered:
         number, live, saved = checkpoint.progress.round + 1, fleet.live(1), self._folder.saved_draw()
         self._require_current_budget(fleet)
-        self._require_newest_copy(fleet, checkpoint.progress, max(number, saved.round if saved else 0))
+        require_newest_copy(fleet, self._summation, checkpoint.progress, max(number, saved.round if saved else 0))
         self._folder.save_draw(Draw(number, 1, live, [], []))
 
         cohort, step = self._accountant.draw(live), self._accountant.steps
@@ -53,9 +54,9 @@ class Private(Schedule):
         spent = self._spent()
         facts: dict[str, Any] = {"loss": None, "cohort": [], "dropped": {}, "aggregated": [], "attempts": []}
         facts |= {key: spent[key] for key in ("epsilon", "insider_epsilon", "delta") if spent[key] is not None}
-        return Gathered(self._released(total), facts=facts, progress=spent)
+        return Gathered(self._noised(total), facts=facts, progress=spent)
 
-    def _released(self, total: Tensors) -> Tensors:
+    def _noised(self, total: Tensors) -> Tensors:
         """Add the noise, and the counts of a cohort of the expected size, since the true size is a secret."""
         layouts, privacy = self._requests.encodings.layouts, self._config.privacy
         # A round in which nothing arrived still moves by noise, so the model does not show that.
@@ -90,9 +91,3 @@ class Private(Schedule):
 
     def settled(self, progress: Progress) -> Progress:
         return progress.changed(**self._spent())
-
-    def why_no_model(self, fleet: Fleet) -> str:
-        return "the privacy budget went on rounds that were cut short. Begin a new run, whose epsilon adds to it"
-
-    def left_out(self, fleet: Fleet, progress: Progress) -> dict[int, str]:
-        return {}

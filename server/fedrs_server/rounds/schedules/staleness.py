@@ -26,7 +26,7 @@ def at_once(staleness: int) -> float:
     return 1 / (1 + staleness)
 
 
-def release_rate(staleness: float) -> float:
+def catch_up_rate(staleness: float) -> float:
     """The share of all that is deferred which a step takes.
 
     This is the integral term of a controller with a delay, which is stable only if it falls with the delay squared.
@@ -56,7 +56,7 @@ class StaleUpdates:
         # An algorithm with state on the coordinator has momentum of its own, and would swing with more.
         if now.counted and not checkpoint.state.private and (deferred or any(ages.values())):
             rest = self.plain.weighted(spools, {station: 1 - at_once(age) for station, age in ages.items()}).total
-            total, deferred = self._released(total, deferred, rest, release_rate(mean(ages.values())))
+            total, deferred = self._caught_up(total, deferred, rest, catch_up_rate(mean(ages.values())))
 
         absent = {station: why for station, why in dropped.items() if station not in now.counted} | now.absent
         report({station: why for station, why in absent.items() if station in ages})
@@ -65,10 +65,10 @@ class StaleUpdates:
         gathered.facts["staleness"] = {str(station): ages[station] for station in now.counted}
         return replace(gathered, deferred=deferred)
 
-    def _released(self, total: Tensors, deferred: Tensors, rest: Tensors, rate: float) -> tuple[Tensors, Tensors]:
+    def _caught_up(self, total: Tensors, deferred: Tensors, rest: Tensors, rate: float) -> tuple[Tensors, Tensors]:
         """What is deferred is kept as a mean, since each step's updates are of another number of images."""
         weight = max(1, self.weighing.weight(total))
         held_back = Tensors({name: rest[name] for name in rest if name.startswith(CHANGES)}) / weight
         deferred = held_back + (deferred or 0.0)
-        released = deferred * (rate * weight)
-        return Tensors({**total, **(released + total)}), deferred * (1 - rate)
+        taken = deferred * (rate * weight)
+        return Tensors({**total, **(taken + total)}), deferred * (1 - rate)

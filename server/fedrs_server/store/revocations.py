@@ -1,4 +1,4 @@
-"""A list of stations that only grows: those revoked from a federation, or those withdrawn from a run."""
+"""The stations that are revoked from a federation. The list outlasts every run, and only grows."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from fedrs_common.errors import InputError
 FORMAT = 1
 
 
-class StationList:
+class Revocations:
     def __init__(self, file: Path) -> None:
         self._file = file
         listed = storage.read_json(file, FORMAT).get("stations") if file.exists() else []

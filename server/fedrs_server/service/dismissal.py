@@ -8,8 +8,8 @@ from fedrs_common.config import sections
 from fedrs_common.process.logs import ids
 from fedrs_proto.v1.coordinator_pb2 import Instruction, Presence
 from fedrs_server.fleet import Reach
-from fedrs_server.service.editions import Editions
-from fedrs_server.service.stations import Stations
+from fedrs_server.service.model_offers import ModelOffers
+from fedrs_server.service.stations import Listener, Stations
 from fedrs_server.store.progress import Outcome
 
 log = logging.getLogger(__name__)
@@ -19,10 +19,10 @@ _TICK_S = 0.2
 _NEWS_EVERY_S = 1.0
 
 
-class Farewell:
-    def __init__(self, stations: Stations, editions: Editions, settings: sections.Stations) -> None:
+class Dismissal(Listener):
+    def __init__(self, stations: Stations, offers: ModelOffers, settings: sections.Stations) -> None:
         self._stations = stations
-        self._editions = editions
+        self._offers = offers
         self._settings = settings
         self._outcome: Outcome | None = None
         self._told: set[int] = set()
@@ -39,7 +39,7 @@ class Farewell:
         self._send_home(station)
 
     def _send_home(self, station: int) -> None:
-        if self._outcome is not None and station not in self._told and self._editions.is_done_with(station):
+        if self._outcome is not None and station not in self._told and self._offers.is_done_with(station):
             self._told.add(station)
             self._stations.send(station, Instruction(finish=self._outcome))
 
@@ -49,11 +49,11 @@ class Farewell:
 
     def begin(self, outcome: Outcome, *, only_those_online: bool) -> None:
         """Close the open tasks. From here on, a station that needs no more is told that the run is over."""
-        stations, deliveries, now = self._stations, self._editions.deliveries, time.monotonic()
+        stations, deliveries, now = self._stations, self._offers.deliveries, time.monotonic()
         self._outcome, self._said_at = outcome, now
         stations.activity = outcome
         stations.cancel(stations.members)
-        if self._editions.is_open and not only_those_online:
+        if self._offers.is_open and not only_those_online:
             self._waits_for_away = self._settings.away_s > 0
             if deliveries.is_repeat:  # A run that is over is started again for the sake of those that lack its model.
                 self._waits_for_all_until = now + self._settings.grace_s
@@ -65,12 +65,12 @@ class Farewell:
 
     @property
     def lacking(self) -> set[int]:
-        """Those that took part, and are still owed the model that this start has offered."""
-        owed = self._editions.deliveries.owed if self._editions.has_opened else set()
+        """The stations that took part, and are still owed the model that this start has offered."""
+        owed = self._offers.deliveries.owed if self._offers.has_opened else set()
         return owed.difference(self._stations.revoked, self._stations.withdrawn)
 
     def awaited(self, now: float) -> list[int]:
-        if not self._editions.is_open:
+        if not self._offers.is_open:
             return []
         return sorted(station for station in self.lacking if self._may_come(station, now))
 
@@ -82,7 +82,7 @@ class Farewell:
         if self._waits_for_away:
             return reach is not Reach.GONE
         # A link that is cut in the middle of the download has time for one reconnection.
-        is_fetching = station in self._editions.offered
+        is_fetching = station in self._offers.offered
         return is_fetching and now - roster.contacts[station].heard < min(roster.offline_after_s, PATIENCE_S)
 
     async def deliver(self, give_up: Callable[[], bool]) -> bool:
@@ -93,7 +93,7 @@ class Farewell:
                     return False
                 self._say(f"waiting for stations {ids(awaited)} to fetch the model")
                 await self._stations.next_change(_TICK_S)
-                self._editions.deliveries.save()
+                self._offers.deliveries.save()
             return True
         finally:
             self._stations.waiting = ""
@@ -104,7 +104,7 @@ class Farewell:
             log.info("%s. `fedrs-server stop` ends the wait", waiting.capitalize())
             self._said, self._said_at = waiting, time.monotonic()
 
-    async def bid(self, outcome: Outcome) -> None:
+    async def announce(self, outcome: Outcome) -> None:
         """End the run, and give everyone a moment to hear of it. One that never took part may fetch the model in it."""
         self._stations.end(outcome)
         await self._until(self._all_dismissed)
@@ -112,7 +112,7 @@ class Farewell:
     async def close(self) -> None:
         """Before the coordinator exits: send home those that are connected, whether they have the model or not."""
         told = len(self._told)
-        self._editions.close()
+        self._offers.close()
         self._send_all_home()
         if len(self._told) > told:
             await self._until(self._stations_dismissed)

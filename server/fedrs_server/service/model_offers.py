@@ -7,7 +7,7 @@ from collections.abc import Callable
 from fedrs_common import tensor_file
 from fedrs_proto.v1.coordinator_pb2 import Edition, Instruction, Presence
 from fedrs_server.rounds.setup import Setup
-from fedrs_server.service.stations import Stations
+from fedrs_server.service.stations import Listener, Stations
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.deliveries import Deliveries
 from fedrs_server.store.progress import Progress
@@ -15,11 +15,11 @@ from fedrs_server.store.progress import Progress
 _PART = "edition"
 
 
-class Editions:
+class ModelOffers(Listener):
     """Any thread may call `publish`. The rest is for the event loop."""
 
     def __init__(self, setup: Setup, stations: Stations, write_model: Callable[[Checkpoint], str]) -> None:
-        self.deliveries = Deliveries(setup.folder.state / "deliveries.json")
+        self.deliveries = Deliveries(setup.folder.facts)
         self.offered: set[int] = set()
         """The stations that the newest edition has been sent to."""
         self.has_opened = False

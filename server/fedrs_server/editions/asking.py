@@ -1,0 +1,57 @@
+"""The seam between the edition loop and the way in which statistics are asked for."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from fedrs_server.aggregation.summation import Sum
+from fedrs_server.fleet import Fleet
+from fedrs_server.rounds.attendance import record_of
+from fedrs_server.store.checkpoints import Checkpoint
+from fedrs_server.store.progress import Draw, Progress, Record
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What came of asking for one edition, besides the statistics that were kept."""
+
+    edition: int
+    record: Record
+    """Who was asked, and who dropped out and why, as rounds.jsonl says it."""
+    turned_away: list[int] = field(default_factory=list)
+    """The stations whose statistics would only be left out again."""
+
+    @staticmethod
+    def nobody(edition: int, answers: Sum | None = None) -> "Asked":
+        """For an edition that no cohort was drawn for."""
+        return Asked(edition, record_of(Draw(edition, 1, [], [], []), answers or Sum()))
+
+    def judged(self, added: Sum) -> "Asked":
+        """Add the stations whose kept statistics were left out of the total, or were cut."""
+        late = Asked.nobody(self.edition, added).record
+        record = self.record | {key: self.record.get(key, {}) | late[key] for key in ("dropped", "why") if key in late}
+        record |= {"capped": added.capped} if added.capped else {}
+        return replace(self, record=record, turned_away=sorted({*self.turned_away, *added.absent}))
+
+
+class Asking(Protocol):
+    def begin(self, fleet: Fleet, progress: Progress, *, is_over: bool) -> None:
+        """Take up what was under way before a restart."""
+
+    def ask_and_keep(self, fleet: Fleet, checkpoint: Checkpoint, give_up: Callable[[], bool]) -> Asked | None:
+        """Ask for statistics and keep them, until an edition is due. Return None if `give_up` ends the wait."""
+
+    def accept(self, asked: Asked, added: Sum, progress: Progress) -> Asked:
+        """Learn what the edition is about to be solved from. Raise if that is too little."""
+
+    def has_heard_all(self, fleet: Fleet, progress: Progress) -> bool:
+        """Whether there can be no further edition unless something changes. Any thread may ask."""
+
+    def tidy(self) -> None:
+        """Delete what a committed edition needs no more."""
+
+    def forget(self, fleet: Fleet, station: int) -> None:
+        """Close a withdrawn station's task, and any other that names a model with a part of it."""
+
+    def why_unasked(self, stations: Collection[int]) -> str:
+        """What the summary says of these stations, which no record names."""

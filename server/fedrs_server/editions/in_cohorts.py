@@ -1,0 +1,123 @@
+"""Asking stations in cohorts, each station once: under masks, and in a run that ends by itself.
+
+Only a cohort's total is kept. Under masks nothing else is known, and a second sum that differed by one station would
+give that station's statistics away. A run that ends has no withdrawal, and so no use for more.
+"""
+
+import shutil
+from collections.abc import Callable, Collection
+
+from fedrs_common.process.logs import ids
+from fedrs_server.aggregation.summation import Sum
+from fedrs_server.editions.asking import Asked
+from fedrs_server.fleet import Fleet
+from fedrs_server.rounds.attendance import record_of
+from fedrs_server.rounds.cohorts import Cohorts, await_stations
+from fedrs_server.rounds.failures import RunFailedError, refusals_failure, withholding
+from fedrs_server.rounds.resources import Resources
+from fedrs_server.store.checkpoints import Checkpoint
+from fedrs_server.store.contributions import Contribution, Contributions
+from fedrs_server.store.progress import Draw, Progress
+
+
+class InCohorts(Cohorts):
+    """The first cohort is like a round's. Later ones take in the rest, as soon as there can be a sum of them."""
+
+    def __init__(self, resources: Resources, kept: Contributions) -> None:
+        super().__init__(resources)
+        self._resources = resources
+        self._kept = kept
+        self._asked = self._folder.facts.table("asked", Asked)
+        self._faulty: set[int] = set()
+        """The stations of this edition that would only send the same again."""
+
+    def begin(self, fleet: Fleet, progress: Progress, *, is_over: bool) -> None:
+        await_stations(self._resources, fleet, needs_quorum=not progress.round and not is_over)
+
+    def ask_and_keep(self, fleet: Fleet, checkpoint: Checkpoint, give_up: Callable[[], bool]) -> Asked | None:
+        progress, edition = checkpoint.progress, checkpoint.progress.round + 1
+        if (asked := self._asked.get()) and asked.edition == edition:
+            return asked  # Its statistics were kept before a restart.
+        if progress.new_classes or not self._kept_stations() <= {*progress.last_counted, *progress.turned_away}:
+            return Asked.nobody(edition)
+        self._faulty.clear()
+        if (delivered := self.gather(fleet, checkpoint, give_up)) is None:
+            return None
+        draw, answers = delivered
+        asked = Asked(edition, record_of(draw, answers), sorted(self._faulty.difference(answers.counted)))
+        classes, write = self._config.classes, self._kept.write
+        if answers.each is None:
+            self._commit(asked, add=[Contribution(answers.counted, classes, write(answers.total), is_sum=True)])
+        else:
+            self._commit(asked, add=[Contribution([station], classes, write(own)) for station, own in answers.each])
+        return asked
+
+    def accept(self, asked: Asked, added: Sum, progress: Progress) -> Asked:
+        """Single stations' statistics have now been judged, and make way for the total."""
+        if not (singles := [each for each in self._kept.all() if not each.is_sum]):
+            return asked
+        if added.absent and len(added.counted) < self._quorum(progress):
+            self._commit(None, remove=singles)
+            raise refusals_failure(asked.edition, added)
+        total = Contribution(added.counted, self._config.classes, self._kept.write(added.total), is_sum=True)
+        self._commit(asked, add=[total], remove=self._kept.all())
+        return asked
+
+    def _commit(
+        self, asked: Asked | None, add: Collection[Contribution] = (), remove: Collection[Contribution] = ()
+    ) -> None:
+        with self._folder.facts.together():
+            self._resources.traffic.save()
+            self._kept.change(add=add, remove=remove)
+            if asked is None:
+                self._asked.delete()
+            else:
+                self._asked.put(asked)
+        self._kept.delete_unused_files()
+
+    def _kept_stations(self) -> set[int]:
+        return {station for each in self._kept.all() for station in each.stations}
+
+    def has_heard_all(self, fleet: Fleet, progress: Progress) -> bool:
+        expected = set(range(self._config.stations.count)).intersection(fleet.members)
+        return len(expected.difference(progress.last_counted, progress.turned_away)) < self._summation.smallest
+
+    def tidy(self) -> None:
+        shutil.rmtree(self._folder.spool, ignore_errors=True)
+
+    def forget(self, fleet: Fleet, station: int) -> None:
+        """No task outlasts its cohort."""
+
+    def why_unasked(self, stations: Collection[int]) -> str:
+        return "too few for a masked sum" if len(stations) < self._summation.smallest else "never drawn"
+
+    def _ask(self, fleet: Fleet, checkpoint: Checkpoint, draw: Draw) -> Sum:
+        answers = self._requests.updates(fleet, checkpoint, draw, once=True)
+        self._faulty |= {station for station, why in answers.absent.items() if why.would_recur}
+        self._faulty |= withholding(draw, answers)
+        if answers.final and not answers.counted:
+            raise RunFailedError(
+                f"The masked sum of stations {ids(draw.cohort)} was lost, and they may enter no other in this run. "
+                "Begin a new one."
+            )
+        return answers
+
+    def _takes_singles(self, progress: Progress) -> bool:
+        return progress.round > 0 and self._summation.smallest == 1
+
+    def _is_final(self, progress: Progress, updates: Sum) -> bool:
+        """A faulty latecomer gets an edition that adds nothing, and whose record says why."""
+        return updates.final or (self._takes_singles(progress) and not self._faulty.isdisjoint(updates.absent))
+
+    def _quorum(self, progress: Progress, cohort: int = 0) -> int:
+        return 1 if self._takes_singles(progress) else super()._quorum(progress, cohort)
+
+    def _eligible(self, fleet: Fleet, progress: Progress, give_up: Callable[[], bool]) -> list[int]:
+        done = self._kept_stations().union(progress.turned_away)
+        needed = self._quorum(progress) + (0 if progress.round else self._config.stations.drop)
+        return fleet.live(needed, lambda station: station not in done, give_up)
+
+    def _cohort_size(self, eligible: int) -> int:
+        """A cohort grows rather than leave too few behind for a sum of their own."""
+        size = super()._cohort_size(eligible)
+        return eligible if eligible - size < self._summation.smallest else size

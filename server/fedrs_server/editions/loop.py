@@ -1,0 +1,90 @@
+"""The edition loop: ask, keep, solve, score, publish. A one-round run is this loop, ended after its first edition."""
+
+import time
+from collections.abc import Collection
+from dataclasses import replace
+
+from fedrs_server.aggregation.answers import report_faults
+from fedrs_server.editions import erasure, news, solving
+from fedrs_server.editions.asking import Asked, Asking
+from fedrs_server.editions.in_cohorts import InCohorts
+from fedrs_server.editions.one_by_one import OneByOne
+from fedrs_server.fleet import Fleet
+from fedrs_server.rounds.evaluation import Evaluator
+from fedrs_server.rounds.loop import Hooks, Loop
+from fedrs_server.rounds.resources import Resources
+from fedrs_server.store.checkpoints import Checkpoint
+from fedrs_server.store.contributions import Contributions
+from fedrs_server.store.progress import Outcome
+
+
+class EditionLoop(Loop):
+    def __init__(self, checkpoint: Checkpoint, resources: Resources, evaluator: Evaluator, *, is_endless: bool) -> None:
+        super().__init__(checkpoint, resources, evaluator)
+        config, self._resources, self._is_endless = resources.config, resources, is_endless
+        self._kept = Contributions(self._folder.facts, self._folder.contributions)
+        takes_turns = config.is_standing and not config.privacy.secure_aggregation
+        self._asking: Asking = (OneByOne if takes_turns else InCohorts)(resources, self._kept)
+
+    def run(self, fleet: Fleet, hooks: Hooks | None = None) -> Outcome:
+        hooks, progress = hooks or Hooks(), self.progress
+
+        def has_other_work() -> bool:
+            return bool(self.outcome(fleet) or self._erasable())
+
+        if self._is_endless and progress.round and not progress.open_record and not progress.new_classes:
+            hooks.publish()  # For the stations that were away when it came out.
+        self._asking.begin(fleet, progress, is_over=self.outcome(fleet) is not None)
+        while True:
+            if self.progress.open_record:
+                self._score_and_publish(fleet, hooks)
+            for station in self._erasable():
+                erasure.erase(station, fleet, self._resources, self._asking, self._kept)
+            if outcome := self.outcome(fleet):
+                return self._finish(fleet, outcome)
+            began = time.monotonic()
+            if asked := self._asking.ask_and_keep(fleet, self._checkpoint, give_up=has_other_work):
+                self._solve(fleet, asked, began)
+
+    def _solve(self, fleet: Fleet, asked: Asked, began: float) -> None:
+        """Open the next edition, from all that is kept of the stations that have not been withdrawn."""
+        before, withdrawn = self._checkpoint, fleet.withdrawn
+        profiles = {
+            s: said for s, said in {**before.progress.profiles, **fleet.profiles()}.items() if s not in withdrawn
+        }
+        offered = [each for each in self._kept.all() if each.stations[0] not in withdrawn]
+        added = solving.add_up(offered, self._kept, self._resources, profiles)
+        report_faults(fleet, f"edition {asked.edition}", added.absent)
+        asked = self._asking.accept(asked.judged(added), added, before.progress)
+        state, figures = solving.solve(self._resources, before.state, added.total, asked.edition)
+        progress, facts = news.of(asked, added, offered, before.progress, self._config)
+        progress = progress.changed(profiles=profiles, figures=figures)
+        self._open_round(fleet, replace(before, state=state, progress=progress), facts, began)
+
+    def _score_and_publish(self, fleet: Fleet, hooks: Hooks) -> None:
+        record = self._close_round(fleet, hooks)
+        self._asking.tidy()
+        if self._is_endless:  # A run that ends has its last edition published by its host.
+            hooks.publish()
+        hooks.on_round(record)
+
+    def _erasable(self) -> set[int]:
+        """The withdrawn stations of which the published edition has nothing, though other files still may."""
+        withdrawn, progress = self._folder.withdrawn, self.progress
+        waiting = withdrawn.stations.copy() - withdrawn.erased
+        return set() if progress.new_classes else {station for station in waiting if not progress.knows(station)}
+
+    def outcome(self, fleet: Fleet) -> Outcome | None:
+        if self._is_endless:
+            return None
+        is_last = not self._config.is_standing and self.progress.round >= self._config.training.rounds
+        return Outcome.FINISHED if is_last or self._asking.has_heard_all(fleet, self.progress) else None
+
+    def conclude(self, fleet: Fleet) -> tuple[Checkpoint, dict[int, str]] | None:
+        concluded = super().conclude(fleet)
+        if concluded and self.outcome(fleet):  # Or else uploads that are under way go on at the next start.
+            self._asking.tidy()
+        return concluded
+
+    def _why_unasked(self, stations: Collection[int]) -> str:
+        return self._asking.why_unasked(stations)
