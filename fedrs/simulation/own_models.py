@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fedrs_client.work.worker import Worker, personal_tensors
+from fedrs_client.work.memory import personal_tensors
+from fedrs_client.work.worker import Worker
 from fedrs_common import seeds
 from fedrs_common.dataset import sources
 from fedrs_common.imagery.partition import Share

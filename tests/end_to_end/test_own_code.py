@@ -7,7 +7,7 @@ import pytest
 
 import fedrs
 from fedrs.output import comparison
-from fedrs_client.work.worker import initial_network
+from fedrs_client.work.setup import initial_network
 from fedrs_common import plugins, tensor_file
 from fedrs_common.protocol.plan import Plan
 from tests.support.processes import SMALL

@@ -100,16 +100,16 @@ def test_a_station_checks_what_the_coordinator_cannot_see(scenes, tmp_path, monk
 
 
 def test_an_impossible_masked_sum_is_discarded(scenes, tmp_path, monkeypatch, caplog):
-    from fedrs_client.work.worker import _Job
+    from fedrs_client.work.answers import statistics
 
-    packed = _Job._packed
+    packed = statistics.checked_and_packed
 
     def no_gram(*arguments):
         update = packed(*arguments)
         update["statistic/gram"] *= 0
         return update
 
-    monkeypatch.setattr(_Job, "_packed", no_gram)
+    monkeypatch.setattr(statistics, "checked_and_packed", no_gram)
     with pytest.raises(RunFailedError, match="masked sum of stations"):
         simulator.run(small_config(scenes, *FED3R, "privacy.secure_aggregation=true"), tmp_path)
     assert "is discarded: no images could give" in caplog.text

@@ -3,7 +3,8 @@
 import logging
 from dataclasses import dataclass
 
-from fedrs_client.work.worker import Worker, initial_network
+from fedrs_client.work.setup import initial_network
+from fedrs_client.work.worker import Worker
 from fedrs_common import seeds
 from fedrs_common.algorithms.base import Summand
 from fedrs_common.errors import FedrsError, InputError

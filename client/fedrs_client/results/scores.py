@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fedrs_client.work.worker import Worker, initial_network
+from fedrs_client.work.setup import initial_network
+from fedrs_client.work.worker import Worker
 from fedrs_common.models import network
 from fedrs_common.tasks.base import ClassScore, balanced_accuracy
 from fedrs_common.tensors import Tensors

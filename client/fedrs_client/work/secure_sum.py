@@ -26,7 +26,7 @@ _NONCE = bytes(12)  # Each envelope has a key of its own.
 
 
 class SecureSum:
-    """Its secrets are saved after every step, so that either side can restart in the middle of a sum."""
+    """A station's part in a secure sum. It saves its secrets after every step, so that either side can restart."""
 
     def __init__(self, kit: Kit, station: int, commitment: str, folder: Path, *, min_cohort: int, once: bool) -> None:
         """With `once`, the station's update is the same in every round, and so may enter only one sum."""
@@ -89,11 +89,12 @@ class SecureSum:
         return pb.Envelopes(by_station={p: sealed for p, sealed in kept.sent.by_station.items() if p != self._station})
 
     def terms(self, task: Task) -> pb.Terms:
-        """Those that the station signed for the task's sum."""
+        """Return the terms that the station signed for the task's sum."""
         kept, _ = self._resume(task)
         return pb.Terms.FromString(kept.terms)
 
     def mask(self, task: Task, parts: Mapping[str, Arrays], produce: Callable[[pb.Terms], Tensors]) -> Tensors:
+        """Add the masks to the integers that `produce` gives. It is called only once the task has been checked."""
         kept, graph = self._resume(task)
         envelopes = {**task.secure.envelopes.by_station, self._station: kept.sent.by_station.get(self._station, b"")}
         _require(not kept.masked, "it has used these masks, and a second use would give away the difference")

@@ -48,6 +48,11 @@ def update(summand: Summand, buffers: Arrays, loss_sum: float, images: int, boun
     return Tensors({**summand.to_arrays(), **prefixed("buffer", floating), **prefixed("metric", metrics)})
 
 
+def untrained_update(summand: Summand) -> Tensors:
+    """The update of a station that has trained nothing, and so has no buffers and no loss."""
+    return update(summand, {}, 0.0, 0)
+
+
 def scores(counts: Arrays, loss_sum: float, train_images: int = 0) -> Tensors:
     """A station's scores: its task's counts, with the loss."""
     beside = {"loss": np.asarray(loss_sum, np.float64), "images": np.asarray(train_images, np.int64)}
@@ -86,6 +91,8 @@ class Layouts:
     counts_of_one: Mapping[str, int]
     """What a station with one image counts in its update."""
     weighing: Weighing
+    statistics_only: bool = False
+    """Whether an update is sums over the samples alone, with no training, change, buffer or memory behind it."""
 
     @staticmethod
     def of(
@@ -122,7 +129,8 @@ class Layouts:
             pb.PHASE_TRAIN: layout_of(trained),
             pb.PHASE_EVALUATE: layout_of(scores(sendable_counts(plan, task.no_counts()), 0.0)),
         }
-        return Layouts(parts, answers, summand.counts, weighing)
+        has_more = site.has_trained or summand.changes or under("buffer", trained) or algorithm.has_memory
+        return Layouts(parts, answers, summand.counts, weighing, statistics_only=not has_more)
 
 
 def _require_summand(summand: object, plan: Plan, algorithm: Algorithm) -> Summand:
