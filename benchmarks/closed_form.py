@@ -14,7 +14,7 @@ import numpy as np
 from fedrs_common import tasks
 from fedrs_common.algorithms.base import State, Summand
 from fedrs_common.algorithms.fed3r import Fed3R
-from fedrs_common.privacy.residues import WithResidues
+from fedrs_common.privacy.residues import RingWithResidues
 from fedrs_common.tensors import Tensors, layout_of, summed
 from fedrs_common.training import examples
 from fedrs_common.wire import chunks
@@ -65,7 +65,7 @@ def solved(algorithm, sites, masked=False):
     surveyed = Summand.from_arrays(summed((algorithm.survey(site) or Summand()).to_arrays() for site in sites))
     sent = [algorithm.pack(algorithm.contribute(state, {}, site), surveyed).to_arrays() for site in sites]
     if masked:
-        ring = WithResidues(layout_of(sent[0]), len(sites), "lossless", [], gentle=False, discreet=False)
+        ring = RingWithResidues(layout_of(sent[0]), len(sites), "lossless", [], finer=False, hide_sizes=False)
         sent = [ring.shrink(update, np.random.default_rng(0)) for update in sent]
     size = sum(chunks.sent_size(chunks.encode(update, compress=not masked)) for update in sent)
     arrived = [ring.expand(summed(sent))] if masked else sent

@@ -12,7 +12,7 @@ import numpy as np
 from fedrs_common.dataset.resolve import assemble, resolved
 from fedrs_common.models import network
 from fedrs_common.privacy import masks
-from fedrs_common.privacy.masked_encoding import WholeWords
+from fedrs_common.privacy.masked_encoding import WholeWordEncoding
 from fedrs_common.privacy.narrow_ring import NarrowRing
 from fedrs_common.privacy.ring import Ring
 from fedrs_common.tensors import layout_of, prefixed
@@ -31,10 +31,10 @@ def main():
     print(f"{sum(array.size for array in update.values()) / 1e6:.1f}M weights")
     layout, scales = layout_of(update), [1.0] * len(update)
     rings = {
-        codec: WholeWords(Ring(layout, COHORT, codec, scales, gentle=False, discreet=False))
+        codec: WholeWordEncoding(Ring(layout, COHORT, codec, scales, finer=False, hide_sizes=False))
         for codec in ("quantized", "lossless")
     }
-    rings["4 bits"] = NarrowRing(layout, COHORT, 4, scales, gentle=False, seed=0, round=1)
+    rings["4 bits"] = NarrowRing(layout, COHORT, 4, scales, finer=False, seed=0, round=1)
     for codec, ring in rings.items():
         times = []
         for _ in range(REPEATS):

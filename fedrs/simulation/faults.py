@@ -16,22 +16,22 @@ from fedrs_proto.v1.coordinator_pb2 import PHASE_EVALUATE, Refusal, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
 
 _NOISE = 0.25
-"""Its standard deviation, as a share of a band's range."""
+"""The standard deviation of the noise on noisy images, as a share of a band's range."""
 
 
 def faulty_stations(config: Config) -> list[int]:
-    """The same for every kind of fault."""
+    """Return the stations that go wrong, which are the same for every kind of fault."""
     order = seeds.generator(config.seed, "faulty").permutation(config.stations.count)
     return sorted(order[: config.faults.among(len(order))].tolist())
 
 
-def of(config: Config, station: int) -> "Sound":
-    kind = _KINDS[config.faults.kind] if config.faults.kind and station in faulty_stations(config) else Sound
+def of(config: Config, station: int) -> "NoFault":
+    kind = _KINDS[config.faults.kind] if config.faults.kind and station in faulty_stations(config) else NoFault
     return kind(config, station)
 
 
 @dataclass(frozen=True)
-class Sound:
+class NoFault:
     """A station with no fault. Each fault changes one of these two steps."""
 
     config: Config
@@ -47,7 +47,7 @@ class Sound:
         return seeds.generator(self.config.seed, "fault", self.station, *purpose)
 
 
-class _SwappedLabels(Sound):
+class _SwappedLabels(NoFault):
     """Every class goes by the name of another, as when folders are mixed up."""
 
     def worker(self, worker: Worker) -> Worker:
@@ -57,7 +57,7 @@ class _SwappedLabels(Sound):
         return _relabelled(worker, labels[:, renamed] if self.config.data.task == "multilabel" else renamed[labels])
 
 
-class _ShuffledLabels(Sound):
+class _ShuffledLabels(NoFault):
     """Each image has the label of another, as when a table's columns are sorted apart."""
 
     def worker(self, worker: Worker) -> Worker:
@@ -68,7 +68,7 @@ def _relabelled(worker: Worker, labels: Array) -> Worker:
     return replace(worker, holdings=replace(worker.holdings, train=replace(worker.holdings.train, labels=labels)))
 
 
-class _NoisyImages(Sound):
+class _NoisyImages(NoFault):
     def view(self, view: View) -> View:
         if view.held_out:
             return view
@@ -77,7 +77,7 @@ class _NoisyImages(Sound):
         return view._replace(pixels=noisy.round().clip(0, top).astype(view.pixels.dtype))
 
 
-class _Scaled(Sound):
+class _Scaled(NoFault):
     factor = 10.0
 
     def worker(self, worker: Worker) -> Worker:
@@ -89,14 +89,14 @@ class _Reversed(_Scaled):
     factor = -1.0
 
 
-class _Absent(Sound):
-    """It sends no update, which gives the run of the others alone."""
+class _Absent(NoFault):
+    """The station sends no update, which gives the run of the others alone."""
 
     def worker(self, worker: Worker) -> Worker:
         return _Withholding(**vars(worker))
 
 
-_KINDS: dict[str, type[Sound]] = {
+_KINDS: dict[str, type[NoFault]] = {
     "swapped-labels": _SwappedLabels,
     "shuffled-labels": _ShuffledLabels,
     "noisy-images": _NoisyImages,
@@ -132,7 +132,7 @@ class _MultiplyingAlgorithm:
 
 @dataclass(frozen=True)
 class _MultipliedSite:
-    """A closed-form head has no change to multiply, and there it is the features."""
+    """A site whose changes are multiplied. A solved head has no change, so there its features are."""
 
     site: Site
     factor: float

@@ -52,7 +52,7 @@ def test_the_temperature_undoes_a_wrong_scale(factor):
 def test_the_stations_sums_give_what_all_their_images_would_in_either_form(classes):
     logits, labels = drawn(90, classes)
     task, whole = counted(logits, labels)
-    total = summed(task.for_masks(counted(logits[n::3], labels[n::3])[1]) for n in range(3))
+    total = summed(task.for_secure_sum(counted(logits[n::3], labels[n::3])[1]) for n in range(3))
     assert task.metrics(total).calibrated == pytest.approx(task.metrics(whole).calibrated)
 
 

@@ -43,10 +43,10 @@ def true_scales(updates):
     return [rms(summed(updates)[name]) / len(updates) for name in (LARGE, SMALL)]
 
 
-def ring_for(updates, *, bits=4, growth=1.0, gentle=False, round=1, scales=None):
+def ring_for(updates, *, bits=4, growth=1.0, finer=False, round=1, scales=None):
     """For a sum that is `growth` times as large as expected."""
     scales = [scale / growth for scale in true_scales(updates)] if scales is None else scales
-    return NarrowRing(layout_of(updates[0]), len(updates), bits, scales, gentle=gentle, seed=0, round=round)
+    return NarrowRing(layout_of(updates[0]), len(updates), bits, scales, finer=finer, seed=0, round=round)
 
 
 def unmasked_sum(ring, updates):
@@ -169,13 +169,13 @@ def test_stations_that_remember_know_what_they_added_and_no_wrap_is_let_through(
     updates = cohort(10)
     updates[0][LARGE] += 1
     updates[1][LARGE] -= 1
-    ring, remembered = ring_for(updates, gentle=True, growth=3), []
+    ring, remembered = ring_for(updates, finer=True, growth=3), []
     for station, update in enumerate(updates):
         encoding = ring.of_station(station)
         remembered.append(encoding.expand(encoding.shrink(update, RNG)))
     assert ring.bits == 8
     assert error_of(opened(ring, updates).total, remembered) < 1e-3
-    rarely = opened(ring_for(updates, gentle=True, growth=6), updates)
+    rarely = opened(ring_for(updates, finer=True, growth=6), updates)
     assert rarely.spoilt
     assert rarely.wrapped < 1e-3
 

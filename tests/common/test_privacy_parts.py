@@ -21,8 +21,8 @@ CHANGE = "change/delta/w"
 RNG = np.random.default_rng(0)
 
 
-def ring_for(arrays, members, codec="quantized", scale=1.0, discreet=False):
-    return Ring(layout_of(arrays), members, codec, [scale], gentle=discreet, discreet=discreet)
+def ring_for(arrays, members, codec="quantized", scale=1.0, hide_sizes=False):
+    return Ring(layout_of(arrays), members, codec, [scale], finer=hide_sizes, hide_sizes=hide_sizes)
 
 
 @given(st.binary(min_size=32, max_size=32))
@@ -88,9 +88,9 @@ def test_the_bound_holds_for_the_update_as_it_is_decoded(codec, scale, seed):
     rng = np.random.default_rng(seed)
     update = Tensors({CHANGE: (rng.normal(size=70_000) * scale).astype(np.float32)})
     if codec == "ring":
-        coder = ring_for(update, 10, scale=0.002, discreet=True)
+        coder = ring_for(update, 10, scale=0.002, hide_sizes=True)
     else:
-        coder = codecs.for_answers(layout_of(update), Compression(codec=codec), gentle=True)
+        coder = codecs.for_answers(layout_of(update), Compression(codec=codec), finer=True)
     length = norm(coder.expand(clipping.encode(update, coder, rng, Privacy(clip=0.5), 1)))
     assert length <= 0.5
     assert length == pytest.approx(0 if np.isnan(scale) else min(0.5, norm(update)), rel=0.03)

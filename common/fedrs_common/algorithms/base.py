@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 PACKED = "statistic/packed"
 
 Memory: TypeAlias = Mapping[str, Tensors]
-"""What a station keeps from one round to the next. It is empty at first."""
+"""The tensors that a station keeps from one round to the next. There are none at first."""
 
 ExtraLoss: TypeAlias = Callable[["Tensor", "Tensor"], "Tensor"]
 """From a batch of inputs and the features that the model in training gives them, a term to add to the loss."""
@@ -37,7 +37,7 @@ class State:
     shared: Mapping[str, Tensors] = field(default_factory=dict)
     private: Mapping[str, Tensors] = field(default_factory=dict)
     round: int = 1
-    """The one that is being worked on, from 1, in `contribute`, `remember` and `update`."""
+    """The round that is being worked on, from 1, in `contribute`, `remember` and `update`."""
 
     def moved(self, step: Tensors, **others: Mapping[str, Tensors]) -> "State":
         """Return the state with `step` added to the weights, and with a new `shared` or `private` if given."""
@@ -49,15 +49,15 @@ class Summand:
     """What a station sends, or the sum of what several sent. The field says how a value may be encoded."""
 
     changes: Mapping[str, Tensors] = field(default_factory=dict)
-    """Shaped like the weights. A codec may round them."""
+    """Tensors shaped like the weights, which a codec may round."""
     counts: Mapping[str, int] = field(default_factory=dict)
     """Whole numbers, not below zero, sent exactly."""
     statistics: Mapping[str, Array | float] = field(default_factory=dict)
-    """Sent at full precision."""
+    """Numbers or arrays, sent at full precision."""
     packed: Mapping[str, Array] = field(default_factory=dict)
     """Statistics as `Algorithm.pack` leaves them, each sent in its own type."""
     kept: Memory = field(default_factory=dict)
-    """Never sent. It is for `Algorithm.remember`."""
+    """Tensors that are never sent, and are handed to `Algorithm.remember`."""
 
     def to_arrays(self) -> Tensors:
         return flatten(
@@ -84,7 +84,7 @@ class Fit(NamedTuple):
 
 
 class TensorNames(NamedTuple):
-    """Those of a model's weights and buffers, without the frozen ones."""
+    """The names of a model's weights and buffers, without the frozen ones."""
 
     backbone: frozenset[str]
     head: frozenset[str]
@@ -97,7 +97,7 @@ def effective_steps(steps: int, momentum: float) -> float:
 
 
 def own_rate(lr: float | None) -> float | None:
-    """The `lr` of `Site.fit`, checked."""
+    """Return the `lr` that an algorithm has given to `Site.fit`, or refuse one that is not above zero."""
     if lr is not None and not 0 < lr < math.inf:
         raise InputError(f"The algorithm asks for a learning rate of {lr}. Give `fit` one above zero, or none.")
     return None if lr is None else float(lr)
@@ -105,21 +105,21 @@ def own_rate(lr: float | None) -> float | None:
 
 @dataclass(frozen=True)
 class Sender:
-    """What is known of the station that sent a summand, or of the cohort whose masked sum it is."""
+    """What is known of the station that sent a summand, or of the cohort whose secure sum it is."""
 
     task: LearningTask
     images: int | None
     class_counts: tuple[int, ...]
-    """Empty if they are not known."""
+    """The labels of each class that it declared, or nothing if they are not known."""
     lr: float
-    """The round's."""
+    """The round's learning rate."""
     steps: tuple[float, float]
     """The least and the most that `Fit.steps` can be, for a fit at that rate."""
     state: State | None = None
-    """The one that it was given."""
+    """The state that it was given, if that is known."""
     stations: int = 1
     error: float = 0.0
-    """How far masking may have moved a statistic."""
+    """How far the integers of secure aggregation may have moved a statistic."""
     slack: float = 1.0
     """By how many times the codec may have changed the length of a change."""
 
@@ -295,12 +295,12 @@ class Algorithm(BaseModel, ABC):
     def pack(self, summand: Summand, surveyed: Summand) -> Summand:
         """On a station: its update as it travels, with statistics in a smaller form under `packed`.
 
-        Without masks, that form need not add up. Under them it must, and unsigned integers wrap around.
+        That form needs to add up only under secure aggregation, where unsigned integers wrap around.
         """
         return summand
 
     def unpack(self, sent: Summand) -> Summand:
-        """On the coordinator: undo `pack`, for one station's update or for a masked sum."""
+        """On the coordinator: undo `pack`, for one station's update or for a secure sum."""
         return sent
 
     def weight(self, sent: Summand) -> float | Mapping[str, float]:
@@ -312,10 +312,10 @@ class Algorithm(BaseModel, ABC):
         return 1.0
 
     def require_possible(self, sent: Summand, sender: Sender) -> None:
-        """Raise ImpossibleError if `contribute` could not have given it. It has been unpacked."""
+        """Raise ImpossibleError if `contribute` could not have given this summand, which has been unpacked."""
 
     def require_possible_survey(self, sent: Summand, sender: Sender) -> None:
-        """The same for `survey`."""
+        """Raise ImpossibleError if `survey` could not have given it."""
 
     def remember(self, state: State, memory: Memory, sent: Summand) -> Memory:
         """On a station: its next memory, from its update as the coordinator will decode it, and what it `kept`.

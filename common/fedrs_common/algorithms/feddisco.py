@@ -18,7 +18,7 @@ class FedDisco(Algorithm):
     b: float = 0.1
 
     def under_masks(self) -> Algorithm:
-        return _MaskedFedDisco(a=self.a, b=self.b)
+        return _ForSecureSum(a=self.a, b=self.b)
 
     def survey(self, site: Site) -> Summand:
         return Summand(counts={"images": site.size}, statistics={"discrepancy": _discrepancy(site)})
@@ -46,8 +46,8 @@ class FedDisco(Algorithm):
         return state.moved(total.changes["delta"] / weight) if weight else state
 
 
-class _MaskedFedDisco(FedDisco):
-    """Stations cannot check the survey's sum. A false one could weigh all but one of them down to nothing."""
+class _ForSecureSum(FedDisco):
+    """FedDisco with bounded weights, as a false survey could otherwise weigh all stations but one down to nothing."""
 
     weight_range = (0.05, 0.5)
 

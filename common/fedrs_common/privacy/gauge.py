@@ -1,10 +1,10 @@
-"""A masked sum of nothing but sketches of the updates. It gives a narrow ring its scales when no earlier sum can."""
+"""A secure sum of nothing but sketches of the updates. It gives a narrow ring its scales when no earlier sum can."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from fedrs_common.privacy.masked_encoding import Opened
+from fedrs_common.privacy.masked_encoding import OpenedSum
 from fedrs_common.privacy.ring import Ring
 from fedrs_common.privacy.sketches import ChangeSketches
 from fedrs_common.tensors import Arrays, Layout, Tensors
@@ -12,8 +12,8 @@ from fedrs_common.wire.codecs import Encoding
 
 
 def exact_ring(layout: Layout, members: int) -> Ring:
-    """For a layout with no changes in it, so that nothing is clipped."""
-    return Ring(layout, members, "lossless", [], gentle=False, discreet=True)
+    """Return a ring that clips nothing, for a layout with no changes in it."""
+    return Ring(layout, members, "lossless", [], finer=False, hide_sizes=True)
 
 
 class Gauge:
@@ -37,5 +37,5 @@ class Gauge:
     def unpacked(self, sent: Tensors) -> Tensors:
         return sent
 
-    def opened(self, unmasked: Tensors, survivors: Sequence[int]) -> Opened:
-        return Opened(scales=self._sketches.scales(self.expand(unmasked), len(survivors)))
+    def opened(self, unmasked: Tensors, survivors: Sequence[int]) -> OpenedSum:
+        return OpenedSum(scales=self._sketches.scales(self.expand(unmasked), len(survivors)))

@@ -1,4 +1,4 @@
-"""Who shares masks with whom, and how many of them must survive."""
+"""Which stations of a secure sum share masks with each other, and how many of them must survive."""
 
 import hashlib
 import math
@@ -10,12 +10,12 @@ LARGEST_COMPLETE = 31
 
 
 def threshold(members: int) -> int:
-    """More than two thirds, so that two different survivor lists cannot both gather enough signatures."""
+    """Return more than two thirds of them, so that two lists of survivors cannot both gather enough signatures."""
     return max(SMALLEST_SUM, 2 * members // 3 + 1)
 
 
 def fewest_honest(members: int) -> int:
-    """In a sum that can be opened, when fewer than a third of the cohort collude with the coordinator."""
+    """Return the fewest honest stations in an opened sum, if under a third of the cohort aid the coordinator."""
     return threshold(members) - (members - 1) // 3
 
 
@@ -40,7 +40,7 @@ class Graph:
         return {self._circle[(place + offset) % size] for offset in range(-self._reach, self._reach + 1)}
 
     def supports(self, owners: Iterable[int], holders: Collection[int]) -> bool:
-        """Whether `holders` are enough, overall and around each of `owners`."""
+        """Whether enough of `holders` are left to rebuild the secrets of each of `owners`, and to open the sum."""
         present = set(holders)
         enough = len(present) >= self.fewest_survivors
         return enough and all(len(self.neighbourhood(owner) & present) >= self.threshold for owner in owners)

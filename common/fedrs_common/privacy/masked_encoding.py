@@ -1,4 +1,4 @@
-"""The seam between the protocol of a masked sum and the integers that it masks."""
+"""The seam between the protocol of secure aggregation and the integers that it masks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,10 +10,12 @@ from fedrs_common.wire.codecs import Encoding
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedSum:
+    """What the coordinator learns from a secure sum once its masks are off."""
+
     total: Tensors = field(default_factory=Tensors)
     scales: list[float] = field(default_factory=list)
-    """For the terms of the next sum."""
+    """The expected size of each tensor of changes, for the terms of the next sum."""
     clipped: float | None = None
     """The share of the stations' values that were clipped."""
     wrapped: float | None = None
@@ -25,22 +27,22 @@ class Opened:
 class MaskedEncoding(Protocol):
     @property
     def layout(self) -> Layout:
-        """Of what travels."""
+        """The layout of the tensors that travel."""
 
     def of_station(self, station: int) -> Encoding:
-        """It gives the integers to mask."""
+        """Return the encoding that gives a station's integers, to which it adds its masks."""
 
     def packed(self, masked: Tensors) -> Tensors:
-        """What travels of masked integers."""
+        """Return masked integers in the form in which they travel."""
 
     def unpacked(self, sent: Tensors) -> Tensors:
-        """Masked integers again, which can be added."""
+        """Undo `packed`, which gives masked integers that can be added."""
 
-    def opened(self, unmasked: Tensors, survivors: Sequence[int]) -> Opened: ...
+    def opened(self, unmasked: Tensors, survivors: Sequence[int]) -> OpenedSum: ...
 
 
 @dataclass(frozen=True)
-class WholeWords:
+class WholeWordEncoding:
     """A ring whose integers travel as they are, and are the same for every station."""
 
     ring: Ring
@@ -58,6 +60,6 @@ class WholeWords:
     def unpacked(self, sent: Tensors) -> Tensors:
         return sent
 
-    def opened(self, unmasked: Tensors, survivors: Sequence[int]) -> Opened:
+    def opened(self, unmasked: Tensors, survivors: Sequence[int]) -> OpenedSum:
         total = self.ring.expand(unmasked)
-        return Opened(total, *self.ring.observed(total, len(survivors)))
+        return OpenedSum(total, *self.ring.observed(total, len(survivors)))

@@ -1,4 +1,4 @@
-"""The cryptography of a masked sum: key agreement and mask streams."""
+"""The cryptography of secure aggregation: key agreement and mask streams."""
 
 import hashlib
 from collections.abc import Iterable, Mapping

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedrs_common.privacy import rotation
 from fedrs_common.privacy.gauge import exact_ring
-from fedrs_common.privacy.masked_encoding import Opened
+from fedrs_common.privacy.masked_encoding import OpenedSum
 from fedrs_common.privacy.masks import ProtocolError
 from fedrs_common.privacy.sketches import ChangeSketches, public_bytes, sketch
 from fedrs_common.tensors import Array, Arrays, Layout, Spec, Tensors
@@ -23,7 +23,7 @@ _TALLY, _TALLY_BUCKETS = "ring/tally", 64
 # At this many bits, the ring reaches this many of the sum's expected deviations to each side.
 _USUAL_BITS, _USUAL_REACH = 4, 5.7
 _USUAL_COHORT = 16
-_GENTLE_BITS = 4
+_FINER_BITS = 4
 # Here the error from wrapping has half the energy of the sum.
 _MOST_WRAPPED = 0.02
 # A tensor that stood still may move next time.
@@ -36,11 +36,11 @@ class NarrowRing:
     """All changes are rotated as one vector and rounded. The rest of an update goes beside them, exactly."""
 
     def __init__(
-        self, layout: Layout, members: int, bits: int, scales: Sequence[float], *, gentle: bool, seed: int, round: int
+        self, layout: Layout, members: int, bits: int, scales: Sequence[float], *, finer: bool, seed: int, round: int
     ) -> None:
         """`scales` has the expected root mean square of each tensor of changes, in the cohort's mean.
 
-        `gentle` is for stations that remember what they sent. They cannot know of a wrap, so none is tolerated.
+        `finer` is for stations that remember what they sent. They cannot know of a wrap, so none is tolerated.
         """
         self._plain = layout
         self._purpose = seed, round
@@ -49,10 +49,10 @@ class NarrowRing:
         if len(scales) != len(sizes) or not all(0 <= scale < math.inf for scale in scales):
             raise ProtocolError("the terms of the sum do not give a scale for each tensor of changes")
         self._scales = list(scales)
-        self._most_wrapped = 0.0 if gentle else _MOST_WRAPPED
+        self._most_wrapped = 0.0 if finer else _MOST_WRAPPED
 
         # Bits beyond the usual go half to a finer step and half to more room.
-        bits += _GENTLE_BITS if gentle else 0
+        bits += _FINER_BITS if finer else 0
         reach = _USUAL_REACH * math.sqrt(2 ** max(0, bits - _USUAL_BITS))
         # Four times the stations have twice the rounding error, which a step of half the size makes up for.
         self.bits = bits + max(0, math.ceil(math.log2(members / _USUAL_COHORT) / 2))
@@ -95,7 +95,7 @@ class NarrowRing:
             words |= np.unpackbits(plane, count=self._size).astype(self._word, copy=False) * (1 << bit)
         return Tensors({**sent, BIT_PLANES: words})
 
-    def opened(self, unmasked: Tensors, survivors: Sequence[int]) -> Opened:
+    def opened(self, unmasked: Tensors, survivors: Sequence[int]) -> OpenedSum:
         exact, dither, modulus = self._exact_part(unmasked), self._dither(survivors), 2**self.bits
         # Of the levels that a residue may stand for, take the one that is nearest to a sum of zero.
         levels = (unmasked[BIT_PLANES] & (modulus - 1)).astype(np.int32)
@@ -111,8 +111,8 @@ class NarrowRing:
         measured = self._sketches.scales(exact, len(survivors))
         scales = [max(now, math.sqrt(now * before)) for now, before in zip(measured, self._scales, strict=True)]
         if wrapped > self._most_wrapped:
-            return Opened(scales=scales, wrapped=wrapped, spoilt=True)
-        return Opened(self._decoded(levels.astype(np.float32) - dither, exact), scales, wrapped=wrapped)
+            return OpenedSum(scales=scales, wrapped=wrapped, spoilt=True)
+        return OpenedSum(self._decoded(levels.astype(np.float32) - dither, exact), scales, wrapped=wrapped)
 
     def _dither(self, stations: Sequence[int]) -> Array:
         """Taking it off the sum again leaves half the variance of rounding at random, and no bias."""

@@ -1,4 +1,4 @@
-"""A masked sum in which some tensors are meant to wrap around."""
+"""A secure sum in which some tensors are meant to wrap around."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from fedrs_common.wire.chunks import PayloadError
 _CHECK = "ring/residues"
 
 
-class WithResidues(Ring):
+class RingWithResidues(Ring):
     """Tensors of unsigned integers travel as they are, and are summed modulo the size of their type."""
 
     def __init__(self, layout: Layout, *terms: Any, **options: Any) -> None:

@@ -1,4 +1,4 @@
-"""Tensors as integers that can be masked, and whose sum over a cohort cannot wrap around."""
+"""Tensors as integers that secure aggregation can mask, and whose sum over a cohort cannot wrap around."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,23 +25,23 @@ class _Grid(NamedTuple):
 
 
 class Ring:
-    """All stations of a sum must use the same one. It follows from values that they have all signed."""
+    """The integers of one secure sum. All its stations use the same, which follow from terms that they have signed."""
 
     def __init__(
-        self, layout: Layout, members: int, codec: str, scales: Sequence[float], *, gentle: bool, discreet: bool
+        self, layout: Layout, members: int, codec: str, scales: Sequence[float], *, finer: bool, hide_sizes: bool
     ) -> None:
-        """`gentle` rounds more finely. `discreet` leaves out the changes' sizes and the count of clipped values."""
+        """`finer` takes smaller steps. `hide_sizes` leaves out the changes' sizes and the count of clipped values."""
         self._members = max(members, 1)
         self._changes = [name for name in layout if name.startswith(CHANGES)]
-        self._discreet = discreet
+        self._hide_sizes = hide_sizes
         reported = {_SIZES: Spec((len(self._changes),), np.dtype("f8")), _CLIPPED: Spec((), np.dtype("i8"))}
-        self._plain = {**layout, **({} if discreet else reported)}
+        self._plain = {**layout, **({} if hide_sizes else reported)}
         self._grids = {
             name: _Grid(64, WIDE_STEP if spec.dtype.kind == "f" else 1.0) for name, spec in self._plain.items()
         }
         for index, name in enumerate(self._changes):
             if index < len(scales) and 0 < scales[index] < np.inf:
-                self._grids[name] = self._fitted(codec, scales[index], gentle or layout[name].size < _SMALL_TENSOR)
+                self._grids[name] = self._fitted(codec, scales[index], finer or layout[name].size < _SMALL_TENSOR)
             elif codec in ("quantized", "fp16"):
                 self._grids[name] = _Grid(32, _BLIND_STEP)
         self.layout = {
@@ -49,9 +49,9 @@ class Ring:
         }
         self.layout[_CHECK] = Spec((1,), np.dtype("u8"))
 
-    def _fitted(self, codec: str, scale: float, gentle: bool) -> _Grid:
+    def _fitted(self, codec: str, scale: float, finer: bool) -> _Grid:
         bits, reach = _PRECISION[codec]
-        if gentle:
+        if finer:
             bits, reach = max(bits, 16), max(reach, 96)
         while self._limit(bits) < _FEWEST_LEVELS * (reach // 24):
             bits *= 2
@@ -104,7 +104,7 @@ class Ring:
     def observed(self, total: Arrays, survivors: int) -> tuple[list[float], float | None]:
         """From a decoded sum, the scales for the next one, and the share of the values that were clipped."""
         values = survivors * sum(self._plain[name].size for name in self._changes)
-        if self._discreet or not values:
+        if self._hide_sizes or not values:
             return [], None
         return (total[_SIZES] / survivors).tolist(), int(total[_CLIPPED]) / values
 

@@ -9,13 +9,13 @@ _ODD_FACTORS: list[int] = [3**i * 5**j * 7**k for i in range(5) for j in range(4
 
 
 def rotated_size(size: int) -> int:
-    """The least that holds `size` values and has only small factors, without which the transform is slow."""
+    """Return the least length that holds `size` values and has only small factors, as a fast transform needs."""
     pairs = -(-size // 2)
     return 2 * min(odd << (-(-pairs // odd) - 1).bit_length() for odd in _ODD_FACTORS)
 
 
 def rotated(values: Array, *purpose: int | str) -> Array:
-    """Random signs, and then a Fourier transform that takes each two float32 values for a complex one."""
+    """Apply random signs, and then a Fourier transform that takes each two float32 values for a complex one."""
     signed = np.zeros(rotated_size(values.size), np.float32)
     np.multiply(values, public_signs(values.size, *purpose), out=signed[: values.size])
     pairs: Array = signed.view(np.complex64)

@@ -1,4 +1,4 @@
-"""A station's keys for one masked sum, signed by its kit."""
+"""A station's keys for one secure sum, signed by its kit."""
 
 from datetime import UTC, datetime
 

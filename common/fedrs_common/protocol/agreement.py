@@ -15,7 +15,7 @@ MOST_IMAGES = 512
 
 class Agreement(NamedTuple):
     value: float
-    """Near 1 for a model that has learnt the labels, and 0 for labels that were dealt at random."""
+    """It is near 1 for a model that has learnt the labels, and 0 for labels that were dealt at random."""
     images: int
 
     @property

@@ -11,10 +11,10 @@ from fedrs_common.algorithms.base import PACKED, Algorithm, Summand
 from fedrs_common.config import Config
 from fedrs_common.config.sections import Compression
 from fedrs_common.privacy.gauge import Gauge
-from fedrs_common.privacy.masked_encoding import MaskedEncoding, WholeWords
+from fedrs_common.privacy.masked_encoding import MaskedEncoding, WholeWordEncoding
 from fedrs_common.privacy.masks import ProtocolError
 from fedrs_common.privacy.narrow_ring import NarrowRing
-from fedrs_common.privacy.residues import WithResidues
+from fedrs_common.privacy.residues import RingWithResidues
 from fedrs_common.privacy.ring import Ring
 from fedrs_common.privacy.sketches import ChangeSketches
 from fedrs_common.protocol.answer_checks import AnswerChecks
@@ -50,8 +50,8 @@ class Encodings:
         return self.config.compression.codec != "none"
 
     @property
-    def _gentle(self) -> bool:
-        """Coarse rounding compounds in a station's memory, and eats into a clipped update's norm."""
+    def _rounds_finer(self) -> bool:
+        """Whether to round updates finely. Coarse rounding compounds in a memory, and eats into a clipped norm."""
         return self.config.private or self.algorithm.remembers
 
     def part(self, name: str) -> Codec:
@@ -60,10 +60,10 @@ class Encodings:
         return codecs.for_parts(self.layouts.parts[name], Compression() if exact else self.config.compression)
 
     def answer(self, phase: Phase.ValueType) -> Codec:
-        return codecs.for_answers(self.layouts.answers[phase], self.config.compression, gentle=self._gentle)
+        return codecs.for_answers(self.layouts.answers[phase], self.config.compression, finer=self._rounds_finer)
 
     def unpacked(self, update: Tensors) -> Tensors:
-        """An update, or a masked sum of them, with its statistics in the form that adds up."""
+        """Return an update, or a secure sum of them, with its statistics in the form that adds up."""
         others = Tensors({name: update[name] for name in update if not name.startswith(f"{PACKED}/")})
         if len(others) == len(update):
             return update
@@ -71,20 +71,23 @@ class Encodings:
             return Tensors({**others, **self.algorithm.unpack(Summand.from_arrays(update)).to_arrays()})
 
     def narrow_bits(self, phase: int) -> int | None:
-        """None unless the phase's masked sums are in a narrow ring, which cannot do without scales."""
+        """Return the width of the narrow ring that the phase's secure sums are in, or None if they are in none."""
         layout = self.layouts.answers[PHASE_TRAIN]
         has_changes = any(name.startswith(CHANGES) and spec.size for name, spec in layout.items())
         return self.config.compression.masked_bits if phase == PHASE_TRAIN and has_changes else None
 
     def masked(self, terms: Terms) -> MaskedEncoding:
+        """Return the integers that secure aggregation masks, in a sum with these terms."""
         layout, members, seed = self.layouts.answers[PHASE_TRAIN], len(terms.cohort), self.config.seed
         if terms.gauge:
             if terms.phase != PHASE_SURVEY or not self.narrow_bits(PHASE_TRAIN):
                 raise ProtocolError("the terms ask for a gauge, which is only for the survey before a narrow ring")
             return Gauge(ChangeSketches(layout, seed, terms.round), members)
         if bits := self.narrow_bits(terms.phase):
-            return NarrowRing(layout, members, bits, terms.scales, gentle=self._gentle, seed=seed, round=terms.round)
-        return WholeWords(self.ring(terms))
+            return NarrowRing(
+                layout, members, bits, terms.scales, finer=self._rounds_finer, seed=seed, round=terms.round
+            )
+        return WholeWordEncoding(self.ring(terms))
 
     def ring(self, terms: Terms) -> Ring:
         layout, privacy = self.layouts.answers[Phase.ValueType(terms.phase)], self.config.privacy
@@ -98,6 +101,11 @@ class Encodings:
                     privacy.clip_norm * (1 + _NOISE_ROOM * (privacy.noise_multiplier or 0)) / 4096,
                 )
             scales = [scale] * len(layout)
-        return (WithResidues if WithResidues.suits(layout) else Ring)(
-            layout, len(terms.cohort), codec, scales, gentle=self._gentle, discreet=not self.config.disclosure.metrics
+        return (RingWithResidues if RingWithResidues.suits(layout) else Ring)(
+            layout,
+            len(terms.cohort),
+            codec,
+            scales,
+            finer=self._rounds_finer,
+            hide_sizes=not self.config.disclosure.metrics,
         )

@@ -17,7 +17,6 @@ from fedrs_proto.v1 import coordinator_pb2 as pb
 
 MODEL, SHARED, SURVEY = "model", "shared", "survey"
 BOUNDED = "metric/bounded"
-CALIBRATION = f"metric/{calibration.PREFIX}/"
 
 
 def model_part(weights: Arrays, buffers: Arrays) -> Tensors:
@@ -40,7 +39,7 @@ def uploaded(buffers: Arrays, personal: Collection[str]) -> Tensors:
 
 
 def update(summand: Summand, buffers: Arrays, loss_sum: float, images: int, bounded: bool | None = None) -> Tensors:
-    """Add what bypasses the algorithm. Counters such as num_batches_tracked mean nothing averaged, and stay."""
+    """Join a summand, the buffers and the loss. Counters such as num_batches_tracked mean nothing averaged."""
     floating = {name: array for name, array in buffers.items() if array.dtype.kind == "f"}
     metrics = {"loss": np.asarray(loss_sum, np.float64), "images": np.asarray(images, np.int64)}
     if bounded is not None:
@@ -67,18 +66,18 @@ def summed_scores(total: Arrays) -> tuple[Tensors, float, int]:
 
 
 def accuracy_of(task: LearningTask, scores: Arrays) -> float | None:
-    """None if they are of no images."""
+    """Return the accuracy that some scores give, or None if they are of no images."""
     metrics = task.metrics(summed_scores(scores)[0])
     return None if metrics is None else metrics.accuracy
 
 
 def sendable_counts(plan: Plan, counts: Tensors) -> Tensors:
     counts = counts if plan.config.calibrates else calibration.without(counts)
-    return plan.blueprint.task.for_masks(counts) if plan.config.privacy.secure_aggregation else counts
+    return plan.blueprint.task.for_secure_sum(counts) if plan.config.privacy.secure_aggregation else counts
 
 
 def changes_alone(summand: Summand) -> Tensors:
-    """All that leaves a station whose metrics may not."""
+    """Return a summand's changes, which are all that leaves a station under differential privacy."""
     return Summand(summand.changes).to_arrays()
 
 
@@ -98,7 +97,7 @@ class Layouts:
     def of(
         plan: Plan, algorithm: Algorithm, weights: Tensors, buffers: Tensors, personal: Collection[str] = ()
     ) -> "Layouts":
-        """Find them by running the algorithm on a site with no data, so that it need not declare them."""
+        """Find the layouts by running the algorithm on a blank site, so that it need not declare them."""
         config, task = plan.config, plan.blueprint.task
         state = algorithm.start(weights, config.stations.count)
         site = BlankSite(np.ones(len(task.classes), np.int64), plan.width, task)

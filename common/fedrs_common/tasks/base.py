@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 Label: TypeAlias = int | Array
-"""Of one image: a class's index, or bytes for each class or for each pixel."""
+"""The label of one image: a class's index, or a byte for each class or for each pixel."""
 
 UNLABELLED = 255
-"""A pixel that counts nowhere."""
+"""The label of a pixel that counts in no loss, score or statistic."""
 CELLS = 4
 """A place in a grid of features has this many rows and columns of scores."""
 _MLP_WIDTH = 1000
@@ -29,7 +29,7 @@ class Metrics(NamedTuple):
     """The one figure by which rounds are compared."""
     images: int
     details: dict[str, Any]
-    """Keys for the summary."""
+    """Further figures, under the keys that they have in the summary."""
     calibrated: Calibration | None = None
     """The best temperature for the outputs, if the counts can tell."""
 
@@ -39,7 +39,7 @@ def ratio(part: float, whole: float) -> float | None:
 
 
 def margins_of(confusion: Any) -> Array:
-    """For each class: how much was right, how much it has, and how much was taken for it."""
+    """Return three rows with, for each class, how much was right, how much it has, and how much was taken for it."""
     matrix = np.asarray(confusion)
     return np.stack([matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)])
 
@@ -85,7 +85,7 @@ class LearningTask(ABC):
         return next(iter(self.figures.items()))
 
     def head(self, width: int, kind: Literal["linear", "mlp"]) -> "nn.Module":
-        """From a backbone's features to a score for each class."""
+        """Return the layers from a backbone's features to a score for each class."""
         from torch import nn
 
         # Made even if it is not used, as the seeded weights of the other follow it.
@@ -97,10 +97,10 @@ class LearningTask(ABC):
 
     @abstractmethod
     def loss(self, outputs: "Tensor", labels: "Tensor", reduction: Literal["mean", "sum"] = "mean") -> "Tensor":
-        """Over the images of a batch."""
+        """Return the mean or the sum of the losses of a batch's images."""
 
     def probabilities(self, outputs: "Tensor") -> "Tensor":
-        """Of each class, along the second axis."""
+        """Return the probability of each class, along the second axis."""
         return outputs.softmax(dim=1)
 
     @abstractmethod
@@ -109,7 +109,7 @@ class LearningTask(ABC):
 
     @abstractmethod
     def regression(self, features: Array, labels: Array) -> tuple[Array, Array]:
-        """For a closed-form head: rows of features, and their targets with the classes along the second axis.
+        """Return rows of features for a solved head, and their targets with the classes along the second axis.
 
         A row's targets are not negative, and add up to its weight, which is at most one.
         """
@@ -140,11 +140,11 @@ class LearningTask(ABC):
 
     @abstractmethod
     def class_counts(self, labels: Array) -> Array:
-        """How much there is of each class."""
+        """Count the images or the pixels of each class."""
 
     @abstractmethod
     def no_counts(self) -> Tensors:
-        """The counts of no images."""
+        """Return the counts of no images, to which `count` adds."""
 
     @abstractmethod
     def count(self, counts: Tensors, outputs: Array, labels: Array) -> None:
@@ -154,17 +154,17 @@ class LearningTask(ABC):
     def scored(self, counts: Arrays) -> tuple[int, int]:
         """How many images, and how many labels, some counts are of. Raise ImpossibleError if they disagree."""
 
-    def for_masks(self, counts: Tensors) -> Tensors:
-        """What to send under masks, where zeros cost as much as any other number."""
+    def for_secure_sum(self, counts: Tensors) -> Tensors:
+        """Return the counts to send under secure aggregation, where zeros cost as much as any other number."""
         return counts
 
     @abstractmethod
     def metrics(self, counts: Arrays) -> Metrics | None:
-        """From a sum of counts, in either form. None if they are of no images."""
+        """Work out the metrics from a sum of counts, plain or `for_secure_sum`. Return None for no images."""
 
     @abstractmethod
     def class_scores(self, details: Mapping[str, Any]) -> list[ClassScore]:
-        """From the details of `metrics`."""
+        """Return each class's scores, from the details of `metrics`."""
 
     def _scores_from(self, margins: Any, figures: Sequence[float | None] | None = None) -> list[ClassScore]:
         """With no `figures`, each class's is its recall."""

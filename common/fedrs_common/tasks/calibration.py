@@ -19,7 +19,7 @@ _BINS = 15
 
 class Calibration(NamedTuple):
     temperature: float
-    """What the logits are divided by."""
+    """The number that the logits are divided by."""
     error: float
     """The expected calibration error: how far confidence is from accuracy, averaged over bins of confidence."""
 
@@ -46,7 +46,7 @@ def add(counts: Arrays, logits: Array, labels: Array) -> None:
 
 
 def require_possible(counts: Arrays, labels: int) -> None:
-    """Of counts of so many labels, which may have no such sums."""
+    """Raise ImpossibleError if that many labels cannot give the calibration sums in `counts`, if it has any."""
     if not (sums := under(PREFIX, counts)):
         return
     images, losses = float(sums["images"]), sums["losses"]
@@ -62,13 +62,13 @@ def require_possible(counts: Arrays, labels: int) -> None:
 
 
 def error(counts: Arrays) -> float | None:
-    """That of the logits as they are. None if nobody sent these sums."""
+    """Return the calibration error of the logits as they are, or None if nobody sent these sums."""
     sums = under(PREFIX, counts)
     return _at(sums, _AS_IT_IS).error if sums.get("images", 0) > 0 else None
 
 
 def best(counts: Arrays) -> Calibration | None:
-    """The temperature with the least loss."""
+    """Return the temperature with the least loss."""
     sums = under(PREFIX, counts)
     if not sums.get("images", 0) > 0:
         return None

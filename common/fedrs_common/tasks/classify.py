@@ -13,7 +13,7 @@ from fedrs_common.tensors import Array, Arrays, Tensors
 if TYPE_CHECKING:
     from torch import Tensor
 
-_MOST_CLASSES_UNDER_MASKS = 100
+_MOST_CLASSES_IN_SECURE_SUM = 100
 
 
 class Classify(LearningTask):
@@ -53,8 +53,8 @@ class Classify(LearningTask):
             raise ImpossibleError("its score has margins that no confusion matrix has")
         return int(true.sum()), int(true.sum())
 
-    def for_masks(self, counts: Tensors) -> Tensors:
-        if len(self.classes) <= _MOST_CLASSES_UNDER_MASKS:
+    def for_secure_sum(self, counts: Tensors) -> Tensors:
+        if len(self.classes) <= _MOST_CLASSES_IN_SECURE_SUM:
             return counts
         return Tensors({name: counts[name] for name in counts if name != "confusion"}, margins=_margins(counts))
 

@@ -14,7 +14,7 @@ from fedrs_common.tensors import Array, Arrays, Tensors
 if TYPE_CHECKING:
     from torch import Tensor
 
-# Of logits from -27 to 27. They are finest around zero, which is one of them, and where most doubt lies.
+# The edges of the bins of logits, from -27 to 27. They are closest around zero, which is one, and where most doubt is.
 _EDGES = np.sinh(np.arange(-127, 128) / 32)
 _FIRST_SAID = len(_EDGES) // 2 + 1
 

@@ -1,4 +1,4 @@
-"""The codecs. Each turns tensors into others that chunks, which lose nothing, can pack tightly."""
+"""The codecs, which round tensors so that the lossless packing of their chunks makes them small."""
 
 import math
 from abc import ABC, abstractmethod
@@ -15,7 +15,8 @@ _STEPS = "codec/steps"
 _SMALLEST_LOSSY = 128
 # Smaller tensors than this are rounded more finely. It costs few bytes, and each of their values matters more.
 _FULL_STEP_SIZE = 65_536
-_GENTLE = 1 / 8
+_FINER_STEP = 1 / 8
+"""The share of the usual step that an update is rounded by where its errors would compound."""
 
 
 class Settings(Protocol):
@@ -35,11 +36,11 @@ class Settings(Protocol):
 
 
 class Encoding(Protocol):
-    """How a station's answer is encoded: by a codec, or by the ring of a masked sum."""
+    """How a station's answer is encoded: by a codec, or by the ring of a secure sum."""
 
     @property
     def layout(self) -> Layout:
-        """Of what travels."""
+        """The layout of the tensors that travel."""
 
     def shrink(self, arrays: Arrays, rng: np.random.Generator) -> Tensors: ...
 
@@ -57,14 +58,14 @@ def _rms(array: Array) -> float:
 
 
 class Codec(ABC):
-    """Bound to one layout. A lossy tensor travels as multiples of a step, and the steps travel with it."""
+    """An encoding of one layout. A rounded tensor travels as multiples of a step, and the steps travel with it."""
 
     dtype: str
 
-    def __init__(self, plain: Layout, settings: Settings, *, gentle: bool = False) -> None:
+    def __init__(self, plain: Layout, settings: Settings, *, finer: bool = False) -> None:
         self._plain = plain
         self._settings = settings
-        self._gentle = gentle
+        self._rounds_finer = finer
         self._lossy = [name for name, spec in plain.items() if self.is_lossy(name, spec)]
         self.layout = {**plain, **{name: Spec(plain[name].shape, np.dtype(self.dtype)) for name in self._lossy}}
         if self._lossy:
@@ -121,7 +122,7 @@ class Exact(Codec):
 
 
 class Half(Codec):
-    """float16, scaled so that neither large nor small values leave its range."""
+    """Values travel as float16, scaled so that neither large nor small ones leave its range."""
 
     dtype = "float16"
 
@@ -133,7 +134,7 @@ class Half(Codec):
 
 
 class TopK(Half):
-    """Only each tensor's largest values. The station adds what was left out to its next update."""
+    """Only each tensor's largest values travel. The station adds what was left out to its next update."""
 
     def rounded(self, scaled: Array, rng: np.random.Generator) -> Array:
         flat, kept = scaled.reshape(-1), math.ceil(self._settings.keep * scaled.size)
@@ -149,7 +150,7 @@ class Quantized(Codec):
     dtype = "int32"
 
     def step(self, array: Array) -> float:
-        return self._settings.up_step * self._fineness(array) * (_GENTLE if self._gentle else 1) * _rms(array)
+        return self._settings.up_step * self._fineness(array) * (_FINER_STEP if self._rounds_finer else 1) * _rms(array)
 
     def rounded(self, scaled: Array, rng: np.random.Generator) -> Array:
         return round_stochastically(scaled, rng)
@@ -179,8 +180,8 @@ _UP_AND_DOWN: dict[str, tuple[type[Codec], type[Codec]]] = {
 }
 
 
-def for_answers(layout: Layout, settings: Settings, *, gentle: bool = False) -> Codec:
-    return _UP_AND_DOWN[settings.codec][0](layout, settings, gentle=gentle)
+def for_answers(layout: Layout, settings: Settings, *, finer: bool = False) -> Codec:
+    return _UP_AND_DOWN[settings.codec][0](layout, settings, finer=finer)
 
 
 def for_parts(layout: Layout, settings: Settings) -> Codec:

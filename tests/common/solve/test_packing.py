@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fedrs
-from fedrs_common.privacy.residues import WithResidues
+from fedrs_common.privacy.residues import RingWithResidues
 from fedrs_common.solve import Statistics, packing, ridge
 from fedrs_common.tensors import layout_of, summed
 from fedrs_common.wire import chunks
@@ -42,7 +42,7 @@ def plainly(shares):
 def under_masks(shares, survivors=None):
     surveyed = sum(packing.spread([(rows, np.eye(CLASSES)[labels])]) for rows, labels in shares)
     packed = [packing.to_residues(sums_of(*share), surveyed) for share in shares[:survivors]]
-    ring = WithResidues(layout_of(packed[0]), len(shares), "lossless", [], gentle=False, discreet=False)
+    ring = RingWithResidues(layout_of(packed[0]), len(shares), "lossless", [], finer=False, hide_sizes=False)
     return packing.from_residues(ring.expand(summed(ring.shrink(own, np.random.default_rng(0)) for own in packed)))
 
 
@@ -107,7 +107,7 @@ def test_features_that_outgrow_the_survey_lose_only_their_correlations_and_that_
 
 def test_residues_that_were_masked_wrongly_are_noticed():
     packed = packing.to_residues(sums_of(*images(30)), np.ones(WIDTH))
-    ring = WithResidues(layout_of(packed), 3, "lossless", [], gentle=False, discreet=False)
+    ring = RingWithResidues(layout_of(packed), 3, "lossless", [], finer=False, hide_sizes=False)
     wire = ring.shrink(packed, np.random.default_rng(0))
     wire["residues"][17] ^= 4
     with pytest.raises(PayloadError, match="check value"):
