@@ -40,7 +40,7 @@ OTHERS = {
 }
 
 
-class Release1(arithmetic.Float32):
+class OneDnn(arithmetic.Float32):
     def linear(self, inputs, weight, bias):
         return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
@@ -74,7 +74,7 @@ def batch_and_encoder(source, settings):
 
 
 def own(encoder, *, all_ways):
-    ways = {"Release 1, float32": Release1()}
+    ways = {"fedrs, float32 by oneDNN's linear layer": OneDnn()}
     if all_ways:
         ways["fedrs, float32"] = arithmetic.Float32()
         ways |= {f"fedrs, {way.name}": way() for way in arithmetic.offered(linear_layers=True)[1:]}
@@ -140,7 +140,7 @@ def race(title, contenders, batch, turns):
     def error(difference):
         return np.sqrt(np.mean(np.square(difference / results[first].std(axis=0).clip(1e-3))))
 
-    print(f"\n| {title} | Scenes a CPU-second | Times release 1 | Error | Change with the batch |")
+    print(f"\n| {title} | Scenes a CPU-second | Times the first | Error | Change with the batch |")
     for name, encode in contenders.items():
         alone = encode(*(None if part is None else part[:1] for part in batch))
         print(
