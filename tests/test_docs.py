@@ -12,7 +12,9 @@ from fedrs_data_server import cli as data_server
 from fedrs_server import cli as server
 from tests.support.tools import ROOT
 
-PAGES = {path: path.read_text() for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {
+    path: path.read_text() for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))
+}
 PROGRAMS = {"fedrs": cli, "fedrs-server": server, "fedrs-client": client, "fedrs-data-server": data_server}
 
 

@@ -1,0 +1,64 @@
+"""Runs that an earlier release's own source begins, and that today's finishes."""
+
+import numpy as np
+import pytest
+
+import fedrs
+from tests.support.replay import head_of
+
+SMALL = {"data": {"path": "sample", "image_size": 16, "limit_per_class": 6}}
+PARTLY_FROZEN = """
+from torch import nn
+
+def partly_frozen(blueprint):
+    return nn.Sequential(nn.Flatten(), nn.Linear(3 * 16 * 16, 20).requires_grad_(False), nn.Linear(20, 8))
+"""
+DIES_AFTER_SEALING = """
+import os
+from fedrs_server import masked_sum
+masked_sum._Exchange.open = lambda *_: os._exit(9)
+"""
+
+
+def simulating(config):
+    return f"import fedrs; fedrs.simulate({config!r}, 'run', threads=1)"
+
+
+def with_rounds(config, rounds):
+    return config | {"training": config["training"] | {"rounds": rounds}}
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_solved_head_takes_in_the_stations_that_it_lacked(release, tmp_path, number):
+    config = SMALL | {"stations": {"count": 4, "per_round": 2}, "training": {"algorithm": "fed3r"}}
+    config |= {"model": {"frozen": True}, "algorithm": {"ridge": 1.0}}
+    release(number, "-c", simulating(with_rounds(config, 1)), cwd=tmp_path).ends()
+    first, second = fedrs.simulate(with_rounds(config, 2), tmp_path / "run").rounds
+    assert sorted(first["aggregated"] + second["aggregated"]) == [0, 1, 2, 3]
+    fedrs.simulate(with_rounds(config, 2), tmp_path / "fresh")
+    resumed, fresh = (head_of(tmp_path / run / "model.safetensors") for run in ("run", "fresh"))
+    np.testing.assert_allclose(resumed, fresh, atol=1e-4 * abs(fresh).max())
+
+
+def test_frozen_parameters_that_travelled_in_every_round_are_parted_from_the_rest(release, tmp_path, monkeypatch):
+    (metadata := tmp_path / "partly-1.0.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: partly\nVersion: 1.0\n")
+    (metadata / "entry_points.txt").write_text("[fedrs.models]\npartly = partly_frozen:partly_frozen\n")
+    (tmp_path / "partly_frozen.py").write_text(PARTLY_FROZEN)
+    monkeypatch.syspath_prepend(tmp_path)
+    config = SMALL | {"stations": {"count": 2}, "model": {"name": "partly"}, "training": {"algorithm": "fedavgm"}}
+    release(1, "-c", simulating(with_rounds(config, 1)), cwd=tmp_path).ends()
+    resumed, fresh = (fedrs.simulate(with_rounds(config, 2), tmp_path / run).summary for run in ("run", "fresh"))
+    assert (resumed["rounds"], resumed["frozen_parameters"]) == (2, fresh["frozen_parameters"])
+    heads = [head_of(tmp_path / run / "model.safetensors") for run in ("run", "fresh")]
+    np.testing.assert_allclose(*heads, atol=1e-4)
+
+
+@pytest.mark.parametrize(("drop", "counted"), [(0, 4), (1, 0)])
+def test_a_sum_with_unbound_masks_opens_only_if_they_all_cancel(release, tmp_path, drop, counted):
+    config = SMALL | {"stations": {"count": 4, "drop": drop}, "training": {"rounds": 2, "epochs": 1}}
+    config |= {"privacy": {"secure_aggregation": True}}
+    release(1, "-c", DIES_AFTER_SEALING + simulating(config), cwd=tmp_path).ends(9)
+    first, second = fedrs.simulate(config, tmp_path / "run").rounds
+    assert (len(first["aggregated"]), len(second["aggregated"])) == (counted, 4 - drop)
+    assert second["test_loss"] < 3
