@@ -2,7 +2,7 @@
 
 Usage: python -m benchmarks.closed_form UCM_FOLDER WORK_FOLDER [PRESET ...]
 
-One run of each preset under DS3, kept in WORK_FOLDER, gives the stations' features. Each seed holds out other images.
+The stations' features, for each preset under DS3, are kept in WORK_FOLDER. Each seed holds out other images.
 """
 
 import sys
@@ -14,9 +14,15 @@ import numpy as np
 from fedrs_common import tasks
 from fedrs_common.algorithms.base import State, Summand
 from fedrs_common.algorithms.fed3r import Fed3R
+from fedrs_common.dataset.resolve import assemble, resolved
+from fedrs_common.features import encoders, sources
+from fedrs_common.features.cache import Cache
+from fedrs_common.features.featurizer import Featurizer
+from fedrs_common.imagery import partition
+from fedrs_common.models import network
 from fedrs_common.privacy.residues import RingWithResidues
 from fedrs_common.tensors import Tensors, layout_of, summed
-from fedrs_common.training import examples
+from fedrs_common.training import initial_model
 from fedrs_common.wire import chunks
 
 SEEDS, CLASSES = range(3), 21
@@ -46,13 +52,14 @@ class Images:
         yield TASK.regression(self.rows, self.labels)
 
 
-def encoded(preset, ucm, run):
-    if not (run / "summary.json").exists():
-        import fedrs
-
-        fedrs.simulate({"data": {"path": ucm}, "stations": {"partition": "ds3"}}, run, preset=preset)
-    holdings = [examples.load(cache, 0) for cache in sorted(run.glob("state/stations/*/examples/*/"))]
-    sides = [(side, station) for station, own in enumerate(holdings) for side in (own.train, own.held_out)]
+def encoded(preset, ucm, folder):
+    config = resolved(assemble(preset=preset, data=ucm, assignments=["stations.partition=ds3"]))
+    start, sides = initial_model.build(config), []
+    encode = encoders.encoder(start.frozen, start.blueprint, network.choose_device("cpu"), config.model.precision)
+    cache = Cache(folder / "examples", Featurizer(start.blueprint, encode))
+    for station, share in enumerate(partition.deal(config)):
+        cache.take_in(source := sources.already_split(share, config))
+        sides += [(side, station) for side in cache.examples(source)]
     columns = [(side.inputs(), side.labels, np.full(len(side), station)) for side, station in sides]
     return Images(*map(np.concatenate, zip(*columns, strict=True)))
 

@@ -26,12 +26,13 @@ from transformers import ViTMAEModel
 
 from benchmarks.precision import ENCODERS, FROZEN
 from fedrs_common.dataset.resolve import assemble, resolved
+from fedrs_common.features import arithmetic, cache, encoders
 from fedrs_common.imagery.labels import catalogue
+from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec
-from fedrs_common.imagery.shares import Share
 from fedrs_common.models import network
 from fedrs_common.process import heap
-from fedrs_common.training import arithmetic, examples, features, initial_model
+from fedrs_common.training import initial_model
 
 TURNS = 5
 OTHERS = {
@@ -66,10 +67,10 @@ class Peer(nn.Module):
 def batch_and_encoder(source, settings):
     config = resolved(assemble(data=source, assignments=settings))
     items, start = list(catalogue.scan(Path(source))), initial_model.build(config)
-    share = Share(items[:: len(items) // examples.BATCH][: examples.BATCH])
+    share = Share(items[:: len(items) // cache.BATCH][: cache.BATCH])
     views = list(SceneCodec.of(config).views(share, config.classes))
     positions = None if views[0].positions is None else np.stack([view.positions for view in views])
-    encoder = features.encoder(start.frozen, start.blueprint, network.choose_device("cpu", threads=1), "auto")
+    encoder = encoders.encoder(start.frozen, start.blueprint, network.choose_device("cpu", threads=1), "auto")
     return (np.stack([view.pixels for view in views]), positions), encoder, start.blueprint
 
 
@@ -144,7 +145,7 @@ def race(title, contenders, batch, turns):
     for name, encode in contenders.items():
         alone = encode(*(None if part is None else part[:1] for part in batch))
         print(
-            f"| {name} | {examples.BATCH / np.median(seconds[name]):.1f} "
+            f"| {name} | {cache.BATCH / np.median(seconds[name]):.1f} "
             f"| {np.median(np.divide(seconds[first], seconds[name])):.2f} "
             f"| {error(results[name] - results[first]):.3f} | {error(alone - results[name][:1]):.3f} |",
             flush=True,

@@ -124,7 +124,7 @@ class Federation:
         if setup.test_sets:
             scores = setup.test_sets.score(head)
         else:
-            scores = summed(layouts.scores(*w.setup.learner.score(w.holdings.held_out, head)) for w in self.workers)
+            scores = summed(layouts.scores(*w.setup.learner.score(w.examples.held_out, head)) for w in self.workers)
         return {"accuracy": score_of(setup.plan.blueprint.task, 1, scores, []).accuracy, "screened": set(stored.absent)}
 
     def with_fault(self, kind):
@@ -134,7 +134,7 @@ class Federation:
 
 
 def _sums(worker):
-    examples = worker.holdings.train
+    examples = worker.examples.train
     site = LocalSite(worker.setup.learner, examples, len(examples), 0, Tensors(), Summand(), lambda: None)
     return worker.setup.algorithm.contribute(None, {}, site).to_arrays()
 

@@ -14,12 +14,13 @@ import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
 from fedrs_common.dataset.resolve import assemble, resolved
+from fedrs_common.features import cache, encoders, sources
+from fedrs_common.features.featurizer import Featurizer
 from fedrs_common.imagery.labels import catalogue
-from fedrs_common.imagery.patches import SceneCodec
-from fedrs_common.imagery.shares import Share
+from fedrs_common.imagery.partition import Share
 from fedrs_common.models import network
 from fedrs_common.solve import Statistics, ridge
-from fedrs_common.training import examples, features, initial_model
+from fedrs_common.training import initial_model
 
 SEEDS, FOLDS = range(3), 5
 FROZEN = ["model.pretrained=true", "model.frozen=true"]
@@ -38,9 +39,9 @@ def encoded(encoder, source, precision, work):
     if not file.exists():
         config = resolved(assemble(data=source, assignments=ENCODERS[encoder]))
         start = initial_model.build(config)
-        encode = features.encoder(start.frozen, start.blueprint, network.choose_device("cpu", threads=1), precision)
-        views = SceneCodec.of(config).views(Share(list(catalogue.scan(Path(source)))), config.classes)
-        built = examples.build(Path(work, "scratch", "examples"), views, encode).train
+        encode = encoders.encoder(start.frozen, start.blueprint, network.choose_device("cpu", threads=1), precision)
+        images = sources.already_split(Share(list(catalogue.scan(Path(source)))), config)
+        built = cache.training_examples(images, Featurizer(start.blueprint, encode), file.with_suffix(""))
         np.savez(file, rows=built.inputs(), labels=built.labels, arithmetic=encode.arithmetic.name)
     return np.load(file)
 

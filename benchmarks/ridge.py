@@ -12,12 +12,15 @@ from pathlib import Path
 import numpy as np
 
 from fedrs_common.dataset.resolve import assemble, resolved
+from fedrs_common.features import encoders
+from fedrs_common.features.cache import training_examples
+from fedrs_common.features.featurizer import Featurizer
+from fedrs_common.features.sources import already_split
 from fedrs_common.imagery.labels import catalogue
-from fedrs_common.imagery.patches import SceneCodec
-from fedrs_common.imagery.shares import Share
+from fedrs_common.imagery.partition import Share
 from fedrs_common.models import network
 from fedrs_common.solve import Statistics, ridge
-from fedrs_common.training import examples, features, initial_model
+from fedrs_common.training import initial_model
 
 SIZES, SEEDS = (5, 10, 15, 20, 40, 60, 100), range(3)
 GRID = (0.001, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
@@ -34,8 +37,8 @@ def encode(encoder, source, per_class, cache):
     classes = groupby(catalogue.scan(Path(source)), lambda item: item.class_name)
     share = Share([item for _, items in classes for item in islice(items, per_class)])
     start = initial_model.build(config)
-    backbone = features.encoder(start.frozen, start.blueprint, network.choose_device("cpu", threads=1))
-    return examples.build(cache, SceneCodec.of(config).views(share, config.classes), backbone)
+    backbone = encoders.encoder(start.frozen, start.blueprint, network.choose_device("cpu", threads=1))
+    return training_examples(already_split(share, config), Featurizer(start.blueprint, backbone), cache)
 
 
 def accuracies(rows, labels, size, seed):
@@ -55,7 +58,7 @@ def main(eurosat, ucm, work):
     print("| Features | Images a class | Tuned ridge | Accuracy, % | Best of the grid | Accuracy, % | Difference |")
     for encoder, dataset, per_class in POOLS:
         cache = Path(work, f"{encoder}-{dataset}", str(per_class))
-        pool = (examples.load(cache, 0) or encode(encoder, sources[dataset], per_class, cache)).train
+        pool = encode(encoder, sources[dataset], per_class, cache)
         rows = pool.inputs().astype(np.float64)
         for size in (size for size in SIZES if size < per_class):
             chosen, scores = zip(*(accuracies(rows, pool.labels, size, seed) for seed in SEEDS), strict=True)

@@ -17,12 +17,13 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, transforms
 
 from fedrs_common.dataset.resolve import assemble, resolved
+from fedrs_common.features import cache, sources
+from fedrs_common.features.featurizer import Featurizer
 from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.partition import Share
-from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.models import network
 from fedrs_common.models.blueprint import IMAGENET_MEAN, IMAGENET_STD
-from fedrs_common.training import examples, initial_model
+from fedrs_common.training import initial_model
 from fedrs_common.training.learner import Learner
 
 EVERY_NTH_IMAGE, EPOCHS, REPEATS = 27, 3, 5
@@ -53,9 +54,9 @@ def station(folder):
     share, start = Share(catalogue.scan(Path(folder))[::EVERY_NTH_IMAGE]), initial_model.build(config)
     learner = Learner(start.network, start.blueprint, config.training, network.choose_device("cpu", threads=1))
     with tempfile.TemporaryDirectory() as scratch:
-        train = examples.build(
-            Path(scratch, "cache", "key"), SceneCodec.of(config).views(share, config.classes), None
-        ).train
+        train = cache.training_examples(
+            sources.already_split(share, config), Featurizer(start.blueprint), Path(scratch)
+        )
         began = time.perf_counter()
         learner.train(train, *network.split_state(start.network), seed=0)
         return EPOCHS * len(train) / (time.perf_counter() - began)

@@ -2,12 +2,12 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import replace
 
 from torch import nn
 
 from fedrs_client.connection.inbox import Inbox
 from fedrs_client.connection.link import Check, Link
+from fedrs_client.migrations import state_folder as migration
 from fedrs_client.options import Options
 from fedrs_client.store import backbone, images
 from fedrs_client.store.state_folder import StateFolder
@@ -15,14 +15,16 @@ from fedrs_client.work.worker import Worker, WorkerSetup
 from fedrs_common import storage
 from fedrs_common.credentials.kits import Role
 from fedrs_common.errors import InputError
+from fedrs_common.features.featurizer import Featurizer
+from fedrs_common.features.sources import Source
+from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.models import network
 from fedrs_common.protocol.plan import Plan
-from fedrs_common.training import features
 from fedrs_proto.v1 import coordinator_pb2 as pb
 
 
 def frozen_backbone(plan: Plan, options: Options, link: Link, check: Check) -> nn.Module | None:
-    """None if no part of the model is frozen. It is read anew each time, so that no station idles holding it."""
+    """Read the backbone, if any of it is frozen. It is read anew each time, so that no station idles holding it."""
     if not plan.backbone_sha256 and not plan.blueprint.frozen:
         return None
     return backbone.obtain(plan, options.weights, options.weights_hint, options.state, link, check)
@@ -40,24 +42,23 @@ def prepare(
     for other_run in set(state.transfers.glob("*/")) - {state.transfers / plan.run_id}:
         shutil.rmtree(other_run)
     check()
-    source, encode, frozen = _source(plan, options, inbox, check, report), None, None
-    if (held := frozen_backbone()) is not None:
-        frozen = network.frozen_part(held, plan.blueprint)
-        if plan.blueprint.frozen:
-            encode = features.encoder(held, plan.blueprint, options.device, plan.config.model.precision)
+    migration.upgrade(state, SceneCodec.of(plan.config))
+    source, held = _source(plan, options, inbox, check, report), frozen_backbone()
+    frozen = None if held is None else network.frozen_part(held, plan.blueprint)
+    featurizer = Featurizer.of(plan, held, options.device)
 
     def progress(done: int) -> None:
         check()
         # The steps of a percentage would give the count away.
-        share = f": {done / source.images:.0%}" if plan.config.disclosure.counts else ""
-        report(f"{'encoding' if encode else 'decoding'} scenes{share}")
+        share = f": {done / len(source):.0%}" if plan.config.disclosure.counts else ""
+        report(f"{'encoding' if featurizer.encode else 'decoding'} scenes{share}")
 
-    holdings = replace(state.holdings(plan, source, encode, progress), footprint=source.footprint)
+    examples = images.examples(state, plan, source, featurizer, progress)
     setup = WorkerSetup.of(plan, options.device, frozen)
-    return Worker(setup, state.station, holdings, state.memory(plan), state.secure_sum(plan, options.kit))
+    return Worker(setup, state.station, examples, state.memory(plan), state.secure_sum(plan, options.kit))
 
 
-def _source(plan: Plan, options: Options, inbox: Inbox, check: Check, report: Callable[[str], None]) -> images.Source:
+def _source(plan: Plan, options: Options, inbox: Inbox, check: Check, report: Callable[[str], None]) -> Source:
     config = plan.config
     options.own.require_effect(config, has_own_images=options.data is not None)
     if options.data is not None:
@@ -70,14 +71,14 @@ def _source(plan: Plan, options: Options, inbox: Inbox, check: Check, report: Ca
 
 
 def readiness(worker: Worker, options: Options) -> pb.Readiness:
-    plan, holdings = worker.setup.plan, worker.holdings
+    plan, examples = worker.setup.plan, worker.examples
     said = pb.Readiness(run_id=plan.run_id, backbone_sha256=plan.backbone_sha256, dealt=options.data is None)
     if plan.config.disclosure.counts:
-        said.train_images, said.test_images = len(holdings.train), len(holdings.held_out)
-        said.class_counts.extend(plan.blueprint.task.class_counts(holdings.train.labels))
-        said.pixel_m, said.scene_m = holdings.footprint or (0, 0)
+        said.train_images, said.test_images = len(examples.train), len(examples.held_out)
+        said.class_counts.extend(plan.blueprint.task.class_counts(examples.train.labels))
+        said.pixel_m, said.scene_m = examples.footprint or (0, 0)
         if plan.config.last_round is None:
-            said.holdings = storage.fingerprint(plan.run_id, holdings.training_digest)
+            said.holdings = storage.fingerprint(plan.run_id, examples.training_digest)
     else:
         said.witness.CopyFrom(witness(worker, options.state))
     return said

@@ -167,7 +167,7 @@ class _Run:
         readiness = preparation.readiness(worker, options)
         ledger.declaration(self._plan, readiness)
         self._heartbeat.declare(readiness)
-        counts = len(worker.holdings.train), len(worker.holdings.held_out)
+        counts = len(worker.examples.train), len(worker.examples.held_out)
         log.info("Ready on %s, with %d images to train on and %d held out", options.device, *counts)
         if self._plan.config.last_round is None and worker.secure_sum and worker.secure_sum.confirmed_round:
             log.warning("This station has entered its one masked sum. Images added since count only in a new run")

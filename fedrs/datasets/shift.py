@@ -16,12 +16,14 @@ from fedrs_common.config import Config
 from fedrs_common.csv_files import as_text
 from fedrs_common.dataset import sources
 from fedrs_common.errors import InputError
+from fedrs_common.features import cache, encoders
+from fedrs_common.features.featurizer import Featurizer
+from fedrs_common.features.sources import already_split
 from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.partition import Share
-from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.tensors import Array
-from fedrs_common.training import examples, features, initial_model
+from fedrs_common.training import initial_model
 from fedrs_server.reports import charts
 from fedrs_server.reports.charts import plotting
 
@@ -47,13 +49,14 @@ def measure(config: Config, per_source: int, scratch: Path, device: torch.device
         if len(group := groups[item.class_name][sources.of_image(Path(item.name).name)]) < per_source:
             group.append(item)
     start, shifts = initial_model.build(config), []
-    encode = features.encoder(start.frozen or start.network.backbone, start.blueprint, device, config.model.precision)
+    encode = encoders.encoder(start.frozen or start.network.backbone, start.blueprint, device, config.model.precision)
+    featurizer = Featurizer(start.blueprint, encode)
     for name in tracked([name for name in config.classes if len(groups[name]) > 1], "Encoding"):
         rows: dict[str, Array] = {}
         for source, group in sorted(groups[name].items()):
-            views = SceneCodec.of(config).views(Share(group), config.classes)
-            if len(encoded := examples.build(scratch / "examples", views, encode).train) >= _FEWEST:
-                rows[source] = encoded.inputs().copy()
+            encoded = cache.training_examples(already_split(Share(group), config), featurizer, scratch)
+            if len(encoded) >= _FEWEST:
+                rows[source] = encoded.inputs()
         if len(rows) > 1:
             shifts.append(_shift(name, rows, config.seed))
     if not shifts:

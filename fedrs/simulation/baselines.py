@@ -50,7 +50,7 @@ class Alone(Schedule):
     def gather(self, fleet: Fleet, checkpoint: Checkpoint) -> Gathered:
         number, loss_sum, images = checkpoint.progress.round + 1, 0.0, 0
         for worker in self._workers:
-            own, examples = self._own(worker, checkpoint), worker.holdings.train
+            own, examples = self._own(worker, checkpoint), worker.examples.train
             seed = seeds.derive(self._config.seed, "training", number, worker.station)
             lr = self._config.training.lr_in(number)
             trained = worker.setup.learner.train(examples, own.state.weights, own.buffers, seed=seed, lr=lr)
@@ -77,4 +77,4 @@ class Alone(Schedule):
         if self._test_sets is not None:
             return self._test_sets.score(model)
         learner = worker.setup.learner
-        return summed(layouts.scores(*learner.score(other.holdings.held_out, model)) for other in self._workers)
+        return summed(layouts.scores(*learner.score(other.examples.held_out, model)) for other in self._workers)

@@ -51,7 +51,7 @@ class _SwappedLabels(NoFault):
     """Every class goes by the name of another, as when folders are mixed up."""
 
     def worker(self, worker: Worker) -> Worker:
-        labels, cycle = worker.holdings.train.labels, self._generator().permutation(len(self.config.classes))
+        labels, cycle = worker.examples.train.labels, self._generator().permutation(len(self.config.classes))
         renamed = np.arange(max(len(cycle), int(labels.max()) + 1), dtype=labels.dtype)  # Unlabelled pixels stay so.
         renamed[cycle] = np.roll(cycle, 1)
         return _relabelled(worker, labels[:, renamed] if self.config.data.task == "multilabel" else renamed[labels])
@@ -61,11 +61,11 @@ class _ShuffledLabels(NoFault):
     """Each image has the label of another, as when a table's columns are sorted apart."""
 
     def worker(self, worker: Worker) -> Worker:
-        return _relabelled(worker, self._generator().permutation(worker.holdings.train.labels))
+        return _relabelled(worker, self._generator().permutation(worker.examples.train.labels))
 
 
 def _relabelled(worker: Worker, labels: Array) -> Worker:
-    return replace(worker, holdings=replace(worker.holdings, train=replace(worker.holdings.train, labels=labels)))
+    return replace(worker, examples=replace(worker.examples, train=replace(worker.examples.train, labels=labels)))
 
 
 class _NoisyImages(NoFault):

@@ -29,4 +29,4 @@ class FreeScores:
 
 
 def _on_held_out(worker: Worker, model: Tensors) -> Tensors:
-    return layouts.scores(*worker.setup.learner.score(worker.holdings.held_out, model), len(worker.holdings.train))
+    return layouts.scores(*worker.setup.learner.score(worker.examples.held_out, model), len(worker.examples.train))

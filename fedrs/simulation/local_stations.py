@@ -89,8 +89,8 @@ class LocalStations:
             return {}
         task, profiles = self._setup.plan.blueprint.task, {}
         for worker in self._workers:
-            train, held_out = worker.holdings.train, worker.holdings.held_out
-            digest = storage.fingerprint(self._setup.plan.run_id, worker.holdings.training_digest)
+            train, held_out = worker.examples.train, worker.examples.held_out
+            digest = storage.fingerprint(self._setup.plan.run_id, worker.examples.training_digest)
             class_counts = tuple(task.class_counts(train.labels).tolist())
             profiles[worker.station] = Profile("", len(train), len(held_out), class_counts, digest)
         return profiles

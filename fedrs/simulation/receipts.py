@@ -53,4 +53,12 @@ class Receipt:
 
     def record(self, sent: int, raw: int) -> None:
         self._content.shares[self._fingerprint] = (sent, raw)
+        self._save()
+
+    def forget(self) -> None:
+        """Have this share counted anew, also after a kill."""
+        if self._content.shares.pop(self._fingerprint, None):
+            self._save()
+
+    def _save(self) -> None:
         storage.write_json(self._file, FORMAT, storage.checksummed(asdict(self._content)))

@@ -19,9 +19,11 @@ from fedrs_client.work.worker import Worker, WorkerSetup
 from fedrs_common.credentials.authority import Authority
 from fedrs_common.credentials.kits import Party, Policy, Role
 from fedrs_common.errors import FedrsError
+from fedrs_common.features import sources
 from fedrs_common.imagery import patches
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec, View
+from fedrs_common.imagery.shares import fingerprint
 from fedrs_common.process.logs import ids
 from fedrs_common.wire.ledger import Direction, Entry, Kind
 from fedrs_server.rounds.setup import Setup
@@ -37,44 +39,44 @@ def prepare_workers(
     report: Callable[[str], None],
 ) -> list[Worker]:
     """Give each station its examples, several at once. They share one network, so a station costs no model."""
-    plan, encode, scene_codec = setup.plan, setup.encoder(), SceneCodec.of(setup.config)
+    plan, featurizer, scene_codec = setup.plan, setup.featurizer(), SceneCodec.of(setup.config)
     shared, folder, abandoned = WorkerSetup.of(plan, device, setup.frozen), setup.folder, Event()
-    booked_by_release_1 = {entry.station for entry in setup.traffic.own.entries() if entry.kind == Kind.PATCHES}
     traffic: list[Entry] = []
     if kind := setup.config.faults.kind:
         log.warning("Stations %s are simulated as faulty: %s", ids(faults.faulty_stations(setup.config)), kind)
 
-    def received(station: int, receipt: Receipt | None, places: Sequence[int]) -> Iterator[View]:
+    def received(station: int, receipt: Receipt, places: Sequence[int]) -> Iterator[View]:
         sent = raw = 0
         fault = faults.of(setup.config, station)
         for scene in scene_codec.scenes(shares[station], plan.config.classes, places):
             if abandoned.is_set():
                 raise FedrsError("abandoned")
+            receipt.forget()  # The cache lacks a scene, which may never have been counted.
             sent, raw = sent + scene.ByteSize(), raw + patches.raw_size(scene)
             yield fault.view(scene_codec.unpack(scene))
-        if receipt is not None and len(places) == len(shares[station]):
+        if len(places) == len(shares[station]):
             receipt.record(sent, raw)
 
     def prepare(station: int) -> Worker:
-        source, state = images.local(shares[station], plan.config), StateFolder(folder.station_state(station), station)
+        state, count = StateFolder(folder.station_state(station), station), len(shares[station])
+        name, fault = fingerprint(shares[station], plan.config), faults.of(setup.config, station)
         with state.claimed():
-            receipt = Receipt(state.path / "received.json", plan.run_id, source.fingerprint)
-            lacks_receipt = state.cache(plan, source).exists() and not receipt.has_share
-            is_booked = lacks_receipt and station in booked_by_release_1
-            source = replace(source, views=partial(received, station, None if is_booked else receipt))
-            if lacks_receipt and not is_booked:
-                deque(source.views(range(source.images)), maxlen=0)  # Only to count the bytes.
-            holdings = state.holdings(
-                plan, source, encode, lambda done: report(f"station {station}: scene {done} of {source.images}")
+            receipt = Receipt(state.path / "received.json", plan.run_id, name)
+            # A fault may change the images, and another run in this folder may have had another.
+            source = sources.received(f"{name} {type(fault).__name__}", count, partial(received, station, receipt))
+            examples = images.examples(
+                state, plan, source, featurizer, lambda done: report(f"station {station}: scene {done} of {count}")
             )
+            if not receipt.has_share:
+                deque(source.views(range(count)), maxlen=0)  # Only to count the bytes.
         traffic.extend(Entry(station, Direction.DOWN, Kind.PATCHES, *sizes) for sizes in receipt.sizes)
         kit = authority.issue(Party(Role.STATION, station), state.path, "")
         kit = replace(kit, policy=Policy(min_cohort=plan.config.privacy.min_cohort))
-        worker = Worker(shared, station, holdings, state.memory(plan), state.secure_sum(plan, kit))
-        return faults.of(setup.config, station).worker(worker)
+        worker = Worker(shared, station, examples, state.memory(plan), state.secure_sum(plan, kit))
+        return fault.worker(worker)
 
     # Only a backbone's work runs free of the interpreter's lock, and so gains from more threads.
-    with ThreadPoolExecutor(max(1, cores() // torch.get_num_threads()) if encode else 1) as pool:
+    with ThreadPoolExecutor(max(1, cores() // torch.get_num_threads()) if featurizer.encode else 1) as pool:
         try:
             workers = list(pool.map(prepare, range(len(shares))))
         finally:

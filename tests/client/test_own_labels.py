@@ -4,7 +4,7 @@ import pytest
 from shapely import box
 
 from fedrs_client.own_config import OwnConfig
-from fedrs_client.store import images
+from fedrs_client.store import folder_watch, images
 from fedrs_common.config import parse
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.sensor import Sensor
@@ -19,7 +19,7 @@ def test_its_own_field_and_legend_lead_to_the_federations_classes(tmp_path):
     own = OwnConfig.checked(settings, Sensor(), file)
     own.require_effect(PLANNED, has_own_images=True)
     source = images.own_folder(write_scene(tmp_path / "a.tif"), own.labelling(PLANNED), None)
-    counts = [[int((view.label == index).sum()) for index in (0, 1)] for view in source.views(range(source.images))]
+    counts = [[int((view.label == index).sum()) for index in (0, 1)] for view in source.views(range(len(source)))]
     assert (counts, source.footprint) == ([[0, 256], [8, 0]], (10, 160))
 
 
@@ -27,7 +27,7 @@ def test_a_change_to_the_labels_is_noticed(tmp_path):
     scene, states = write_scene(tmp_path / "a.tif"), set()
     for name in ("forest", "water"):
         file = write_vectors(tmp_path / "l.shp", [(name, box(0, 0, 9, 9))])
-        states |= {images.own_folder_state(scene, file), images.own_folder_state(scene, file)}
+        states |= {folder_watch.state_of(scene, file), folder_watch.state_of(scene, file)}
     assert len(states) == 2
 
 

@@ -14,12 +14,13 @@ from fedrs_client.store.assignment import Assignment
 from fedrs_client.work.worker import Worker, WorkerSetup
 from fedrs_common import tensor_file
 from fedrs_common.errors import DamagedFileError, InputError
+from fedrs_common.features.examples import StationExamples
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.training import model_file
-from fedrs_common.training.examples import Examples, Holdings
 from fedrs_proto.v1 import coordinator_pb2 as pb
+from tests.support.examples import examples_of
 from tests.support.processes import small_config
 
 TASK = pb.Task(key="train-3", phase=pb.PHASE_TRAIN, round=3)
@@ -83,9 +84,8 @@ def test_a_ledger_that_cannot_be_continued_is_refused(tmp_path, text, cure):
 def test_an_editions_classes_are_matched_with_the_stations_by_name(tmp_path):
     """Each feature votes for one class. The edition lacks "b", and has a "d" that takes one image of "c"."""
     plan, cpu = plan_of(), torch.device("cpu")
-    np.eye(4, dtype=np.float32)[[0, 1, 2, 3]].tofile(tmp_path / "features")
-    held_out = Examples(tmp_path / "features", (4,), "float32", np.array([0, 1, 2, 2]))
-    worker = Worker(WorkerSetup.of(plan, cpu), 0, Holdings(held_out, held_out), None, None)
+    held_out = examples_of(tmp_path / "features", np.eye(4, dtype=np.float32), [0, 1, 2, 2])
+    worker = Worker(WorkerSetup.of(plan, cpu), 0, StationExamples(held_out, held_out), None, None)
     head = {"head.weight": np.eye(4, dtype=np.float32)[[3, 2, 0]], "head.bias": np.full(3, -5, np.float32)}
     blueprint = plan.blueprint.model_copy(update={"classes": ("d", "c", "a")})
     model_file.write(tmp_path / "model", blueprint, SceneCodec.of(plan.config), head)

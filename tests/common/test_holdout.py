@@ -9,9 +9,10 @@ from PIL import Image
 
 from fedrs.datasets import inspection
 from fedrs.simulation import simulator
-from fedrs_client.store.images import local, own_folder
+from fedrs_client.store.images import own_folder
 from fedrs_common.dataset import test_sets
 from fedrs_common.errors import InputError
+from fedrs_common.features.sources import already_split
 from fedrs_common.imagery import decoding, holdout, partition
 from tests.support import images
 from tests.support.processes import small_config
@@ -159,7 +160,7 @@ def test_with_a_test_set_elsewhere_nothing_is_decoded(archive, scenes, decoded):
 def test_a_stations_own_folder_is_split_as_a_dealt_one(archive):
     config = small_config(archive, "stations.count=1", "data.limit_per_class=15")
     (share,) = partition.deal(config)
-    own, dealt = own_folder(archive, config, None), local(share, config)
+    own, dealt = own_folder(archive, config, None), already_split(share, config)
     for held_out in (False, True):
         first, second = ([v.pixels for v in s.views(range(45)) if v.held_out == held_out] for s in (own, dealt))
         np.testing.assert_array_equal(np.stack(first), np.stack(second))

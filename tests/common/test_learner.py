@@ -5,19 +5,17 @@ from torch import nn
 
 from fedrs_common.algorithms.base import effective_steps
 from fedrs_common.config.sections import Training
-from fedrs_common.imagery.patches import View
 from fedrs_common.models import network
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.tensors import norm, sha256
-from fedrs_common.training import examples
 from fedrs_common.training.learner import Learner
+from tests.support.examples import examples_of
 
 CPU = torch.device("cpu")
 
 
 def cached(tmp_path, rows):
-    views = [View(row, None, index % 2, False) for index, row in enumerate(rows)]
-    return examples.build(tmp_path / "cache" / "key", views, None).train
+    return examples_of(tmp_path / "rows", rows, np.arange(len(rows)) % 2)
 
 
 def noise(count):

@@ -3,9 +3,10 @@ import pytest
 import torch
 from transformers import ViTMAEModel
 
+from fedrs_common.features import encoders
 from fedrs_common.imagery import samples
 from fedrs_common.imagery.patches import SceneCodec
-from fedrs_common.training import features, initial_model
+from fedrs_common.training import initial_model
 from tests.support.processes import small_config
 
 
@@ -16,7 +17,7 @@ def ours_and_theirs(source, size, ratio):
     scenes = np.stack([samples.scene(name, 0, size) for name in ("River", "Residential")])
     views = [scene_codec.unpack(scene_codec.pack(scene)) for scene in scenes]
     positions = np.stack([view.positions for view in views]) if ratio else None
-    encode = features.encoder(start.frozen, start.blueprint, torch.device("cpu"))
+    encode = encoders.encoder(start.frozen, start.blueprint, torch.device("cpu"))
     ours = encode(np.stack([view.pixels for view in views]), positions)
 
     # transformers gets the whole image, and keeps the patches whose noise is lowest.

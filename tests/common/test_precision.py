@@ -8,12 +8,13 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from fedrs_common.features import arithmetic, encoders
+from fedrs_common.features.arithmetic import Bfloat16, Float32, Int8, Int8AndBfloat16
+from fedrs_common.features.featurizer import Featurizer
 from fedrs_common.imagery import samples
 from fedrs_common.models import network
 from fedrs_common.models.blueprint import Blueprint, Encoder
 from fedrs_common.protocol.plan import Plan
-from fedrs_common.training import arithmetic, examples, features, incremental
-from fedrs_common.training.arithmetic import Bfloat16, Float32, Int8, Int8AndBfloat16
 from tests.support.processes import small_config
 
 CPU = torch.device("cpu")
@@ -46,10 +47,10 @@ def mae():
 
 @pytest.mark.parametrize("way", WAYS)
 def test_features_are_near_those_of_float32_and_do_not_depend_on_the_batch(mae, way):
-    pixels, encode = scenes(MAE), features.Encoder(mae, MAE, CPU, [way])
+    pixels, encode = scenes(MAE), encoders.Encoder(mae, MAE, CPU, [way])
     together = encode(pixels, None)
     assert (type(encode.arithmetic), together.dtype) == (way, np.float32)
-    assert 1e-4 < error(together, features.encoder(mae, MAE, CPU, "float32")(pixels, None)) < 0.03
+    assert 1e-4 < error(together, encoders.encoder(mae, MAE, CPU, "float32")(pixels, None)) < 0.03
     np.testing.assert_array_equal(np.concatenate([encode(pixels[:1], None), encode(pixels[1:], None)]), together)
 
 
@@ -70,9 +71,9 @@ def test_with_amx_every_product_has_one_shape_and_the_result_is_the_plain_one(mo
 def test_a_convolutional_backbone_runs_in_bfloat16_and_keeps_its_weights(monkeypatch):
     monkeypatch.setattr(arithmetic, "has_fast_bfloat16", lambda: True)
     backbone, pixels = network.new_backbone(RESNET), scenes(RESNET)
-    before, encode = network.split_state(backbone)[0], features.encoder(backbone, RESNET, CPU, "auto")
+    before, encode = network.split_state(backbone)[0], encoders.encoder(backbone, RESNET, CPU, "auto")
     assert encode.arithmetic.name == "bfloat16"
-    assert 1e-4 < error(encode(pixels, None), features.encoder(backbone, RESNET, CPU)(pixels, None)) < 0.03
+    assert 1e-4 < error(encode(pixels, None), encoders.encoder(backbone, RESNET, CPU)(pixels, None)) < 0.03
     np.testing.assert_equal(dict(network.split_state(backbone)[0]), dict(before))
 
 
@@ -125,8 +126,8 @@ class Missing(Float32):
 )
 def test_an_arithmetic_that_fails_its_trial_gives_way_to_float32(mae, way, reason, caplog):
     caplog.set_level(logging.INFO)
-    found = features.Encoder(mae, MAE, CPU, [way])(scenes(MAE), None)
-    np.testing.assert_array_equal(found, features.encoder(mae, MAE, CPU)(scenes(MAE), None))
+    found = encoders.Encoder(mae, MAE, CPU, [way])(scenes(MAE), None)
+    np.testing.assert_array_equal(found, encoders.encoder(mae, MAE, CPU)(scenes(MAE), None))
     assert reason in caplog.text
 
 
@@ -151,8 +152,9 @@ def plan(*settings):
     return Plan(run_id="ab", config=config, blueprint=MAE, width=512, backbone_sha256="cd")
 
 
-def test_caches_of_two_precisions_are_kept_apart():
-    exact, rounded = plan("model.precision=float32"), plan()
-    for name in (lambda own: examples.cache_key("share", own), incremental._encoding):
-        assert name(exact) != name(rounded)
-    assert len({examples.cache_key("cpu", rounded, way.name) for way in (Float32, Bfloat16, Int8)}) == 3
+def test_runs_share_features_by_the_arithmetic_that_their_processors_choose(mae, tmp_path, monkeypatch):
+    def shared(offered, *settings):
+        monkeypatch.setattr(arithmetic, "offered", lambda linear_layers: offered)
+        return Featurizer.of(plan(*settings), mae, CPU, tmp_path).shared.file
+
+    assert shared([]) == shared([Int8], "model.precision=float32") != shared([Int8])

@@ -12,13 +12,13 @@ from fedrs_common.algorithms.base import State, Summand
 from fedrs_common.config import parse
 from fedrs_common.config.sections import Training
 from fedrs_common.errors import InputError
-from fedrs_common.imagery.patches import View
 from fedrs_common.models import network
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.tensors import summed
-from fedrs_common.training import examples, personal
+from fedrs_common.training import personal
 from fedrs_common.training.learner import Learner
 from fedrs_common.training.site import LocalSite
+from tests.support.examples import examples_of
 
 # An image is one pixel, which reaches the backbone as the number that it holds.
 PIXEL = Blueprint(name="cnn", classes=("a", "b"), image_size=1, mean=(0.0,), std=(1.0,), pixel_max=1)
@@ -33,8 +33,7 @@ def model_with(*layers):
 
 
 def site_of(folder, model, pixels, labels, own=frozenset(), round=1, **settings):
-    views = [View(np.full((1, 1, 1), x, np.uint8), None, label, False) for x, label in zip(pixels, labels, strict=True)]
-    data = examples.build(folder / "cache" / "key", views, None).train
+    data = examples_of(folder / "rows", np.array(pixels, np.uint8).reshape(-1, 1, 1, 1), labels)
     training = Training(**{"epochs": 1, "lr": 0.5, "momentum": 0.0, **settings})
     weights, buffers = network.split_state(model, personal=own)
     learner = Learner(model, PIXEL, training, torch.device("cpu"))

@@ -1,13 +1,18 @@
 """A share between a real data server and a real station, when images or stored scenes fail."""
 
+import json
 import os
 import re
 import shutil
 
 import pytest
 
+from fedrs_common.features import sources
+from fedrs_common.features.cache import Cache
+from fedrs_common.features.featurizer import Featurizer
 from fedrs_common.imagery import partition
 from fedrs_common.imagery.patches import SceneCodec
+from fedrs_common.training import initial_model
 from tests.support.images import unreadable
 
 
@@ -21,8 +26,11 @@ def started(fed):
     station = fed.station(0)
     station.says("Ready on")
     station.kill()
-    (cache,) = (fed.home / "stations" / "0" / "examples").iterdir()
-    return station.output, (cache / "train").read_bytes() + (cache / "held-out").read_bytes()
+    state, blueprint = fed.home / "stations" / "0", initial_model.build(fed.config).blueprint
+    receipt = json.loads((state / "share" / "share.json").read_text())
+    source = sources.received(receipt["fingerprint"], receipt["images"], views=None)
+    sides = Cache(state / "examples", Featurizer(blueprint)).examples(source)
+    return station.output, b"".join(side.inputs().tobytes() for side in sides)
 
 
 def rows_of(share, config):

@@ -73,7 +73,7 @@ def test_a_station_without_the_encoder_gets_it_once_and_features_are_cached(fede
         return [row["station"] for row in ledger(fed) if row["kind"] == "backbone"]
 
     assert run(fed.coordinator(), fed.data_server()) == ["1"]
-    (cache,) = (fed.home / "stations" / "0" / "examples").glob("*/train")
+    (cache,) = (fed.home / "stations" / "0" / "examples").glob("features-*")
     written, patches = cache.stat().st_mtime_ns, fed.summary()["bytes"]["patches"]
     fed.edit("rounds = 2", "rounds = 3")
     assert run(fed.coordinator(), fed.data_server()) == ["1"]

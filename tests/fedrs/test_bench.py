@@ -16,6 +16,7 @@ from fedrs.bench import outline, study
 from fedrs.commands.bench import bench
 from fedrs_common.dataset.resolve import assemble
 from fedrs_common.errors import FedrsError, InputError
+from fedrs_common.features.table import Table
 from tests.support.processes import preload, wait_until
 from tests.support.tools import ROOT
 
@@ -108,7 +109,8 @@ def test_an_interrupted_study_resumes_and_gives_the_table_that_ray_gives(
         < float(rows[2]["scene_bytes_raw_mean"])
         == 64 * 64 * 3
     )
-    assert len(list((tmp_path / "local" / "features").glob("*/*"))) == 2 * 60
+    (shared,) = (tmp_path / "local" / "features").iterdir()
+    assert len(Table(shared)) == 2 * 60
     assert not list((tmp_path / "local").rglob("*.safetensors"))
 
     # Ray runs one cell of each grid again, and computes the features for it anew.

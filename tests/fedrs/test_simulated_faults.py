@@ -59,8 +59,8 @@ def test_wrong_labels_are_only_the_training_labels_of_the_faulty_stations(worker
     for settings in ([], ["faults.kind=swapped-labels"], ["faults.kind=shuffled-labels"]):
         simulate(*settings)
     for station, versions in enumerate(zip(*workers, strict=True)):
-        true, swapped, shuffled = (worker.holdings.train.labels for worker in versions)
-        assert len({worker.holdings.held_out.labels.tobytes() for worker in versions}) == 1
+        true, swapped, shuffled = (worker.examples.train.labels for worker in versions)
+        assert len({worker.examples.held_out.labels.tobytes() for worker in versions}) == 1
         if station in faults.faulty_stations(config_with("faults.kind=absent")):
             assert (swapped != true).all()
             assert len(set(zip(true, swapped, strict=True))) == len(set(true)) == len(set(swapped))

@@ -25,7 +25,7 @@ class Alone:
 
 def solved(worker: Worker) -> Alone:
     """For a closed-form head: the federation's own solve, from this station's sums."""
-    setup, examples = worker.setup, worker.holdings.train
+    setup, examples = worker.setup, worker.examples.train
     start, buffers = network.split_state(initial_network(setup.plan), setup.frozen)
     site = LocalSite(setup.learner, examples, len(examples), 0, buffers, Summand(), lambda: None)
     state = setup.algorithm.start(start, 1)
@@ -36,7 +36,7 @@ def solved(worker: Worker) -> Alone:
 
 def trained(worker: Worker, rounds: int, given: str | None) -> Alone:
     """The run's recipe for that many rounds, with the station's own seeds. `given` names pretrained weights."""
-    setup, examples = worker.setup, worker.holdings.train
+    setup, examples = worker.setup, worker.examples.train
     config, model = setup.plan.config, initial_network(setup.plan)
     origin = "on the run's frozen backbone" if setup.plan.blueprint.frozen else _load_start(worker, model, given)
     own, buffers = network.split_state(model, setup.frozen)

@@ -45,7 +45,7 @@ class Report:
 
     def complete(self, edition: Edition) -> None:
         """Write it again, with what takes too long while there may be tasks."""
-        if self.train_alone and not self.worker.setup.algorithm.closed_form and len(self.worker.holdings.held_out):
+        if self.train_alone and not self.worker.setup.algorithm.closed_form and len(self.worker.examples.held_out):
             self._try(edition, partial(alone.trained, self.worker, edition.round, self.weights))
 
     def _try(self, edition: Edition, by_itself: Callable[[], Alone] | str) -> None:
@@ -63,7 +63,7 @@ class Report:
         if together is None:
             log.info("This station holds no images out, so it has no accuracy of its own. See %s", self.state.report)
         else:
-            images, beside = len(self.worker.holdings.held_out), f", and {apart.figure:.1%} alone" if apart else ""
+            images, beside = len(self.worker.examples.held_out), f", and {apart.figure:.1%} alone" if apart else ""
             figures = f"{self.worker.setup.learner.task.headline[1]} is {together.figure:.1%}{beside}"
             log.info("On this station's %d held-out images the %s. See %s", images, figures, self.state.report)
 
@@ -75,11 +75,11 @@ class Report:
         except FedrsError as error:
             log.warning("This station reaches no model alone: %s", error)
             return None, f"this station reaches no model by itself, as {error}."
-        return scores.of_weights(self.worker.setup.learner, self.worker.holdings.held_out, own.model), own.how
+        return scores.of_weights(self.worker.setup.learner, self.worker.examples.held_out, own.model), own.how
 
     def _facts(self, edition: Edition) -> dict[str, Any]:
-        plan, holdings = self.worker.setup.plan, self.worker.holdings
-        train_counts = plan.blueprint.task.class_counts(holdings.train.labels).tolist()
+        plan, examples = self.worker.setup.plan, self.worker.examples
+        train_counts = plan.blueprint.task.class_counts(examples.train.labels).tolist()
         return {
             "station": self.state.station,
             "name": self.name,
@@ -88,7 +88,7 @@ class Report:
             "edition": edition,
             "personal": bool(self.worker.setup.personal),
             "overall": edition.accuracy if edition.HasField("accuracy") else None,
-            "held_out": len(holdings.held_out),
+            "held_out": len(examples.held_out),
             "trained_on": dict(zip(plan.blueprint.classes, train_counts, strict=True)),
             "few": _FEW_IMAGES,
             "written": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),

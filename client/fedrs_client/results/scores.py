@@ -8,11 +8,11 @@ import torch
 
 from fedrs_client.work.setup import initial_network
 from fedrs_client.work.worker import Worker
+from fedrs_common.features.examples import Examples
 from fedrs_common.models import network
 from fedrs_common.tasks.base import ClassScore, balanced_accuracy
 from fedrs_common.tensors import Tensors
 from fedrs_common.training import model_file
-from fedrs_common.training.examples import Examples
 from fedrs_common.training.learner import Learner
 
 _NEVER = -1e30
@@ -55,4 +55,4 @@ def of_file(file: Path, worker: Worker, device: torch.device) -> Scores | None:
         for name, filler in ((weight, 0.0), (bias, _NEVER)):
             model[name] = np.full(layout[name].shape, filler, layout[name].dtype)
             model[name][rows] = tensors[name]
-    return of_weights(Learner(module, widened, plan.config.training, device), worker.holdings.held_out, model)
+    return of_weights(Learner(module, widened, plan.config.training, device), worker.examples.held_out, model)

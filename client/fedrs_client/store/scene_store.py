@@ -4,37 +4,29 @@ import heapq
 import logging
 import struct
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from itertools import islice, pairwise
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
 from zlib_ng import zlib_ng
 
 from fedrs_common import storage
-from fedrs_common.imagery.patches import SceneCodec
-from fedrs_common.wire.chunks import PayloadError
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.data_pb2 import Scene
 
 log = logging.getLogger(__name__)
 
-_FORMAT_1, _FORMAT_2 = ".scenes", ".scenes2"
-"""Suffixes. A record of format 1 is a bare Scene. One of format 2 is a checksum, the index, and then the Scene."""
+_SUFFIX = ".scenes2"
+"""It names the format, in which a record is a checksum, the index, and then the Scene."""
 _NUMBER = struct.Struct("<I")
 
 
 class SceneStore:
-    def __init__(self, folder: Path, fingerprint: str, scene_codec: SceneCodec) -> None:
-        self._spool = Spool(folder / (fingerprint + _FORMAT_2), Scene)
+    def __init__(self, folder: Path, fingerprint: str) -> None:
+        self._spool = Spool(folder / (fingerprint + _SUFFIX), Scene)
         self.indices: set[int] = set()
         if not all(map(self._admit, self._spool.serialised())):
             log.warning("%s is damaged, so only its sound scenes are kept", self._spool.path)
             self._rewrite()
-        if (old := folder / (fingerprint + _FORMAT_1)).exists():
-            self.extend(_usable(Spool(old, Scene), scene_codec))
-            self.sync()
-            old.unlink()
 
     def _admit(self, record: bytes) -> bool:
         if is_sound := _is_sound(record):
@@ -51,12 +43,12 @@ class SceneStore:
         return len(self.indices)
 
     def extend(self, scenes: Iterable[Scene]) -> None:
-        """Keep those that it does not have yet."""
+        """Keep the scenes that it does not have yet."""
         records = (_record(scene) for scene in scenes if scene.index not in self.indices)
         self._spool.extend(record for record in records if self._admit(record))
 
     def read(self, wanted: Collection[int]) -> Iterator[Scene]:
-        """In the order of their indices, although those that filled gaps were stored last."""
+        """Yield scenes in the order of their indices, although those that filled gaps were stored last."""
         if not (held := self.indices.intersection(wanted)):
             return
         stored = map(_index, self._spool.serialised())
@@ -72,7 +64,7 @@ class SceneStore:
             storage.sync(self._spool.path)
 
     def delete_others(self) -> None:
-        for outdated in set(self._spool.path.parent.glob(f"*{_FORMAT_1}*")) - {self._spool.path}:
+        for outdated in set(self._spool.path.parent.glob(f"*{_SUFFIX}")) - {self._spool.path}:
             outdated.unlink()
 
 
@@ -88,12 +80,3 @@ def _is_sound(record: bytes) -> bool:
 
 def _index(record: bytes) -> int:
     return int(_NUMBER.unpack_from(record, _NUMBER.size)[0])
-
-
-def _usable(old: Spool[Scene], scene_codec: SceneCodec) -> Iterator[Scene]:
-    """With no checksum to go by, a scene is taken if it unpacks."""
-    for record in old.serialised():
-        with suppress(DecodeError, PayloadError):
-            scene = Scene.FromString(record)
-            scene_codec.unpack(scene)
-            yield scene

@@ -1,22 +1,15 @@
 """A station's own folder, and what is kept where in it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from fedrs_client.store import holdings
 from fedrs_client.work.memory import MemoryStore
 from fedrs_client.work.secure_sum import SecureSum
 from fedrs_common import storage
 from fedrs_common.credentials.kits import Kit
 from fedrs_common.errors import InputError
 from fedrs_common.protocol.plan import Plan
-from fedrs_common.training import examples
-from fedrs_common.training.examples import Encode, Holdings
-
-if TYPE_CHECKING:
-    from fedrs_client.store.images import Source
 
 FORMAT = 1
 
@@ -26,6 +19,7 @@ class StateFolder:
         self.path = path
         self.station = station
         self.share = path / "share"
+        self.examples = path / "examples"
         self.backbones = path / "backbones"
         self.transfers = path / "transfers"
         self.model = path / "model.safetensors"
@@ -66,11 +60,3 @@ class StateFolder:
     def note_privacy_step(self, plan: Plan, step: int) -> None:
         if step > self.privacy_step(plan):
             storage.write_json(self._step_file(plan), FORMAT, {"step": step})
-
-    def cache(self, plan: Plan, source: "Source") -> Path:
-        return self.path / "examples" / examples.cache_key(source.fingerprint, plan)
-
-    def holdings(
-        self, plan: Plan, source: "Source", encode: Encode | None, progress: Callable[[int], None]
-    ) -> Holdings:
-        return holdings.obtain(self.station, self.cache(plan, source), plan, source, encode, progress)

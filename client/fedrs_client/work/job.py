@@ -10,9 +10,9 @@ from fedrs_client.work.setup import WorkerSetup
 from fedrs_common import seeds
 from fedrs_common.algorithms.base import State, Summand
 from fedrs_common.config import Config
+from fedrs_common.features.examples import StationExamples
 from fedrs_common.protocol import layouts
 from fedrs_common.tensors import Arrays, Tensors
-from fedrs_common.training.examples import Holdings
 from fedrs_common.training.site import LocalSite
 from fedrs_proto.v1.coordinator_pb2 import Task
 
@@ -21,7 +21,7 @@ from fedrs_proto.v1.coordinator_pb2 import Task
 class Job:
     setup: WorkerSetup
     station: int
-    holdings: Holdings
+    examples: StationExamples
     memory: MemoryStore
     task: Task
     parts: Mapping[str, Arrays]
@@ -54,8 +54,8 @@ class Job:
         """Return the station's training samples as an algorithm sees them. Only training needs `buffers`."""
         return LocalSite(
             self.setup.learner,
-            self.holdings.train,
-            size=len(self.holdings.train),
+            self.examples.train,
+            size=len(self.examples.train),
             seed=seeds.derive(self.config.seed, "training", self.task.round, self.station),
             buffers=buffers or Tensors(),
             surveyed=Summand.from_arrays(self.parts.get(layouts.SURVEY, {})),

@@ -11,10 +11,10 @@ from fedrs_client.work.memory import MemoryStore, personal_tensors
 from fedrs_client.work.secure_sum import SecureSum
 from fedrs_client.work.setup import WorkerSetup, initial_network
 from fedrs_common.errors import ImpossibleError
+from fedrs_common.features.examples import StationExamples
 from fedrs_common.privacy.graph import fewest_honest
 from fedrs_common.privacy.masks import ProtocolError
 from fedrs_common.tensors import Arrays, Tensors
-from fedrs_common.training.examples import Holdings
 from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import OutOfRangeError
 from fedrs_proto.v1.coordinator_pb2 import Refusal, Task
@@ -32,7 +32,7 @@ _UNFIT, _FAULTY = "its answer does not fit a masked sum", "it found its own answ
 class Worker:
     setup: WorkerSetup
     station: int
-    holdings: Holdings
+    examples: StationExamples
     memory: MemoryStore
     secure_sum: SecureSum | None
     """The station's side of secure aggregation. With one, no tensor leaves without its masks."""
@@ -45,7 +45,7 @@ class Worker:
         """Return what to upload, or raise DeclinedError. `pulse` is called often, and raises to abandon the work."""
         if task.withhold:
             raise DeclinedError(Refusal.REASON_WITHHELD)
-        job = Job(self.setup, self.station, self.holdings, self.memory, task, parts, pulse)
+        job = Job(self.setup, self.station, self.examples, self.memory, task, parts, pulse)
         try:
             return _plain(job) if self.secure_sum is None else _masked(job, self.secure_sum)
         except (OutOfRangeError, ImpossibleError) as error:

@@ -12,13 +12,13 @@ from torch import Tensor, nn
 from fedrs_common.algorithms.base import ExtraLoss, Loss
 from fedrs_common.config.sections import Training
 from fedrs_common.errors import InputError
+from fedrs_common.features.arithmetic import has_fast_bfloat16
+from fedrs_common.features.examples import Examples
 from fedrs_common.models import memory_format, one_pixel
 from fedrs_common.models import network as networks
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.process import heap
 from fedrs_common.tensors import Array, Arrays, Tensors
-from fedrs_common.training.arithmetic import has_fast_bfloat16
-from fedrs_common.training.examples import Examples
 
 _SCORING_BATCH, _GRIDS_SCORED = 64, 8
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from fedrs_common.algorithms.base import ExtraLoss, Fit, Loss, Summand, effective_steps, own_rate
+from fedrs_common.features.examples import Examples
 from fedrs_common.tensors import Array, Tensors, norm
-from fedrs_common.training.examples import Examples
 from fedrs_common.training.learner import Learner
 
 _ROWS_AT_A_TIME = 1024

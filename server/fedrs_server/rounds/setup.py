@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,14 +12,14 @@ from fedrs_common.algorithms import Algorithm
 from fedrs_common.config import Config
 from fedrs_common.config.sections import Aggregation, Faults
 from fedrs_common.errors import InputError
+from fedrs_common.features.featurizer import Featurizer
 from fedrs_common.imagery.labels.items import Item
 from fedrs_common.models import network
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.protocol.layouts import Layouts
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.tensors import Tensors, layout_of, sha256
-from fedrs_common.training import examples, feature_store, features, personal
-from fedrs_common.training.examples import Encode
+from fedrs_common.training import personal
 from fedrs_common.training.initial_model import InitialModel
 from fedrs_common.training.learner import Learner
 from fedrs_server.migrations.checkpoints import part_from_frozen
@@ -43,7 +44,7 @@ class Setup:
     parameters: int
     """How many they train together."""
     encodings: Encodings
-    encoder: Callable[[], Encode | None]
+    featurizer: Callable[[], Featurizer]
     """Puts the frozen backbone, if there is one, on the device."""
     test_sets: TestSets | None
     """None if the stations do the scoring."""
@@ -86,22 +87,13 @@ def prepare(
         checkpoint = _resumed(carried_over(restored, config.classes), checkpoint, algorithm, folder)
     encodings = Encodings(plan.config, algorithm, Layouts.of(plan, algorithm, weights, buffers, own))
 
-    def encoder() -> Encode | None:
-        if start.frozen is None:
-            return None
-        encode = features.encoder(start.frozen, plan.blueprint, device, plan.config.model.precision)
-        if features_in is None or plan.blueprint.task.per_pixel:  # Grids are too large to keep.
-            return encode
-        key = examples.cache_key(device.type, plan, encode.arithmetic.name)
-        return feature_store.remembering(encode, features_in / key)
-
-    test_sets = None
+    featurizer, test_sets = partial(Featurizer.of, plan, start.frozen, device, features_in), None
     if config.data.test_path:
         learner = Learner(start.network, plan.blueprint, config.training, device)
-        test_sets = TestSets(config, plan, learner, encoder(), folder.state / "test-set", test)
+        test_sets = TestSets(config, plan, learner, featurizer(), folder.state / "test-set", test)
     traffic = folder.traffic(pooled=not config.disclosure.cohorts)
     parameters, versions = sum(array.size for array in weights.values()), ModelVersions(encodings, folder.versions)
-    setup = Setup(config, plan, frozen, parameters, encodings, encoder, test_sets, folder, traffic, versions, own)
+    setup = Setup(config, plan, frozen, parameters, encodings, featurizer, test_sets, folder, traffic, versions, own)
     return setup, checkpoint
 
 

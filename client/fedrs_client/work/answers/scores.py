@@ -12,7 +12,7 @@ from fedrs_common.wire.codecs import Encoding
 
 def answer(job: Job, encoding: Encoding) -> Tensors:
     """Score the model on the samples that the station holds out."""
-    setup, held_out, train = job.setup, job.holdings.held_out, len(job.holdings.train)
+    setup, held_out, train = job.setup, job.examples.held_out, len(job.examples.train)
     counts, loss = setup.learner.score(held_out, job.own_model(), job.pulse)
     scores = require_finite(layouts.scores(layouts.sendable_counts(setup.plan, counts), loss, train))
     if job.is_masked:
@@ -22,7 +22,7 @@ def answer(job: Job, encoding: Encoding) -> Tensors:
 
 def agreement(job: Job) -> Tensors:
     """Measure how well the model follows the station's training labels, if a rule asks that ahead of an update."""
-    examples, config = job.holdings.train, job.config
+    examples, config = job.examples.train, job.config
     can_be_given = config.disclosure.metrics and config.data.task == "classify" and len(examples)
     if not (job.task.wants_agreement and can_be_given):
         return Tensors()

@@ -8,13 +8,13 @@ import torch
 from torch import nn
 
 from fedrs_common.config.sections import Precision
+from fedrs_common.features import arithmetic
+from fedrs_common.features.arithmetic import Float32
 from fedrs_common.imagery import samples
 from fedrs_common.models import registry
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.models.network import Normalise
 from fedrs_common.tensors import Array
-from fedrs_common.training import arithmetic
-from fedrs_common.training.arithmetic import Float32
 
 log = logging.getLogger(__name__)
 

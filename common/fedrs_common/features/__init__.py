@@ -1,0 +1,1 @@
+"""The frozen encoders, and the one cache that keeps their features, or decoded images, by content."""

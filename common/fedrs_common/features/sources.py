@@ -1,0 +1,85 @@
+"""Images as the cache is given them: a stamp for each, and a way to decode those that it does not know."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias
+
+from fedrs_common import storage
+from fedrs_common.config import Config
+from fedrs_common.imagery import holdout, shares
+from fedrs_common.imagery.labels.items import Item
+from fedrs_common.imagery.partition import Share
+from fedrs_common.imagery.patches import SceneCodec, View
+from fedrs_common.imagery.rasters import scenes
+from fedrs_common.imagery.rasters.ground import Footprint
+from fedrs_common.imagery.rasters.raster import UnreadableImageError
+from fedrs_common.imagery.sensor import Sensor
+
+log = logging.getLogger(__name__)
+
+Views: TypeAlias = Callable[[Sequence[int]], Iterable[View]]
+"""From places in a source to those of their images that can be read."""
+
+
+@dataclass(frozen=True)
+class Source:
+    stamps: Sequence[str]
+    """One for each place. It changes whenever decoding could give other pixels, another label or another side."""
+    views: Views
+    class_indices: Sequence[int] | None = None
+    """Each image's label, where the stamps leave that out, so that a new class has no other image decoded again."""
+    folder: Path | None = None
+    """A station's own folder, whose split nobody else has seen."""
+    footprint: Footprint | None = None
+
+    def __len__(self) -> int:
+        return len(self.stamps)
+
+
+def received(fingerprint: str, count: int, views: Views) -> Source:
+    """Return images that are known only as a whole, such as a data server's share."""
+    return Source([storage.fingerprint(fingerprint, place) for place in range(count)], views)
+
+
+def already_split(share: Share, config: Config, own: Sensor | None = None) -> Source:
+    """Return images on this machine, each of which has its side."""
+    items, scene_codec = [*share.train, *share.held_out], SceneCodec.of(config, own)
+    views = partial(scene_codec.views, share, config.classes)
+    if any(item.chip for item in items):  # A chip's labels also depend on how the ground around it is split.
+        versions = [scenes.version(files) for files in dict.fromkeys(item.files for item in items)]
+        return received(storage.fingerprint(shares.fingerprint(share, config, own), versions), len(items), views)
+    sides = ["train"] * len(share.train) + ["held out"] * len(share.held_out)
+    return _of_files(items, sides, config, scene_codec, views)
+
+
+def split_as_read(items: Sequence[Item], config: Config, own: Sensor | None = None) -> Source:
+    """Return whole images on this machine whose values decide their sides, so that one decoding serves for both."""
+    scene_codec, fraction = SceneCodec.of(config, own), config.held_out_fraction
+
+    def views(places: Sequence[int]) -> Iterator[View]:
+        for place in places:
+            item = items[place]
+            try:
+                raster = item.raster()
+                pixels = scene_codec.reader.square(raster, item.files[0])
+            except UnreadableImageError as error:
+                log.warning("Skipping an image: %s", error)
+            else:
+                held_out = holdout.is_raster_held_out(raster, config.seed, fraction)
+                yield scene_codec.as_if_sent(View(pixels, None, item.label(config.classes), held_out, place))
+
+    return _of_files(items, [f"held out below {fraction}"] * len(items), config, scene_codec, views)
+
+
+def _of_files(items: Sequence[Item], sides: Sequence[str], config: Config, codec: SceneCodec, views: Views) -> Source:
+    classes, has_tags = config.classes, any(item.tags is not None for item in items)
+    reading = storage.fingerprint(codec.settings(), classes if has_tags else None)
+    stamps = [
+        storage.fingerprint(reading, scenes.version(item.files) or item.name, item.tags, side)
+        for item, side in zip(items, sides, strict=True)
+    ]
+    indices = {name: index for index, name in enumerate(classes)}
+    return Source(stamps, views, None if has_tags else [indices[item.class_name] for item in items])
