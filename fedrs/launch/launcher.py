@@ -82,7 +82,7 @@ def _watch(config: Config, home: Path, folder: RunFolder, started: Sequence[Chil
 
     coordinator, data_server, *stations = started
     kit = kits.find(kits.Party(kits.Role.ADMIN), None, home)
-    needs_everyone = config.make_algorithm().counted_once and config.training.rounds > 1
+    needs_everyone = config.make_algorithm().closed_form and config.training.rounds > 1
     shown, lost, began = len(folder.records()), set(), False
     with admin.control(kit.coordinator, kit) as control:
         while True:

@@ -47,7 +47,7 @@ class StateFolder:
     def secure_sum(self, plan: Plan, kit: Kit) -> SecureSum | None:
         if not plan.config.privacy.secure_aggregation:
             return None
-        once, folder = plan.config.make_algorithm().counted_once, self.path / "runs" / plan.run_id / "sums"
+        once, folder = plan.config.make_algorithm().closed_form, self.path / "runs" / plan.run_id / "sums"
         return SecureSum(kit, self.station, plan.commitment, folder, min_cohort=kit.policy.min_cohort, once=once)
 
     def _step_file(self, plan: Plan) -> Path:

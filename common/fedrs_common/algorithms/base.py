@@ -198,7 +198,11 @@ class Algorithm(BaseModel, ABC):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
     closed_form: ClassVar[bool] = False
-    """Whether it solves for a linear head from sums in which each station is counted once."""
+    """Whether it solves for a linear head from sums in which each station is counted once.
+
+    Such a head is not trained, and must travel exactly. A station's update is the same in every round, and so may
+    enter only one secure sum.
+    """
 
     counts_steps: ClassVar[bool] = False
     """Whether it infers gradients from `Fit.steps`, which holds for SGD only."""
@@ -217,16 +221,6 @@ class Algorithm(BaseModel, ABC):
 
     gradient_limit: ClassVar[float | None] = None
     """Its default for `training.max_grad_norm`."""
-
-    @property
-    def solves_head(self) -> bool:
-        """Whether the head is solved for and not trained, and so must be linear and travel exactly."""
-        return self.closed_form
-
-    @property
-    def counted_once(self) -> bool:
-        """Whether a station's update is the same in every round, and so may enter only one sum."""
-        return self.closed_form
 
     @property
     def only_averages(self) -> bool:

@@ -136,13 +136,13 @@ class Config(Section):
     def head(self) -> Literal["linear", "mlp"]:
         only_the_head_can_learn = self.model.traits.always_frozen and self.model.head_only
         return self.model.head or (
-            "mlp" if only_the_head_can_learn and not self.make_algorithm().solves_head else "linear"
+            "mlp" if only_the_head_can_learn and not self.make_algorithm().closed_form else "linear"
         )
 
     @property
     def calibrates(self) -> bool:
         """Whether the model file gets a temperature. A solved head's scores are no logits until they have one."""
-        return self.make_algorithm().solves_head
+        return self.make_algorithm().closed_form
 
     @property
     def held_out_fraction(self) -> float:
@@ -195,16 +195,16 @@ class Config(Section):
         algorithm = self.make_algorithm()
         if algorithm.counts_steps and self.training.optimizer != "sgd":
             raise ValueError(f"{self.training.algorithm} counts SGD steps. Set training.optimizer = 'sgd'")
-        if (key := self.model.partial_key) and algorithm.solves_head:
+        if (key := self.model.partial_key) and algorithm.closed_form:
             raise ValueError(
                 f"{self.training.algorithm} trains nothing, and {key} asks for training. Remove it, and afterwards "
                 "go on from this run with model.start_from and an algorithm such as fedavg"
             )
         if key and ratio > 0:
             raise ValueError(f"{key} trains on whole images. Set patches.mask_ratio = 0")
-        if algorithm.solves_head and self.training.lr_schedule != "constant":
+        if algorithm.closed_form and self.training.lr_schedule != "constant":
             raise ValueError(f"{self.training.algorithm} trains nothing. Remove training.lr_schedule")
-        if algorithm.solves_head and algorithm.is_personal:
+        if algorithm.closed_form and algorithm.is_personal:
             raise ValueError(f"{self.training.algorithm} trains nothing, so nothing can be personal. Remove `personal`")
         algorithm.check(self)
         return self
@@ -314,7 +314,7 @@ class Config(Section):
                 "compression.masked_bits would void differential privacy: one station could make a sum wrap, and so "
                 "move it by more than privacy.clip. Remove compression.masked_bits"
             )
-        if self.make_algorithm().counted_once:
+        if self.make_algorithm().closed_form:
             raise ValueError(
                 f"compression.masked_bits is for trained updates, and {self.training.algorithm} sends statistics "
                 "that enter only one sum. Remove compression.masked_bits"

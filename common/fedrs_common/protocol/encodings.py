@@ -56,7 +56,7 @@ class Encodings:
 
     def part(self, name: str) -> Codec:
         # A solved head undoes large feature means with large weights, and does not survive rounding.
-        exact = self.algorithm.solves_head and self.compress
+        exact = self.algorithm.closed_form and self.compress
         return codecs.for_parts(self.layouts.parts[name], Compression() if exact else self.config.compression)
 
     def answer(self, phase: Phase.ValueType) -> Codec:

@@ -55,7 +55,7 @@ def _is_from_fedrs(file: Path) -> bool | None:
 
 
 def require_fit(earlier: EarlierModel, config: Config) -> None:
-    if config.make_algorithm().solves_head:
+    if config.make_algorithm().closed_form:
         before = earlier.blueprint
         scaling = f", with data.mean = {list(before.mean)} and data.std = {list(before.std)}"
         if before.picture and before.picture.brightened:
@@ -148,7 +148,7 @@ def _reading(scene_codec: SceneCodec) -> dict[str, object]:
 
 def dropped_head_warning(config: Config) -> str | None:
     """If model.weights names a whole model, of which it takes only the backbone."""
-    if config.model.weights is None or config.make_algorithm().solves_head:
+    if config.model.weights is None or config.make_algorithm().closed_form:
         return None
     file = model_file.at(Path(config.model.weights))
     if not file.is_file() or not _is_from_fedrs(file):
