@@ -118,7 +118,7 @@ class _Run:
     def take_part(self) -> None:
         options, config = self._options, self._plan.config
         watched = options.data if config.last_round is None else None
-        watch = FolderWatch(watched, config.network.heartbeat_s, options.own.labels)
+        watch = FolderWatch(watched, config.network.heartbeat_s, options.own.labels, options.own.encoding)
         try:
             worker = self._prepare()
         except RunOverError:

@@ -14,7 +14,7 @@ def write_table(folder, encoding, count):
     return folder / "labels.csv"
 
 
-def test_each_station_reads_its_table_in_its_own_encoding(federation, tmp_path):
+def test_each_station_reads_and_watches_its_table_in_its_own_encoding(federation, tmp_path):
     fed = federation(*STANDING, "data.classes=['Las', 'Łąka']", "data.encoding=cp1251", data=None)
     encodings = ("cp1250", "utf-16", "utf-8")
     tables = [write_table(tmp_path / encoding, encoding, 8) for encoding in encodings]
@@ -31,3 +31,7 @@ def test_each_station_reads_its_table_in_its_own_encoding(federation, tmp_path):
     station(1, "--config", tmp_path / "own.toml")
     station(2, "--config", tmp_path / "plain.toml")
     wait_until(lambda: any(record["aggregated"] == [0, 1, 2] for record in fed.run.records()), "an edition of all")
+
+    write_table(tables[0].parent, "cp1250", 16)
+    ledger = tmp_path / "state-0" / "ledger.csv"
+    wait_until(lambda: ledger.read_text().count("statistics") > 1, "the statistics of the new rows")

@@ -9,16 +9,18 @@ from fedrs_common.imagery.labels import folders, label_table
 from fedrs_common.imagery.labels.chips import vector_files
 from fedrs_common.imagery.labels.table_paths import has_image_suffix
 from fedrs_common.imagery.rasters import scenes
+from fedrs_common.text_files import UTF_8
 
 # Listing a large folder takes seconds, so it is given no more than this share of the time.
 _BUSY_SHARE = 0.02
 
 
 class FolderWatch:
-    def __init__(self, folder: Path | None, every_s: float, labels: Path | None = None) -> None:
+    def __init__(self, folder: Path | None, every_s: float, labels: Path | None = None, encoding: str = UTF_8) -> None:
         """With no folder, nothing ever changes."""
         self._folder = folder
         self._labels = labels
+        self._encoding = encoding
         self._every_s = every_s
         self._due = 0.0
         self._taken_in = self._last_seen = self._look()
@@ -40,12 +42,12 @@ class FolderWatch:
 
     def _look(self) -> str:
         began = time.thread_time()
-        state = "" if self._folder is None else state_of(self._folder, self._labels)
+        state = "" if self._folder is None else state_of(self._folder, self._labels, self._encoding)
         self._due = time.monotonic() + max(self._every_s, (time.thread_time() - began) / _BUSY_SHARE)
         return state
 
 
-def state_of(folder: Path, labels: Path | None = None) -> str:
+def state_of(folder: Path, labels: Path | None = None, encoding: str = UTF_8) -> str:
     """Return what changes when an image, a mask or a file of labels is added, removed, renamed or written to.
 
     It opens no image and logs nothing, so it can be polled. A folder that cannot be listed has a state too.
@@ -55,7 +57,7 @@ def state_of(folder: Path, labels: Path | None = None) -> str:
         if folder.is_dir() or folders.is_image(folder):
             files = folders.files_under(folder) if folder.is_dir() else [folder]
             return storage.fingerprint([scenes.version((path,)) for path in files if folders.is_image(path)], of_labels)
-        rows = [row for row in label_table.read(folder).entries if row.file]
+        rows = [row for row in label_table.read(folder, encoding).entries if row.file]
         return storage.fingerprint(sorted(str((_versions(folder.parent, row), row.labels, row.side)) for row in rows))
     except (InputError, OSError) as error:
         return storage.fingerprint(str(error))

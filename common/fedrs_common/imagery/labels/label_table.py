@@ -12,7 +12,6 @@ from fedrs_common.imagery.labels.items import Item, Listing, Side, nfc
 from fedrs_common.imagery.labels.table_columns import Columns
 from fedrs_common.imagery.labels.table_paths import AmbiguousPathError, Finder, has_image_suffix
 from fedrs_common.names import class_key
-from fedrs_common.text_files import UTF_8
 
 SUFFIXES = (".csv", ".tsv")
 
@@ -51,7 +50,7 @@ class Table:
     skipped: list[tuple[Path, str]] = field(default_factory=list)
 
 
-def read(table: Path, encoding: str = UTF_8, class_keys: Collection[str] = (), *, multilabel: bool = False) -> Table:
+def read(table: Path, encoding: str, class_keys: Collection[str] = (), *, multilabel: bool = False) -> Table:
     """Return the rows, however many tags each has. An image may have several rows."""
     finder, found = Finder(table.parent), Table()
     layout = _layout(table, encoding, finder)
