@@ -29,8 +29,8 @@ from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.aggregation.answers import StoredAnswers
 from fedrs_server.aggregation.rules import screened_sums
 from fedrs_server.fleet import Answers
-from fedrs_server.rounds.evaluation import score_of
-from fedrs_server.rounds.setup import prepare
+from fedrs_server.run.evaluation import score_of
+from fedrs_server.run.setup import prepare
 from fedrs_server.store.run_folder import RunFolder
 from tests.support import tampering
 from tests.support.tampering import STATION, all_right, times, without

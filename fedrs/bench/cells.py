@@ -21,7 +21,7 @@ from fedrs_common.models import registry, weights
 from fedrs_common.training import initial_model
 from fedrs_server.aggregation import rules
 from fedrs_server.reports.summary import FORMAT as SUMMARY_FORMAT
-from fedrs_server.rounds.failures import DivergedError
+from fedrs_server.run.failures import DivergedError
 from fedrs_server.store.run_folder import RunFolder
 
 _SCENES_WEIGHED = 200

@@ -9,11 +9,11 @@ from fedrs_common.imagery.partition import Share
 from fedrs_common.protocol import layouts
 from fedrs_common.tensors import Tensors, first_not_finite, summed
 from fedrs_server.fleet import Fleet
-from fedrs_server.rounds.evaluation import score_of
-from fedrs_server.rounds.failures import DivergedError, RunFailedError
-from fedrs_server.rounds.resources import Resources
 from fedrs_server.rounds.schedules import Gathered, Schedule
-from fedrs_server.rounds.test_sets import TestSets
+from fedrs_server.run.evaluation import score_of
+from fedrs_server.run.failures import DivergedError, RunFailedError
+from fedrs_server.run.resources import Resources
+from fedrs_server.run.test_sets import TestSets
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Score
 

@@ -9,7 +9,7 @@ from fedrs_client.work.worker import Worker
 from fedrs_common.protocol import layouts
 from fedrs_common.tensors import Tensors
 from fedrs_server.fleet import Fleet, StoppedError
-from fedrs_server.rounds.evaluation import Evaluator
+from fedrs_server.run.evaluation import Evaluator
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Score
 

@@ -15,7 +15,7 @@ from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import Part, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.fleet import Absence
-from fedrs_server.rounds.setup import Setup
+from fedrs_server.run.setup import Setup
 from fedrs_server.service.uploads import Uploads
 from fedrs_server.store.progress import Profile
 

@@ -14,8 +14,8 @@ from fedrs_common.protocol import layouts
 from fedrs_common.tensors import Array, Tensors, summed
 from fedrs_common.training import personal_file
 from fedrs_server.fleet import Fleet
-from fedrs_server.rounds.evaluation import score_of
-from fedrs_server.rounds.test_sets import Group, TestSets
+from fedrs_server.run.evaluation import score_of
+from fedrs_server.run.test_sets import Group, TestSets
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Progress, Score
 

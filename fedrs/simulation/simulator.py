@@ -28,9 +28,9 @@ from fedrs_server import assembly
 from fedrs_server.fleet import Fleet, StoppedError
 from fedrs_server.reports import summary
 from fedrs_server.rounds.engine import RoundEngine
-from fedrs_server.rounds.failures import RunFailedError
-from fedrs_server.rounds.loop import Hooks, Loop
-from fedrs_server.rounds.setup import Setup, prepare
+from fedrs_server.run.failures import RunFailedError
+from fedrs_server.run.loop import Hooks, Loop
+from fedrs_server.run.setup import Setup, prepare
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Outcome, Record
 from fedrs_server.store.run_folder import RunFolder

@@ -26,7 +26,7 @@ from fedrs_common.imagery.patches import SceneCodec, View
 from fedrs_common.imagery.shares import fingerprint
 from fedrs_common.process.logs import ids
 from fedrs_common.wire.ledger import Direction, Entry, Kind
-from fedrs_server.rounds.setup import Setup
+from fedrs_server.run.setup import Setup
 
 log = logging.getLogger(__name__)
 

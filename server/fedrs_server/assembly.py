@@ -7,12 +7,12 @@ from fedrs_server.aggregation.summation import Summation
 from fedrs_server.editions.loop import EditionLoop
 from fedrs_server.rounds import schedules
 from fedrs_server.rounds.engine import RoundEngine
-from fedrs_server.rounds.evaluation import Evaluator, OnCoordinator, OnStations, Sample
-from fedrs_server.rounds.loop import Loop
-from fedrs_server.rounds.requests import Requests
-from fedrs_server.rounds.resources import Resources
-from fedrs_server.rounds.setup import Setup
 from fedrs_server.rounds.step import AlgorithmStep
+from fedrs_server.run.evaluation import Evaluator, OnCoordinator, OnStations, Sample
+from fedrs_server.run.loop import Loop
+from fedrs_server.run.requests import Requests
+from fedrs_server.run.resources import Resources
+from fedrs_server.run.setup import Setup
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.seals import Seals
 

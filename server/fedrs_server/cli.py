@@ -84,7 +84,7 @@ def start(
     ):
         from fedrs_common.models.network import choose_device
         from fedrs_server import assembly, coordinator
-        from fedrs_server.rounds.setup import prepare
+        from fedrs_server.run.setup import prepare
 
         logs.also_to(folder.logs / "coordinator.log")
         setup, checkpoint = prepare(run, folder, choose_device(device, threads))

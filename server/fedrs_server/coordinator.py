@@ -18,9 +18,9 @@ from fedrs_server.fleet import Fleet, StoppedError
 from fedrs_server.reports import summary
 from fedrs_server.reports.dashboard import Dashboard
 from fedrs_server.reports.view import RunView
-from fedrs_server.rounds.failures import RunFailedError
-from fedrs_server.rounds.loop import Hooks, Loop
-from fedrs_server.rounds.setup import Setup
+from fedrs_server.run.failures import RunFailedError
+from fedrs_server.run.loop import Hooks, Loop
+from fedrs_server.run.setup import Setup
 from fedrs_server.service import control_service, station_service
 from fedrs_server.service.dismissal import Dismissal
 from fedrs_server.service.grpc_fleet import GrpcFleet

@@ -12,8 +12,8 @@ from fedrs_common.wire import ledger
 from fedrs_common.wire.ledger import Kind
 from fedrs_server.fleet import Fleet
 from fedrs_server.reports import summary
-from fedrs_server.rounds.loop import Loop
-from fedrs_server.rounds.setup import Setup
+from fedrs_server.run.loop import Loop
+from fedrs_server.run.setup import Setup
 from fedrs_server.service.dismissal import PATIENCE_S, Dismissal
 from fedrs_server.service.model_offers import ModelOffers
 from fedrs_server.service.stations import Stations

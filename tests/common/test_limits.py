@@ -4,7 +4,7 @@ import pytest
 
 from fedrs.simulation import simulator
 from fedrs_common.errors import InputError
-from fedrs_server.rounds.failures import DivergedError
+from fedrs_server.run.failures import DivergedError
 from tests.support.processes import small_config
 
 TINY = ("data.image_size=16", "data.limit_per_class=5", "training.rounds=1")

@@ -6,7 +6,7 @@ from fedrs_common.config.layers import combined
 from fedrs_common.errors import InputError
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
 from fedrs_server.fleet import Reach, StoppedError
-from fedrs_server.rounds.failures import DivergedError
+from fedrs_server.run.failures import DivergedError
 from fedrs_server.store.progress import Outcome
 from tests.support.scripted import TinyRun, update
 

@@ -7,8 +7,8 @@ from fedrs.simulation import simulator
 from fedrs_common import storage
 from fedrs_proto.v1.coordinator_pb2 import PHASE_EVALUATE, Refusal
 from fedrs_server.fleet import Absence, Reach, StoppedError
-from fedrs_server.rounds.attendance import Dropout, dropouts_in
-from fedrs_server.rounds.failures import DivergedError
+from fedrs_server.run.attendance import Dropout, dropouts_in
+from fedrs_server.run.failures import DivergedError
 from fedrs_server.store import run_folder
 from fedrs_server.store.progress import Outcome
 from tests.support.processes import small_config

@@ -7,8 +7,8 @@ from fedrs_common.protocol import layouts
 from fedrs_common.tensors import Tensors
 from fedrs_proto.v1.coordinator_pb2 import PHASE_EVALUATE, PHASE_TRAIN, Refusal
 from fedrs_server.fleet import Absence, Dropped, Reach, StoppedError, ask
-from fedrs_server.rounds.failures import DivergedError, RunFailedError
-from fedrs_server.rounds.loop import Hooks
+from fedrs_server.run.failures import DivergedError, RunFailedError
+from fedrs_server.run.loop import Hooks
 from fedrs_server.store.progress import Outcome
 from tests.support.scripted import ScriptedFleet, TinyRun, update
 

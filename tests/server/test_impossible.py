@@ -7,7 +7,7 @@ import pytest
 
 from fedrs.simulation import simulator
 from fedrs_common.errors import InputError
-from fedrs_server.rounds.failures import RunFailedError
+from fedrs_server.run.failures import RunFailedError
 from fedrs_server.store.run_folder import RunFolder
 from tests.support import tampering
 from tests.support.processes import small_config

@@ -11,7 +11,7 @@ from fedrs.simulation import simulator
 from fedrs_common.errors import InputError
 from fedrs_common.models import lora, network, weights
 from fedrs_common.training import initial_model, model_file
-from fedrs_server.rounds.setup import prepare
+from fedrs_server.run.setup import prepare
 from fedrs_server.store.run_folder import RunFolder
 from tests.support.processes import small_config
 

@@ -11,7 +11,7 @@ from fedrs_common.models import network
 from fedrs_common.privacy import noise
 from fedrs_common.tensors import norm, sha256
 from fedrs_common.training import initial_model, model_file
-from fedrs_server.rounds.accountant import Accountant, epsilon_after
+from fedrs_server.run.accountant import Accountant, epsilon_after
 from fedrs_server.store.run_folder import RunFolder
 from tests.support.processes import small_config
 

@@ -4,7 +4,7 @@ import pytest
 
 from fedrs.simulation import simulator
 from fedrs.simulation.faults import faulty_stations
-from fedrs_server.rounds.failures import RunFailedError
+from fedrs_server.run.failures import RunFailedError
 from fedrs_server.store.run_folder import RunFolder
 from tests.support import tampering
 from tests.support.processes import small_config

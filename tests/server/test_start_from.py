@@ -13,7 +13,7 @@ from fedrs.simulation import simulator
 from fedrs_common.errors import InputError
 from fedrs_common.models import weights
 from fedrs_server.reports.summary import write_model
-from fedrs_server.rounds.setup import prepare
+from fedrs_server.run.setup import prepare
 from fedrs_server.store.run_folder import RunFolder
 from tests.support.processes import small_config
 

@@ -29,7 +29,7 @@ _context = multiprocessing.get_context("forkserver")
 
 
 def preload(*more):
-    slow = ["torch._dynamo", "timm", "opacus", "fedrs_client.work.worker", "fedrs_server.rounds.setup", __name__]
+    slow = ["torch._dynamo", "timm", "opacus", "fedrs_client.work.worker", "fedrs_server.run.setup", __name__]
     _context.set_forkserver_preload([*slow, *more])
 
 

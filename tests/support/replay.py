@@ -19,11 +19,11 @@ from fedrs_server.aggregation.summation import Sum
 from fedrs_server.fleet import ask
 from fedrs_server.reports import summary
 from fedrs_server.rounds.engine import RoundEngine
-from fedrs_server.rounds.requests import training_parts
 from fedrs_server.rounds.schedules import Gathered, Schedule
 from fedrs_server.rounds.schedules.staleness import StaleUpdates
-from fedrs_server.rounds.setup import prepare
 from fedrs_server.rounds.step import AlgorithmStep
+from fedrs_server.run.requests import training_parts
+from fedrs_server.run.setup import prepare
 from fedrs_server.store.progress import Draw
 from fedrs_server.store.run_folder import RunFolder
 from fedrs_server.store.update_buffer import Update

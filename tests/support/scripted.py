@@ -16,7 +16,7 @@ from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server import assembly
 from fedrs_server.fleet import Absence, Answers, Reach, anyone, never
-from fedrs_server.rounds.setup import Setup
+from fedrs_server.run.setup import Setup
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.model_versions import ModelVersions
 from fedrs_server.store.progress import Progress

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.fleet import Fleet
-from fedrs_server.rounds.attendance import record_of
+from fedrs_server.run.attendance import record_of
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Draw, Progress, Record
 

@@ -3,7 +3,7 @@
 from fedrs_common import storage
 from fedrs_server.editions.asking import Asking
 from fedrs_server.fleet import Fleet
-from fedrs_server.rounds.resources import Resources
+from fedrs_server.run.resources import Resources
 from fedrs_server.store import checkpoints
 from fedrs_server.store.contributions import Contributions
 

@@ -11,10 +11,10 @@ from fedrs_common.process.logs import ids
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.editions.asking import Asked
 from fedrs_server.fleet import Fleet
-from fedrs_server.rounds.attendance import record_of
-from fedrs_server.rounds.cohorts import Cohorts, await_stations
-from fedrs_server.rounds.failures import RunFailedError, refusals_failure, withholding
-from fedrs_server.rounds.resources import Resources
+from fedrs_server.run.attendance import record_of
+from fedrs_server.run.cohorts import Cohorts, await_stations
+from fedrs_server.run.failures import RunFailedError, refusals_failure, withholding
+from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.contributions import Contribution, Contributions
 from fedrs_server.store.progress import Draw, Progress

@@ -10,9 +10,9 @@ from fedrs_server.editions.asking import Asked, Asking
 from fedrs_server.editions.in_cohorts import InCohorts
 from fedrs_server.editions.one_by_one import OneByOne
 from fedrs_server.fleet import Fleet
-from fedrs_server.rounds.evaluation import Evaluator
-from fedrs_server.rounds.loop import Hooks, Loop
-from fedrs_server.rounds.resources import Resources
+from fedrs_server.run.evaluation import Evaluator
+from fedrs_server.run.loop import Hooks, Loop
+from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.contributions import Contributions
 from fedrs_server.store.progress import Outcome

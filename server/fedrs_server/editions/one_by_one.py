@@ -12,8 +12,8 @@ from fedrs_server.aggregation.summation import Sum
 from fedrs_server.editions import news
 from fedrs_server.editions.asking import Asked
 from fedrs_server.fleet import Absence, Answers, Dropped, Fleet, Reach
-from fedrs_server.rounds.lasting_tasks import LastingTasks
-from fedrs_server.rounds.resources import Resources
+from fedrs_server.run.lasting_tasks import LastingTasks
+from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.contributions import Contribution, Contributions
 from fedrs_server.store.progress import Profile, Progress

@@ -9,8 +9,8 @@ from fedrs_server.aggregation.answers import Settled, StoredAnswers
 from fedrs_server.aggregation.extremes import Extremes
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.fleet import Absence, Answers
-from fedrs_server.rounds.next_state import updated
-from fedrs_server.rounds.resources import Resources
+from fedrs_server.run.next_state import updated
+from fedrs_server.run.resources import Resources
 from fedrs_server.store.contributions import Contribution, Contributions
 from fedrs_server.store.new_classes import on_classes
 from fedrs_server.store.progress import Profile

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from fedrs_server.rounds.attendance import Dropout
+from fedrs_server.run.attendance import Dropout
 
 
 class Fault(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 
 from fedrs_common.wire.ledger import EVERYONE, Entry
 from fedrs_proto.v1.control_pb2 import StationStatus
-from fedrs_server.rounds.attendance import Dropout
+from fedrs_server.run.attendance import Dropout
 
 ONLINE = ("preparing", "idle", "working", "ready")
 STATES = ("awaited", *ONLINE, "away", "offline", "revoked", "withdrawn")

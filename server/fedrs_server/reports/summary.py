@@ -20,8 +20,8 @@ from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Outcome, Progress
 
 if TYPE_CHECKING:  # They import PyTorch, which reading a summary does without.
-    from fedrs_server.rounds.loop import Loop
-    from fedrs_server.rounds.setup import Setup
+    from fedrs_server.run.loop import Loop
+    from fedrs_server.run.setup import Setup
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from fedrs_server.fleet import Dropped
 from fedrs_server.reports import charts, faults, wording
 from fedrs_server.reports.charts import Chart, Line
 from fedrs_server.reports.station_rows import ONLINE, StationRow, station_rows
-from fedrs_server.rounds.attendance import Dropout, dropouts_in
+from fedrs_server.run.attendance import Dropout, dropouts_in
 
 _MOST_AWAITED = 2000
 """Stations that have never connected are listed up to this id. Those that the run has met are all listed."""

@@ -1,1 +1,1 @@
-"""A run's rounds: the engine, and the parts that it is composed of."""
+"""The rounds that train a model: the engine, its schedules and its step."""

@@ -5,12 +5,12 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from fedrs_server.fleet import Fleet
-from fedrs_server.rounds.evaluation import Evaluator
-from fedrs_server.rounds.failures import StateLostError
-from fedrs_server.rounds.loop import Hooks, Loop
-from fedrs_server.rounds.resources import Resources
 from fedrs_server.rounds.schedules import Gathered, Schedule
 from fedrs_server.rounds.step import Step
+from fedrs_server.run.evaluation import Evaluator
+from fedrs_server.run.failures import StateLostError
+from fedrs_server.run.loop import Hooks, Loop
+from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Outcome
 

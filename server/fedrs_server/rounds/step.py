@@ -7,8 +7,8 @@ from typing import Protocol
 from fedrs_common.algorithms.base import Algorithm
 from fedrs_common.process.logs import ids
 from fedrs_common.tensors import Tensors, under
-from fedrs_server.rounds.next_state import require_finite, updated
 from fedrs_server.rounds.schedules import Gathered
+from fedrs_server.run.next_state import require_finite, updated
 from fedrs_server.store.checkpoints import Checkpoint
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from fedrs_common import tensor_file
 from fedrs_proto.v1.coordinator_pb2 import Edition, Instruction, Presence
-from fedrs_server.rounds.setup import Setup
+from fedrs_server.run.setup import Setup
 from fedrs_server.service.stations import Listener, Stations
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.deliveries import Deliveries

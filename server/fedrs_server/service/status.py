@@ -9,7 +9,7 @@ from fedrs_common.protocol.plan import Plan
 from fedrs_common.wire import identity, ledger
 from fedrs_proto.v1 import control_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2 import PHASE_EVALUATE
-from fedrs_server.rounds.attendance import SCORING, TRAINING
+from fedrs_server.run.attendance import SCORING, TRAINING
 from fedrs_server.service.dismissal import Dismissal
 from fedrs_server.service.presence import Contact
 from fedrs_server.service.station_log import LastContact, StationLog

@@ -9,9 +9,9 @@ from fedrs_common.tensors import Tensors
 from fedrs_proto.v1.coordinator_pb2 import Refusal
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.fleet import Fleet
-from fedrs_server.rounds.attendance import record_of
-from fedrs_server.rounds.cohorts import await_stations
-from fedrs_server.rounds.resources import Resources
+from fedrs_server.run.attendance import record_of
+from fedrs_server.run.cohorts import await_stations
+from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Draw, Outcome, Progress, Record
 

@@ -16,13 +16,13 @@ from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.aggregation.answers import report_faults
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.fleet import Absence, Answers, Dropped, Fleet, Reach
-from fedrs_server.rounds.failures import refusals_failure
-from fedrs_server.rounds.lasting_tasks import LastingTasks
-from fedrs_server.rounds.requests import training_parts
-from fedrs_server.rounds.resources import Resources
 from fedrs_server.rounds.schedules.base import Gathered, Schedule
 from fedrs_server.rounds.schedules.pacing import Pacing
 from fedrs_server.rounds.schedules.staleness import StaleUpdates
+from fedrs_server.run.failures import refusals_failure
+from fedrs_server.run.lasting_tasks import LastingTasks
+from fedrs_server.run.requests import training_parts
+from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Progress
 from fedrs_server.store.update_buffer import Update, UpdateBuffer

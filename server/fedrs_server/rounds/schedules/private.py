@@ -12,11 +12,11 @@ from fedrs_common.privacy import noise
 from fedrs_common.tensors import Tensors, prefixed, zeros
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
 from fedrs_server.fleet import Fleet
-from fedrs_server.rounds.accountant import Accountant
-from fedrs_server.rounds.cohorts import require_newest_copy
-from fedrs_server.rounds.failures import RewoundError
-from fedrs_server.rounds.resources import Resources
 from fedrs_server.rounds.schedules.base import Gathered, Schedule
+from fedrs_server.run.accountant import Accountant
+from fedrs_server.run.cohorts import require_newest_copy
+from fedrs_server.run.failures import RewoundError
+from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Draw, Outcome, Progress
 

@@ -1,9 +1,9 @@
 """Rounds of a cohort that the seed draws from the live stations."""
 
 from fedrs_server.fleet import Fleet
-from fedrs_server.rounds.cohorts import Cohorts
-from fedrs_server.rounds.resources import Resources
 from fedrs_server.rounds.schedules.base import Gathered, Schedule
+from fedrs_server.run.cohorts import Cohorts
+from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
 
 

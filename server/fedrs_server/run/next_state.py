@@ -5,7 +5,7 @@ import numpy as np
 from fedrs_common.algorithms.base import Algorithm, State, Summand
 from fedrs_common.errors import InputError
 from fedrs_common.tensors import Arrays, first_not_finite, flatten
-from fedrs_server.rounds.failures import DivergedError
+from fedrs_server.run.failures import DivergedError
 
 
 def updated(algorithm: Algorithm, state: State, total: Arrays) -> State:

@@ -7,9 +7,9 @@ from fedrs_common import seeds
 from fedrs_proto.v1.coordinator_pb2 import Refusal
 from fedrs_server.aggregation.summation import Sum, Summation
 from fedrs_server.fleet import FAULTS, Fleet, never
-from fedrs_server.rounds.attendance import attendance
-from fedrs_server.rounds.failures import MissedQuorums, RewoundError, RunFailedError, StateLostError
-from fedrs_server.rounds.resources import Resources
+from fedrs_server.run.attendance import attendance
+from fedrs_server.run.failures import MissedQuorums, RewoundError, RunFailedError, StateLostError
+from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Draw, Progress, Record
 

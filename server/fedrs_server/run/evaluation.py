@@ -15,10 +15,10 @@ from fedrs_common.tasks import LearningTask
 from fedrs_common.tensors import Tensors, under, unflatten
 from fedrs_proto.v1.coordinator_pb2 import Refusal
 from fedrs_server.fleet import Fleet, idle
-from fedrs_server.rounds.cohorts import choose
-from fedrs_server.rounds.failures import DivergedError
-from fedrs_server.rounds.requests import Requests
-from fedrs_server.rounds.test_sets import BY_SET, TestSets
+from fedrs_server.run.cohorts import choose
+from fedrs_server.run.failures import DivergedError
+from fedrs_server.run.requests import Requests
+from fedrs_server.run.test_sets import BY_SET, TestSets
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Progress, Score
 

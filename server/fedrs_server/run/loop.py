@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 from fedrs_common.process.logs import ids
 from fedrs_server.fleet import Dropped, Fleet
-from fedrs_server.rounds.attendance import TRAINING
-from fedrs_server.rounds.evaluation import Evaluator
-from fedrs_server.rounds.failures import DivergedError, RunFailedError
-from fedrs_server.rounds.resources import Resources
+from fedrs_server.run.attendance import TRAINING
+from fedrs_server.run.evaluation import Evaluator
+from fedrs_server.run.failures import DivergedError, RunFailedError
+from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.journal import Journal
 from fedrs_server.store.progress import Outcome, Progress, Record

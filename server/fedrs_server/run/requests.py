@@ -8,7 +8,7 @@ from fedrs_common.protocol.layouts import MODEL, SHARED, SURVEY
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_server.aggregation.summation import Request, Sum, Summation
 from fedrs_server.fleet import Fleet
-from fedrs_server.rounds.attendance import OpenDropouts, attendance
+from fedrs_server.run.attendance import OpenDropouts, attendance
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.model_versions import ModelVersions
 from fedrs_server.store.progress import Draw, Progress

@@ -23,10 +23,10 @@ from fedrs_common.training import personal
 from fedrs_common.training.initial_model import InitialModel
 from fedrs_common.training.learner import Learner
 from fedrs_server.migrations.checkpoints import part_from_frozen
-from fedrs_server.rounds import start as starts
-from fedrs_server.rounds.accountant import Accountant
-from fedrs_server.rounds.attendance import OpenDropouts
-from fedrs_server.rounds.test_sets import TestSets
+from fedrs_server.run import start as starts
+from fedrs_server.run.accountant import Accountant
+from fedrs_server.run.attendance import OpenDropouts
+from fedrs_server.run.test_sets import TestSets
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.model_versions import ModelVersions
 from fedrs_server.store.new_classes import carried_over

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fedrs_common.config import Config
 from fedrs_server.aggregation.plain import PlainSummation
-from fedrs_server.rounds.requests import Requests
+from fedrs_server.run.requests import Requests
 from fedrs_server.store.run_folder import RunFolder
 from fedrs_server.store.traffic import Traffic
 

@@ -8,7 +8,7 @@ from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.fleet import Absence, Answers, Fleet
-from fedrs_server.rounds.resources import Resources
+from fedrs_server.run.resources import Resources
 from fedrs_server.store.progress import Profile
 
 Keeper = Callable[[int, Task, Spool[Chunk], Tensors], None]
