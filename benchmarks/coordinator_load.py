@@ -21,7 +21,7 @@ from fedrs_client.work.worker import WorkerSetup
 from fedrs_common.credentials import kits
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.rpc import channels
-from fedrs_common.wire import chunks
+from fedrs_common.wire import chunks, pieces
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
 from tests.support import images
@@ -55,10 +55,11 @@ async def light_station(folder, shared):
                     shared["answer"] = fixed_answer(plan)
                 outbox.put_nowait(pb.Presence(readiness=pb.Readiness(run_id=plan.run_id)))
             elif said.HasField("task"):
-                async for _ in stub.FetchPart(pb.PartRequest(part=said.task.parts[0])):
+                request = pb.DownloadRequest(part=said.task.parts[0], wanted={"length": pieces.LONGEST_CALL})
+                async for _ in stub.Download(request):
                     pass
-                offer = pb.Offer(task=said.task.key, answer="0")
-                await stub.SendAnswer(pb.AnswerChunk(offer=offer, chunk=chunk) for chunk in shared["answer"])
+                header = pb.AnswerHeader(task=said.task.key, answer="0", size=sum(map(len, shared["answer"])))
+                await stub.Upload(pb.AnswerPiece(header=header, data=block) for block in shared["answer"])
 
 
 def fixed_answer(plan):
@@ -66,7 +67,7 @@ def fixed_answer(plan):
     arrays = {
         name: np.full(spec.shape, 1 if spec.dtype.kind == "i" else 1e-6, spec.dtype) for name, spec in layout.items()
     }
-    return chunks.encode(arrays, compress=False)
+    return [pieces.framed(chunk.SerializeToString()) for chunk in chunks.stream(arrays, compress=False)]
 
 
 def light_stations(folders):

@@ -15,7 +15,7 @@ from fedrs_client.connection.transfers import Upload
 from fedrs_client.store.model_cache import ModelCache
 from fedrs_client.work.worker import DeclinedError, Worker
 from fedrs_common import storage
-from fedrs_common.wire import identity
+from fedrs_common.wire import chunks, identity
 from fedrs_common.wire.spool import Spool, is_sound
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_proto.v1.tensors_pb2 import Chunk
@@ -74,15 +74,17 @@ class Answering:
         stem = f"answer-{task.phase}.{storage.fingerprint(self._plan.run_id, identity.of(task))}"
         earlier = (Spool(file, Chunk) for file in self._answers(task) if file.stem == stem)
         kept = next(filter(is_sound, earlier), None)
-        answer = self._answer(task, stem, check, began) if kept is None else kept
-        upload = Upload(self._link, task, answer, is_new=kept is None)
-        self._require_time(task, began, answer.size, lambda: (0, upload.left(check)))
+        if kept is None:
+            upload = self._answer(task, stem, check, began)
+        else:
+            upload = Upload(self._link, task, kept, sum(map(chunks.raw_size, kept.read())), is_new=False)
+        self._require_time(task, began, upload.size, lambda: (0, upload.left(check)))
         return upload
 
     def _answers(self, task: pb.Task) -> list[Path]:
         return storage.files_named(self._folder, f"answer-{task.phase}.")
 
-    def _answer(self, task: pb.Task, stem: str, check: Check, began: float) -> Spool[Chunk]:
+    def _answer(self, task: pb.Task, stem: str, check: Check, began: float) -> Upload:
         for outdated in self._answers(task):
             outdated.unlink()
         held, expected = self._held, self._expected_size(task)
@@ -94,8 +96,10 @@ class Answering:
 
         self._require_time(task, began, downloads + expected, left)
         encoded = self._worker.answer(task, {part.name: held.fetch(part, check) for part in task.parts}, check)
-        answer = Spool(self._folder / f"{stem}.{secrets.token_hex(8)}", Chunk)
-        answer.extend(encoded)
+        answer, raw = Spool(self._folder / f"{stem}.{secrets.token_hex(8)}", Chunk), 0
+        for chunk in encoded:
+            answer.extend([chunk])
+            raw += chunks.raw_size(chunk)
         self._uploaded[task.phase] = max(answer.size, self._uploaded.get(task.phase, 0))
         self._last_size[task.phase, identity.step(task)] = answer.size
         try:
@@ -103,9 +107,9 @@ class Answering:
         except DeclinedError:
             answer.delete()
             raise
-        if self._link.in_pieces(resuming=False):  # The power may go between contacts, and masks serve only once.
+        if self._link.is_poor:  # The power may go between contacts, and masks serve only once.
             storage.sync(answer.path, self._folder)
-        return answer
+        return Upload(self._link, task, answer, raw, is_new=True)
 
     def _expected_size(self, task: pb.Task) -> int:
         """Of an answer that is yet to be worked out. 0 until there has been one, unless the plan fixes its size."""

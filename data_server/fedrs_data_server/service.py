@@ -8,28 +8,29 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from itertools import islice
 
 import grpc
+from zlib_ng import zlib_ng
 
 from fedrs_common.config import Config
 from fedrs_common.credentials.kits import Role
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import patches, shares
-from fedrs_common.rpc.gate import Cargo, Context, Rule, calling_station
+from fedrs_common.rpc.gate import Context, Rule, calling_station
 from fedrs_common.rpc.protocol_number import PROTOCOL
 from fedrs_common.wire import pieces
-from fedrs_common.wire.ledger import Direction, Kind
+from fedrs_common.wire.ledger import Kind
 from fedrs_data_server.dealer import Deal, Dealer
 from fedrs_proto.v1 import data_pb2 as pb
 from fedrs_proto.v1 import data_pb2_grpc
-from fedrs_proto.v1.tensors_pb2 import Piece
+from fedrs_proto.v1.tensors_pb2 import ByteRange, Piece
 
 log = logging.getLogger(__name__)
 
 RULES = {
     "DescribeShare": Rule(Role.STATION),
-    "StreamScenes": Rule(Role.STATION, Cargo(Direction.DOWN, Kind.PATCHES, patches.raw_size)),
-    "FetchScenePieces": Rule(Role.STATION, Cargo(Direction.DOWN, Kind.PATCHES, lambda piece: piece.raw)),
+    "DownloadScenes": Rule(Role.STATION, down=lambda _: Kind.PATCHES),
 }
-_SCENES_AT_A_TIME = 16
+# Small scenes share a message, up to about one TLS record. A cut loses the message that it falls in.
+_JOINED_PIECES, _JOINED_BYTES = 16, 16 * 1024
 _WAIT_FOR_DEAL_S = 60.0
 
 
@@ -67,38 +68,46 @@ class ShareService(data_pb2_grpc.DataServerServicer):
             protocol=PROTOCOL,
         )
 
-    async def StreamScenes(self, request: pb.ScenesRequest, context: Context) -> AsyncIterator[pb.Scene]:
-        scenes = await self._scenes(request, context, logging.INFO)
-        while batch := await _next_of(scenes, _SCENES_AT_A_TIME, context):
-            for scene in batch:
-                yield scene
-
-    async def FetchScenePieces(self, request: pb.ScenesRequest, context: Context) -> AsyncIterator[Piece]:
-        scenes, stretch = await self._scenes(request, context, logging.DEBUG), request.stretch
-        offset, left, size = stretch.offset, stretch.length, pieces.piece_size(stretch.length)
-        while left and (batch := await _next_of(scenes, 1, context)):
-            transfer = pieces.Transfer.of_one(batch[0].SerializeToString(), patches.raw_size(batch[0]))
-            if offset and not transfer.begins_with(offset, stretch.checksum):
-                offset = 0
-                yield Piece(anew=True)
-            for piece in transfer.pieces(offset, left, size):
-                left -= len(piece.data)
+    async def DownloadScenes(self, request: pb.ScenesRequest, context: Context) -> AsyncIterator[Piece]:
+        stream = _pieces(await self._scenes(request, context), request.wanted)
+        size = min(pieces.piece_size(request.wanted.length), _JOINED_BYTES)
+        try:
+            while (piece := await asyncio.to_thread(_joined, stream, size)).data:
                 yield piece
-            offset = 0
+        except InputError as error:
+            log.error("%s", error)
+            await context.abort(grpc.StatusCode.DATA_LOSS, str(error))
 
-    async def _scenes(self, request: pb.ScenesRequest, context: Context, log_level: int) -> Iterator[pb.Scene]:
+    async def _scenes(self, request: pb.ScenesRequest, context: Context) -> Iterator[pb.Scene]:
         station, deal = await self._station(context), await self._deal(context)
         if request.fingerprint != deal.fingerprints[station]:
             await context.abort(grpc.StatusCode.ABORTED, "the share has changed")
         share, only = deal.shares[station], set(request.only)
         places = [place for place in range(request.start, len(share)) if not only or place in only]
-        log.log(log_level, "Sending %d scenes to station %d, from scene %d", len(places), station, request.start)
+        level = logging.INFO if request.wanted.length >= pieces.LONGEST_CALL else logging.DEBUG  # Short calls are many.
+        log.log(level, "Sending %d scenes to station %d, from scene %d", len(places), station, request.start)
         return patches.SceneCodec.of(self._config).scenes(share, self._config.classes, places)
 
 
-async def _next_of(scenes: Iterator[pb.Scene], count: int, context: Context) -> list[pb.Scene]:
-    try:
-        return await asyncio.to_thread(lambda: list(islice(scenes, count)))
-    except InputError as error:
-        log.error("%s", error)
-        await context.abort(grpc.StatusCode.DATA_LOSS, str(error))
+def _pieces(scenes: Iterator[pb.Scene], wanted: ByteRange) -> Iterator[Piece]:
+    """Encode only as many scenes as the range takes."""
+    offset, left = wanted.offset, wanted.length
+    while left and (scene := next(scenes, None)) is not None:
+        record = pieces.framed(scene.SerializeToString())
+        if offset and (offset >= len(record) or zlib_ng.crc32(record[:offset]) != wanted.checksum):
+            offset = 0
+            yield Piece(anew=True)
+        for start, end, raw in pieces.spans([0, len(record)], patches.raw_size(scene), offset, left):
+            left -= end - start
+            yield Piece(data=record[start:end], raw=raw)
+        offset = 0
+
+
+def _joined(stream: Iterator[Piece], size: int) -> Piece:
+    """Join the next few pieces into one of about that size. It has no data once the stream has ended."""
+    joined = Piece()
+    for piece in islice(stream, _JOINED_PIECES):
+        joined = Piece(data=joined.data + piece.data, raw=joined.raw + piece.raw, anew=joined.anew or piece.anew)
+        if len(joined.data) >= size:
+            break
+    return joined

@@ -3,26 +3,27 @@
 from contextlib import ExitStack
 from types import SimpleNamespace
 
+import grpc
 import pytest
 import torch
 
 from fedrs_client import preparation
 from fedrs_client.answering import Answering
-from fedrs_client.connection import transfers
 from fedrs_client.connection.byte_limits import ByteLimits
-from fedrs_client.connection.inbox import Inbox
+from fedrs_client.connection.inbox import Inbox, TaskOverError
 from fedrs_client.connection.link import Link
+from fedrs_client.connection.transfers import Download, Upload
 from fedrs_client.options import Options
 from fedrs_client.own_config import OwnConfig
 from fedrs_client.store.state_folder import StateFolder
 from fedrs_common.credentials.kits import Role
-from fedrs_common.wire import pieces
+from fedrs_common.wire import chunks, pieces
 from fedrs_common.wire.chunks import PayloadError
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_proto.v1.tensors_pb2 import Chunk
 from tests.support.proxy import Proxy
-from tests.support.puppet import Puppet
+from tests.support.puppet import Puppet, as_bytes
 
 RATE = 1_000_000
 
@@ -35,11 +36,11 @@ def go_on(pause=0.0):
 def station(federation, scenes, tmp_path):
     """A puppet takes the tasks, so that a test can change them."""
 
-    def start(*assignments):
+    def start(*assignments, max_rate=RATE):
         fed = federation(f"data.test_path={scenes}", "stations.count=1", *assignments)
         fed.coordinator()
         puppet, proxy = stack.enter_context(Puppet(fed, 0)), stack.enter_context(Proxy(fed.address))
-        inbox, limits = Inbox(), ByteLimits(tmp_path / "spent.json", max_rate=RATE, budget=None)
+        inbox, limits = Inbox(), ByteLimits(tmp_path / "spent.json", max_rate=max_rate, budget=None)
         link = stack.enter_context(Link(proxy.address, fed.kit(0), Role.COORDINATOR, limits, inbox.fail))
         state, cpu = StateFolder(tmp_path / "state", 0), torch.device("cpu")
         stack.enter_context(state.claimed())
@@ -112,10 +113,8 @@ def test_only_what_is_still_to_be_moved_counts_against_the_deadline(station):
     think_the_rate_is(10, slow)
     slow.perform(slow.puppet.next(), 600)
     task, (kept,) = slow.puppet.next(), slow.folder.glob("answer-*")
-    answer = Spool(kept, Chunk)
-    data = b"".join(map(pieces.framed, answer.serialised()))
-    offer = pb.Offer(task=task.key, answer=kept.suffix[1:])
-    slow.puppet.stub.SendPieces(iter([pb.AnswerPiece(offer=offer, total=len(data), data=data[:-1000])]))
+    data = as_bytes(Spool(kept, Chunk).read())
+    slow.puppet.send_bytes(pb.AnswerHeader(task=task.key, answer=kept.suffix[1:], size=len(data)), data[:-1000])
     slow.perform(task, 600)
     assert (len(slow.refusals), slow.fed.rounds_done(1)[0]["aggregated"]) == (1, [0])
 
@@ -125,15 +124,48 @@ def test_a_download_that_the_coordinator_now_answers_otherwise_begins_again(stat
     first = real.puppet.next()
     real.perform(first, 0)
     part = real.puppet.next().parts[0]
-    difference = list(real.puppet.stub.FetchPart(pb.PartRequest(part=part, held=first.parts[0].version)))
-    whole = list(real.puppet.stub.FetchPart(pb.PartRequest(part=part)))
-    assert difference[0].difference
+    difference, whole = real.puppet.download(part, held=first.parts[0].version), real.puppet.download(part)
+    assert len(difference) < len(whole)
 
     for name, begun, left_off in (("other", difference, 0), ("same", whole, 1000)):
-        spool, request = Spool(tmp_path / name, Chunk), pb.PartRequest(part=part)
-        spool.add_bytes(pieces.framed(begun[0].SerializeToString())[:1000])
-        assert transfers.left_to_download(real.link, request, spool, go_on) == part.bytes + 4 - left_off
-        transfers.download(real.link, "FetchPart", request, spool, 10**7, go_on)
-        assert list(spool.read()) == whole
+        download = Download(real.link, Spool(tmp_path / name, Chunk), part)
+        download.spool.add_bytes(begun[:1000])
+        assert download.left(go_on) == len(whole) - left_off
+        download.finish(10**7, go_on)
+        assert as_bytes(download.spool.read()) == whole
     with pytest.raises(PayloadError, match="more than the model can take"):
-        transfers.download(real.link, "FetchPart", request, Spool(tmp_path / "small", Chunk), 5000, go_on)
+        Download(real.link, Spool(tmp_path / "small", Chunk), part).finish(5000, go_on)
+
+
+def test_an_upload_stops_between_two_pieces_when_its_task_is_over_and_what_was_sent_is_kept(station, tmp_path):
+    real, checks = station("compression.codec=none", "data.image_size=128", max_rate=None), []
+    task, answer = real.puppet.next(), Spool(tmp_path / "answer.ab", Chunk)
+    answer.extend(chunks.encode(real.puppet.valid_answer(task), compress=False))
+
+    def over_once_begun(pause=0.0):
+        checks.append(pause)
+        if len(checks) > 1:
+            raise TaskOverError
+
+    with pytest.raises(TaskOverError):
+        Upload(real.link, task, answer, 0, is_new=True).finish(over_once_begun)
+    again = Upload(real.link, task, answer, 0, is_new=False)
+    assert again.left(go_on) == answer.received - answer.bounds[1] > 0
+    again.finish(go_on)
+    assert real.fed.rounds_done(1)[0]["aggregated"] == [0]
+    assert real.proxy.bytes["up"] < 1.01 * answer.size
+
+
+def test_on_a_good_link_a_download_and_an_upload_are_one_call_each(station):
+    real, calls = station("compression.codec=none", "data.image_size=128", max_rate=None), []
+
+    class Counting(grpc.UnaryStreamClientInterceptor, grpc.StreamUnaryClientInterceptor):
+        def intercept_unary_stream(self, continuation, details, request):
+            calls.append(details.method.rpartition("/")[2])
+            return continuation(details, request)
+
+        intercept_stream_unary = intercept_unary_stream
+
+    real.link.channel = grpc.intercept_channel(real.link.channel, Counting())
+    real.perform(real.puppet.next(), 0)
+    assert (calls, real.fed.rounds_done(1)[0]["aggregated"]) == (["Download", "Upload"], [0])

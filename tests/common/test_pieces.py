@@ -1,3 +1,4 @@
+import operator
 import zlib
 
 import pytest
@@ -5,44 +6,45 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedrs_common.wire import identity, pieces
-from fedrs_common.wire.pieces import Index, Transfer
 from fedrs_common.wire.spool import SecretSpool, Spool
 from fedrs_proto.v1.coordinator_pb2 import Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
+from tests.support.puppet import as_bytes
 
-any_records = st.lists(st.binary(min_size=1, max_size=40), min_size=1, max_size=5)
-
-
-def transfer_of(records, raw=0):
-    return Transfer(Index.of(records, raw), lambda first: records[first:])
+any_record = st.builds(operator.mul, st.binary(min_size=1, max_size=40), st.integers(1, 300))
+any_records = st.lists(any_record, min_size=1, max_size=5)
 
 
 @pytest.mark.parametrize("kind", [Spool, SecretSpool])
-@given(records=any_records, raw=st.integers(0, 10**6), length=st.integers(1, 60), size=st.integers(1, 20))
+@given(records=any_records, raw=st.integers(0, 10**6), length=st.integers(1000, 20_000))
 def test_wherever_calls_and_pieces_are_cut_the_records_and_their_raw_size_arrive(
-    tmp_path_factory, kind, records, raw, length, size
+    tmp_path_factory, kind, records, raw, length
 ):
-    path = tmp_path_factory.mktemp("spool") / "spool"
-    transfer, spool, counted = transfer_of(records, raw), kind(path, Chunk), 0
-    while spool.received < transfer.size:
-        assert transfer.begins_with(spool.received, spool.checksum)
-        for piece in transfer.pieces(spool.received, length, size):
-            assert 0 < len(piece.data) <= size
-            spool.add_bytes(piece.data)
-            counted += piece.raw
-        if kind is Spool:  # As after a restart.
-            spool = Spool(path, Chunk)
-    assert (list(spool.serialised()), spool.unfinished, counted) == (records, 0, raw)
-    assert spool.checksum == transfer.checksum == zlib.crc32(b"".join(map(pieces.framed, records)))
-
-
-@given(any_records, st.data())
-def test_bytes_that_differ_anywhere_are_not_the_start_of_a_transfer(records, data):
+    folder = tmp_path_factory.mktemp("spool")
+    sent, spool, counted = Spool(folder / "sent", Chunk), kind(folder / "spool", Chunk), 0
+    sent.extend(records)
     stream = b"".join(map(pieces.framed, records))
-    held = bytearray(stream[: data.draw(st.integers(1, len(stream)))])
-    held[data.draw(st.integers(0, len(held) - 1))] ^= 1
-    assert not transfer_of(records).begins_with(len(held), zlib.crc32(held))
-    assert not transfer_of(records).begins_with(len(stream) + 1, zlib.crc32(stream))
+    while (held := spool.received) < len(stream):
+        assert spool.checksum == zlib.crc32(stream[:held])
+        for start, end, share in pieces.spans(sent.bounds, raw, held, length):
+            assert 0 < end - start <= 4096
+            spool.add_bytes(sent.between(start, end))
+            counted += share
+        assert spool.received == min(held + length, len(stream))
+        if kind is Spool and held % 2:  # As after a restart.
+            spool = Spool(spool.path, Chunk)
+    assert (list(spool.serialised()), spool.unfinished, counted) == (records, 0, raw)
+    assert spool.checksum == sent.checksum == zlib.crc32(stream)
+
+
+def test_taking_a_spools_whole_records_leaves_the_start_of_the_next(tmp_path):
+    records, spool = [Chunk(index=index, total=3) for index in range(3)], Spool(tmp_path / "spool", Chunk)
+    stream = as_bytes(records)
+    spool.add_bytes(stream[:-1])
+    assert (spool.take(), spool.take()) == (records[:2], [])
+    spool = Spool(spool.path, Chunk)
+    spool.add_bytes(stream[-1:])
+    assert (spool.take(), spool.received) == (records[2:], 0)
 
 
 def test_no_part_of_a_secret_record_reaches_the_disk_as_it_is(tmp_path):
@@ -55,9 +57,9 @@ def test_no_part_of_a_secret_record_reaches_the_disk_as_it_is(tmp_path):
 def test_a_call_is_ten_seconds_of_the_last_ones_rate_within_bounds():
     assert pieces.next_length(50_000, 5.0) == 100_000
     assert pieces.next_length(100_000, 50.0) == 20_000
-    assert pieces.next_length(8192, 60.0) == pieces.next_length() == 8192
+    assert pieces.next_length(8192, 60.0) == 8192
     assert pieces.next_length(8192, 0.0) == 32 * 8192
-    assert (pieces.piece_size(8192), pieces.piece_size(2**63)) == (4096, 256 * 1024)
+    assert (pieces.piece_size(8192), pieces.piece_size(2**63)) == (4096, 2 << 20)
 
 
 def task(**changes):

@@ -10,7 +10,7 @@ from fedrs_common.credentials.kits import Party, Role
 from fedrs_common.rpc import channels
 from fedrs_proto.v1.control_pb2 import StopRequest
 from fedrs_proto.v1.control_pb2_grpc import ControlStub
-from fedrs_proto.v1.coordinator_pb2 import Offer
+from fedrs_proto.v1.coordinator_pb2 import Refusal
 from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
 from tests.support.puppet import Puppet
 
@@ -61,7 +61,7 @@ def test_each_kit_can_make_only_the_calls_of_its_role(federation):
         channels.dial(fed.address, fed.kit(Role.ADMIN), Role.COORDINATOR) as channel,
         pytest.raises(grpc.RpcError, match="for the station kit only"),
     ):
-        CoordinatorStub(channel).OfferAnswer(Offer())
+        CoordinatorStub(channel).Decline(Refusal())
 
 
 def test_a_station_cannot_answer_the_task_of_another(federation):

@@ -12,7 +12,7 @@ from fedrs_common.credentials.kits import Role
 from fedrs_common.rpc import channels
 from fedrs_proto.v1 import control_pb2, data_pb2
 from fedrs_proto.v1.control_pb2_grpc import ControlStub
-from fedrs_proto.v1.coordinator_pb2 import Offer
+from fedrs_proto.v1.coordinator_pb2 import Refusal
 from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
 from fedrs_proto.v1.data_pb2_grpc import DataServerStub
 from tests.support.processes import wait_until
@@ -141,7 +141,7 @@ def test_only_the_admin_kit_may_revoke_or_stop(federation):
         channels.dial(fed.address, fed.kit(1), Role.COORDINATOR) as channel,
         pytest.raises(grpc.RpcError, match="not open"),
     ):
-        CoordinatorStub(channel).OfferAnswer(Offer())
+        CoordinatorStub(channel).Decline(Refusal())
 
 
 def test_a_revocation_that_cannot_be_saved_is_not_claimed(federation):

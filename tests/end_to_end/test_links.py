@@ -167,8 +167,7 @@ def test_calls_and_messages_past_the_limits_are_refused_at_once(federation):
             puppet.stub.Decline(pb.Refusal(detail="x" * channels.MAX_MESSAGE_BYTES))
         done = False
         calls = [
-            puppet.stub.SendAnswer.future(iter(lambda: wait_until(lambda: done), True))
-            for _ in range(channels.MAX_STREAMS)
+            puppet.stub.Upload.future(iter(lambda: wait_until(lambda: done), True)) for _ in range(channels.MAX_STREAMS)
         ]
         refused = wait_until(lambda: [call for call in calls if call.done()])
         done = True

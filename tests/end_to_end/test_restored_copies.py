@@ -60,4 +60,4 @@ def test_a_copy_taken_during_a_private_round_does_not_show_its_cohort(federation
 def test_a_secret_spool_reads_back_what_it_was_given(tmp_path):
     spool, records = SecretSpool(tmp_path / "7.train", Chunk), [Chunk(index=n, total=2) for n in range(2)]
     spool.extend(records)
-    assert (list(spool.read()), spool.last()) == (records, records[1])
+    assert list(spool.read()) == records

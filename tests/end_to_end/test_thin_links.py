@@ -80,7 +80,7 @@ def test_a_download_goes_on_in_the_middle_of_a_chunk_after_a_restart_of_either_s
         assert size < proxy.bytes["down"] < 1.25 * size
 
 
-@pytest.mark.parametrize("options", [[], ["--max-rate", 10**8]], ids=["in chunks", "in pieces"])
+@pytest.mark.parametrize("options", [[], ["--max-rate", 10**8]], ids=["in one call", "in short calls"])
 def test_an_upload_that_outlasts_the_deadline_goes_on_in_the_next_attempt(alone, scenes, options):
     fed = alone("data.image_size=48", "stations.deadline_s=1.5")
     with Proxy(fed.address) as proxy:
@@ -122,7 +122,7 @@ def test_a_scene_that_takes_longer_than_a_ping_may_wait_is_never_queued_whole(fe
         assert (proxy.connections, proxy.bytes["down"] > noise.size) == (1, True)
 
 
-def test_pieces_give_the_same_model_and_the_same_raw_bytes_as_chunks(federation, tiny_mae, tmp_path):
+def test_short_calls_give_the_same_model_and_the_same_raw_bytes_as_long_ones(federation, tiny_mae, tmp_path):
     fed = federation("model.name=mae", f"model.weights={tiny_mae}", "stations.count=1", "data.image_size=64")
     (tmp_path / "empty.toml").touch()
 
@@ -142,6 +142,6 @@ def test_pieces_give_the_same_model_and_the_same_raw_bytes_as_chunks(federation,
         del raw["control"]
         return raw, tensor_file.read(fed.home / name / "model.safetensors", model_file.FORMAT)[0]
 
-    (raw, model), (raw_in_pieces, model_in_pieces) = run("chunks"), run("pieces", "--max-rate", 10**8)
+    (raw, model), (short_raw, short_model) = run("long"), run("short", "--max-rate", 10**8)
     assert set(raw) == {"backbone", "model", "update", "patches"}
-    assert (raw_in_pieces, sha256(model_in_pieces)) == (raw, sha256(model))
+    assert (short_raw, sha256(short_model)) == (raw, sha256(model))

@@ -9,7 +9,7 @@ import pytest
 from fedrs_common.wire import chunks
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from tests.support.processes import wait_until
-from tests.support.puppet import Puppet
+from tests.support.puppet import Puppet, as_bytes
 
 DELTA = "change/delta/head.bias"
 
@@ -57,28 +57,24 @@ def test_an_oversized_update_is_cut_off(round_of_three):
     assert finish(fed, puppets[1:], tasks[1:])["dropped"] == {"0": "refused"}
 
 
-def test_an_upload_is_cut_off_when_its_task_closes_between_two_chunks(round_of_three):
+def test_an_upload_whose_task_is_declined_between_two_pieces_does_not_count(round_of_three):
     fed, _, puppets, tasks = round_of_three()
-    first, second = chunks.encode(puppets[0].valid_answer(tasks[0]), compress=False)
+    whole = as_bytes(chunks.encode(puppets[0].valid_answer(tasks[0]), compress=False))
 
     def messages():
-        yield pb.AnswerChunk(offer=pb.Offer(task=tasks[0].key, answer="ab"), chunk=first)
-        wait_until(lambda: list(fed.run.spool.glob("0.*")), "the first chunk")
+        yield pb.AnswerPiece(header=pb.AnswerHeader(task=tasks[0].key, answer="ab", size=len(whole)), data=whole[:5000])
+        wait_until(lambda: list(fed.run.spool.glob("0.*")), "the first piece")
         puppets[0].stub.Decline(pb.Refusal(task=tasks[0].key))
-        yield pb.AnswerChunk(chunk=second)
+        yield pb.AnswerPiece(data=whole[5000:])
 
-    with pytest.raises(grpc.RpcError, match="that task is not open"):
-        puppets[0].stub.SendAnswer(messages())
+    puppets[0].stub.Upload(messages())
     assert finish(fed, puppets[1:], tasks[1:])["aggregated"] == [1, 2]
 
 
-def test_repeated_chunks_and_uploads_count_once(round_of_three):
-    fed, _, puppets, tasks = round_of_three("data.image_size=96")
+def test_a_repeated_upload_counts_once(round_of_three):
+    fed, _, puppets, tasks = round_of_three()
     answer = puppets[0].valid_answer(tasks[0]) | {"metric/loss": np.asarray(6.0)}
-    assert puppets[0].send(tasks[0], answer, [0, 1, 0, 1]) == 2
-    with pytest.raises(grpc.RpcError, match="chunk 2 is the next"):
-        puppets[0].send(tasks[0], answer, [3])
-    assert puppets[0].send(tasks[0], answer) == puppets[0].send(tasks[0], answer) > 2
+    assert puppets[0].send(tasks[0], answer) == puppets[0].send(tasks[0], answer) > 0
     record = finish(fed, puppets[1:], tasks[1:])
     assert (record["aggregated"], record["loss"]) == ([0, 1, 2], 2.0)
 

@@ -11,19 +11,15 @@ import pytest
 from fedrs_common.config import Disclosure
 from fedrs_common.wire import chunks, pieces
 from fedrs_proto.v1 import coordinator_pb2 as pb
-from fedrs_server.service.headway import Headway
+from fedrs_server.service.high_water_marks import HighWaterMarks
 from fedrs_server.service.stations import Stations
 from fedrs_server.service.uploads import Uploads
 from tests.support.processes import small_config
-from tests.support.puppet import Puppet
+from tests.support.puppet import Puppet, as_bytes
 
 PUBLIC = Disclosure(cohorts=True, counts=True, metrics=True)
 TASK = pb.Task(key="train-1-1", phase=pb.PHASE_TRAIN, round=1)
 ANSWER = chunks.encode({"w": np.arange(400_000, dtype=np.float32)}, compress=False)
-
-
-def as_bytes(encoded):
-    return b"".join(pieces.framed(chunk.SerializeToString()) for chunk in encoded)
 
 
 def test_an_answer_is_found_in_another_attempt_after_a_restart_once_it_is_whole(tmp_path):
@@ -62,13 +58,13 @@ def test_only_bytes_that_move_for_the_first_time_count_as_transferring(scenes):
     async def moves():
         stations, told = Stations(small_config(scenes), ()), []
         stations.transferring = lambda station: told.append((transfer, position))
-        headway = Headway(stations)
+        marks = HighWaterMarks(stations)
         stations.post({0: TASK}, 1)
         for transfer, position in [("a", 5), ("a", 3), ("b", 2), ("a", 5), ("a", 6)]:
-            headway.reached(0, transfer, position)
+            marks.reached(0, transfer, position)
         stations.post({0: pb.Task(key="train-2-1")}, 1)
         transfer, position = "a", 1
-        headway.reached(0, transfer, position)
+        marks.reached(0, transfer, position)
         return told
 
     assert asyncio.run(moves()) == [("a", 5), ("b", 2), ("a", 6), ("a", 1)]
@@ -88,9 +84,9 @@ def asked(federation, scenes):
 
 
 def send(puppet, task, whole, offset, data, total=None):
-    offer = pb.Offer(task=task.key, answer="ab")
-    first = pb.AnswerPiece(offer=offer, offset=offset, total=total or len(whole), checksum=zlib.crc32(whole))
-    return puppet.stub.SendPieces(iter([first, pb.AnswerPiece(data=data)])).bytes
+    header = pb.AnswerHeader(task=task.key, answer="ab", offset=offset, size=total or len(whole))
+    header.checksum = zlib.crc32(whole)
+    return puppet.send_bytes(header, data)
 
 
 @pytest.mark.parametrize("algorithm", ["fedavg", "feddp"])

@@ -12,10 +12,12 @@ from fedrs_common.protocol.plan import Plan
 from fedrs_common.rpc import channels
 from fedrs_common.rpc.protocol_number import PROTOCOL
 from fedrs_common.tensors import sha256
-from fedrs_common.wire import chunks
+from fedrs_common.wire import chunks, pieces
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
 from tests.support.processes import PATIENCE_S
+
+_PIECE = 1 << 20
 
 
 class Puppet:
@@ -56,8 +58,20 @@ class Puppet:
         layout = self.layouts.answers[task.phase]
         return {name: np.full(spec.shape, spec.dtype.kind == "i", spec.dtype) for name, spec in layout.items()}
 
-    def send(self, task, arrays, indices=None):
-        encoded = chunks.encode(arrays, compress=False)
-        offer = pb.Offer(task=task.key, answer=sha256(arrays))
-        chosen = encoded if indices is None else [encoded[index] for index in indices]
-        return self.stub.SendAnswer(pb.AnswerChunk(offer=offer, chunk=chunk) for chunk in chosen).chunks
+    def send(self, task, arrays):
+        """Upload a whole answer, and return how many bytes the coordinator holds."""
+        whole = as_bytes(chunks.encode(arrays, compress=False))
+        return self.send_bytes(pb.AnswerHeader(task=task.key, answer=sha256(arrays), size=len(whole)), whole)
+
+    def send_bytes(self, header, data):
+        blocks = (pb.AnswerPiece(data=data[start : start + _PIECE]) for start in range(0, len(data), _PIECE))
+        return self.stub.Upload(iter([pb.AnswerPiece(header=header), *blocks])).bytes
+
+    def download(self, part, held=""):
+        request = pb.DownloadRequest(part=part, held=held, wanted={"length": pieces.LONGEST_CALL})
+        return b"".join(piece.data for piece in self.stub.Download(request))
+
+
+def as_bytes(messages):
+    """Chunks or scenes as the bytes of a transfer."""
+    return b"".join(pieces.framed(message.SerializeToString()) for message in messages)

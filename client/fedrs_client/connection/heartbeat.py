@@ -98,9 +98,9 @@ class Heartbeat:
                         return self._inbox.fail(InputError(f"Refused: {error.details()} Stop it, or use another id."))
                 elif not self._closed.is_set():
                     silence = f"No coordinator answers at {self._link.route}. Trying until one does."
-                    obstacle = self._link.obstacle(error)
-                    trouble = f"{obstacle} Trying until it answers." if obstacle else silence
-                    if trouble != said and (obstacle or self._inbox.ending is None):
+                    curable_cause = self._link.curable_cause(error)
+                    trouble = f"{curable_cause} Trying until it answers." if curable_cause else silence
+                    if trouble != said and (curable_cause or self._inbox.ending is None):
                         log.warning("%s", trouble)
                         said = trouble
             except FedrsError as error:

@@ -15,6 +15,7 @@ from fedrs_common.config import Config
 from fedrs_common.credentials.kits import Kit, Role
 from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.rpc import channels, proxies
+from fedrs_common.wire import pieces
 from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,8 @@ class Link:
         self.route = proxies.route(address)
         self.kit = kit
         self._server = server
-        self._is_poor = limits.max_rate is not None
+        self.is_poor = limits.max_rate is not None
+        """Whether the link is slow, has cut a transfer, or is expected to come and go."""
 
     def __enter__(self) -> "Link":
         return self
@@ -55,10 +57,11 @@ class Link:
 
     def follow(self, config: Config) -> None:
         """Learn what kind of run it serves."""
-        self._is_poor |= config.stations.tasks_wait
+        self.is_poor |= config.stations.tasks_wait
 
-    def in_pieces(self, *, resuming: bool) -> bool:
-        return self._is_poor or resuming
+    def first_call(self, *, resuming: bool) -> int:
+        """The length of a transfer's first call. A long call costs the least, and a short one loses the least."""
+        return pieces.SHORTEST_CALL if self.is_poor or resuming else pieces.LONGEST_CALL
 
     @contextmanager
     def transferring(self) -> Iterator[None]:
@@ -66,15 +69,15 @@ class Link:
         try:
             yield
         except grpc.RpcError as error:
-            self._is_poor |= error.code() not in _NOT_WANTED
+            self.is_poor |= error.code() not in _NOT_WANTED
             raise
 
-    def obstacle(self, error: grpc.RpcError) -> str | None:
+    def curable_cause(self, error: grpc.RpcError) -> str | None:
         """Why the server cannot be reached, if that is known and the station should wait for it to be cured."""
         return channels.server_out_of_date(error, self.address)
 
     def refusal(self, error: grpc.RpcError) -> FedrsError | None:
-        if self.obstacle(error) and not self.kit.expiry_message():
+        if self.curable_cause(error) and not self.kit.expiry_message():
             return None
         if message := channels.identity_refusal(error, self.address, self.kit):
             return InputError(message)
@@ -98,9 +101,9 @@ class Link:
                 if error.code() in _NOT_WANTED:
                     raise TaskOverError(error.details()) from None
                 silence = f"The {self._server} at {self.route} does not answer. Trying until it does."
-                obstacle = self.obstacle(error)
-                trouble = f"{obstacle} Trying until it answers." if obstacle else silence
+                curable_cause = self.curable_cause(error)
+                trouble = f"{curable_cause} Trying until it answers." if curable_cause else silence
                 if trouble != said:
-                    log.log(logging.WARNING if obstacle else logging.INFO, "%s", trouble)
+                    log.log(logging.WARNING if curable_cause else logging.INFO, "%s", trouble)
                     said = trouble
             check(pause=next(delays))

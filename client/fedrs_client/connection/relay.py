@@ -16,7 +16,7 @@ from fedrs_client.connection.byte_limits import BudgetSpentError, ByteLimits
 from fedrs_common import addresses
 from fedrs_common.rpc import proxies
 from fedrs_common.rpc.channels import CONNECT_TIMEOUT_S
-from fedrs_common.wire import framing
+from fedrs_common.wire import overhead
 
 _LARGEST_PIECE = 64 * 1024
 # Two connections, each way, and what is left of one that was cut.
@@ -40,7 +40,7 @@ class Relay:
     @property
     def handshake_s(self) -> float:
         """How long a handshake may take, with only its share of the rate."""
-        size, rate = framing.CONNECTION_UP + framing.CONNECTION_DOWN, self._limits.max_rate
+        size, rate = overhead.CONNECTION_UP + overhead.CONNECTION_DOWN, self._limits.max_rate
         return CONNECT_TIMEOUT_S + (_SHARERS * size / rate if rate else 0)
 
     def close(self) -> None:

@@ -18,11 +18,10 @@ from fedrs_common.wire.chunks import PayloadError
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1 import data_pb2 as pb
 from fedrs_proto.v1.data_pb2_grpc import DataServerStub
-from fedrs_proto.v1.tensors_pb2 import Piece, Stretch
 
 _GLANCE_S = 10.0
-# Each call lists them, and a thin link makes many calls.
-_GAPS_AT_A_TIME, _GAPS_IN_PIECES = 10_000, 100
+# Each call lists them, and a poor link makes many calls.
+_GAPS_AT_A_TIME, _GAPS_ON_A_POOR_LINK = 10_000, 100
 
 
 class Store(Protocol):
@@ -58,57 +57,31 @@ def download(
     plan: Plan, link: Link, share: pb.Share, store: Store, folder: Path, check: Check, report: Callable[[str], None]
 ) -> None:
     """Add to `store` the scenes that it lacks. One that has arrived in part waits in `folder`."""
-    stub = DataServerStub(link.channel)
     link.follow(plan.config)
-    unfinished = Spool(folder / "scene.partial", pb.Scene)
-    in_pieces = link.in_pieces(resuming=unfinished.received > 0)
+    partial = Spool(folder / "scene.partial", pb.Scene)
 
-    def until(last: int, scenes: Iterable[pb.Scene]) -> Iterator[pb.Scene]:
-        """Report each scene, and take none past the last that was asked for."""
-        for scene in scenes:
-            check()
-            if scene.index > last:
-                return
+    def fetch(first: int, only: Sequence[int] = ()) -> Iterator[pb.Scene]:
+        request = pb.ScenesRequest(fingerprint=share.fingerprint, start=first, only=only)
+        for scene in _scenes(link, request, partial, check):
             report(f"receiving scenes: {len(store.indices) / share.scenes:.0%}")
             yield scene
 
-    def fetch(first: int, last: int, only: Sequence[int] = ()) -> None:
-        request = pb.ScenesRequest(fingerprint=share.fingerprint, start=first, only=only)
-        with link.transferring():
-            if in_pieces:
-                store.extend(until(last, _assembled(stub, request, unfinished, check)))
-            else:
-                with transfers.cancelling(stub.StreamScenes(request)) as stream:
-                    store.extend(until(last, stream))
-
     reached = max(store.indices, default=-1) + 1
     gaps = [index for index in range(reached) if index not in store.indices]
-    at_a_time = _GAPS_IN_PIECES if in_pieces else _GAPS_AT_A_TIME
+    at_a_time = _GAPS_ON_A_POOR_LINK if link.is_poor else _GAPS_AT_A_TIME
     for start in range(0, len(gaps), at_a_time):
-        some = gaps[start : start + at_a_time]
-        fetch(some[0], some[-1], some)
+        store.extend(fetch(gaps[start], gaps[start : start + at_a_time]))
     if reached < share.scenes:
-        fetch(reached, share.scenes - 1)
-    unfinished.delete()
+        store.extend(fetch(reached))
+    partial.delete()
 
 
-def _assembled(
-    stub: DataServerStub, request: pb.ScenesRequest, unfinished: Spool[pb.Scene], check: Check
-) -> Iterator[pb.Scene]:
-    """The scenes, from their pieces. Each call asks for those after the last that was whole."""
-
-    def fetch(stretch: Stretch) -> Iterator[Piece]:
-        request.stretch.CopyFrom(stretch)
-        return stub.FetchScenePieces(request)
-
-    if len(unfinished):  # The last life ended before it could store that scene.
-        unfinished.delete()
-    for _ in transfers.receive(fetch, unfinished):
-        check()
-        if unfinished.received > MAX_MESSAGE_BYTES:
+def _scenes(link: Link, request: pb.ScenesRequest, partial: Spool[pb.Scene], check: Check) -> Iterator[pb.Scene]:
+    """Put scenes together from their pieces. Each call asks for those after the last that was whole."""
+    for _ in transfers.receive(link, "DataServer/DownloadScenes", request, partial, check):
+        if partial.unfinished > MAX_MESSAGE_BYTES:
             raise PayloadError(f"The data server sends a scene of more than {MAX_MESSAGE_BYTES} bytes.")
-        if (scene := unfinished.last()) is not None:
-            unfinished.delete()
+        for scene in partial.take():
             request.start = scene.index + 1
             yield scene
 

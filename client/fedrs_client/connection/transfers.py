@@ -1,161 +1,135 @@
-"""Downloads and uploads that go on from where they were after a cut, or after a restart of either side.
-
-Whole chunks in one call cost the least time. Pieces in short calls lose the least, and let pings through.
-"""
+"""Downloads and uploads, which go on from any byte after a cut or after a restart of either side."""
 
 import itertools
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
-import grpc
+from google.protobuf.wrappers_pb2 import UInt64Value
 
 from fedrs_client.connection.link import Check, Link
-from fedrs_common.wire import chunks, identity, pieces
+from fedrs_common.wire import identity, pieces
 from fedrs_common.wire.chunks import PayloadError
-from fedrs_common.wire.pieces import Index, Transfer
 from fedrs_common.wire.spool import Spool, is_whole
 from fedrs_proto.v1 import coordinator_pb2 as pb
-from fedrs_proto.v1.tensors_pb2 import Chunk, Piece, Stretch
+from fedrs_proto.v1.data_pb2 import ScenesRequest
+from fedrs_proto.v1.tensors_pb2 import ByteRange, Chunk, Piece
 
-Call = TypeVar("Call", bound=Any)
-Request = pb.PartRequest | pb.BackboneRequest
+Request = pb.DownloadRequest | ScenesRequest
 
 CALL_TIMEOUT_S = 120.0
-_TOO_LARGE = "the coordinator sends more than the model can take"
+# How protobuf begins field 1, as bytes and as a number.
+_DATA_KEY, _NUMBER_KEY = b"\x0a", b"\x08"
 
 
-@contextmanager
-def cancelling(call: Call) -> Iterator[Call]:
-    try:
-        yield call
-    finally:
-        call.cancel()
-
-
-def receive(fetch: Callable[[Stretch], Iterator[Piece]], spool: Spool[Any]) -> Iterator[Piece]:
-    """Add to the spool, call after call, until the server has no more. Each piece is yielded once it is on disk."""
-    length = pieces.next_length()
+def receive(link: Link, method: str, request: Request, spool: Spool[Any], check: Check) -> Iterator[None]:
+    """Add to the spool, call after call, until the server has no more. Yield each time that a piece is on disk."""
+    call = link.channel.unary_stream(f"/fedrs.v1.{method}", type(request).SerializeToString, _parse_in_place)
+    length = link.first_call(resuming=spool.received > 0)
     while True:
-        began, moved = time.monotonic(), 0
-        with cancelling(fetch(_stretch(spool, length))) as call:
-            for piece in call:
-                if piece.anew:
-                    spool.delete()
-                spool.add_bytes(piece.data)
-                moved += len(piece.data)
-                yield piece
+        request.wanted.CopyFrom(_next_bytes(spool, length))
+        began, moved, stream = time.monotonic(), 0, call(request)
+        try:
+            with link.transferring():
+                for piece, data in stream:
+                    if piece.anew:
+                        spool.delete()
+                    spool.add_bytes(data)
+                    moved += len(data)
+                    yield
+                    check()
+        finally:
+            stream.cancel()
         if moved < length:
             return
         length = pieces.next_length(moved, time.monotonic() - began)
 
 
-def _stretch(spool: Spool[Any], length: int) -> Stretch:
-    return Stretch(offset=spool.received, checksum=spool.checksum, length=length)
+def _parse_in_place(message: bytes) -> tuple[Piece, bytes | memoryview]:
+    """Part a piece's data from its other fields. Protobuf would copy the data twice, which slows a large round."""
+    if not message.startswith(_DATA_KEY):
+        return (piece := Piece.FromString(message)), piece.data
+    start = 1 + next(at for at in itertools.count(1) if message[at] < 0x80)  # The last byte of the data's length.
+    end = start + UInt64Value.FromString(_NUMBER_KEY + message[1:start]).value
+    return Piece.FromString(message[end:]), memoryview(message)[start:end]
 
 
-def _fetch_pieces(link: Link, request: Request, stretch: Stretch) -> Iterator[Piece]:
-    part = request if isinstance(request, pb.PartRequest) else None
-    return link.coordinator.FetchPieces(pb.PiecesRequest(part=part, stretch=stretch))
+def _next_bytes(spool: Spool[Any], length: int) -> ByteRange:
+    return ByteRange(offset=spool.received, checksum=spool.checksum, length=length)
 
 
-def download(link: Link, method: str, request: Request, spool: Spool[Chunk], limit: int, check: Check) -> None:
-    """Finish a download from the coordinator. `method` is the one that sends it in chunks."""
-    call: grpc.UnaryStreamMultiCallable[bytes, bytes] = link.channel.unary_stream(f"/fedrs.v1.Coordinator/{method}")
+class Download:
+    """A part from the coordinator, or with no `part` the frozen weights. `held` is the version that the station has."""
 
-    def in_chunks() -> Iterator[bytes]:
-        """They go to disk as they came, without being parsed."""
-        request.start = len(spool)
-        with cancelling(call(request.SerializeToString())) as stream:
-            for chunk in stream:
-                yield chunk
-                go_on()
+    def __init__(self, link: Link, spool: Spool[Chunk], part: pb.Part | None = None, held: str = "") -> None:
+        self.spool = spool
+        self._link = link
+        self._request = pb.DownloadRequest(part=part, held=held)
 
-    def go_on() -> None:
-        check()
-        if spool.received > limit:
-            raise PayloadError(_TOO_LARGE)
+    def left(self, check: Check) -> int:
+        """The bytes that the station lacks. Only the coordinator knows the size of a difference."""
+        self._request.wanted.CopyFrom(_next_bytes(self.spool, 0))
+        (reply,) = self._link.persist(lambda: list(self._link.coordinator.Download(self._request)), check)
+        return reply.total - (0 if reply.anew else self.spool.received)
 
-    def attempt() -> None:
-        with link.transferring():
-            if link.in_pieces(resuming=spool.received > 0):
-                for _ in receive(lambda stretch: _fetch_pieces(link, request, stretch), spool):
-                    go_on()
-            else:
-                spool.extend(in_chunks())
+    def finish(self, size_limit: int, check: Check) -> None:
+        def attempt() -> None:
+            for _ in receive(self._link, "Coordinator/Download", self._request, self.spool, check):
+                if self.spool.received > size_limit:
+                    raise PayloadError("the coordinator sends more than the model can take")
 
-    if not is_whole(spool):
-        link.persist(attempt, check)
-    if not is_whole(spool):
-        raise PayloadError("the download ended early")
-
-
-def left_to_download(link: Link, request: Request, spool: Spool[Chunk], check: Check) -> int:
-    """Only the coordinator knows the size of a difference."""
-    (reply,) = link.persist(lambda: list(_fetch_pieces(link, request, _stretch(spool, 0))), check)
-    return reply.total - (0 if reply.anew else spool.received)
+        if not is_whole(self.spool):
+            self._link.persist(attempt, check)
+            if not is_whole(self.spool):
+                raise PayloadError("the download ended early")
 
 
 class Upload:
-    """The suffix of the answer's file is its id."""
+    """An answer for the coordinator. The suffix of its file is its id, and `raw` is its size before compression."""
 
-    def __init__(self, link: Link, task: pb.Task, answer: Spool[Chunk], *, is_new: bool) -> None:
+    def __init__(self, link: Link, task: pb.Task, answer: Spool[Chunk], raw: int, *, is_new: bool) -> None:
         self.id = answer.path.suffix[1:]
         self.size = answer.size
         self._link = link
-        self._stub = link.coordinator
-        self._offer = pb.Offer(task=task.key, answer=self.id, identity=identity.of(task))
+        self._task = task
         self._answer = answer
+        self._raw = raw
         self._resuming = not is_new
 
     def left(self, check: Check) -> int:
         """The bytes that the coordinator lacks."""
-        arrived = self._link.persist(lambda: self._arrived(self._transfer()), check) if self._resuming else 0
-        return self._answer.received - arrived
+        return self._answer.received - self._link.persist(self._arrived, check)
 
     def finish(self, check: Check) -> None:
         def attempt() -> None:
-            try:
-                with self._link.transferring():
-                    if self._link.in_pieces(resuming=self._resuming):
-                        self._send_pieces(check)
-                    else:
-                        self._send_chunks()
-            finally:
+            with self._link.transferring():
+                length, held = self._link.first_call(resuming=self._resuming), self._arrived()
                 self._resuming = True
+                while held < self._answer.received:
+                    check()
+                    began, before = time.monotonic(), held
+                    held = self._link.coordinator.Upload(self._pieces(held, length, check)).bytes
+                    length = pieces.next_length(min(held - before, length), time.monotonic() - began)
 
         self._link.persist(attempt, check)
 
-    def _send_chunks(self) -> None:
-        def messages(start: int) -> Iterator[pb.AnswerChunk]:
-            for place, chunk in enumerate(self._answer.serialised(start)):
-                message = pb.AnswerChunk(offer=None if place else self._offer)
-                message.chunk.MergeFromString(chunk)
-                yield message
+    def _arrived(self) -> int:
+        if not self._resuming:
+            return 0
+        question = pb.AnswerPiece(header=self._header(0, self._answer.checksum))
+        return self._link.coordinator.Upload(iter([question]), timeout=CALL_TIMEOUT_S).bytes
 
-        held = self._stub.OfferAnswer(self._offer, timeout=CALL_TIMEOUT_S).chunks if self._resuming else 0
-        if held < len(self._answer):
-            self._stub.SendAnswer(messages(held))
+    def _pieces(self, offset: int, length: int, check: Check) -> Iterator[pb.AnswerPiece]:
+        header: pb.AnswerHeader | None = self._header(offset, self._answer.checksum if offset else None)
+        for start, end, raw in pieces.spans(self._answer.bounds, self._raw, offset, length):
+            yield pb.AnswerPiece(header=header, data=self._answer.between(start, end), raw=raw)
+            header = None
+            try:
+                check()
+            except Exception:  # This is gRPC's thread, where an error would cancel the pieces that are on their way.
+                return
 
-    def _transfer(self) -> Transfer:
-        index = Index.of(self._answer.serialised(), sum(map(chunks.raw_size, self._answer.read())))
-        return Transfer(index, self._answer.serialised)
-
-    def _opening(self, transfer: Transfer, offset: int) -> pb.AnswerPiece:
-        return pb.AnswerPiece(offer=self._offer, offset=offset, total=transfer.size, checksum=transfer.checksum)
-
-    def _arrived(self, transfer: Transfer) -> int:
-        return self._stub.SendPieces(iter([self._opening(transfer, 0)]), timeout=CALL_TIMEOUT_S).bytes
-
-    def _send_pieces(self, check: Check) -> None:
-        transfer, length = self._transfer(), pieces.next_length()
-        held = self._arrived(transfer) if self._resuming else 0
-        while held < transfer.size:
-            check()
-            began, stretch = time.monotonic(), transfer.pieces(held, length, pieces.piece_size(length))
-            messages = (pb.AnswerPiece(data=piece.data, raw=piece.raw) for piece in stretch)
-            first = next(messages)
-            first.MergeFrom(self._opening(transfer, held))
-            before, held = held, self._stub.SendPieces(itertools.chain([first], messages)).bytes
-            length = pieces.next_length(min(held - before, length), time.monotonic() - began)
+    def _header(self, offset: int, checksum: int | None) -> pb.AnswerHeader:
+        header = pb.AnswerHeader(offset=offset, size=self._answer.received, checksum=checksum)
+        header.task, header.answer, header.identity = self._task.key, self.id, identity.of(self._task)
+        return header

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from torch import nn
 
-from fedrs_client.connection import transfers
 from fedrs_client.connection.byte_limits import ByteLimits
 from fedrs_client.connection.link import Check, Link
+from fedrs_client.connection.transfers import Download
 from fedrs_client.store.state_folder import StateFolder
 from fedrs_client.work.worker import initial_network, personal_tensors
 from fedrs_common import storage, tensor_file
@@ -84,8 +84,7 @@ class ModelCopy:
         frozen, spool = self._frozen(), Spool(folder / "part", Chunk)
         try:
             names, layout = self._contents(edition.header, frozen)
-            request = pb.PartRequest(part=edition.part)
-            transfers.download(self.link, "FetchPart", request, spool, chunks.size_limit(layout), self.check)
+            Download(self.link, spool, edition.part).finish(chunks.size_limit(layout), self.check)
             tensors = {**frozen, **chunks.decode(spool.read(), layout)}
             tensor_file.rebuild(self._file, edition.header, (tensors[name] for name in names), edition.sha256)
         except (PayloadError, DamagedFileError) as error:

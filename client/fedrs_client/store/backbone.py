@@ -6,8 +6,8 @@ from pathlib import Path
 
 from torch import nn
 
-from fedrs_client.connection import transfers
 from fedrs_client.connection.link import Check, Link
+from fedrs_client.connection.transfers import Download
 from fedrs_client.store.state_folder import StateFolder
 from fedrs_common import tensor_file
 from fedrs_common.errors import DamagedFileError, FedrsError, InputError
@@ -18,7 +18,6 @@ from fedrs_common.tensors import Layout, Tensors, layout_of, sha256
 from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import PayloadError
 from fedrs_common.wire.spool import Spool
-from fedrs_proto.v1.coordinator_pb2 import BackboneRequest
 from fedrs_proto.v1.tensors_pb2 import Chunk
 
 log = logging.getLogger(__name__)
@@ -72,7 +71,7 @@ def _from_coordinator(plan: Plan, layout: Layout, file: Path, link: Link, check:
     log.info("Fetching the frozen weights from the coordinator, once")
     spool = Spool(file.with_suffix(".partial"), Chunk)
     try:
-        transfers.download(link, "FetchBackbone", BackboneRequest(), spool, chunks.size_limit(layout), check)
+        Download(link, spool).finish(chunks.size_limit(layout), check)
         tensors = chunks.decode(spool.read(), layout)
         if sha256(tensors) != plan.backbone_sha256:
             raise PayloadError("they do not match the hash in its plan")

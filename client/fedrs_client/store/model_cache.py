@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fedrs_client.connection import transfers
 from fedrs_client.connection.link import Check, Link
+from fedrs_client.connection.transfers import Download
 from fedrs_client.work.worker import WorkerSetup, initial_network
 from fedrs_common import storage
 from fedrs_common.errors import FedrsError
@@ -53,13 +53,12 @@ class ModelCache:
             held = self._held(part.name) if self._setup.encodings.compress else None
         except PayloadError:
             held = None
-        request = pb.PartRequest(part=part, held=versions.name_of(held) if held else "")
-        if request.held == part.version:
-            return 0
-        return transfers.left_to_download(self._link, request, self._partial(request), check)
+        held_version = versions.name_of(held) if held else ""
+        return 0 if held_version == part.version else self._download(part, held_version).left(check)
 
-    def _partial(self, request: pb.PartRequest) -> Spool[Chunk]:
-        return Spool(self._folder / f"{request.part.name}.{request.held}-{request.part.version}.partial", Chunk)
+    def _download(self, part: pb.Part, held_version: str) -> Download:
+        spool = Spool(self._folder / f"{part.name}.{held_version}-{part.version}.partial", Chunk)
+        return Download(self._link, spool, part, held_version)
 
     def fetch(self, part: pb.Part, check: Check) -> Tensors:
         """The tensors are for one task. The next use of that part overwrites them."""
@@ -88,11 +87,11 @@ class ModelCache:
         held_version = versions.name_of(held) if held else ""
         if held and held_version == part.version:
             return held
-        request = pb.PartRequest(part=part, held=held_version)
-        spool = self._partial(request)
+        download = self._download(part, held_version)
+        spool = download.spool
         self._drop(part.name, ".partial", but=spool.path)
 
-        transfers.download(self._link, "FetchPart", request, spool, chunks.size_limit(layout), check)
+        download.finish(chunks.size_limit(layout), check)
         if held and next(spool.read()).difference:
             wire = versions.advanced(held, chunks.decode(spool.read(), versions.difference_layout(layout)))
             spool.delete()

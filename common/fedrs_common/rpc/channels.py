@@ -17,7 +17,7 @@ _PING_EVERY_MS = 30_000
 CONNECT_TIMEOUT_S = 20.0
 
 _BOTH_ENDS: list[tuple[str, Any]] = [
-    # Every transfer is chunked, so the cap stays small whatever the model.
+    # Every transfer moves in pieces, so the cap stays small whatever the model.
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     # Pings find a link that died in silence. They queue behind data, so a thin link moves it in short calls.
     ("grpc.keepalive_time_ms", _PING_EVERY_MS),
@@ -51,7 +51,7 @@ _CLIENT_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_reconnect_backoff_ms", 5_000),
     # Channels in one process would otherwise share a connection, and with it an identity's limits.
     ("grpc.use_local_subchannel_pool", 1),
-    # The callers retry, from the last chunk that arrived. gRPC would buffer the stream to replay it.
+    # The callers retry, from the last byte that arrived. gRPC would buffer the stream to replay it.
     ("grpc.enable_retries", 0),
     # A download is read by the thread that asked for it, and not handed over from one started for the call.
     ("SingleThreadedUnaryStream", 1),

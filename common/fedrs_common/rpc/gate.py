@@ -4,14 +4,14 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable, Container, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import grpc
 from cryptography import x509
 
 from fedrs_common.credentials.kits import Party, Role
 from fedrs_common.rpc.channels import MAX_STREAMS
-from fedrs_common.wire import framing
+from fedrs_common.wire import overhead
 from fedrs_common.wire.ledger import Direction, Kind, Ledger
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
@@ -23,22 +23,24 @@ _CONNECTIONS_REMEMBERED = 8
 
 
 @dataclass(frozen=True)
-class Cargo:
-    """The kind of a method's bulk messages, which way they go, and their size before compression."""
-
-    direction: Direction
-    kind: Kind
-    raw_size: Callable[[Any], int]
-
-
-@dataclass(frozen=True)
 class Rule:
-    role: Role
-    cargo: Cargo | Callable[[Any], Cargo] | None = None
-    """A function chooses it by the call's one request."""
+    """Who may call a method, and how the ledger books its pieces. All other messages are booked as control."""
 
-    def cargo_for(self, request: Any) -> Cargo | None:
-        return self.cargo(request) if callable(self.cargo) else self.cargo
+    role: Role
+    up: Kind | None = None
+    """The kind of the pieces that it takes."""
+    down: Callable[[Any], Kind] | None = None
+    """Gives the kind of the pieces that it sends, from the request."""
+
+
+class Serialised(NamedTuple):
+    """A piece that is already serialised, which a method may send in place of the message."""
+
+    message: bytes
+    raw: int
+
+    def SerializeToString(self) -> bytes:
+        return self.message
 
 
 def caller(context: Context) -> Party:
@@ -86,16 +88,15 @@ class Gate(grpc.aio.ServerInterceptor):
         behaviour, parse = getattr(handler, shape), handler.request_deserializer or bytes
 
         def enter(request: Any, context: Context, station: int | None) -> tuple[Any, Callable[[Any], bytes]]:
-
             # Messages are converted here and not by gRPC, because to ask one for its size serialises it again.
             def received(data: bytes) -> Any:
                 message = parse(data)
-                self._count(station, rule.cargo_for(message), Direction.UP, message, len(data))
+                self._count(station, Direction.UP, rule.up, message, len(data))
                 return message
 
             def sent(message: Any) -> bytes:
                 data: bytes = message.SerializeToString()
-                self._count(station, rule.cargo_for(inbound), Direction.DOWN, message, len(data))
+                self._count(station, Direction.DOWN, rule.down(inbound) if rule.down else None, message, len(data))
                 return data
 
             inbound = (received(data) async for data in request) if handler.request_streaming else received(request)
@@ -130,10 +131,10 @@ class Gate(grpc.aio.ServerInterceptor):
                 await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"a station may have {MAX_STREAMS} calls open")
             self._calls[party.station] += 1
             context.add_done_callback(lambda _: self._calls.subtract([party.station]))  # type: ignore[arg-type]
-            up, down = framing.CALL_UP, framing.CALL_DOWN
+            up, down = overhead.CALL_UP, overhead.CALL_DOWN
             if context.peer() not in self._peers[party.station]:
                 self._peers[party.station].append(context.peer())
-                up, down = up + framing.CONNECTION_UP, down + framing.CONNECTION_DOWN
+                up, down = up + overhead.CONNECTION_UP, down + overhead.CONNECTION_DOWN
             self._record(party.station, Direction.UP, Kind.CONTROL, up)
             self._record(party.station, Direction.DOWN, Kind.CONTROL, down)
         return party.station
@@ -142,10 +143,7 @@ class Gate(grpc.aio.ServerInterceptor):
         if station is not None and station in self._revoked:
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, f"station {station} is revoked. Ask for a new id.")
 
-    def _count(self, station: int | None, cargo: Cargo | None, direction: Direction, message: Any, size: int) -> None:
+    def _count(self, station: int | None, direction: Direction, kind: Kind | None, message: Any, size: int) -> None:
         if station is not None:
-            sent = framing.on_the_wire(size)
-            if cargo and cargo.direction == direction:
-                self._record(station, direction, cargo.kind, sent, cargo.raw_size(message))
-            else:
-                self._record(station, direction, Kind.CONTROL, sent)
+            raw = message.raw if kind else None
+            self._record(station, direction, kind or Kind.CONTROL, overhead.on_the_wire(size), raw)

@@ -55,8 +55,8 @@ def stream(arrays: Arrays, *, compress: bool) -> Iterator[pb.Chunk]:
         for name, start, stop in group:
             values = flat[name][start:stop]
             how, data = packing.pack(values, compress=compress)
-            piece = chunk.slices.add(name=name, dtype=_NUMBERS[values.dtype], shape=arrays[name].shape, start=start)
-            piece.count, piece.packing, piece.data, piece.crc32 = values.size, how, data, zlib_ng.crc32(data)
+            slice_ = chunk.slices.add(name=name, dtype=_NUMBERS[values.dtype], shape=arrays[name].shape, start=start)
+            slice_.count, slice_.packing, slice_.data, slice_.crc32 = values.size, how, data, zlib_ng.crc32(data)
         yield chunk
 
 
@@ -77,8 +77,8 @@ def _grouped(flat: Arrays, chunk_bytes: int) -> list[list[tuple[str, int, int]]]
     return groups
 
 
-def _itemsize(piece: pb.Slice) -> int:
-    return _DTYPES[piece.dtype].itemsize if piece.dtype in _DTYPES else 0
+def _itemsize(slice_: pb.Slice) -> int:
+    return _DTYPES[slice_.dtype].itemsize if slice_.dtype in _DTYPES else 0
 
 
 def decode(chunks: Iterable[pb.Chunk], layout: Layout, *, into: Arrays | None = None) -> Tensors:
@@ -89,15 +89,15 @@ def decode(chunks: Iterable[pb.Chunk], layout: Layout, *, into: Arrays | None = 
     flat: dict[str, Array] = {}
     filled: dict[str, int] = {}
     for chunk in chunks:
-        for piece in chunk.slices:
-            name = piece.name
-            spec, start = _expected(piece, layout), piece.start
+        for slice_ in chunk.slices:
+            name = slice_.name
+            spec, start = _expected(slice_, layout), slice_.start
             if name not in flat:
                 flat[name] = (into[name] if into else np.empty(*spec)).reshape(-1)
-            stop = start + piece.count
+            stop = start + slice_.count
             if start != filled.get(name, 0) or stop > flat[name].size:
                 raise PayloadError(f"tensor {name!r} has values missing, repeated or past its end")
-            _unpack(piece, flat[name][start:stop])
+            _unpack(slice_, flat[name][start:stop])
             filled[name] = stop
     for name, spec in layout.items():
         if filled.get(name) != spec.size:
@@ -105,29 +105,29 @@ def decode(chunks: Iterable[pb.Chunk], layout: Layout, *, into: Arrays | None = 
     return Tensors({name: flat[name].reshape(spec.shape) for name, spec in layout.items()})
 
 
-def _expected(piece: pb.Slice, layout: Layout) -> Spec:
-    spec = layout.get(piece.name)
+def _expected(slice_: pb.Slice, layout: Layout) -> Spec:
+    spec = layout.get(slice_.name)
     if spec is None:
-        raise PayloadError(f"tensor {piece.name[:200]!r} is not expected")
-    if tuple(piece.shape) != spec.shape:
-        raise PayloadError(f"tensor {piece.name!r} has shape {piece.shape[:8]}, not {list(spec.shape)}")
-    if piece.dtype != _NUMBERS[spec.dtype]:
-        raise PayloadError(f"tensor {piece.name!r} has type {_DTYPES.get(piece.dtype, '?')}, not {spec.dtype}")
+        raise PayloadError(f"tensor {slice_.name[:200]!r} is not expected")
+    if tuple(slice_.shape) != spec.shape:
+        raise PayloadError(f"tensor {slice_.name!r} has shape {slice_.shape[:8]}, not {list(spec.shape)}")
+    if slice_.dtype != _NUMBERS[spec.dtype]:
+        raise PayloadError(f"tensor {slice_.name!r} has type {_DTYPES.get(slice_.dtype, '?')}, not {spec.dtype}")
     return spec
 
 
-def _unpack(piece: pb.Slice, target: Array) -> None:
-    data = piece.data
-    if zlib_ng.crc32(data) != piece.crc32:
-        raise PayloadError(f"tensor {piece.name!r} fails its checksum")
+def _unpack(slice_: pb.Slice, target: Array) -> None:
+    data = slice_.data
+    if zlib_ng.crc32(data) != slice_.crc32:
+        raise PayloadError(f"tensor {slice_.name!r} fails its checksum")
     try:
-        packing.unpack(piece.packing, data, target)
+        packing.unpack(slice_.packing, data, target)
     except ValueError as error:
-        raise PayloadError(f"tensor {piece.name!r} is damaged: {error}") from error
+        raise PayloadError(f"tensor {slice_.name!r} is damaged: {error}") from error
 
 
 def is_intact(chunk: pb.Chunk) -> bool:
-    return bool(chunk.slices) and all(zlib_ng.crc32(piece.data) == piece.crc32 for piece in chunk.slices)
+    return bool(chunk.slices) and all(zlib_ng.crc32(slice_.data) == slice_.crc32 for slice_ in chunk.slices)
 
 
 def encode_message(message: Message) -> list[pb.Chunk]:
@@ -137,7 +137,7 @@ def encode_message(message: Message) -> list[pb.Chunk]:
 
 def decode_message(chunks: Iterable[pb.Chunk], kind: type[Record]) -> Record:
     held = list(chunks)
-    layout = {"message": Spec((sum(len(piece.data) for chunk in held for piece in chunk.slices),), np.dtype("u1"))}
+    layout = {"message": Spec((sum(len(slice_.data) for chunk in held for slice_ in chunk.slices),), np.dtype("u1"))}
     try:
         return kind.FromString(decode(held, layout)["message"].tobytes())
     except DecodeError as error:
@@ -149,10 +149,10 @@ def raw_size(chunk: pb.Chunk) -> int:
     return sum(map(_raw_size, chunk.slices))
 
 
-def _raw_size(piece: pb.Slice) -> int:
-    if piece.name == BIT_PLANES and piece.shape and piece.shape[0]:
-        return piece.count * 8 * 4 // piece.shape[0]
-    return piece.count * (_itemsize(piece) if piece.name.startswith(_AS_SENT) else 4)
+def _raw_size(slice_: pb.Slice) -> int:
+    if slice_.name == BIT_PLANES and slice_.shape and slice_.shape[0]:
+        return slice_.count * 8 * 4 // slice_.shape[0]
+    return slice_.count * (_itemsize(slice_) if slice_.name.startswith(_AS_SENT) else 4)
 
 
 def size_limit(layout: Layout) -> int:

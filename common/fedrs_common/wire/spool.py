@@ -20,7 +20,6 @@ from fedrs_common.wire.pieces import LENGTH, framed
 from fedrs_proto.v1.tensors_pb2 import Chunk
 
 _MAGIC = b"fedrs spool 1\n"
-_READ_BYTES = 1 << 20
 
 
 class Spool(Generic[Record]):
@@ -62,17 +61,20 @@ class Spool(Generic[Record]):
         return self._end - self.size
 
     @property
-    def checksum(self) -> int:
-        """The CRC-32 of the bytes received."""
-        if self._checksum is None:
-            self._checksum = functools.reduce(lambda so_far, data: zlib_ng.crc32(data, so_far), self._bytes(), 0)
-        return self._checksum
+    def bounds(self) -> list[int]:
+        """The offset of each whole record among the bytes received, and last the number of those bytes."""
+        return [*(at - len(_MAGIC) for at in self._offsets), self.received]
 
-    def _bytes(self) -> Iterator[bytes]:
-        if self.received:
-            with self.path.open("rb", buffering=0) as file:
-                for offset in range(len(_MAGIC), self._end, _READ_BYTES):
-                    yield os.pread(file.fileno(), min(_READ_BYTES, self._end - offset), offset)
+    @property
+    def checksum(self) -> int:
+        """The CRC-32 of the bytes received. It is kept up to date only once it has been needed."""
+        if self._checksum is None and self.received:
+            self._checksum = _crc32(itertools.starmap(self.between, itertools.pairwise([0, *self.bounds])))
+        return self._checksum or 0
+
+    def between(self, start: int, end: int) -> bytes:
+        with self.path.open("rb", buffering=0) as file:
+            return os.pread(file.fileno(), end - start, len(_MAGIC) + start)
 
     @contextmanager
     def _writing(self) -> Iterator[BinaryIO]:
@@ -83,7 +85,7 @@ class Spool(Generic[Record]):
                 self.size = self._end = file.write(_MAGIC)
             yield file
 
-    def add_bytes(self, data: bytes) -> None:
+    def add_bytes(self, data: bytes | memoryview) -> None:
         with self._writing() as file:
             file.seek(self._end)
             _write(file, data)
@@ -113,8 +115,14 @@ class Spool(Generic[Record]):
         except DecodeError as error:
             raise PayloadError(f"{self.path} is damaged") from error
 
-    def last(self) -> Record | None:
-        return next(self.read(len(self) - 1)) if self._offsets else None
+    def take(self) -> list[Record]:
+        """Remove the whole records and return them. What has arrived of the next one stays."""
+        records = list(self.read())
+        if records:
+            rest = self.between(self.received - self.unfinished, self.received)
+            self.delete()
+            self.add_bytes(rest)
+        return records
 
     def delete(self) -> None:
         self.path.unlink(missing_ok=True)
@@ -122,7 +130,11 @@ class Spool(Generic[Record]):
         self.size, self._end, self._checksum = 0, 0, None
 
 
-def _write(file: BinaryIO, *parts: bytes) -> None:
+def _crc32(blocks: Iterable[bytes]) -> int:
+    return functools.reduce(lambda so_far, block: zlib_ng.crc32(block, so_far), blocks, 0)
+
+
+def _write(file: BinaryIO, *parts: bytes | memoryview) -> None:
     written = os.writev(file.fileno(), parts)
     while written < sum(map(len, parts)):  # On a full disk, the next write raises.
         written += file.write(b"".join(parts)[written:])
@@ -147,12 +159,12 @@ class SecretSpool(Spool[Record]):
     def unfinished(self) -> int:
         return len(self._tail)
 
-    def _bytes(self) -> Iterator[bytes]:
-        return itertools.chain(map(framed, self.serialised()), [bytes(self._tail)])
+    @property
+    def checksum(self) -> int:
+        return _crc32(itertools.chain(map(framed, self.serialised()), [bytes(self._tail)]))
 
-    def add_bytes(self, data: bytes) -> None:
+    def add_bytes(self, data: bytes | memoryview) -> None:
         self._tail += data
-        self._checksum = None
         while len(self._tail) >= LENGTH.size:
             end = LENGTH.size + LENGTH.unpack_from(self._tail)[0]
             if not LENGTH.size < end <= len(self._tail):
@@ -179,10 +191,9 @@ class SecretSpool(Spool[Record]):
 
 def is_whole(spool: Spool[Chunk]) -> bool:
     try:
-        last = spool.last()
+        return len(spool) > 0 and len(spool) >= next(spool.read(len(spool) - 1)).total
     except PayloadError:
         return False
-    return last is not None and len(spool) >= last.total
 
 
 def is_sound(spool: Spool[Chunk]) -> bool:

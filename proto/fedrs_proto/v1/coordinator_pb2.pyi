@@ -404,191 +404,122 @@ class Part(_message.Message):
 Global___Part: _TypeAlias = Part  # noqa: Y015
 
 @_typing.final
-class PartRequest(_message.Message):
+class DownloadRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PART_FIELD_NUMBER: _builtins.int
-    START_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
-    start: _builtins.int
-    """The first chunk wanted."""
+    WANTED_FIELD_NUMBER: _builtins.int
     held: _builtins.str
     """The version that the station holds. If the coordinator still has it too, it may send the difference."""
     @_builtins.property
-    def part(self) -> Global___Part: ...
+    def part(self) -> Global___Part:
+        """Left out for the frozen weights, which a station asks for if it has no other source of them."""
+
+    @_builtins.property
+    def wanted(self) -> _tensors_pb2.ByteRange: ...
     def __init__(
         self,
         *,
         part: Global___Part | None = ...,
-        start: _builtins.int = ...,
         held: _builtins.str = ...,
+        wanted: _tensors_pb2.ByteRange | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["part", b"part"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["part", b"part", "wanted", b"wanted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "part", b"part", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "part", b"part", "wanted", b"wanted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___PartRequest: _TypeAlias = PartRequest  # noqa: Y015
-
-@_typing.final
-class BackboneRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    START_FIELD_NUMBER: _builtins.int
-    start: _builtins.int
-    def __init__(
-        self,
-        *,
-        start: _builtins.int = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___BackboneRequest: _TypeAlias = BackboneRequest  # noqa: Y015
-
-@_typing.final
-class PiecesRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    PART_FIELD_NUMBER: _builtins.int
-    STRETCH_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def part(self) -> Global___PartRequest:
-        """Left out for the frozen weights. Its `start` is not used."""
-
-    @_builtins.property
-    def stretch(self) -> _tensors_pb2.Stretch: ...
-    def __init__(
-        self,
-        *,
-        part: Global___PartRequest | None = ...,
-        stretch: _tensors_pb2.Stretch | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["part", b"part", "stretch", b"stretch"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["part", b"part", "stretch", b"stretch"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___PiecesRequest: _TypeAlias = PiecesRequest  # noqa: Y015
+Global___DownloadRequest: _TypeAlias = DownloadRequest  # noqa: Y015
 
 @_typing.final
 class AnswerPiece(_message.Message):
-    """Like a Piece, of an answer's chunks."""
+    """Some bytes of an upload, as a Piece is of a download."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    OFFER_FIELD_NUMBER: _builtins.int
-    OFFSET_FIELD_NUMBER: _builtins.int
-    TOTAL_FIELD_NUMBER: _builtins.int
-    CHECKSUM_FIELD_NUMBER: _builtins.int
+    HEADER_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
     RAW_FIELD_NUMBER: _builtins.int
-    offset: _builtins.int
-    """Of this call's first byte. Bytes that have already arrived are ignored, and a gap ends the call."""
-    total: _builtins.int
-    """The size and the CRC-32 of all the answer's bytes. If those that have arrived differ, they are dropped."""
-    checksum: _builtins.int
     data: _builtins.bytes
     raw: _builtins.int
     @_builtins.property
-    def offer(self) -> Global___Offer:
-        """These four are in the first message only."""
+    def header(self) -> Global___AnswerHeader:
+        """In the first message of a call only."""
 
     def __init__(
         self,
         *,
-        offer: Global___Offer | None = ...,
-        offset: _builtins.int = ...,
-        total: _builtins.int = ...,
-        checksum: _builtins.int = ...,
+        header: Global___AnswerHeader | None = ...,
         data: _builtins.bytes = ...,
         raw: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["offer", b"offer"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checksum", b"checksum", "data", b"data", "offer", b"offer", "offset", b"offset", "raw", b"raw", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "header", b"header", "raw", b"raw"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AnswerPiece: _TypeAlias = AnswerPiece  # noqa: Y015
 
 @_typing.final
-class Offer(_message.Message):
+class AnswerHeader(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TASK_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
     IDENTITY_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    CHECKSUM_FIELD_NUMBER: _builtins.int
     task: _builtins.str
+    """The task's key."""
     answer: _builtins.str
     """A hexadecimal id, new for each answer. It keeps a resumed upload from continuing a different one."""
     identity: _builtins.str
     """Names what the task asks. With it, an upload that outlasts its task counts for the next that asks the same."""
+    offset: _builtins.int
+    """Of this call's first byte. Bytes that have already arrived are ignored, and a gap ends the call."""
+    size: _builtins.int
+    """Of the whole answer."""
+    checksum: _builtins.int
+    """The CRC-32 of the whole answer, in a call that counts on earlier ones. If the bytes differ, all are dropped."""
     def __init__(
         self,
         *,
         task: _builtins.str = ...,
         answer: _builtins.str = ...,
         identity: _builtins.str = ...,
+        offset: _builtins.int = ...,
+        size: _builtins.int = ...,
+        checksum: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_checksum", b"_checksum", "checksum", b"checksum"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "identity", b"identity", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checksum", b"_checksum", "answer", b"answer", "checksum", b"checksum", "identity", b"identity", "offset", b"offset", "size", b"size", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__checksum: _TypeAlias = _typing.Literal["checksum"]  # noqa: Y015
+    _WhichOneofArgType__checksum: _TypeAlias = _typing.Literal["_checksum", b"_checksum"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__checksum) -> _WhichOneofReturnType__checksum | None: ...
 
-Global___Offer: _TypeAlias = Offer  # noqa: Y015
-
-@_typing.final
-class AnswerChunk(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    OFFER_FIELD_NUMBER: _builtins.int
-    CHUNK_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def offer(self) -> Global___Offer:
-        """In the first message only."""
-
-    @_builtins.property
-    def chunk(self) -> _tensors_pb2.Chunk: ...
-    def __init__(
-        self,
-        *,
-        offer: Global___Offer | None = ...,
-        chunk: _tensors_pb2.Chunk | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "offer", b"offer"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "offer", b"offer"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___AnswerChunk: _TypeAlias = AnswerChunk  # noqa: Y015
+Global___AnswerHeader: _TypeAlias = AnswerHeader  # noqa: Y015
 
 @_typing.final
 class Receipt(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    CHUNKS_FIELD_NUMBER: _builtins.int
     BYTES_FIELD_NUMBER: _builtins.int
-    chunks: _builtins.int
-    """How many chunks the coordinator holds."""
     bytes: _builtins.int
-    """For SendPieces, how many bytes it holds. The next call starts there."""
+    """How many bytes of the answer the coordinator holds. The next call starts there."""
     def __init__(
         self,
         *,
-        chunks: _builtins.int = ...,
         bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "chunks", b"chunks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -41,39 +41,19 @@ class CoordinatorStub:
                 request_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Presence.SerializeToString,
                 response_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Instruction.FromString,
                 _registered_method=True)
-        self.FetchPart = channel.unary_stream(
-                '/fedrs.v1.Coordinator/FetchPart',
-                request_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.PartRequest.SerializeToString,
-                response_deserializer=fedrs__proto_dot_v1_dot_tensors__pb2.Chunk.FromString,
+        self.Download = channel.unary_stream(
+                '/fedrs.v1.Coordinator/Download',
+                request_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.DownloadRequest.SerializeToString,
+                response_deserializer=fedrs__proto_dot_v1_dot_tensors__pb2.Piece.FromString,
                 _registered_method=True)
-        self.FetchBackbone = channel.unary_stream(
-                '/fedrs.v1.Coordinator/FetchBackbone',
-                request_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.BackboneRequest.SerializeToString,
-                response_deserializer=fedrs__proto_dot_v1_dot_tensors__pb2.Chunk.FromString,
-                _registered_method=True)
-        self.OfferAnswer = channel.unary_unary(
-                '/fedrs.v1.Coordinator/OfferAnswer',
-                request_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Offer.SerializeToString,
-                response_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.FromString,
-                _registered_method=True)
-        self.SendAnswer = channel.stream_unary(
-                '/fedrs.v1.Coordinator/SendAnswer',
-                request_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.AnswerChunk.SerializeToString,
+        self.Upload = channel.stream_unary(
+                '/fedrs.v1.Coordinator/Upload',
+                request_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.AnswerPiece.SerializeToString,
                 response_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.FromString,
                 _registered_method=True)
         self.Decline = channel.unary_unary(
                 '/fedrs.v1.Coordinator/Decline',
                 request_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Refusal.SerializeToString,
-                response_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.FromString,
-                _registered_method=True)
-        self.FetchPieces = channel.unary_stream(
-                '/fedrs.v1.Coordinator/FetchPieces',
-                request_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.PiecesRequest.SerializeToString,
-                response_deserializer=fedrs__proto_dot_v1_dot_tensors__pb2.Piece.FromString,
-                _registered_method=True)
-        self.SendPieces = channel.stream_unary(
-                '/fedrs.v1.Coordinator/SendPieces',
-                request_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.AnswerPiece.SerializeToString,
                 response_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.FromString,
                 _registered_method=True)
 
@@ -89,29 +69,15 @@ class CoordinatorServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def FetchPart(self, request, context):
-        """One of the parts that a task lists.
+    def Download(self, request, context):
+        """A range of the bytes of a part that a task lists, or of the frozen weights.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def FetchBackbone(self, request, context):
-        """The frozen weights, for a station that has no other source of them.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def OfferAnswer(self, request, context):
-        """Asks how much of an answer has already arrived.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def SendAnswer(self, request_iterator, context):
-        """Sends an answer, or the rest of it. A chunk that has already arrived is ignored.
+    def Upload(self, request_iterator, context):
+        """A range of the bytes of an answer. With no data, it only asks how many have arrived.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -119,20 +85,6 @@ class CoordinatorServicer:
 
     def Decline(self, request, context):
         """Says that no answer will come, so that the round need not wait.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def FetchPieces(self, request, context):
-        """A stretch of a download's bytes, in small pieces. On a thin link, a cut then loses little and pings get through.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def SendPieces(self, request_iterator, context):
-        """The same for an answer. With no data, it only asks how much has arrived.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -146,39 +98,19 @@ def add_CoordinatorServicer_to_server(servicer, server):
                     request_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Presence.FromString,
                     response_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Instruction.SerializeToString,
             ),
-            'FetchPart': grpc.unary_stream_rpc_method_handler(
-                    servicer.FetchPart,
-                    request_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.PartRequest.FromString,
-                    response_serializer=fedrs__proto_dot_v1_dot_tensors__pb2.Chunk.SerializeToString,
+            'Download': grpc.unary_stream_rpc_method_handler(
+                    servicer.Download,
+                    request_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.DownloadRequest.FromString,
+                    response_serializer=fedrs__proto_dot_v1_dot_tensors__pb2.Piece.SerializeToString,
             ),
-            'FetchBackbone': grpc.unary_stream_rpc_method_handler(
-                    servicer.FetchBackbone,
-                    request_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.BackboneRequest.FromString,
-                    response_serializer=fedrs__proto_dot_v1_dot_tensors__pb2.Chunk.SerializeToString,
-            ),
-            'OfferAnswer': grpc.unary_unary_rpc_method_handler(
-                    servicer.OfferAnswer,
-                    request_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Offer.FromString,
-                    response_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.SerializeToString,
-            ),
-            'SendAnswer': grpc.stream_unary_rpc_method_handler(
-                    servicer.SendAnswer,
-                    request_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.AnswerChunk.FromString,
+            'Upload': grpc.stream_unary_rpc_method_handler(
+                    servicer.Upload,
+                    request_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.AnswerPiece.FromString,
                     response_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.SerializeToString,
             ),
             'Decline': grpc.unary_unary_rpc_method_handler(
                     servicer.Decline,
                     request_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Refusal.FromString,
-                    response_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.SerializeToString,
-            ),
-            'FetchPieces': grpc.unary_stream_rpc_method_handler(
-                    servicer.FetchPieces,
-                    request_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.PiecesRequest.FromString,
-                    response_serializer=fedrs__proto_dot_v1_dot_tensors__pb2.Piece.SerializeToString,
-            ),
-            'SendPieces': grpc.stream_unary_rpc_method_handler(
-                    servicer.SendPieces,
-                    request_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.AnswerPiece.FromString,
                     response_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.SerializeToString,
             ),
     }
@@ -221,7 +153,7 @@ class Coordinator:
             _registered_method=True)
 
     @staticmethod
-    def FetchPart(request,
+    def Download(request,
             target,
             options=(),
             channel_credentials=None,
@@ -234,9 +166,9 @@ class Coordinator:
         return grpc.experimental.unary_stream(
             request,
             target,
-            '/fedrs.v1.Coordinator/FetchPart',
-            fedrs__proto_dot_v1_dot_coordinator__pb2.PartRequest.SerializeToString,
-            fedrs__proto_dot_v1_dot_tensors__pb2.Chunk.FromString,
+            '/fedrs.v1.Coordinator/Download',
+            fedrs__proto_dot_v1_dot_coordinator__pb2.DownloadRequest.SerializeToString,
+            fedrs__proto_dot_v1_dot_tensors__pb2.Piece.FromString,
             options,
             channel_credentials,
             insecure,
@@ -248,61 +180,7 @@ class Coordinator:
             _registered_method=True)
 
     @staticmethod
-    def FetchBackbone(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
-            target,
-            '/fedrs.v1.Coordinator/FetchBackbone',
-            fedrs__proto_dot_v1_dot_coordinator__pb2.BackboneRequest.SerializeToString,
-            fedrs__proto_dot_v1_dot_tensors__pb2.Chunk.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def OfferAnswer(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/fedrs.v1.Coordinator/OfferAnswer',
-            fedrs__proto_dot_v1_dot_coordinator__pb2.Offer.SerializeToString,
-            fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def SendAnswer(request_iterator,
+    def Upload(request_iterator,
             target,
             options=(),
             channel_credentials=None,
@@ -315,8 +193,8 @@ class Coordinator:
         return grpc.experimental.stream_unary(
             request_iterator,
             target,
-            '/fedrs.v1.Coordinator/SendAnswer',
-            fedrs__proto_dot_v1_dot_coordinator__pb2.AnswerChunk.SerializeToString,
+            '/fedrs.v1.Coordinator/Upload',
+            fedrs__proto_dot_v1_dot_coordinator__pb2.AnswerPiece.SerializeToString,
             fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.FromString,
             options,
             channel_credentials,
@@ -344,60 +222,6 @@ class Coordinator:
             target,
             '/fedrs.v1.Coordinator/Decline',
             fedrs__proto_dot_v1_dot_coordinator__pb2.Refusal.SerializeToString,
-            fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def FetchPieces(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
-            target,
-            '/fedrs.v1.Coordinator/FetchPieces',
-            fedrs__proto_dot_v1_dot_coordinator__pb2.PiecesRequest.SerializeToString,
-            fedrs__proto_dot_v1_dot_tensors__pb2.Piece.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def SendPieces(request_iterator,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.stream_unary(
-            request_iterator,
-            target,
-            '/fedrs.v1.Coordinator/SendPieces',
-            fedrs__proto_dot_v1_dot_coordinator__pb2.AnswerPiece.SerializeToString,
             fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.FromString,
             options,
             channel_credentials,

@@ -36,20 +36,12 @@ class CoordinatorStub:
     def __new__(cls, channel: _aio.Channel) -> CoordinatorAsyncStub: ...
     Attend: _grpc.StreamStreamMultiCallable[_coordinator_pb2.Presence, _coordinator_pb2.Instruction]
     """Stays open for as long as the station runs. Heartbeats go up, and instructions come down at once."""
-    FetchPart: _grpc.UnaryStreamMultiCallable[_coordinator_pb2.PartRequest, _tensors_pb2.Chunk]
-    """One of the parts that a task lists."""
-    FetchBackbone: _grpc.UnaryStreamMultiCallable[_coordinator_pb2.BackboneRequest, _tensors_pb2.Chunk]
-    """The frozen weights, for a station that has no other source of them."""
-    OfferAnswer: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.Offer, _coordinator_pb2.Receipt]
-    """Asks how much of an answer has already arrived."""
-    SendAnswer: _grpc.StreamUnaryMultiCallable[_coordinator_pb2.AnswerChunk, _coordinator_pb2.Receipt]
-    """Sends an answer, or the rest of it. A chunk that has already arrived is ignored."""
+    Download: _grpc.UnaryStreamMultiCallable[_coordinator_pb2.DownloadRequest, _tensors_pb2.Piece]
+    """A range of the bytes of a part that a task lists, or of the frozen weights."""
+    Upload: _grpc.StreamUnaryMultiCallable[_coordinator_pb2.AnswerPiece, _coordinator_pb2.Receipt]
+    """A range of the bytes of an answer. With no data, it only asks how many have arrived."""
     Decline: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.Refusal, _coordinator_pb2.Receipt]
     """Says that no answer will come, so that the round need not wait."""
-    FetchPieces: _grpc.UnaryStreamMultiCallable[_coordinator_pb2.PiecesRequest, _tensors_pb2.Piece]
-    """A stretch of a download's bytes, in small pieces. On a thin link, a cut then loses little and pings get through."""
-    SendPieces: _grpc.StreamUnaryMultiCallable[_coordinator_pb2.AnswerPiece, _coordinator_pb2.Receipt]
-    """The same for an answer. With no data, it only asks how much has arrived."""
 
 @_typing.type_check_only
 class CoordinatorAsyncStub(CoordinatorStub):
@@ -58,20 +50,12 @@ class CoordinatorAsyncStub(CoordinatorStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Attend: _aio.StreamStreamMultiCallable[_coordinator_pb2.Presence, _coordinator_pb2.Instruction]  # type: ignore[assignment]
     """Stays open for as long as the station runs. Heartbeats go up, and instructions come down at once."""
-    FetchPart: _aio.UnaryStreamMultiCallable[_coordinator_pb2.PartRequest, _tensors_pb2.Chunk]  # type: ignore[assignment]
-    """One of the parts that a task lists."""
-    FetchBackbone: _aio.UnaryStreamMultiCallable[_coordinator_pb2.BackboneRequest, _tensors_pb2.Chunk]  # type: ignore[assignment]
-    """The frozen weights, for a station that has no other source of them."""
-    OfferAnswer: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.Offer, _coordinator_pb2.Receipt]  # type: ignore[assignment]
-    """Asks how much of an answer has already arrived."""
-    SendAnswer: _aio.StreamUnaryMultiCallable[_coordinator_pb2.AnswerChunk, _coordinator_pb2.Receipt]  # type: ignore[assignment]
-    """Sends an answer, or the rest of it. A chunk that has already arrived is ignored."""
+    Download: _aio.UnaryStreamMultiCallable[_coordinator_pb2.DownloadRequest, _tensors_pb2.Piece]  # type: ignore[assignment]
+    """A range of the bytes of a part that a task lists, or of the frozen weights."""
+    Upload: _aio.StreamUnaryMultiCallable[_coordinator_pb2.AnswerPiece, _coordinator_pb2.Receipt]  # type: ignore[assignment]
+    """A range of the bytes of an answer. With no data, it only asks how many have arrived."""
     Decline: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.Refusal, _coordinator_pb2.Receipt]  # type: ignore[assignment]
     """Says that no answer will come, so that the round need not wait."""
-    FetchPieces: _aio.UnaryStreamMultiCallable[_coordinator_pb2.PiecesRequest, _tensors_pb2.Piece]  # type: ignore[assignment]
-    """A stretch of a download's bytes, in small pieces. On a thin link, a cut then loses little and pings get through."""
-    SendPieces: _aio.StreamUnaryMultiCallable[_coordinator_pb2.AnswerPiece, _coordinator_pb2.Receipt]  # type: ignore[assignment]
-    """The same for an answer. With no data, it only asks how much has arrived."""
 
 class CoordinatorServicer(metaclass=_abc_1.ABCMeta):
     """What stations call. No message names its sender: a station's id is the one in its certificate."""
@@ -85,36 +69,20 @@ class CoordinatorServicer(metaclass=_abc_1.ABCMeta):
         """Stays open for as long as the station runs. Heartbeats go up, and instructions come down at once."""
 
     @_abc_1.abstractmethod
-    def FetchPart(
+    def Download(
         self,
-        request: _coordinator_pb2.PartRequest,
+        request: _coordinator_pb2.DownloadRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_tensors_pb2.Chunk], _abc.AsyncIterator[_tensors_pb2.Chunk]]:
-        """One of the parts that a task lists."""
+    ) -> _typing.Union[_abc.Iterator[_tensors_pb2.Piece], _abc.AsyncIterator[_tensors_pb2.Piece]]:
+        """A range of the bytes of a part that a task lists, or of the frozen weights."""
 
     @_abc_1.abstractmethod
-    def FetchBackbone(
+    def Upload(
         self,
-        request: _coordinator_pb2.BackboneRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_tensors_pb2.Chunk], _abc.AsyncIterator[_tensors_pb2.Chunk]]:
-        """The frozen weights, for a station that has no other source of them."""
-
-    @_abc_1.abstractmethod
-    def OfferAnswer(
-        self,
-        request: _coordinator_pb2.Offer,
+        request_iterator: _MaybeAsyncIterator[_coordinator_pb2.AnswerPiece],
         context: _ServicerContext,
     ) -> _typing.Union[_coordinator_pb2.Receipt, _abc.Awaitable[_coordinator_pb2.Receipt]]:
-        """Asks how much of an answer has already arrived."""
-
-    @_abc_1.abstractmethod
-    def SendAnswer(
-        self,
-        request_iterator: _MaybeAsyncIterator[_coordinator_pb2.AnswerChunk],
-        context: _ServicerContext,
-    ) -> _typing.Union[_coordinator_pb2.Receipt, _abc.Awaitable[_coordinator_pb2.Receipt]]:
-        """Sends an answer, or the rest of it. A chunk that has already arrived is ignored."""
+        """A range of the bytes of an answer. With no data, it only asks how many have arrived."""
 
     @_abc_1.abstractmethod
     def Decline(
@@ -123,21 +91,5 @@ class CoordinatorServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_coordinator_pb2.Receipt, _abc.Awaitable[_coordinator_pb2.Receipt]]:
         """Says that no answer will come, so that the round need not wait."""
-
-    @_abc_1.abstractmethod
-    def FetchPieces(
-        self,
-        request: _coordinator_pb2.PiecesRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_tensors_pb2.Piece], _abc.AsyncIterator[_tensors_pb2.Piece]]:
-        """A stretch of a download's bytes, in small pieces. On a thin link, a cut then loses little and pings get through."""
-
-    @_abc_1.abstractmethod
-    def SendPieces(
-        self,
-        request_iterator: _MaybeAsyncIterator[_coordinator_pb2.AnswerPiece],
-        context: _ServicerContext,
-    ) -> _typing.Union[_coordinator_pb2.Receipt, _abc.Awaitable[_coordinator_pb2.Receipt]]:
-        """The same for an answer. With no data, it only asks how much has arrived."""
 
 def add_CoordinatorServicer_to_server(servicer: CoordinatorServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

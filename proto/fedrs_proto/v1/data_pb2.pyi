@@ -73,7 +73,7 @@ class ScenesRequest(_message.Message):
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     START_FIELD_NUMBER: _builtins.int
     ONLY_FIELD_NUMBER: _builtins.int
-    STRETCH_FIELD_NUMBER: _builtins.int
+    WANTED_FIELD_NUMBER: _builtins.int
     fingerprint: _builtins.str
     start: _builtins.int
     """The first index wanted."""
@@ -82,20 +82,18 @@ class ScenesRequest(_message.Message):
         """If any are listed, only these indices are wanted: the gaps that an earlier transfer left."""
 
     @_builtins.property
-    def stretch(self) -> _tensors_pb2.Stretch:
-        """For FetchScenePieces."""
-
+    def wanted(self) -> _tensors_pb2.ByteRange: ...
     def __init__(
         self,
         *,
         fingerprint: _builtins.str = ...,
         start: _builtins.int = ...,
         only: _abc.Iterable[_builtins.int] | None = ...,
-        stretch: _tensors_pb2.Stretch | None = ...,
+        wanted: _tensors_pb2.ByteRange | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["stretch", b"stretch"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["wanted", b"wanted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "only", b"only", "start", b"start", "stretch", b"stretch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "only", b"only", "start", b"start", "wanted", b"wanted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -41,13 +41,8 @@ class DataServerStub:
                 request_serializer=fedrs__proto_dot_v1_dot_data__pb2.ShareRequest.SerializeToString,
                 response_deserializer=fedrs__proto_dot_v1_dot_data__pb2.Share.FromString,
                 _registered_method=True)
-        self.StreamScenes = channel.unary_stream(
-                '/fedrs.v1.DataServer/StreamScenes',
-                request_serializer=fedrs__proto_dot_v1_dot_data__pb2.ScenesRequest.SerializeToString,
-                response_deserializer=fedrs__proto_dot_v1_dot_data__pb2.Scene.FromString,
-                _registered_method=True)
-        self.FetchScenePieces = channel.unary_stream(
-                '/fedrs.v1.DataServer/FetchScenePieces',
+        self.DownloadScenes = channel.unary_stream(
+                '/fedrs.v1.DataServer/DownloadScenes',
                 request_serializer=fedrs__proto_dot_v1_dot_data__pb2.ScenesRequest.SerializeToString,
                 response_deserializer=fedrs__proto_dot_v1_dot_tensors__pb2.Piece.FromString,
                 _registered_method=True)
@@ -63,14 +58,8 @@ class DataServerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def StreamScenes(self, request, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def FetchScenePieces(self, request, context):
-        """The same scenes, a stretch at a time. What the station holds is a part of the first, and no piece spans two.
+    def DownloadScenes(self, request, context):
+        """A range of the bytes of some scenes. What the station already holds is a part of the first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -84,13 +73,8 @@ def add_DataServerServicer_to_server(servicer, server):
                     request_deserializer=fedrs__proto_dot_v1_dot_data__pb2.ShareRequest.FromString,
                     response_serializer=fedrs__proto_dot_v1_dot_data__pb2.Share.SerializeToString,
             ),
-            'StreamScenes': grpc.unary_stream_rpc_method_handler(
-                    servicer.StreamScenes,
-                    request_deserializer=fedrs__proto_dot_v1_dot_data__pb2.ScenesRequest.FromString,
-                    response_serializer=fedrs__proto_dot_v1_dot_data__pb2.Scene.SerializeToString,
-            ),
-            'FetchScenePieces': grpc.unary_stream_rpc_method_handler(
-                    servicer.FetchScenePieces,
+            'DownloadScenes': grpc.unary_stream_rpc_method_handler(
+                    servicer.DownloadScenes,
                     request_deserializer=fedrs__proto_dot_v1_dot_data__pb2.ScenesRequest.FromString,
                     response_serializer=fedrs__proto_dot_v1_dot_tensors__pb2.Piece.SerializeToString,
             ),
@@ -134,7 +118,7 @@ class DataServer:
             _registered_method=True)
 
     @staticmethod
-    def StreamScenes(request,
+    def DownloadScenes(request,
             target,
             options=(),
             channel_credentials=None,
@@ -147,34 +131,7 @@ class DataServer:
         return grpc.experimental.unary_stream(
             request,
             target,
-            '/fedrs.v1.DataServer/StreamScenes',
-            fedrs__proto_dot_v1_dot_data__pb2.ScenesRequest.SerializeToString,
-            fedrs__proto_dot_v1_dot_data__pb2.Scene.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def FetchScenePieces(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
-            target,
-            '/fedrs.v1.DataServer/FetchScenePieces',
+            '/fedrs.v1.DataServer/DownloadScenes',
             fedrs__proto_dot_v1_dot_data__pb2.ScenesRequest.SerializeToString,
             fedrs__proto_dot_v1_dot_tensors__pb2.Piece.FromString,
             options,

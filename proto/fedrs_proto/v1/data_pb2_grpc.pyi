@@ -35,9 +35,8 @@ class DataServerStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> DataServerAsyncStub: ...
     DescribeShare: _grpc.UnaryUnaryMultiCallable[_data_pb2.ShareRequest, _data_pb2.Share]
-    StreamScenes: _grpc.UnaryStreamMultiCallable[_data_pb2.ScenesRequest, _data_pb2.Scene]
-    FetchScenePieces: _grpc.UnaryStreamMultiCallable[_data_pb2.ScenesRequest, _tensors_pb2.Piece]
-    """The same scenes, a stretch at a time. What the station holds is a part of the first, and no piece spans two."""
+    DownloadScenes: _grpc.UnaryStreamMultiCallable[_data_pb2.ScenesRequest, _tensors_pb2.Piece]
+    """A range of the bytes of some scenes. What the station already holds is a part of the first."""
 
 @_typing.type_check_only
 class DataServerAsyncStub(DataServerStub):
@@ -45,9 +44,8 @@ class DataServerAsyncStub(DataServerStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     DescribeShare: _aio.UnaryUnaryMultiCallable[_data_pb2.ShareRequest, _data_pb2.Share]  # type: ignore[assignment]
-    StreamScenes: _aio.UnaryStreamMultiCallable[_data_pb2.ScenesRequest, _data_pb2.Scene]  # type: ignore[assignment]
-    FetchScenePieces: _aio.UnaryStreamMultiCallable[_data_pb2.ScenesRequest, _tensors_pb2.Piece]  # type: ignore[assignment]
-    """The same scenes, a stretch at a time. What the station holds is a part of the first, and no piece spans two."""
+    DownloadScenes: _aio.UnaryStreamMultiCallable[_data_pb2.ScenesRequest, _tensors_pb2.Piece]  # type: ignore[assignment]
+    """A range of the bytes of some scenes. What the station already holds is a part of the first."""
 
 class DataServerServicer(metaclass=_abc_1.ABCMeta):
     """A request cannot choose a station, an image or a mask: the certificate and the data server's config do."""
@@ -60,18 +58,11 @@ class DataServerServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_data_pb2.Share, _abc.Awaitable[_data_pb2.Share]]: ...
 
     @_abc_1.abstractmethod
-    def StreamScenes(
-        self,
-        request: _data_pb2.ScenesRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_data_pb2.Scene], _abc.AsyncIterator[_data_pb2.Scene]]: ...
-
-    @_abc_1.abstractmethod
-    def FetchScenePieces(
+    def DownloadScenes(
         self,
         request: _data_pb2.ScenesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_tensors_pb2.Piece], _abc.AsyncIterator[_tensors_pb2.Piece]]:
-        """The same scenes, a stretch at a time. What the station holds is a part of the first, and no piece spans two."""
+        """A range of the bytes of some scenes. What the station already holds is a part of the first."""
 
 def add_DataServerServicer_to_server(servicer: DataServerServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -131,7 +131,7 @@ Global___Slice: _TypeAlias = Slice  # noqa: Y015
 
 @_typing.final
 class Chunk(_message.Message):
-    """The unit in which tensors are sent, spooled and resumed. Small tensors share one; a large one spans many."""
+    """The unit in which tensors are encoded and spooled. Small tensors share one; a large one spans many."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -163,7 +163,7 @@ class Chunk(_message.Message):
 Global___Chunk: _TypeAlias = Chunk  # noqa: Y015
 
 @_typing.final
-class Stretch(_message.Message):
+class ByteRange(_message.Message):
     """Some bytes of a download. Those are its chunks or scenes, each after its length in four bytes, little-endian."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -189,7 +189,7 @@ class Stretch(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Stretch: _TypeAlias = Stretch  # noqa: Y015
+Global___ByteRange: _TypeAlias = ByteRange  # noqa: Y015
 
 @_typing.final
 class Piece(_message.Message):
@@ -201,11 +201,11 @@ class Piece(_message.Message):
     RAW_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     total: _builtins.int
-    """From the coordinator, in the first of a call: the size of the whole transfer."""
+    """From the coordinator, with `anew` or if no bytes were wanted: the size of the whole download."""
     anew: _builtins.bool
-    """In the first of a call: what the station holds is not the start of this transfer, which begins again here."""
+    """In the first of a call: what the station holds is not the start of this download, which begins again here."""
     raw: _builtins.int
-    """Its share of the transfer's size before compression, for the ledger."""
+    """Its share of the download's size before compression, for the ledger."""
     def __init__(
         self,
         *,

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from fedrs_server.service.stations import Stations
 
 
-class Headway:
+class HighWaterMarks:
     def __init__(self, stations: Stations) -> None:
         self._stations = stations
         self._furthest: dict[int, tuple[str, dict[Hashable, int]]] = {}
