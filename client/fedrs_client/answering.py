@@ -63,7 +63,7 @@ class Answering:
             refusal = pb.Refusal(task=task.key, reason=declined.reason, detail=str(declined))
             self._outgoing.refusal(task, refusal)
             stub = self._link.coordinator
-            self._link.persist(lambda: stub.Decline(refusal, timeout=transfers.CALL_TIMEOUT_S), check)
+            self._link.retry(lambda: stub.Decline(refusal, timeout=transfers.CALL_TIMEOUT_S), check)
         else:
             self._outgoing.answer(task, upload.id, upload.size)
             upload.finish(check)

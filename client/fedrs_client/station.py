@@ -139,7 +139,7 @@ class _Run:
     def _prepare(self) -> Worker:
         options, plan, heartbeat = self._options, self._plan, self._heartbeat
         options.limits.join(plan.run_id)
-        self._station.link.follow(plan.config)
+        self._station.link.adapt_to(plan.config)
         _require_policy(options.kit.policy, plan.config)
         for noun, name in own_code.for_stations(plan.config).items():
             if plugins.is_withheld(noun, name):

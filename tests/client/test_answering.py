@@ -52,7 +52,7 @@ def station(federation, scenes, tmp_path):
         outgoing = SimpleNamespace(
             answer=lambda task, *said: answers.append(said), refusal=lambda task, refusal: refusals.append(refusal)
         )
-        link.follow(puppet.plan.config)
+        link.adapt_to(puppet.plan.config)
         answering = Answering(worker, link, state.transfers, limits, outgoing)
 
         def perform(task, seconds_left):

@@ -55,8 +55,8 @@ class Link:
     def coordinator(self) -> CoordinatorStub:
         return CoordinatorStub(self.channel)
 
-    def follow(self, config: Config) -> None:
-        """Learn what kind of run it serves."""
+    def adapt_to(self, config: Config) -> None:
+        """Take the link to be poor if the run expects its stations to come and go."""
         self.is_poor |= config.stations.tasks_wait
 
     def first_call(self, *, resuming: bool) -> int:
@@ -89,7 +89,7 @@ class Link:
             return FedrsError(f"The {self._server} at {self.address} failed: {error.details()}. See its log.")
         return None
 
-    def persist(self, attempt: Callable[[], Result], check: Check) -> Result:
+    def retry(self, attempt: Callable[[], Result], check: Check) -> Result:
         """Repeat `attempt`, which must go on from where it was cut, until it succeeds or is not wanted."""
         delays, said = channels.backoff(), ""
         while True:

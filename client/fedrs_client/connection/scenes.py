@@ -57,7 +57,7 @@ def download(
     plan: Plan, link: Link, share: pb.Share, store: Store, folder: Path, check: Check, report: Callable[[str], None]
 ) -> None:
     """Add to `store` the scenes that it lacks. One that has arrived in part waits in `folder`."""
-    link.follow(plan.config)
+    link.adapt_to(plan.config)
     partial = Spool(folder / "scene.partial", pb.Scene)
 
     def fetch(first: int, only: Sequence[int] = ()) -> Iterator[pb.Scene]:

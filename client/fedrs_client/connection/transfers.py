@@ -69,7 +69,7 @@ class Download:
     def left(self, check: Check) -> int:
         """The bytes that the station lacks. Only the coordinator knows the size of a difference."""
         self._request.wanted.CopyFrom(_next_bytes(self.spool, 0))
-        (reply,) = self._link.persist(lambda: list(self._link.coordinator.Download(self._request)), check)
+        (reply,) = self._link.retry(lambda: list(self._link.coordinator.Download(self._request)), check)
         return reply.total - (0 if reply.anew else self.spool.received)
 
     def finish(self, size_limit: int, check: Check) -> None:
@@ -79,7 +79,7 @@ class Download:
                     raise PayloadError("the coordinator sends more than the model can take")
 
         if not is_whole(self.spool):
-            self._link.persist(attempt, check)
+            self._link.retry(attempt, check)
             if not is_whole(self.spool):
                 raise PayloadError("the download ended early")
 
@@ -98,7 +98,7 @@ class Upload:
 
     def left(self, check: Check) -> int:
         """The bytes that the coordinator lacks."""
-        return self._answer.received - self._link.persist(self._arrived, check)
+        return self._answer.received - self._link.retry(self._arrived, check)
 
     def finish(self, check: Check) -> None:
         def attempt() -> None:
@@ -111,7 +111,7 @@ class Upload:
                     held = self._link.coordinator.Upload(self._pieces(held, length, check)).bytes
                     length = pieces.next_length(min(held - before, length), time.monotonic() - began)
 
-        self._link.persist(attempt, check)
+        self._link.retry(attempt, check)
 
     def _arrived(self) -> int:
         if not self._resuming:

@@ -81,12 +81,12 @@ def dealt(plan: Plan, link: Link, folder: Path, check: Check, report: Callable[[
         if len(store) < receipt.scenes:
             log.warning("The scenes in %s are damaged, so %d are downloaded again", folder, receipt.scenes - len(store))
             store = None
-        elif (share := link.persist(lambda: scenes.glance(link), check)) and (
+        elif (share := link.retry(lambda: scenes.glance(link), check)) and (
             share.fingerprint != receipt.fingerprint or len(store) < share.scenes
         ):
             store = None
     if receipt is None or store is None:
-        share, store = link.persist(lambda: _download(plan, link, folder, check, report), check)
+        share, store = link.retry(lambda: _download(plan, link, folder, check, report), check)
         receipt = _Receipt(plan.run_id, share.fingerprint, len(store), share.scenes)
         storage.write_json(file, FORMAT, asdict(receipt))
     images = max(receipt.images, max(store.indices, default=-1) + 1)

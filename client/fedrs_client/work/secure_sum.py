@@ -47,7 +47,7 @@ class SecureSum:
             case "survivors":
                 return self._confirm(task)
             case "confirmations":
-                return self._release(task)
+                return self._unmasking_shares(task)
         raise ProtocolError("this run uses secure aggregation, and the task asks for an answer without it")
 
     def _advertise(self, task: Task, parts_hash: bytes) -> pb.Advert:
@@ -131,7 +131,7 @@ class SecureSum:
         signer = Ed25519PrivateKey.from_private_bytes(kept.own.signing)
         return pb.Confirmation(signature=signer.sign(masks.survivor_statement(task.secure.sum, survivors)))
 
-    def _release(self, task: Task) -> pb.Release:
+    def _unmasking_shares(self, task: Task) -> pb.SecretShares:
         kept, graph = self._resume(task)
         _require(kept.HasField("confirmed"), "it has confirmed no survivors")
         survivors, agreeing = set(kept.confirmed.stations), 0
@@ -142,13 +142,13 @@ class SecureSum:
                     Ed25519PublicKey.from_public_bytes(kept.peers[peer].signing).verify(signature, statement)
                     agreeing += 1
         _require(agreeing >= graph.threshold, "too few of its neighbours confirmed the same survivors")
-        release = pb.Release()
+        shares = pb.SecretShares()
         for sender, envelope in kept.shares.items():
             with suppress(InvalidTag):  # That sender's other holders may still be enough.
                 both = self._cipher(kept, sender, sender=sender, holder=self._station).decrypt(_NONCE, envelope, None)
                 seed_share, key_share = both[: shamir.SHARE_BYTES], both[shamir.SHARE_BYTES :]
-                release.by_station[sender] = seed_share if sender in survivors else key_share
-        return release
+                shares.by_station[sender] = seed_share if sender in survivors else key_share
+        return shares
 
     def _cipher(self, kept: pb.Secrets, peer: int, *, sender: int, holder: int) -> AESGCM:
         purpose = b"fedrs envelope %d to %d" % (sender, holder) + masks.sum_id(kept.terms)

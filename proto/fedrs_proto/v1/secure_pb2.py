@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66\x65\x64rs_proto/v1/secure.proto\x12\x08\x66\x65\x64rs.v1\"\xde\x01\n\nSecureStep\x12\x0b\n\x03sum\x18\x01 \x01(\x0c\x12\x0f\n\x05terms\x18\x02 \x01(\x0cH\x00\x12$\n\x07\x61\x64verts\x18\x03 \x01(\x0b\x32\x11.fedrs.v1.AdvertsH\x00\x12(\n\tenvelopes\x18\x04 \x01(\x0b\x32\x13.fedrs.v1.EnvelopesH\x00\x12(\n\tsurvivors\x18\x05 \x01(\x0b\x32\x13.fedrs.v1.SurvivorsH\x00\x12\x30\n\rconfirmations\x18\x06 \x01(\x0b\x32\x17.fedrs.v1.ConfirmationsH\x00\x42\x06\n\x04step\"w\n\x05Terms\x12\x12\n\ncommitment\x18\x01 \x01(\t\x12\r\n\x05phase\x18\x02 \x01(\r\x12\r\n\x05round\x18\x03 \x01(\r\x12\r\n\x05nonce\x18\x04 \x01(\x0c\x12\x0e\n\x06\x63ohort\x18\x05 \x03(\r\x12\x0e\n\x06scales\x18\x06 \x03(\x01\x12\r\n\x05gauge\x18\x07 \x01(\x08\"`\n\x04Keys\x12\x0f\n\x07sealing\x18\x01 \x01(\x0c\x12\x0f\n\x07masking\x18\x02 \x01(\x0c\x12\x0f\n\x07signing\x18\x03 \x01(\x0c\x12\x11\n\tseed_hash\x18\x04 \x01(\x0c\x12\x12\n\nmin_cohort\x18\x05 \x01(\r\">\n\x06\x41\x64vert\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\x12\x0c\n\x04keys\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"\x83\x01\n\x07\x41\x64verts\x12\x34\n\nby_station\x18\x01 \x03(\x0b\x32 .fedrs.v1.Adverts.ByStationEntry\x1a\x42\n\x0e\x42yStationEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.fedrs.v1.Advert:\x02\x38\x01\"u\n\tEnvelopes\x12\x36\n\nby_station\x18\x01 \x03(\x0b\x32\".fedrs.v1.Envelopes.ByStationEntry\x1a\x30\n\x0e\x42yStationEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x1d\n\tSurvivors\x12\x10\n\x08stations\x18\x01 \x03(\r\"!\n\x0c\x43onfirmation\x12\x11\n\tsignature\x18\x01 \x01(\x0c\"}\n\rConfirmations\x12:\n\nby_station\x18\x01 \x03(\x0b\x32&.fedrs.v1.Confirmations.ByStationEntry\x1a\x30\n\x0e\x42yStationEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"q\n\x07Release\x12\x34\n\nby_station\x18\x01 \x03(\x0b\x32 .fedrs.v1.Release.ByStationEntry\x1a\x30\n\x0e\x42yStationEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x8d\x01\n\x04Seal\x12\r\n\x05terms\x18\x01 \x01(\x0c\x12&\n\x04keys\x18\x02 \x03(\x0b\x32\x18.fedrs.v1.Seal.KeysEntry\x12\x11\n\tsurvivors\x18\x03 \x03(\r\x1a;\n\tKeysEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\x1d\n\x05value\x18\x02 \x01(\x0b\x32\x0e.fedrs.v1.Keys:\x02\x38\x01\"N\n\x0bPrivateKeys\x12\x0f\n\x07sealing\x18\x01 \x01(\x0c\x12\x0f\n\x07masking\x18\x02 \x01(\x0c\x12\x0f\n\x07signing\x18\x03 \x01(\x0c\x12\x0c\n\x04seed\x18\x04 \x01(\x0c\"\xf4\x02\n\x07Secrets\x12\r\n\x05terms\x18\x01 \x01(\x0c\x12\x12\n\nparts_hash\x18\x02 \x01(\x0c\x12\"\n\x03own\x18\x03 \x01(\x0b\x32\x15.fedrs.v1.PrivateKeys\x12+\n\x05peers\x18\x04 \x03(\x0b\x32\x1c.fedrs.v1.Secrets.PeersEntry\x12-\n\x06shares\x18\x05 \x03(\x0b\x32\x1d.fedrs.v1.Secrets.SharesEntry\x12!\n\x04sent\x18\x06 \x01(\x0b\x32\x13.fedrs.v1.Envelopes\x12\x0e\n\x06masked\x18\x07 \x01(\x08\x12&\n\tconfirmed\x18\x08 \x01(\x0b\x32\x13.fedrs.v1.Survivors\x1a<\n\nPeersEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\x1d\n\x05value\x18\x02 \x01(\x0b\x32\x0e.fedrs.v1.Keys:\x02\x38\x01\x1a-\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66\x65\x64rs_proto/v1/secure.proto\x12\x08\x66\x65\x64rs.v1\"\xde\x01\n\nSecureStep\x12\x0b\n\x03sum\x18\x01 \x01(\x0c\x12\x0f\n\x05terms\x18\x02 \x01(\x0cH\x00\x12$\n\x07\x61\x64verts\x18\x03 \x01(\x0b\x32\x11.fedrs.v1.AdvertsH\x00\x12(\n\tenvelopes\x18\x04 \x01(\x0b\x32\x13.fedrs.v1.EnvelopesH\x00\x12(\n\tsurvivors\x18\x05 \x01(\x0b\x32\x13.fedrs.v1.SurvivorsH\x00\x12\x30\n\rconfirmations\x18\x06 \x01(\x0b\x32\x17.fedrs.v1.ConfirmationsH\x00\x42\x06\n\x04step\"w\n\x05Terms\x12\x12\n\ncommitment\x18\x01 \x01(\t\x12\r\n\x05phase\x18\x02 \x01(\r\x12\r\n\x05round\x18\x03 \x01(\r\x12\r\n\x05nonce\x18\x04 \x01(\x0c\x12\x0e\n\x06\x63ohort\x18\x05 \x03(\r\x12\x0e\n\x06scales\x18\x06 \x03(\x01\x12\r\n\x05gauge\x18\x07 \x01(\x08\"`\n\x04Keys\x12\x0f\n\x07sealing\x18\x01 \x01(\x0c\x12\x0f\n\x07masking\x18\x02 \x01(\x0c\x12\x0f\n\x07signing\x18\x03 \x01(\x0c\x12\x11\n\tseed_hash\x18\x04 \x01(\x0c\x12\x12\n\nmin_cohort\x18\x05 \x01(\r\">\n\x06\x41\x64vert\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\x12\x0c\n\x04keys\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"\x83\x01\n\x07\x41\x64verts\x12\x34\n\nby_station\x18\x01 \x03(\x0b\x32 .fedrs.v1.Adverts.ByStationEntry\x1a\x42\n\x0e\x42yStationEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.fedrs.v1.Advert:\x02\x38\x01\"u\n\tEnvelopes\x12\x36\n\nby_station\x18\x01 \x03(\x0b\x32\".fedrs.v1.Envelopes.ByStationEntry\x1a\x30\n\x0e\x42yStationEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x1d\n\tSurvivors\x12\x10\n\x08stations\x18\x01 \x03(\r\"!\n\x0c\x43onfirmation\x12\x11\n\tsignature\x18\x01 \x01(\x0c\"}\n\rConfirmations\x12:\n\nby_station\x18\x01 \x03(\x0b\x32&.fedrs.v1.Confirmations.ByStationEntry\x1a\x30\n\x0e\x42yStationEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"{\n\x0cSecretShares\x12\x39\n\nby_station\x18\x01 \x03(\x0b\x32%.fedrs.v1.SecretShares.ByStationEntry\x1a\x30\n\x0e\x42yStationEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x8d\x01\n\x04Seal\x12\r\n\x05terms\x18\x01 \x01(\x0c\x12&\n\x04keys\x18\x02 \x03(\x0b\x32\x18.fedrs.v1.Seal.KeysEntry\x12\x11\n\tsurvivors\x18\x03 \x03(\r\x1a;\n\tKeysEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\x1d\n\x05value\x18\x02 \x01(\x0b\x32\x0e.fedrs.v1.Keys:\x02\x38\x01\"N\n\x0bPrivateKeys\x12\x0f\n\x07sealing\x18\x01 \x01(\x0c\x12\x0f\n\x07masking\x18\x02 \x01(\x0c\x12\x0f\n\x07signing\x18\x03 \x01(\x0c\x12\x0c\n\x04seed\x18\x04 \x01(\x0c\"\xf4\x02\n\x07Secrets\x12\r\n\x05terms\x18\x01 \x01(\x0c\x12\x12\n\nparts_hash\x18\x02 \x01(\x0c\x12\"\n\x03own\x18\x03 \x01(\x0b\x32\x15.fedrs.v1.PrivateKeys\x12+\n\x05peers\x18\x04 \x03(\x0b\x32\x1c.fedrs.v1.Secrets.PeersEntry\x12-\n\x06shares\x18\x05 \x03(\x0b\x32\x1d.fedrs.v1.Secrets.SharesEntry\x12!\n\x04sent\x18\x06 \x01(\x0b\x32\x13.fedrs.v1.Envelopes\x12\x0e\n\x06masked\x18\x07 \x01(\x08\x12&\n\tconfirmed\x18\x08 \x01(\x0b\x32\x13.fedrs.v1.Survivors\x1a<\n\nPeersEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\x1d\n\x05value\x18\x02 \x01(\x0b\x32\x0e.fedrs.v1.Keys:\x02\x38\x01\x1a-\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,8 +37,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ENVELOPES_BYSTATIONENTRY']._serialized_options = b'8\001'
   _globals['_CONFIRMATIONS_BYSTATIONENTRY']._loaded_options = None
   _globals['_CONFIRMATIONS_BYSTATIONENTRY']._serialized_options = b'8\001'
-  _globals['_RELEASE_BYSTATIONENTRY']._loaded_options = None
-  _globals['_RELEASE_BYSTATIONENTRY']._serialized_options = b'8\001'
+  _globals['_SECRETSHARES_BYSTATIONENTRY']._loaded_options = None
+  _globals['_SECRETSHARES_BYSTATIONENTRY']._serialized_options = b'8\001'
   _globals['_SEAL_KEYSENTRY']._loaded_options = None
   _globals['_SEAL_KEYSENTRY']._serialized_options = b'8\001'
   _globals['_SECRETS_PEERSENTRY']._loaded_options = None
@@ -69,20 +69,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CONFIRMATIONS']._serialized_end=993
   _globals['_CONFIRMATIONS_BYSTATIONENTRY']._serialized_start=752
   _globals['_CONFIRMATIONS_BYSTATIONENTRY']._serialized_end=800
-  _globals['_RELEASE']._serialized_start=995
-  _globals['_RELEASE']._serialized_end=1108
-  _globals['_RELEASE_BYSTATIONENTRY']._serialized_start=752
-  _globals['_RELEASE_BYSTATIONENTRY']._serialized_end=800
-  _globals['_SEAL']._serialized_start=1111
-  _globals['_SEAL']._serialized_end=1252
-  _globals['_SEAL_KEYSENTRY']._serialized_start=1193
-  _globals['_SEAL_KEYSENTRY']._serialized_end=1252
-  _globals['_PRIVATEKEYS']._serialized_start=1254
-  _globals['_PRIVATEKEYS']._serialized_end=1332
-  _globals['_SECRETS']._serialized_start=1335
-  _globals['_SECRETS']._serialized_end=1707
-  _globals['_SECRETS_PEERSENTRY']._serialized_start=1600
-  _globals['_SECRETS_PEERSENTRY']._serialized_end=1660
-  _globals['_SECRETS_SHARESENTRY']._serialized_start=1662
-  _globals['_SECRETS_SHARESENTRY']._serialized_end=1707
+  _globals['_SECRETSHARES']._serialized_start=995
+  _globals['_SECRETSHARES']._serialized_end=1118
+  _globals['_SECRETSHARES_BYSTATIONENTRY']._serialized_start=752
+  _globals['_SECRETSHARES_BYSTATIONENTRY']._serialized_end=800
+  _globals['_SEAL']._serialized_start=1121
+  _globals['_SEAL']._serialized_end=1262
+  _globals['_SEAL_KEYSENTRY']._serialized_start=1203
+  _globals['_SEAL_KEYSENTRY']._serialized_end=1262
+  _globals['_PRIVATEKEYS']._serialized_start=1264
+  _globals['_PRIVATEKEYS']._serialized_end=1342
+  _globals['_SECRETS']._serialized_start=1345
+  _globals['_SECRETS']._serialized_end=1717
+  _globals['_SECRETS_PEERSENTRY']._serialized_start=1610
+  _globals['_SECRETS_PEERSENTRY']._serialized_end=1670
+  _globals['_SECRETS_SHARESENTRY']._serialized_start=1672
+  _globals['_SECRETS_SHARESENTRY']._serialized_end=1717
 # @@protoc_insertion_point(module_scope)

@@ -48,7 +48,7 @@ class SecureStep(_message.Message):
 
     @_builtins.property
     def confirmations(self) -> Global___Confirmations:
-        """Those of the station's neighbours. The answer is a Release."""
+        """Those of the station's neighbours. The answer is SecretShares."""
 
     def __init__(
         self,
@@ -347,7 +347,7 @@ class Confirmations(_message.Message):
 Global___Confirmations: _TypeAlias = Confirmations  # noqa: Y015
 
 @_typing.final
-class Release(_message.Message):
+class SecretShares(_message.Message):
     """One share for each neighbour: of its seed if it survived, and of its masking key if it did not."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -386,7 +386,7 @@ class Release(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Release: _TypeAlias = Release  # noqa: Y015
+Global___SecretShares: _TypeAlias = SecretShares  # noqa: Y015
 
 @_typing.final
 class Seal(_message.Message):

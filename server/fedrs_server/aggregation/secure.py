@@ -175,7 +175,7 @@ class _Steps:
         messages = dict(iter(answers))
         answers.report(self._fleet, tasks, self._disclosure)
         absent.update(answers.absent)
-        if kind is not pb.Release:  # Shares of secrets are used at once, and kept nowhere.
+        if kind is not pb.SecretShares:  # Shares of secrets are used at once, and kept nowhere.
             sent = {station: message.SerializeToString() for station, message in messages.items()}
             self.transcript.note(kind.__name__, sent, {s: why.reason for s, why in answers.absent.items()})
         return messages
@@ -240,12 +240,12 @@ class _Steps:
     def open(self, sealed: Sealed) -> Sum:
         """A survivor that drops out from here on is still in the sum."""
         survivors, key = list(sealed.seal.survivors), self._request.common.key
-        releases = self._awaited_releases(sealed.seal)
-        if releases is None:
+        by_holder = self._awaited_shares(sealed.seal)
+        if by_holder is None:
             log.warning("Too few stations stayed to unmask %s, so nothing is revealed", key)
             return Sum(absent=self.absent, final=True)
         try:
-            masks.apply(sealed.masked, self._streams(sealed, releases))
+            masks.apply(sealed.masked, self._streams(sealed, by_holder))
             opened = self._encoding.opened(sealed.masked, survivors)
             total = self._checked(opened.total, len(survivors)) if opened.total else opened.total
         except FedrsError as error:
@@ -272,7 +272,7 @@ class _Steps:
             checks.check_scores(total)
         return total
 
-    def _awaited_releases(self, seal: pb.Seal) -> dict[int, Mapping[int, bytes]] | None:
+    def _awaited_shares(self, seal: pb.Seal) -> dict[int, Mapping[int, bytes]] | None:
         """A sum that is its stations' only chance waits for them, for as long as enough of them could return."""
         survivors = set(seal.survivors)
 
@@ -281,8 +281,8 @@ class _Steps:
 
         while True:
             missing: dict[int, Absence] = {}
-            if (releases := self._releases(seal, missing)) is not None:
-                return releases
+            if (by_holder := self._collect_shares(seal, missing)) is not None:
+                return by_holder
             self.transcript.forget(pb.Confirmation.__name__)
             refused = any(why.reason == Dropped.REFUSED for why in missing.values())
             if not self._request.once or refused or hopeless():
@@ -291,7 +291,7 @@ class _Steps:
             one_more = min(len(survivors), len(survivors) - len(missing) + 1)
             self._fleet.live(one_more, survivors.__contains__, hopeless)
 
-    def _releases(self, seal: pb.Seal, missing: dict[int, Absence]) -> dict[int, Mapping[int, bytes]] | None:
+    def _collect_shares(self, seal: pb.Seal, missing: dict[int, Absence]) -> dict[int, Mapping[int, bytes]] | None:
         task = self._task(survivors=pb.Survivors(stations=seal.survivors))
         confirmed = self._messages(dict.fromkeys(seal.survivors, task), pb.Confirmation, missing)
         signed = {station: sent.signature[:_SIGNATURE_BYTES] for station, sent in confirmed.items()}
@@ -299,16 +299,16 @@ class _Steps:
             return None
         shown = {station: {peer: signed[peer] for peer in self._near(station, signed)} for station in signed}
         tasks = {station: self._task(confirmations=pb.Confirmations(by_station=shown[station])) for station in signed}
-        released = self._messages(tasks, pb.Release, missing)
-        releases: dict[int, Mapping[int, bytes]] = {station: sent.by_station for station, sent in released.items()}
-        return releases if self._graph.supports(seal.keys, releases) else None
+        answers = self._messages(tasks, pb.SecretShares, missing)
+        by_holder: dict[int, Mapping[int, bytes]] = {station: sent.by_station for station, sent in answers.items()}
+        return by_holder if self._graph.supports(seal.keys, by_holder) else None
 
-    def _streams(self, sealed: Sealed, releases: Mapping[int, Mapping[int, bytes]]) -> list[tuple[bytes, int]]:
+    def _streams(self, sealed: Sealed, by_holder: Mapping[int, Mapping[int, bytes]]) -> list[tuple[bytes, int]]:
         """The masks that are left in the sum: each survivor's own, and those shared with a station that dropped."""
         streams, keys, survivors = [], sealed.seal.keys, set(sealed.seal.survivors)
         for owner in keys:
-            holders = [holder for holder in sorted(self._near(owner, releases)) if owner in releases[holder]]
-            shares = {holder: releases[holder][owner] for holder in holders}
+            holders = [holder for holder in sorted(self._near(owner, by_holder)) if owner in by_holder[holder]]
+            shares = {holder: by_holder[holder][owner] for holder in holders}
             if owner in survivors:
                 seed = self._rebuild(shares, lambda seed: hashlib.sha256(seed).digest(), keys[owner].seed_hash)
                 streams.append((seed, -1))
