@@ -28,7 +28,7 @@ Backbone = nn.Module | Callable[..., nn.Module]
 @dataclass(frozen=True)
 class Result:
     summary: dict[str, Any]
-    """As in summary.json."""
+    """The run's result, as in summary.json."""
     rounds: list[dict[str, Any]]
     """The lines of rounds.jsonl."""
     folder: Path | None
@@ -46,7 +46,7 @@ class Result:
 
     @cached_property
     def model(self) -> Classifier:
-        """As `load_model` gives it."""
+        """The run's model, as `load_model` gives it."""
         return self.model_of(None)
 
     def model_of(self, station: int | None) -> Classifier:
@@ -93,7 +93,7 @@ def simulate(
 
 
 def _read(config: object) -> tuple[layers.Layer, Path]:
-    """Its settings, and the folder in which it is."""
+    """Return a config's settings, and the folder in which it is."""
     if config is None or isinstance(config, Mapping):
         return layers.from_mapping(config or {}), Path()
     if isinstance(config, str | os.PathLike):

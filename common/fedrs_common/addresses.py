@@ -44,7 +44,7 @@ def dialled(listen: str) -> str:
 
 
 def own(listen: str | None, advertised: str) -> str:
-    """Where a server listens. Only `listen` opens it beyond loopback."""
+    """Return the address at which a server listens. Only `listen` opens it beyond loopback."""
     host, port = split(advertised)
     return listen or (advertised if is_loopback(host) else f"127.0.0.1:{port}")
 

@@ -58,7 +58,7 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 
 def files_named(folder: Path, start: str) -> list[Path]:
-    """Those whose name starts so. Several times faster than a glob, which compiles each new pattern."""
+    """Return the files whose name starts so. Several times faster than a glob, which compiles each new pattern."""
     try:
         return [folder / name for name in os.listdir(folder) if name.startswith(start)]  # noqa: PTH208
     except FileNotFoundError:

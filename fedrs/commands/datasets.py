@@ -101,7 +101,7 @@ def _single(folder: Path, scheme: str, stations: int, settings: "Settings") -> t
     """Deal as a run with these settings does. Return the text of a config for the folders, too."""
     import tomli_w
 
-    from fedrs.datasets.dealing import Dataset, Holding
+    from fedrs.datasets.dealing import Dataset, SourceImages
     from fedrs_common.config import parse
     from fedrs_common.dataset.resolve import with_classes
     from fedrs_common.imagery.partition import deal
@@ -115,14 +115,14 @@ def _single(folder: Path, scheme: str, stations: int, settings: "Settings") -> t
     dealing = {"count": stations, "partition": scheme, "alpha": settings.alpha}
     config = with_classes(parse({"seed": settings.seed, "data": data, "stations": dealing}))
     shares, name = deal(config), folder.resolve().stem
-    test = Holding(name, [item for share in shares for item in share.held_out])
+    test = SourceImages(name, [item for share in shares for item in share.held_out])
     # Chance may leave a small archive with no test set, or a class with no training image. The log has said so.
     trained = sorted({item.class_name for share in shares for item in share.train}, key=natural)
     ready = {
         "data": {"path": "stations", **({"test_path": "test"} if test.items else {}), "classes": trained},
         "stations": {"count": stations, "partition": "folders"},
     }
-    dataset = Dataset({"stations": [Holding(name, share.train) for share in shares]}, {"test": [test]})
+    dataset = Dataset({"stations": [SourceImages(name, share.train) for share in shares]}, {"test": [test]})
     return dataset, config.classes, tomli_w.dumps(ready)
 
 

@@ -22,7 +22,7 @@ _BALANCED = 10
 
 
 @dataclass(frozen=True)
-class Holding:
+class SourceImages:
     """The images of one source in one folder."""
 
     source: str
@@ -31,9 +31,9 @@ class Holding:
 
 @dataclass
 class Dataset:
-    splits: dict[str, list[Holding]] = field(default_factory=dict)
+    splits: dict[str, list[SourceImages]] = field(default_factory=dict)
     """For each split's folder, its stations in order."""
-    test_sets: dict[str, list[Holding]] = field(default_factory=dict)
+    test_sets: dict[str, list[SourceImages]] = field(default_factory=dict)
     duplicates: int = 0
 
 
@@ -64,11 +64,11 @@ def deal(labelled: Sequence[tuple[Source, list[list[Item]]]], settings: Settings
                 )
             rng = seeds.generator(settings.seed, split, source.name)
             shares = partition.by_scheme(Share(whole.train), stations, rng)
-            dataset.splits[split] += [Holding(source.name, share.train) for share in shares]
+            dataset.splits[split] += [SourceImages(source.name, share.train) for share in shares]
         for holdings, items in zip(
             dataset.test_sets.values(), (whole.held_out, _balanced(whole.held_out, settings.seed)), strict=True
         ):
-            holdings.append(Holding(source.name, items))
+            holdings.append(SourceImages(source.name, items))
     dataset.duplicates = images - len(is_test)
     return dataset
 

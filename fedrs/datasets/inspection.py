@@ -132,7 +132,7 @@ def _of_labels(archive: Archive, survey: Survey, picture: Path | None) -> dict[s
 
 
 def _read(files: Files, *, whole_only: bool) -> tuple[Raster, str]:
-    """With its size. Of a scene that is too large to train on, pieces from all over it are laid side by side."""
+    """Return a raster and its size. A scene too large to train on gives pieces from all over it."""
     try:
         raster = decoding.decode(*files)
     except decoding.TooLargeError:

@@ -74,7 +74,7 @@ class Survey:
         return self._alphas[Alpha.MEASUREMENT] > self._alphas[Alpha.MASK]
 
     def _bands(self) -> list[int] | list[str] | None:
-        """None for pictures. Files that differ are matched by their bands' names, if three or more are shared."""
+        """The bands to suggest, or None for pictures. Unlike files are matched by band names, if they share three."""
         counts = {len(names) for names in self._names}
         if self.alpha_is_a_band:
             return list(range(1, max(counts) + 1))

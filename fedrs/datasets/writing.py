@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedrs.datasets import pictures
-from fedrs.datasets.dealing import Dataset, Holding
+from fedrs.datasets.dealing import Dataset, SourceImages
 from fedrs.output.progress import tracked
 from fedrs_common import storage
 from fedrs_common.errors import InputError
@@ -36,12 +36,12 @@ def write(folder: Path, dataset: Dataset, classes: Sequence[str], settings: Mapp
     pictures.stations(described["splits"], classes, folder / "partition.png")
 
 
-def _described(holding: Holding) -> dict[str, Any]:
+def _described(holding: SourceImages) -> dict[str, Any]:
     counts = Counter(item.class_name for item in holding.items)
     return {"source": holding.source, "classes": {name: counts[name] for name in sorted(counts, key=natural)}}
 
 
-def _fill(place: Path, holding: Holding) -> None:
+def _fill(place: Path, holding: SourceImages) -> None:
     """A file's name begins with its source, which is how a run scores by source. A hard link takes no room."""
     for item in holding.items:
         folder = place / item.class_name.replace("/", "_").lstrip(".")

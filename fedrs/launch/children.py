@@ -53,7 +53,7 @@ class Child:
         return status is not None and (status != 0 or not self.ending.run_over)
 
     def complaint(self) -> str:
-        """Its own error message, if it ended with one."""
+        """Return the child's own error message, if it ended with one."""
         return self.ending.error or f"It ended with status {self.process.exitcode}. See {self.log}"
 
 

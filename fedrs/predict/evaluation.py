@@ -74,7 +74,7 @@ def evaluate(
 def _config(
     model: Classifier, keys: Mapping[str, str], labels: Path | None, label_field: str | None, encoding: str
 ) -> Config:
-    """As much of one as it takes to list labels as the model's were."""
+    """Return as much of a config as it takes to list labels as the model's were."""
     data = {"task": model.task_name, "classes": model.classes, **model.labelling.model_dump(exclude_none=True)}
     data |= {"labels": labels and str(labels), "label_field": label_field or model.labelling.label_field}
     aliases = {key: name for key, name in keys.items() if key != class_key(name)}
@@ -92,7 +92,7 @@ def _class_keys(model: Classifier, model_path: Path) -> dict[str, str]:
 
 
 def _test_set(data: Path) -> Path:
-    """Of a FedRS dataset, the set that gives a run its accuracy."""
+    """Return the images to score, which for a FedRS dataset are the set that gives a run its accuracy."""
     if not layout.is_dataset(data):
         return data
     unpacked = layout.spelled_out({"data": {"test_path": str(data)}})["data"]["test_path"]

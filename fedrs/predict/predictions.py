@@ -49,7 +49,7 @@ def has_several_labels(model: Classifier) -> bool:
 
 
 def unknown_name(classes: Sequence[str]) -> str:
-    """For what is below the least confidence. A model may have a class of the plain name."""
+    """Return the name for what is below the least confidence. A model may have a class of the plain name."""
     return "unknown (low confidence)" if "unknown" in map(class_key, classes) else "unknown"
 
 

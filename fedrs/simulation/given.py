@@ -25,7 +25,7 @@ class Given:
     shares: Sequence[Share] = ()
     test: Sequence[Item] = ()
     fingerprints: Mapping[str, str] = field(default_factory=dict)
-    """Of the objects, by the argument that each was passed as. A config has only their names."""
+    """A hash of each object, by the argument that it was passed as. A config has only their names."""
 
     def require_same(self, folder: RunFolder) -> None:
         if not checkpoints.files(folder.state):

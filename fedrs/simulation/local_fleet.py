@@ -79,5 +79,5 @@ class LocalFleet:
         return self._stations.profiles()
 
     def witnesses(self) -> Mapping[int, Witness]:
-        """Their state is in the run folder, so it is never ahead of it."""
+        """There are none, as the stations' state is in the run folder and so is never ahead of it."""
         return {}

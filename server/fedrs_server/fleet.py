@@ -70,7 +70,7 @@ class Absence(NamedTuple):
 class Reach(Enum):
     ONLINE = auto()
     SILENT = auto()
-    """For less than its grace."""
+    """The station has been silent for less than its grace."""
     AWAY = auto()
     """For longer, and less than `stations.away_s`."""
     GONE = auto()
@@ -82,7 +82,7 @@ class Answers:
     """What has come of the open tasks. Each of their stations is in exactly one of the first three."""
 
     arrived: dict[int, Spool[Chunk]] = field(default_factory=dict)
-    """In the order of arrival."""
+    """The answers that are whole, in the order of arrival."""
     absent: dict[int, Absence] = field(default_factory=dict)
     awaited: dict[int, Reach] = field(default_factory=dict)
     idle: list[int] = field(default_factory=list)

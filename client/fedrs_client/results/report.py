@@ -35,7 +35,7 @@ class Report:
     """Pretrained weights to train alone from."""
 
     def write(self, edition: Edition) -> None:
-        """With all that is quick to work out."""
+        """Write the report with all that is quick to work out."""
         if self.worker.setup.algorithm.closed_form:
             self._try(edition, partial(alone.solved, self.worker))
         elif self.train_alone:

@@ -32,7 +32,7 @@ class Scores:
 
 
 def of_weights(learner: Learner, held_out: Examples, model: Tensors) -> Scores | None:
-    """None if there are no images."""
+    """Score the weights on held-out images, or return None if there are none."""
     metrics = learner.task.metrics(learner.score(held_out, model)[0])
     if metrics is None:
         return None

@@ -23,7 +23,7 @@ BUILT_IN = {name.lower(): f"{__name__}.{name.lower()}:{name}" for name in _CLASS
 ALWAYS_PRIVATE = "feddp"
 """The others are under differential privacy only if a key of [privacy] asks for it."""
 BASELINES = ("centralized", "local")
-"""Not federated: the simulator runs them by itself. They take FedAvg's settings, which are none."""
+"""The ways to learn that the simulator runs by itself. They take FedAvg's settings, which are none."""
 _REGISTRY = Registry("algorithm", {**BUILT_IN, **dict.fromkeys(BASELINES, BUILT_IN["fedavg"])})
 
 

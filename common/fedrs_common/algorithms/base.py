@@ -220,7 +220,7 @@ class Algorithm(BaseModel, ABC):
     """For each of its statistics that has a place for every class, along which axis. A new class gets zeros there."""
 
     gradient_limit: ClassVar[float | None] = None
-    """Its default for `training.max_grad_norm`."""
+    """The method's default for `training.max_grad_norm`."""
 
     @property
     def only_averages(self) -> bool:
@@ -245,7 +245,7 @@ class Algorithm(BaseModel, ABC):
         return self.remembers or self.is_personal
 
     def spelled_out(self) -> dict[str, Any]:
-        """Its settings with their defaults, as a run keeps them."""
+        """Return the settings with their defaults, as a run keeps them."""
         return self.model_dump(mode="json", exclude_none=True)
 
     def check(self, config: Settings) -> None:

@@ -11,7 +11,7 @@ KEYS = {"algorithm": ("training", "algorithm"), "model": ("model", "name"), "rul
 
 
 def admit(settings: Mapping[str, Any], *folders: Path) -> None:
-    """Only for settings from this process's own operator: never for a plan, a run folder or a model file."""
+    """Let the code that the operator's own settings name be imported. Never pass a plan, a run folder or a model."""
     for noun, (section, key) in KEYS.items():
         name = settings[section].get(key) if isinstance(settings.get(section), Mapping) else None
         if isinstance(name, str):

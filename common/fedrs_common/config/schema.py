@@ -123,7 +123,7 @@ class Config(Section):
 
     @property
     def last_round(self) -> int | None:
-        """None if it runs until it is stopped."""
+        """The number of the last round, or None if the run goes on until it is stopped."""
         return None if self.is_standing else self.training.rounds
 
     @property
@@ -342,7 +342,7 @@ class Config(Section):
                 "Remove stations.over_select and training.max_update_norm"
             )
         if not self.data.test_path:
-            raise ValueError("stations that are kept private release no scores. Set data.test_path on the coordinator")
+            raise ValueError("stations that are kept private send no scores. Set data.test_path on the coordinator")
         if self.model.traits.offers_group_norm and self.model.norm == "batch" and not self.model.head_only:
             raise ValueError("BatchNorm's statistics would leave a station without noise. Set model.norm = 'group'")
         if self.compression.codec == "topk":
@@ -359,7 +359,7 @@ def visible_patches(image_size: int, mask_ratio: float, *, lattice: bool = False
 
 
 def ratio_for_budget(image_size: int, scene_bytes: int) -> float:
-    """That of the largest lattice that the bytes can carry, with at least half of the image masked."""
+    """Return the masking ratio of the largest lattice that the bytes can carry, which is at least a half."""
     total = (image_size // PATCH) ** 2
     visible = max(1, math.isqrt(min(scene_bytes // _BYTES_A_PATCH, total // 2))) ** 2
     return math.floor(1e4 * (1 - visible / total)) / 1e4

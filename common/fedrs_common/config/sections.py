@@ -131,7 +131,7 @@ class Data(Section):
 
     @property
     def _band_ranges(self) -> tuple[tuple[float, float], ...]:
-        """Empty unless each band has its own."""
+        """The range of each band, which is empty unless each has its own."""
         listed = self.scale if isinstance(self.scale, list) else []
         return tuple((ends[0], ends[1]) for ends in listed if isinstance(ends, list))
 
@@ -368,7 +368,7 @@ class Training(Section):
 
 
 class Aggregation(Section):
-    """Only the coordinator reads it."""
+    """The rule that combines updates, which only the coordinator reads."""
 
     rule: Annotated[Text, MayChange.FREELY] = "mean"
     tolerate: Annotated[Annotated[float, Field(gt=0, lt=0.5)] | None, MayChange.FREELY] = None
@@ -385,7 +385,7 @@ class Aggregation(Section):
 
 
 class Faults(Section):
-    """Only the simulator reads it."""
+    """The faults to simulate, which only the simulator reads."""
 
     kind: Fault | None = None
     share: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -439,7 +439,7 @@ class Privacy(Section):
 
     @property
     def differential_keys(self) -> list[str]:
-        """Those that are set, and so ask for differential privacy."""
+        """The keys that are set, and so ask for differential privacy."""
         return list(self.model_dump(exclude_defaults=True, exclude={"secure_aggregation", "min_cohort"}))
 
     @property

@@ -119,7 +119,7 @@ def new_request(party: Party) -> tuple[bytes, bytes]:
 
 
 def requested_key(file: Path, party: Party) -> ec.EllipticCurvePublicKey:
-    """Only the key is taken from a request. What the certificate says is the authority's choice."""
+    """Return a request's key, and nothing else of it. What the certificate says is the authority's choice."""
     cure = f"Make one on the station with `fedrs kit request {party.station}`."
     try:
         request = x509.load_pem_x509_csr(file.read_bytes())

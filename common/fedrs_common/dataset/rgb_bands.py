@@ -20,7 +20,7 @@ def are_plain(data: Data) -> bool:
 
 
 def places(data: Data) -> list[int]:
-    """From 0. Empty if the key is not set."""
+    """Return the places of red, green and blue from 0, or none if the key is not set."""
     taken = [_key(band) for band in data.taken_bands]
     for band in data.rgb_bands or ():
         if _key(band) not in taken:
@@ -29,7 +29,7 @@ def places(data: Data) -> list[int]:
 
 
 def spelled_out(data: Data, rasters: Sequence[tuple[Path, Raster]]) -> list[int | str] | None:
-    """The same bands in the terms of `data.bands`, or by number, for which files must tell their names."""
+    """Return the same bands in the terms of `data.bands`, or by number, for which files must tell their names."""
     found: dict[tuple[int | str, ...], Path] = {}
     for path, raster in rasters:
         taken = sensor.choose(raster, data.bands, data.channels, path).taken

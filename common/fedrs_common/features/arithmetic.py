@@ -160,7 +160,7 @@ class Int8AndBfloat16(Int8, Bfloat16):
 
 
 def offered(*, linear_layers: bool) -> list[type[Float32]]:
-    """Those below float32 that this processor is fast in, the fastest first."""
+    """Return the arithmetics below float32 that this processor is fast in, the fastest first."""
     # With AMX, rounding to int8 takes longer than it saves.
     int8 = linear_layers and _capabilities().get("avx512_vnni") and not _has_amx()
     if has_fast_bfloat16():
@@ -195,7 +195,7 @@ def _in_equal_blocks(inputs: Tensor, weight: Tensor) -> Tensor:
 
 
 def _hadamard() -> Tensor:
-    """Its rows have the signs of the Rudin-Shapiro sequence, so that an offset in all channels is spread out too."""
+    """Return a rotation with the signs of the Rudin-Shapiro sequence, which also spreads an offset in all channels."""
     places = range(_MIXED)
     signs = [[(row & column).bit_count() + (row & row >> 1).bit_count() for column in places] for row in places]
     return 1.0 - 2.0 * (torch.tensor(signs) % 2)

@@ -23,7 +23,7 @@ from fedrs_common.tensors import Array
 _SHARED_BATCH = 8
 
 Encode: TypeAlias = Callable[[Array, Array | None], Array]
-"""From a batch of pixels and their patch positions to features."""
+"""A function from a batch of pixels and their patch positions to features."""
 
 
 def content_of(view: View) -> str:

@@ -21,7 +21,7 @@ from fedrs_common.imagery.sensor import Sensor
 log = logging.getLogger(__name__)
 
 Views: TypeAlias = Callable[[Sequence[int]], Iterable[View]]
-"""From places in a source to those of their images that can be read."""
+"""A function from places in a source to those of their images that can be read."""
 
 
 @dataclass(frozen=True)

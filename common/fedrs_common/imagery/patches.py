@@ -39,7 +39,7 @@ class View(NamedTuple):
     label: Label
     held_out: bool
     place: int = 0
-    """Its index in its share."""
+    """The image's index in its share."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class SceneCodec:
         return cls(config.seed, reader, settings.mask_ratio, quality, format, settings.on_lattice, settings.scene_bytes)
 
     def settings(self) -> dict[str, Any]:
-        """Its fields, for fingerprints. An optional one counts only if it is used, so a new one renames no share."""
+        """Return the fields for a fingerprint. An optional one counts only if used, so a new one renames no share."""
         optional = {"webp": self.format == "WEBP", "lattice": self.lattice, "budget": self.budget}
         common = {"seed": self.seed, "reader": self.reader.settings(), "ratio": self.ratio}
         return {**common, "jpeg_quality": self.quality, **{key: value for key, value in optional.items() if value}}
@@ -93,7 +93,7 @@ class SceneCodec:
         return masks.at_random(self.size // PATCH, self._visible, self.seed, content)
 
     def pack(self, pixels: Array, positions: Array | None = None, reserved: int = 0) -> Scene:
-        """Only the visible patches reach the image codec, so it can leak nothing of the others."""
+        """Pack the visible patches alone, so that the image codec can leak nothing of the others."""
         scene = Scene(size=self.size, pixel_bytes=pixels.shape[-1] * pixels.itemsize)
         if self._visible:
             positions = self.positions(pixels.tobytes()) if positions is None else positions

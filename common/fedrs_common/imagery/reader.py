@@ -33,7 +33,7 @@ class Reader:
     No config asks for that. A model that learnt from files in that way says so, and goes on reading them alike.
     """
     own: Sensor = field(default_factory=Sensor)
-    """For files that are not like the federation's. It changes how they are read, and not what is given."""
+    """How to read files that are not like the federation's. It changes how they are read, and not what is given."""
 
     @classmethod
     def of(cls, config: Config, own: Sensor | None = None) -> Self:
@@ -49,7 +49,7 @@ class Reader:
         return np.dtype(np.uint8 if self.scale is None else np.uint16)
 
     def settings(self) -> dict[str, Any]:
-        """Its fields, for fingerprints. An optional one counts only if it is used, so a new one renames no share."""
+        """Return the fields for a fingerprint. An optional one counts only if used, so a new one renames no share."""
         unused = {"nodata": None, "as_stored": False, "own": asdict(Sensor())}
         used = {key: value for key, value in asdict(self).items() if key not in unused or value != unused[key]}
         return used | fingerprints.OF_EVERY_READER

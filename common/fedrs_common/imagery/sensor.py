@@ -47,7 +47,7 @@ class Sensor:
 
 
 def warn_once(path: object, problem: str) -> None:
-    """Of the first file in each folder with that problem. `problem` has {} in place of the file."""
+    """Warn of the first file in each folder with that problem. `problem` has {} in place of the file."""
     if not (named := _named(path.parent if isinstance(path, Path) else path, problem)):
         named.append(path)
         log.warning("%s", problem.replace("{}", str(path), 1))
@@ -165,7 +165,7 @@ def _reached(one: float, other: float, dtype: np.dtype[np.generic]) -> float:
 
 
 def holds(values: Array, nodata: Sequence[float]) -> Array:
-    """Where the values are one of `nodata`. A float such as -3.4e38 is seldom typed in full."""
+    """Return where the values are one of `nodata`. A float such as -3.4e38 is seldom typed in full."""
     if values.dtype.kind != "f":
         return np.isin(values, nodata)
     with np.errstate(all="ignore"):

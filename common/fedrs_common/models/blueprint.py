@@ -32,7 +32,7 @@ class Picture(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     places: tuple[int, int, int]
-    """Of red, green and blue among the model's bands, from 0."""
+    """The places of red, green and blue among the model's bands, from 0."""
     brightened: bool
 
 
@@ -43,7 +43,7 @@ class Blueprint(BaseModel):
     classes: tuple[str, ...]
     image_size: int
     mean: tuple[float, ...] = IMAGENET_MEAN
-    """Of each band, on a scale of 0 to 1."""
+    """The mean of each band, on a scale of 0 to 1."""
     std: tuple[float, ...] = IMAGENET_STD
     pixel_max: int = 255
     """The integer that stands for 1."""

@@ -35,7 +35,7 @@ def is_adapter(name: str) -> bool:
 
 
 def merged(tensors: Arrays) -> Tensors:
-    """The same function with no adapters."""
+    """Return the tensors of the same function with no adapters."""
     plain = Tensors({name: array for name, array in tensors.items() if not is_adapter(name)})
     for layer in (name.removesuffix(_UP) for name in tensors if name.endswith(_UP)):
         # In float64, so that every machine rounds to the same weights, and finds the same hash.

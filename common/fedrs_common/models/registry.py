@@ -15,10 +15,10 @@ class Traits:
     """What a model can do. Code asks these, and never a model's name."""
 
     module: str | None = None
-    """Of this package, with its `backbone` function. None for a plug-in."""
+    """The module of this package that has its `backbone` function. None for a plug-in."""
     timm_name: str | None = None
     weights: str | None = None
-    """Its published ones, on the hub."""
+    """The name of the model's published weights on the hub."""
     image_size: int = 64
     patch: int | None = None
     """The side of its patches, if it is a transformer."""
@@ -27,7 +27,7 @@ class Traits:
     takes_positions: bool = False
     """Whether it can do without some patches."""
     offers_mean: bool = False
-    """Of its patch tokens, as features."""
+    """Whether the mean of its patch tokens can be features."""
     always_pretrained: bool = False
     always_frozen: bool = False
     offers_group_norm: bool = False

@@ -18,12 +18,12 @@ class Plan(BaseModel):
 
     run_id: Hexadecimal
     config: Config
-    """With the coordinator's own paths blanked out."""
+    """The run's settings, with the coordinator's own paths blanked out."""
     blueprint: Blueprint
     width: int
-    """Of the backbone's features."""
+    """The number of the backbone's features."""
     backbone_sha256: Hexadecimal = ""
-    """Of the frozen weights. Empty if there are none."""
+    """The hash of the frozen weights. Empty if there are none."""
 
     @property
     def commitment(self) -> str:

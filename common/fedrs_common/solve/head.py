@@ -1,4 +1,4 @@
-"""From statistics to a linear head whose outputs are logits."""
+"""Solving for a linear head whose outputs are logits."""
 
 from typing import NamedTuple
 

@@ -46,7 +46,7 @@ def read(path: Path) -> EarlierModel:
 
 
 def _is_from_fedrs(file: Path) -> bool | None:
-    """None if it is no safetensors file. Only the header is read."""
+    """Whether fedrs wrote the file, or None if it is no safetensors file. Only the header is read."""
     try:
         with safe_open(file, framework="np") as opened:
             return "fedrs" in (opened.metadata() or {})

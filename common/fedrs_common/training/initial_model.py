@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 class InitialModel:
     blueprint: Blueprint
     width: int
-    """Of the backbone's features."""
+    """The number of the backbone's features."""
     network: network.Network
     frozen: nn.Module | None
     """The backbone, if it is no part of `network`."""

@@ -28,7 +28,7 @@ class Labelling(BaseModel):
     """How the training labels were read, for scoring other labels and for painting maps."""
 
     chip_size: int | None = None
-    """If the images were cut from scenes."""
+    """The side of a chip, if the images were cut from scenes."""
     legend: dict[str, LegendEntry] = {}
     label_field: str | None = None
 
@@ -115,7 +115,7 @@ class Saved(NamedTuple):
     tensors: Tensors
     """With the head divided by its temperature, so that whatever uses them is calibrated."""
     footprint: Footprint | None
-    """That of the training scenes, if it is known."""
+    """The ground that a training scene covers, if that is known."""
     labelling: Labelling
     untrained: list[str]
     """The tensors that each station has for itself, and that are here as they were before the first round."""

@@ -24,7 +24,7 @@ def blocks(model: Classifier, scene: OpenScene, windows: Windows, encode: Encode
 
 
 def _around(cell: int, windows: Windows, length: int) -> int:
-    """Where a cell's window starts. At the scene's edge it moves inwards, so that it has its full size."""
+    """Return the start of a cell's window. At the scene's edge it moves inwards, so that it has its full size."""
     return max(0, min(cell - (windows.side - windows.stride) // 2, length - windows.side))
 
 

@@ -19,7 +19,7 @@ _EXTRA_SAMPLES, _SHORT, _UNSPECIFIED, _ALPHA = 338, 3, 0, 2
 
 @contextmanager
 def drafted(path: Path, scene: OpenScene, bands: Bands, tags: Mapping[str, object]) -> Iterator[Any]:
-    """On the scene's own grid."""
+    """Yield a GeoTIFF to write, on the scene's own grid."""
     size = {"width": scene.dataset.width, "height": scene.dataset.height, "count": len(bands.descriptions)}
     values = {"dtype": bands.dtype, "nodata": bands.nodata}
     layout = {"tiled": True, "blockxsize": TILE, "blockysize": TILE, "interleave": "band", "bigtiff": "if_safer"}

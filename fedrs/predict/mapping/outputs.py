@@ -79,7 +79,7 @@ class Outputs(NamedTuple):
 
 
 def in_folder(found: Sequence[Files], source: Path, out: Path) -> list[Path]:
-    """Where the map of each scene goes. Scenes that would share a name, as a.jpg and a.png, keep their endings."""
+    """Return the path of each scene's map. Scenes that would share a name, as a.jpg and a.png, keep their endings."""
     root = source if source.is_dir() else source.parent
     short = [_stem(files, root) for files in found]
     uses = Counter(str(stem).casefold() for stem in short)

@@ -26,7 +26,7 @@ class PixelAreas:
 
     @classmethod
     def of(cls, place: Place, width: int, height: int) -> Self | None:
-        """None if the grid has no CRS, or reaches beyond the Earth.
+        """Return the areas of a grid's pixels, or None if it has no CRS or reaches beyond the Earth.
 
         A grid such as UTM's keeps its own areas, so that 100 pixels of 10 m are one hectare, as in any GIS.
         """

@@ -115,7 +115,7 @@ def _within_limit(regions: Sequence[_Region]) -> tuple[list[_Region], list[_Regi
 
 
 def _parted(regions: Sequence[_Region], marks: Array) -> tuple[list[_Region], list[_Region]]:
-    """Those without a mark, and those with one."""
+    """Return the regions without a mark, and those with one."""
     return list(compress(regions, ~marks)), list(compress(regions, marks))
 
 

@@ -44,7 +44,7 @@ def _band(bands: Bands, pixels: Array) -> Element:
 
 
 def write_style(path: Path, bands: Bands) -> None:
-    """Its mark is a comment, which QGIS drops when a user saves a style of their own there."""
+    """Write a style, marked by a comment that QGIS drops when a user saves a style of their own there."""
     if not bands.is_paletted:
         return
     style = Element("qgis", version="3.0", styleCategories="Symbology")

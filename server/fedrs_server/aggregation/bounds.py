@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def codec_slack(compression: Compression) -> float:
-    """By how many times a codec may change the length of a change."""
+    """Return by how many times a codec may change the length of a change."""
     rounded, sparse = 1 + compression.up_step / 2, 1 / math.sqrt(compression.keep)
     return {"quantized": rounded, "topk": sparse}.get(compression.codec, 1.01)
 

@@ -23,7 +23,7 @@ class Asked:
 
     @staticmethod
     def nobody(edition: int, answers: Sum | None = None) -> "Asked":
-        """For an edition that no cohort was drawn for."""
+        """Describe an edition for which no cohort was drawn."""
         return Asked(edition, record_of(Draw(edition, 1, [], [], []), answers or Sum()))
 
     def judged(self, added: Sum) -> "Asked":

@@ -81,7 +81,7 @@ class _Run(Collector):
         yield _gauge("kit_expiry_timestamp_seconds", "When a kit expires.", ["party"], expiries)
 
     def _dropouts(self) -> Iterator[Metric]:
-        """Those of an open round are counted apart, as a restart may forget them and a counter must not fall."""
+        """Count an open round's dropouts apart, as a restart may forget them and a counter must not fall."""
         for family, name, about, dropouts in (
             (_counter, "dropouts", "Stations dropped from a committed round.", self.view.recorded_dropouts),
             (_gauge, "open_dropouts", "Stations dropped from a round that has not closed.", self.view.open_dropouts),

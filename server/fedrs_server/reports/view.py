@@ -55,7 +55,7 @@ class RunView:
     status: Status | None = None
     """The coordinator's status, while one runs."""
     report: str = ""
-    """Where the coordinator has written this run's report."""
+    """The path at which the coordinator has written this run's report."""
     is_final: bool = True
     """Whether the coordinator has nothing left to do."""
 

@@ -1,4 +1,4 @@
-"""From what a round has gathered to the next model."""
+"""Moving the model by what a round has gathered."""
 
 import logging
 from dataclasses import dataclass, replace

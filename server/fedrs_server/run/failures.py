@@ -49,7 +49,7 @@ _LIMITS = {_Cause.ALL_REFUSED: 3, _Cause.SOME_REFUSED: 10, _Cause.LATE: 10, _Cau
 
 
 class MissedQuorums:
-    """Those of one round. Stations that are away may return, but some causes never go by themselves."""
+    """Counts one round's missed quorums. Stations that are away may return, but some causes never go by themselves."""
 
     def __init__(self, round: int) -> None:
         self._round = round
@@ -76,12 +76,12 @@ class MissedQuorums:
 
 
 def withholding(draw: Draw, updates: Sum) -> set[int]:
-    """Those that did so without being told to, and so will again."""
+    """Return the stations that withheld without being told to, and so will again."""
     return {station for station, why in updates.absent.items() if why.reason == Dropped.WITHHELD} - set(draw.withheld)
 
 
 def refusals_failure(round: int, updates: Sum) -> RunFailedError:
-    """For a round that refusals keep from ever closing."""
+    """Return the failure of a round that refusals keep from ever closing."""
     refusals = updates.refusals
     reasons = " or ".join(sorted({updates.absent[station].reason for station in refusals}))
     symptom = f"the updates of stations {ids(refusals)} were {reasons} ({next(iter(refusals.values()))})"

@@ -22,7 +22,7 @@ class Requests:
     dropouts: OpenDropouts
 
     def task(self, phase: pb.Phase.ValueType, round: int, attempt: int, parts: Sequence[str]) -> pb.Task:
-        """On the current version of each part."""
+        """Return a task on the current version of each part."""
         name = pb.Phase.Name(phase).removeprefix("PHASE_").lower()
         return pb.Task(key=f"{name}-{round}-{attempt}", phase=phase, round=round, parts=map(self.versions.part, parts))
 

@@ -23,7 +23,7 @@ _REMINDER_S, _RAREST_REMINDER_S = 30.0, 3600.0
 
 
 class GrpcFleet:
-    """Its methods are for the engine's thread. Each hands its work to the loop, where `Stations` lives."""
+    """The real stations, for the run's own thread. Each hands its work to the loop, where `Stations` lives."""
 
     hour = None
 

@@ -31,7 +31,7 @@ class OpenTasks:
         self._deadline_s = deadline_s
         self._patient = patient
         self._rows: dict[int, OpenTask] = {}
-        """Those that have been answered stand in the order of arrival."""
+        """Each station's task, with those that have been answered in the order of arrival."""
 
     def post(self, station: int, task: Task, size_limit: int, now: float) -> None:
         self._rows[station] = OpenTask(task, size_limit, now, now + self._deadline_s, now)

@@ -43,7 +43,7 @@ class Roster:
         self._grace = grace_s
         self._away = away_s
         self.enrolled: set[int] = set()
-        """Those that have been ready for this run, and have not left it since."""
+        """The stations that have been ready for this run, and have not left it since."""
 
     def expect(self, station: int, now: float) -> None:
         """Start the grace of a station that was live before a restart."""
@@ -67,16 +67,16 @@ class Roster:
         return reach_after(math.inf if contact is None else now - contact.heard, self._grace, self._away)
 
     def given_up_at(self, station: int, waits_for_away: bool) -> float:
-        """If it stays silent."""
+        """Return when the station's answer is given up, if it stays silent."""
         return self.contacts[station].heard + max(self._grace, self._away if waits_for_away else 0.0)
 
     def present(self, now: float) -> list[int]:
-        """Those that are online and ready."""
+        """Return the stations that are online and ready."""
         ready = (station for station, contact in self.contacts.items() if contact.readiness is not None)
         return sorted(station for station in ready if self.online(station, now))
 
     def live(self, now: float) -> list[int]:
-        """Those that can be given a task: the present, and the enrolled for as long as they may be away."""
+        """Return the stations that can be given a task: the present, and the enrolled while they may be away."""
         awaited = (station for station in self.enrolled if now - self.contacts[station].heard < self._away)
         return sorted({*self.present(now), *awaited})
 

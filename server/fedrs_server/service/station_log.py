@@ -14,11 +14,11 @@ class LastContact:
     name: str = ""
     kit_expires: int = 0
     heard: float = 0.0
-    """In seconds since 1970."""
+    """When the station was last heard, in seconds since 1970."""
     number: int = 0
     """How many times the station has connected in this run."""
     readiness: str = ""
-    """Its declaration in hexadecimal, if the run waits for it while it is away."""
+    """The station's declaration in hexadecimal, if the run waits for it while it is away."""
     silent_s: float = 0.0
     """The time that the coordinator is down does not add to it, as no station can be heard then."""
 

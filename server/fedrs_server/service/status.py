@@ -23,7 +23,7 @@ _STEPS = ("plain", "terms", "adverts", "envelopes", "survivors", "confirmations"
 
 @dataclass(frozen=True)
 class Observer:
-    """For the event loop's thread."""
+    """Works out the coordinator's status, on the event loop's thread."""
 
     plan: Plan
     progress: Callable[[], Progress]

@@ -1,4 +1,4 @@
-"""Where answers are kept as they arrive."""
+"""The files in which answers are kept as they arrive."""
 
 from pathlib import Path
 

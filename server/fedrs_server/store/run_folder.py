@@ -26,7 +26,7 @@ from fedrs_server.store.traffic import Traffic
 from fedrs_server.store.withdrawn import Withdrawn
 
 FORMAT = 3
-"""That of run.json, and so of the folder's layout, its facts and ledger.csv."""
+"""The version of run.json, and so of the folder's layout, its facts and ledger.csv."""
 ROUND_FORMAT = 1
 
 ROUNDS, LEDGER = "rounds.jsonl", "ledger.csv"
@@ -143,7 +143,7 @@ class RunFolder:
         return Traffic(self.facts, self.spool, pooled=pooled)
 
     def station_state(self, station: int) -> Path:
-        """Where `fedrs run` and `fedrs simulate` keep a station's own state."""
+        """Return the folder in which `fedrs run` and `fedrs simulate` keep a station's own state."""
         return self.state / "stations" / str(station)
 
     def save_draw(self, draw: Draw) -> None:

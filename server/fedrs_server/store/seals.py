@@ -37,7 +37,7 @@ class Seals:
         storage.write_json(self._folder / "gauge.json", _GAUGE_FORMAT, {"subject": subject, "scales": scales})
 
     def gauged_scales(self, subject: str) -> list[float]:
-        """Empty unless the last gauge was for this sum, and succeeded."""
+        """Return the scales of the last gauge, or none unless that was for this sum and succeeded."""
         file = self._folder / "gauge.json"
         saved = storage.read_json(file, _GAUGE_FORMAT) if file.exists() else {}
         return list(saved["scales"]) if saved.get("subject") == subject else []

@@ -12,7 +12,7 @@ FORMAT = 1
 @dataclass(frozen=True)
 class Step:
     messages: dict[int, str]
-    """In hexadecimal. They are public keys, sealed envelopes or signatures."""
+    """Each station's message, in hexadecimal. They are public keys, sealed envelopes or signatures."""
     absent: dict[int, str]
 
 

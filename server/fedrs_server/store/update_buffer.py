@@ -13,7 +13,7 @@ class Update(NamedTuple):
     """They sort from the oldest."""
 
     round: int
-    """Of its task, which is one more than that of the model it began from."""
+    """The round of the update's task, which is one more than that of the model it began from."""
     station: int
 
 
@@ -35,7 +35,7 @@ class UpdateBuffer:
         return Spool(self._file(update), Chunk)
 
     def discard(self, used_up: Mapping[int, int], newest: int) -> None:
-        """Those that rounds have used up, and any from a round later than `newest`, whose checkpoint was lost."""
+        """Delete the updates that rounds have used up, and any from after `newest`, whose checkpoint was lost."""
         for update in [u for u in self.waiting if not used_up.get(u.station, 0) < u.round <= newest]:
             self._file(update).unlink(missing_ok=True)
             self.waiting.remove(update)

@@ -1,4 +1,4 @@
-"""From what an algorithm contributes to the update that travels."""
+"""Turning what an algorithm contributes into the update that travels."""
 
 from collections.abc import Callable
 

@@ -13,7 +13,7 @@ from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
 
 def answer(job: Job, encoding: Encoding) -> Tensors:
     if job.task.phase != PHASE_TRAIN:
-        raise ProtocolError("under differential privacy a station releases nothing but its clipped update")
+        raise ProtocolError("under differential privacy a station sends nothing but its clipped update")
     state, buffers = job.received()
     site = replace(job.site(buffers), size=1)  # Every station counts for one, whatever its images.
     changes = layouts.changes_alone(job.setup.algorithm.contribute(state, {}, site))

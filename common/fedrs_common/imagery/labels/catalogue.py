@@ -112,7 +112,7 @@ def images(source: Path, config: Config, *, all_test: bool = False) -> list[Item
 
 
 def scan(source: Path, class_keys: Mapping[str, str] | None = None) -> list[Item]:
-    """Likewise for `listing`."""
+    """Return the items that `listing` finds."""
     return _logged(listing(source, class_keys))
 
 

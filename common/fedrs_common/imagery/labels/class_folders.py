@@ -22,7 +22,7 @@ class _Folder:
     own: list[Path] = field(default_factory=list)
     inner: dict[str, "_Folder"] = field(default_factory=dict)
     below: list[Path] = field(default_factory=list)
-    """Its own images and those of all folders in it, in order."""
+    """The folder's own images and those of all folders in it, in order."""
 
 
 def items(top: Path, images: Mapping[str, Path], class_keys: Collection[str], skipped: Skipped) -> list[Item]:
@@ -75,7 +75,7 @@ def _unwrapped(folder: _Folder, class_keys: Collection[str], skipped: Skipped, *
 
 
 def _sides(folder: _Folder, class_keys: Collection[str]) -> dict[str, Side]:
-    """Empty if the folder has no ready-made split."""
+    """Return the side of each folder in a ready-made split, or none if there is no such split."""
     sides = {name: side for name in _unlisted(folder.inner, class_keys) if (side := roles.side(name))}
     others = [name for name in folder.inner if name not in sides]
     if not sides or not others:

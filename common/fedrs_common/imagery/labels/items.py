@@ -31,13 +31,13 @@ class Chip(Protocol):
 
     @property
     def size(self) -> int:
-        """Its side, in the scene's pixels."""
+        """The chip's side, in the scene's pixels."""
 
     def raster(self) -> Raster:
-        """Its values as they are stored."""
+        """Return the values as they are stored."""
 
     def read(self, files: Files, reader: Reader, classes: Sequence[str]) -> tuple[Array, Array | None]:
-        """Its pixels as `Reader.read` gives them, and for `segment` each one's class: its index, or UNLABELLED."""
+        """Return the pixels as `Reader.read` gives them, and for `segment` each one's class or UNLABELLED."""
 
     def stamp(self) -> str:
         """Changes when its place or its labels do."""
@@ -48,13 +48,13 @@ class Item:
     class_name: str
     """If it has several, the one by which it is dealt to a station."""
     name: str
-    """Its path below the scanned folder, which orders it the same way on every machine."""
+    """The image's path below the scanned folder, which orders it the same way on every machine."""
     path: Path | None
     """None for a generated scene."""
     owner: int | None = None
     """The station whose ready-made folder it is in."""
     side: Side | None = None
-    """Its place in a ready-made split."""
+    """The image's side in a ready-made split."""
     later_bands: Files = ()
     """If each band has a file, and `path` is the first."""
     tags: tuple[str, ...] | None = None
@@ -70,12 +70,12 @@ class Item:
         return () if self.path is None else (self.path, *self.later_bands)
 
     def example(self, reader: Reader, classes: Sequence[str]) -> tuple[Array, Label]:
-        """Its pixels, and its label in the form of its task."""
+        """Return the pixels, and the label in the form of its task."""
         pixels, of_pixels = self.chip.read(self.files, reader, classes) if self.chip else (self._whole(reader), None)
         return pixels, self.label(classes) if of_pixels is None else of_pixels
 
     def label(self, classes: Sequence[str]) -> Label:
-        """That of the image as a whole."""
+        """Return the label of the image as a whole."""
         return classes.index(self.class_name) if self.tags is None else np.isin(classes, self.tags).astype(np.uint8)
 
     def raster(self) -> Raster:
@@ -109,7 +109,7 @@ class Listing:
     """For `segment`, how many of the scenes' pixels each class has."""
 
     def as_scenes(self) -> "Listing":
-        """With one item for all the files that hold one scene's bands."""
+        """Return the listing with one item for all the files that hold one scene's bands."""
         by_label = defaultdict[tuple[str, Side | None], dict[Path, Item]](dict)
         for item in self.items:
             by_label[item.class_name, item.side][item.path or Path()] = item
@@ -133,7 +133,7 @@ def dealt_by_rarest(items: Sequence[Item]) -> list[Item]:
 
 
 def footprint(items: Sequence[Item]) -> Footprint | None:
-    """That of a chip, if they are chips."""
+    """Return the ground that an image covers, or that a chip does if the images are chips."""
     found = scenes.footprint([item.files for item in items])
     if found is None or (chip := items[0].chip) is None:
         return found

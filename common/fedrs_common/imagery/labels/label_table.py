@@ -29,7 +29,7 @@ class Entry(NamedTuple):
     line: int
     written: str
     file: str | None
-    """Its path from the table's folder, or None if it was not found."""
+    """The image's path from the table's folder, or None if it was not found."""
     labels: tuple[str, ...]
     """One for each cell that gives any."""
     tags: tuple[str, ...]

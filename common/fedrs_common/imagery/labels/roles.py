@@ -57,7 +57,7 @@ def _core(name: str) -> str:
 
 
 def side(name: str) -> Side | None:
-    """That of train, Test_Set or val-images."""
+    """Return the side of a split that a name such as train, Test_Set or val-images stands for."""
     core = "".join(word for word in words(name) if word not in _FILLERS)
     return _SIDES.get(core.removesuffix("set"))
 

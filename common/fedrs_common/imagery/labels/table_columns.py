@@ -56,7 +56,7 @@ class Columns:
         return labels, key(self._header[columns[0]])
 
     def sides(self) -> list[Side | None]:
-        """None in a table with no split, and for a row that it calls unlabelled."""
+        """Return each row's side, which is None with no split and for a row that is called unlabelled."""
         found = [self._sides_in_words(column) for column in self._worded] + list(self._sides_in_flags())
         for row, *sides in zip(self._rows, *found, strict=True) if len(found) > 1 else ():
             if len(set(sides)) > 1:

@@ -104,7 +104,7 @@ class Finder:
         return {text: files[0] for text, files in found.items()}
 
     def _search(self, written: Iterable[str]) -> tuple[dict[str, list[str]], list[str]]:
-        """Also return the paths that were not found where they lead."""
+        """Return the images that each path may mean, and the paths that were not found where they lead."""
         by_folder = defaultdict[str, dict[str, str]](dict)
         for text in written:
             folder, slash, name = _as_posix(text).rpartition("/")

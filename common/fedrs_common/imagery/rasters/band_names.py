@@ -59,5 +59,5 @@ def in_path(path: Path) -> BandFile | None:
 
 
 def folder_of(path: Path) -> Path:
-    """That of its scene, if it lies in one for each resolution."""
+    """Return the folder of a file's scene, which is further up if each resolution has its own."""
     return path.parent.parent if _RESOLUTION.fullmatch(path.parent.name) else path.parent

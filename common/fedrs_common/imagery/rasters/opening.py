@@ -20,7 +20,7 @@ from fedrs_common.tensors import Array
 log = logging.getLogger(__name__)
 
 MAX_BLOCK_BYTES = 2**30
-"""Of what is decoded in one piece: a tile or strip of a file, or some windows of a map."""
+"""The limit on what is decoded in one piece: a tile or strip of a file, or some windows of a map."""
 _GDAL_SETTINGS = {
     # It asks for each sidecar by name, and does not list a folder of a million files to find them.
     "GDAL_DISABLE_READDIR_ON_OPEN": True,
@@ -98,7 +98,7 @@ def _warn_of_lost_tags(mosaic: _Layer) -> None:
 
 
 class OpenScene:
-    """Its width, its height and every box are those of the upright scene."""
+    """A scene that is open for reading, whose width, height and boxes are those of the upright scene."""
 
     def __init__(self, layers: Sequence[_Layer]) -> None:
         self._layers = layers

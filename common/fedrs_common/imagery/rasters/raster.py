@@ -70,10 +70,10 @@ class Raster(NamedTuple):
     values: Array
     """Bands, rows, columns, with north up if the file says where that is."""
     valid: Array | None
-    """Of the same shape: false for nodata, NaN and what a mask band hides. Alpha is left to the reader."""
+    """Where each value is data, and not nodata, NaN or hidden by a mask band. Alpha is left to the reader."""
     bands: tuple[Band, ...]
     stacked: Stacked | None = None
-    """If each band came from one of these."""
+    """What each band came from, if that was not a band of one file."""
 
     @property
     def content(self) -> Array:

@@ -12,14 +12,14 @@ from fedrs_common.imagery.rasters.opening import OtherGroundError, opened
 from fedrs_common.imagery.rasters.raster import UnreadableImageError
 
 Files: TypeAlias = tuple[Path, ...]
-"""Those that hold one scene's bands, in order."""
+"""The files that hold one scene's bands, in order."""
 
 _SCENES_MEASURED = 16
 
 
 class Grouped(NamedTuple):
     scenes: list[Files]
-    """In the order of the paths that were given."""
+    """Each scene's files, in the order of the paths that were given."""
     skipped: list[tuple[Path, str]]
 
 
@@ -68,7 +68,7 @@ def _read_through_vrts(paths: Sequence[Path]) -> Iterator[tuple[Path, str]]:
 
 
 def _has_other_rows(path: Path, prefix: str, others: Sequence[Path]) -> bool:
-    """As tile_A1 or tile_C1 beside tile_B1."""
+    """Whether the letter names a row of tiles, as with tile_A1 or tile_C1 beside tile_B1."""
     rest = path.name[len(prefix) + 1 :]
     return rest[:1].isdecimal() and any(path.with_name(prefix + row + rest) in others for row in "ACac")
 
@@ -124,7 +124,7 @@ def version(files: Files) -> tuple[str | int, ...]:
 
 
 def footprint(scenes: Sequence[Files]) -> Footprint | None:
-    """From a few of them. None unless most of those say."""
+    """Return the ground that a scene covers, from a few of them. None unless most of those say."""
     measured = [_footprint(files) for files in scenes[:: max(1, len(scenes) // _SCENES_MEASURED)]]
     known = [one for one in measured if one is not None]
     return Footprint.typical(known) if 2 * len(known) > len(measured) else None

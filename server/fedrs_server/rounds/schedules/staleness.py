@@ -46,7 +46,7 @@ class StaleUpdates:
         dropped: Mapping[int, Absence],
         report: Callable[[Mapping[int, Absence]], None] = lambda left_out: None,
     ) -> Gathered:
-        """Its record has each update's staleness, which is all that a replay needs."""
+        """Gather a step, whose record has each update's staleness so that it can be replayed."""
         number = checkpoint.progress.round + 1
         spools = {update.station: spool for update, spool in updates.items()}
         ages = {update.station: number - update.round for update in updates}

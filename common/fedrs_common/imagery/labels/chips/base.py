@@ -47,4 +47,4 @@ class Labels(Protocol):
     def read(self, scene: Scene, box: Box) -> Labelled: ...
 
     def spots(self, scene: Scene, size: int, unlisted: Counter[Code]) -> Iterator[Spot]:
-        """Where to cut chips of that size for `classify`. What the legend lacks is added to `unlisted`."""
+        """Yield the places at which to cut chips for `classify`. What the legend lacks is added to `unlisted`."""

@@ -43,7 +43,7 @@ class Blocks:
         return self.only or (math.floor(across), math.floor(down))
 
     def draw(self, block: tuple[int, int]) -> float:
-        """From 0 to 1. The block is held out if it is below the fraction."""
+        """Return a number from 0 to 1. The block is held out if that is below the fraction."""
         return seeds.derive(self.seed, *block) / 2**63
 
     @property

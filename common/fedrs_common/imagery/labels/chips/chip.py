@@ -78,7 +78,7 @@ class LabelledWindow(Window):
 
 
 def _resized_labels(labels: Array, size: int) -> Array:
-    """By the nearest pixel. Where that has no label a neighbour's is taken, or shrinking would lose points."""
+    """Resize by the nearest pixel. Where that has no label a neighbour's is taken, or shrinking would lose points."""
     nearest = ((np.arange(size) + 0.5) * len(labels) / size).astype(int)
     result: Array = labels[np.ix_(nearest, nearest)]
     if size >= len(labels):

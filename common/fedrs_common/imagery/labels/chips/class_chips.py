@@ -43,7 +43,7 @@ def cut(source: Source, size: int, nodata: tuple[float, ...] | None) -> Cut:
 
 
 def sides(samples: Sequence[Sample], blocks: Mapping[Scene, Blocks]) -> list[Side | None]:
-    """None for a chip that would train and touches a held-out one.
+    """Return each chip's side, or None for one that would train and touches a held-out one.
 
     On narrow ground that could leave nothing to train on, so a block that would cost too many chips trains instead.
     """

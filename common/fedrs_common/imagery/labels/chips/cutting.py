@@ -92,7 +92,7 @@ class _Cutter:
         return items
 
     def _blocks(self, listed: Sequence[Source], block: int) -> dict[Scene, blocks.Blocks]:
-        """Empty if the sides are settled."""
+        """Return each scene's blocks, or none if the sides are settled."""
         fraction = self._config.held_out_fraction
         scenes = [source.scene for source in listed if fraction and source.side is None]
         return blocks.over(scenes, self._size, block, self._config.seed, fraction)

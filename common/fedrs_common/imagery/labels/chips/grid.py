@@ -1,4 +1,4 @@
-"""Where chips lie in a scene."""
+"""The places of chips in a scene."""
 
 import itertools
 import math

@@ -27,7 +27,7 @@ _FINEST = 4
 
 class _Codes(NamedTuple):
     values: Array
-    """Of int32, with a colour as 0xRRGGBB."""
+    """Each pixel's code as an int32, with a colour as 0xRRGGBB."""
     are_colours: bool = False
     palette: dict[int, tuple[int, ...]] | None = None
     nodata: float | None = None

@@ -27,7 +27,7 @@ class Cell(NamedTuple):
 class Cut(NamedTuple):
     cells: list[Cell]
     pixels: Counter[int]
-    """Of each label, on either side or between them."""
+    """How many pixels each label has, on either side or between them."""
     unlisted: Counter[Code]
     on_nodata: int
 

@@ -28,7 +28,7 @@ class Scene(NamedTuple):
     height: int
     orientation: Orientation
     transform: Any
-    """From upright columns and rows to coordinates. None without a grid, as with control points."""
+    """The map from upright columns and rows to coordinates. None without a grid, as with control points."""
     crs: str | None
     band_count: int
     may_lack_data: bool

@@ -27,7 +27,7 @@ class Source(NamedTuple):
     scene: Scene
     labels: Labels
     side: Side | None
-    """Its place in a ready-made split."""
+    """The source's side in a ready-made split."""
 
 
 def layer(path: Path, data: Data) -> Labels:
