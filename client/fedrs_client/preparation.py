@@ -77,7 +77,7 @@ def readiness(worker: Worker, options: Options) -> pb.Readiness:
         said.train_images, said.test_images = len(examples.train), len(examples.held_out)
         said.class_counts.extend(plan.blueprint.task.class_counts(examples.train.labels))
         said.pixel_m, said.scene_m = examples.footprint or (0, 0)
-        if plan.config.last_round is None:
+        if plan.config.is_standing:
             said.holdings = storage.fingerprint(plan.run_id, examples.training_digest)
     else:
         said.witness.CopyFrom(witness(worker, options.state))
