@@ -117,7 +117,7 @@ class _Run:
 
     def take_part(self) -> None:
         options, config = self._options, self._plan.config
-        watched = options.data if config.last_round is None else None
+        watched = options.data if config.is_standing else None
         watch = FolderWatch(watched, config.network.heartbeat_s, options.own.labels, options.own.encoding)
         try:
             worker = self._prepare()
@@ -169,7 +169,7 @@ class _Run:
         self._heartbeat.declare(readiness)
         counts = len(worker.examples.train), len(worker.examples.held_out)
         log.info("Ready on %s, with %d images to train on and %d held out", options.device, *counts)
-        if self._plan.config.last_round is None and worker.secure_sum and worker.secure_sum.confirmed_round:
+        if self._plan.config.is_standing and worker.secure_sum and worker.secure_sum.confirmed_round:
             log.warning("This station has entered its one masked sum. Images added since count only in a new run")
 
         outgoing = _Outgoing(self._station, worker, self._plan_text)

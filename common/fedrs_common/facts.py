@@ -21,6 +21,10 @@ _SETUP = """
     PRAGMA secure_delete = ON;
     CREATE TABLE IF NOT EXISTS facts (kind TEXT, key INTEGER, value TEXT, PRIMARY KEY (kind, key));
 """
+_PUT = """
+    INSERT INTO facts VALUES (?, ?, ?) ON CONFLICT (kind, key) DO UPDATE SET value = excluded.value
+    WHERE value != excluded.value
+"""
 _adapter = functools.cache(TypeAdapter[Any])
 
 
@@ -102,8 +106,9 @@ class Table(Generic[Value]):
         return {key: self._parsed(text) for key, text in rows}
 
     def put(self, value: Value, key: int = 0) -> None:
+        """A value that is there already costs no write."""
         text = self._adapter.dump_json(value).decode()
-        self._facts.execute("INSERT OR REPLACE INTO facts VALUES (?, ?, ?)", self._kind, key, text)
+        self._facts.execute(_PUT, self._kind, key, text)
 
     def delete(self, key: int = 0) -> None:
         self._facts.execute("DELETE FROM facts WHERE kind = ? AND key = ?", self._kind, key)

@@ -13,6 +13,28 @@ from torch import nn
 def partly_frozen(blueprint):
     return nn.Sequential(nn.Flatten(), nn.Linear(3 * 16 * 16, 20).requires_grad_(False), nn.Linear(20, 8))
 """
+HEADS = """
+from dataclasses import replace
+
+import numpy as np
+from fedrs import Algorithm, Summand, Tensors
+from fedrs_common.algorithms.fed3r import Fed3R
+
+class Derived(Fed3R):
+    pass
+
+class Sums(Algorithm):
+    closed_form = True
+    ridge: float
+
+    def contribute(self, state, memory, site):
+        return Summand(statistics={"cross": sum(targets.T @ rows for rows, targets in site.regression())})
+
+    def update(self, state, total):
+        so_far = Tensors(total.statistics) + state.private.get("so_far", 0.0)
+        weights = Tensors(state.weights, **{"head.weight": so_far["cross"].astype(np.float32)})
+        return replace(state, weights=weights, private={"so_far": so_far})
+"""
 DIES_AFTER_SEALING = """
 import os
 from fedrs_server import masked_sum
@@ -28,9 +50,11 @@ def with_rounds(config, rounds):
     return config | {"training": config["training"] | {"rounds": rounds}}
 
 
-@pytest.mark.parametrize("number", [1, 2])
-def test_a_solved_head_takes_in_the_stations_that_it_lacked(release, tmp_path, number):
-    config = SMALL | {"stations": {"count": 4, "per_round": 2}, "training": {"algorithm": "fed3r"}}
+@pytest.mark.parametrize(("number", "name"), [(1, "fed3r"), (2, "fed3r"), (2, "heads:Derived"), (2, "heads:Sums")])
+def test_a_solved_head_takes_in_the_stations_that_it_lacked(release, tmp_path, monkeypatch, number, name):
+    (tmp_path / "heads.py").write_text(HEADS)
+    monkeypatch.syspath_prepend(tmp_path)
+    config = SMALL | {"stations": {"count": 4, "per_round": 2}, "training": {"algorithm": name}}
     config |= {"model": {"frozen": True}, "algorithm": {"ridge": 1.0}}
     release(number, "-c", simulating(with_rounds(config, 1)), cwd=tmp_path).ends()
     first, second = fedrs.simulate(with_rounds(config, 2), tmp_path / "run").rounds

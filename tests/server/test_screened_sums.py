@@ -2,6 +2,8 @@
 
 import pytest
 
+import fedrs
+from fedrs import Aggregator
 from fedrs.simulation import simulator
 from fedrs.simulation.faults import faulty_stations
 from fedrs_server.run.failures import RunFailedError
@@ -29,12 +31,34 @@ def test_a_faulty_latecomer_gets_a_round_that_adds_nothing(scenes, tmp_path, fac
     assert (summary["outcome"], summary["faults"]["1"]["last_round"]) == ("finished", 2)
 
 
-def test_a_screened_station_that_the_quorum_needs_stops_the_run_until_that_is_lowered(scenes, tmp_path):
-    settings = (*FED3R, "stations.count=5", "faults.kind=scaled")
-    with pytest.raises(RunFailedError, match=r"keeps missing its quorum: .* were screened"):
-        simulator.run(small_config(scenes, *settings, "stations.quorum=5"), tmp_path)
-    assert not list(RunFolder(tmp_path).contributions.iterdir())
-    assert list(simulator.run(small_config(scenes, *settings), tmp_path)["left_out"].values()) == ["screened"]
+def test_a_cohort_that_screening_leaves_under_its_quorum_is_drawn_again(scenes, tmp_path):
+    settings = ("stations.count=7", "stations.per_round=5", "stations.quorum=5", "training.rounds=5")
+    config = small_config(scenes, *FED3R, *settings, "faults.kind=scaled", "faults.share=0.15")
+    summary, (culprit,) = simulator.run(config, tmp_path), map(str, faulty_stations(config))
+    assert RunFolder(tmp_path).records()[0]["attempts"][0]["dropped"] == {culprit: "screened"}
+    assert (summary["outcome"], summary["left_out"]) == ("finished", {culprit: "screened"})
+
+
+def test_a_sample_of_the_stations_scores_the_editions_in_between(scenes, tmp_path):
+    settings = ("stations.count=6", "stations.per_round=2", "stations.scorers=2", "training.rounds=9")
+    simulator.run(small_config(scenes, *FED3R[:2], *settings), tmp_path)
+    assert [len(record["evaluated"]) for record in RunFolder(tmp_path).records()] == [6, 2, 6]
+
+
+class Nobody(Aggregator):
+    takes_statistics = True
+
+    def screen(self, updates, class_counts):
+        return dict.fromkeys(updates.stations, "it is not trusted")
+
+    def combine(self, updates):
+        return updates.total(lambda _, update: update)
+
+
+def test_an_edition_of_nobody_is_refused_with_the_reason(scenes):
+    config = {"data": {"path": scenes, "image_size": 16}, "stations": {"count": 2, "schedule": "standing"}}
+    with pytest.raises(RunFailedError, match="it is not trusted"):
+        fedrs.simulate(config | {"model": {"frozen": True}}, algorithm="fed3r", rule=Nobody)
 
 
 @pytest.mark.parametrize("masks", ["false", "true"])

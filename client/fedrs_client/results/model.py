@@ -12,7 +12,8 @@ from fedrs_client.connection.byte_limits import ByteLimits
 from fedrs_client.connection.link import Check, Link
 from fedrs_client.connection.transfers import Download
 from fedrs_client.store.state_folder import StateFolder
-from fedrs_client.work.worker import initial_network, personal_tensors
+from fedrs_client.work.memory import personal_tensors
+from fedrs_client.work.setup import initial_network
 from fedrs_common import storage, tensor_file
 from fedrs_common.errors import DamagedFileError, FedrsError
 from fedrs_common.models import network

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedrs_client.connection.link import Check, Link
 from fedrs_client.connection.transfers import Download
-from fedrs_client.work.worker import WorkerSetup, initial_network
+from fedrs_client.work.setup import WorkerSetup, initial_network
 from fedrs_common import storage
 from fedrs_common.errors import FedrsError
 from fedrs_common.models import network

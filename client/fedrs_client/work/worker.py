@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from fedrs_client.work import answers
 from fedrs_client.work.declining import DeclinedError
 from fedrs_client.work.job import Job
-from fedrs_client.work.memory import MemoryStore, personal_tensors
+from fedrs_client.work.memory import MemoryStore
 from fedrs_client.work.secure_sum import SecureSum
-from fedrs_client.work.setup import WorkerSetup, initial_network
+from fedrs_client.work.setup import WorkerSetup
 from fedrs_common.errors import ImpossibleError
 from fedrs_common.features.examples import StationExamples
 from fedrs_common.privacy.graph import fewest_honest
@@ -21,7 +21,7 @@ from fedrs_proto.v1.coordinator_pb2 import Refusal, Task
 from fedrs_proto.v1.secure_pb2 import Terms
 from fedrs_proto.v1.tensors_pb2 import Chunk
 
-__all__ = ["DeclinedError", "Worker", "WorkerSetup", "initial_network", "personal_tensors"]
+__all__ = ["DeclinedError", "Worker", "WorkerSetup"]
 
 log = logging.getLogger(__name__)
 

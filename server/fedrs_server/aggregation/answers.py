@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 from fedrs_common.config import Disclosure
 from fedrs_common.errors import FedrsError, ImpossibleError
 from fedrs_common.protocol.agreement import Agreement
-from fedrs_common.tensors import Arrays, Tensors, summed
+from fedrs_common.tensors import Arrays, Tensors, summed, under
 from fedrs_common.wire import chunks
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import Task
@@ -19,6 +19,7 @@ from fedrs_proto.v1.tensors_pb2 import Chunk
 from fedrs_server.aggregation.extremes import Extremes
 from fedrs_server.fleet import Absence, Answers, Fleet
 from fedrs_server.store.checkpoints import Checkpoint
+from fedrs_server.store.progress import Profile
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,12 @@ class StoredAnswers(Generic[Decoded]):
                 yield station, self._decode(station, spool)
             except FedrsError as error:
                 self.leave_out(station, Absence.refused(error))
+
+    def judge_beside(self, settled: Settled, declared: Mapping[int, Profile]) -> None:
+        """A latecomer to a solved head may come alone, and is compared with the stations before it."""
+        self.settled = settled
+        if self.extremes and under("statistic", settled.total):
+            self.extremes.note_mean(settled.total, [declared.get(station, Profile()) for station in settled.stations])
 
     def total(self, term: Callable[[int, Decoded], Arrays]) -> Tensors:
         """Add up what `term` makes of each. A generator's variable would hold one while the next is decoded."""

@@ -66,7 +66,7 @@ class Extremes:
         self._measures: dict[int, _Measures] = {}
 
     def note_mean(self, total: Tensors, declared: Sequence[Profile]) -> None:
-        """A latecomer to a solved head may come alone, and is compared with the mean of the stations before it."""
+        """Count the mean of a total as one more member of the cohort."""
         images = sum(said.train_images for said in declared) // len(declared)
         labels = sum(sum(said.class_counts) for said in declared) // len(declared)
         self.note(_EARLIER, total / len(declared), Profile(train_images=images, class_counts=(labels,)))

@@ -1,6 +1,5 @@
 """A sum of answers that the coordinator can see one by one."""
 
-from collections import deque
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import chain
@@ -49,11 +48,8 @@ class PlainSummation:
         accuracies: dict[int, float] = {}
         if phase == PHASE_EVALUATE:
             answers.then = partial(self._noting_accuracy, accuracies)
-        if request.once:
-            deque(answers, maxlen=0)  # Reading them checks them.
-            answers.refuse_extremes()
-            answers.report(fleet, request.tasks, self._config.disclosure)
-            return Sum(counted=answers.stations, absent=answers.absent, each=answers)
+        if request.settled and request.start:
+            answers.judge_beside(request.settled, request.start.progress.profiles)
         total = self.combined(answers, latest) if phase == PHASE_TRAIN else _without_extremes(answers, _sum)
         answers.report(fleet, request.tasks, self._config.disclosure)
         return Sum(total, answers.stations, answers.absent, capped=answers.capped, accuracies=accuracies)

@@ -285,7 +285,7 @@ class _Steps:
                 return by_holder
             self.transcript.forget(pb.Confirmation.__name__)
             refused = any(why.reason == Dropped.REFUSED for why in missing.values())
-            if not self._request.once or refused or hopeless():
+            if self._request.settled is None or refused or hopeless():
                 self.absent.update(missing)
                 return None
             one_more = min(len(survivors), len(survivors) - len(missing) + 1)

@@ -1,11 +1,12 @@
 """The seam between asking a cohort for a sum and how that sum is obtained."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from fedrs_common.tensors import Tensors
 from fedrs_proto.v1.coordinator_pb2 import Refusal, Task
+from fedrs_server.aggregation.answers import Settled
 from fedrs_server.fleet import Absence, Fleet
 from fedrs_server.store.checkpoints import Checkpoint
 
@@ -19,11 +20,8 @@ class Request:
     """How many answers close it early."""
     scales: Sequence[float] = ()
     """The sizes of the changes in the last round's sum. Without any, a sum in a narrow ring is gauged first."""
-    once: bool = False
-    """Whether the answers are statistics, which a station gives only once.
-
-    A secure sum of them waits for its survivors, as they could enter no other. Plain ones come back in `Sum.each`.
-    """
+    settled: Settled | None = None
+    """What a solved head has already, if the answers are statistics for it. Their stations can enter no other sum."""
     patient: bool = True
     """Whether it waits for stations that are away."""
     start: Checkpoint | None = None
@@ -49,8 +47,6 @@ class Sum:
     """The stations whose weight the rule has cut."""
     accuracies: dict[int, float] = field(default_factory=dict)
     """In a plain sum of scores, the accuracy of each station that has images to score on."""
-    each: Iterable[tuple[int, Tensors]] | None = None
-    """Plain statistics by station, in place of a total. They are valid, and no rule has judged them."""
 
     @property
     def refusals(self) -> dict[int, str]:

@@ -1,11 +1,11 @@
 """The seam between the edition loop and the way in which statistics are asked for."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from fedrs_server.aggregation.summation import Sum
-from fedrs_server.fleet import Fleet
+from fedrs_server.fleet import Absence, Fleet
 from fedrs_server.run.attendance import record_of
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Draw, Progress, Record
@@ -22,16 +22,9 @@ class Asked:
     """The stations whose statistics would only be left out again."""
 
     @staticmethod
-    def nobody(edition: int, answers: Sum | None = None) -> "Asked":
+    def nobody(edition: int, refused: Mapping[int, Absence] | None = None) -> "Asked":
         """Describe an edition for which no cohort was drawn."""
-        return Asked(edition, record_of(Draw(edition, 1, [], [], []), answers or Sum()))
-
-    def judged(self, added: Sum) -> "Asked":
-        """Add the stations whose kept statistics were left out of the total, or were cut."""
-        late = Asked.nobody(self.edition, added).record
-        record = self.record | {key: self.record.get(key, {}) | late[key] for key in ("dropped", "why") if key in late}
-        record |= {"capped": added.capped} if added.capped else {}
-        return replace(self, record=record, turned_away=sorted({*self.turned_away, *added.absent}))
+        return Asked(edition, record_of(Draw(edition, 1, [], [], []), Sum(absent=dict(refused or {}))))
 
 
 class Asking(Protocol):
@@ -40,9 +33,6 @@ class Asking(Protocol):
 
     def ask_and_keep(self, fleet: Fleet, checkpoint: Checkpoint, give_up: Callable[[], bool]) -> Asked | None:
         """Ask for statistics and keep them, until an edition is due. Return None if `give_up` ends the wait."""
-
-    def accept(self, asked: Asked, added: Sum, progress: Progress) -> Asked:
-        """Learn what the edition is about to be solved from. Raise if that is too little."""
 
     def has_heard_all(self, fleet: Fleet, progress: Progress) -> bool:
         """Whether there can be no further edition unless something changes. Any thread may ask."""

@@ -1,19 +1,21 @@
 """Asking stations in cohorts, each station once: under masks, and in a run that ends by itself.
 
-Only a cohort's total is kept. Under masks nothing else is known, and a second sum that differed by one station would
-give that station's statistics away. A run that ends has no withdrawal, and so no use for more.
+Only the total of all cohorts is kept. Under masks a second sum that differed by one station would give that station's
+statistics away. A run that ends has no withdrawal, and so no use for more.
 """
 
 import shutil
 from collections.abc import Callable, Collection
 
 from fedrs_common.process.logs import ids
+from fedrs_server.aggregation.answers import Settled
 from fedrs_server.aggregation.summation import Sum
+from fedrs_server.editions import solving
 from fedrs_server.editions.asking import Asked
 from fedrs_server.fleet import Fleet
 from fedrs_server.run.attendance import record_of
 from fedrs_server.run.cohorts import Cohorts, await_stations
-from fedrs_server.run.failures import RunFailedError, refusals_failure, withholding
+from fedrs_server.run.failures import RunFailedError, withholding
 from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.contributions import Contribution, Contributions
@@ -45,35 +47,26 @@ class InCohorts(Cohorts):
             return None
         draw, answers = delivered
         asked = Asked(edition, record_of(draw, answers), sorted(self._faulty.difference(answers.counted)))
-        classes, write = self._config.classes, self._kept.write
-        if answers.each is None:
-            self._commit(asked, add=[Contribution(answers.counted, classes, write(answers.total), is_sum=True)])
-        else:
-            self._commit(asked, add=[Contribution([station], classes, write(own)) for station, own in answers.each])
+        self._keep(asked, answers)
         return asked
 
-    def accept(self, asked: Asked, added: Sum, progress: Progress) -> Asked:
-        """Single stations' statistics have now been judged, and make way for the total."""
-        if not (singles := [each for each in self._kept.all() if not each.is_sum]):
-            return asked
-        if added.absent and len(added.counted) < self._quorum(progress):
-            self._commit(None, remove=singles)
-            raise refusals_failure(asked.edition, added)
-        total = Contribution(added.counted, self._config.classes, self._kept.write(added.total), is_sum=True)
-        self._commit(asked, add=[total], remove=self._kept.all())
-        return asked
-
-    def _commit(
-        self, asked: Asked | None, add: Collection[Contribution] = (), remove: Collection[Contribution] = ()
-    ) -> None:
+    def _keep(self, asked: Asked, answers: Sum) -> None:
+        """The cohort's sum, what the record will say of it, and its bytes are committed together."""
+        before, after = self._kept.all(), []
+        if answers.counted:
+            settled = self._settled()
+            file = self._kept.write(solving.plus(settled.total, answers.total))
+            after = [
+                Contribution(sorted([*settled.stations, *answers.counted]), self._config.classes, file, is_sum=True)
+            ]
         with self._folder.facts.together():
             self._resources.traffic.save()
-            self._kept.change(add=add, remove=remove)
-            if asked is None:
-                self._asked.delete()
-            else:
-                self._asked.put(asked)
+            self._kept.change(add=after, remove=before if after else ())
+            self._asked.put(asked)
         self._kept.delete_unused_files()
+
+    def _settled(self) -> Settled:
+        return solving.sum_of(self._kept.all(), self._kept, self._resources)
 
     def _kept_stations(self) -> set[int]:
         return {station for each in self._kept.all() for station in each.stations}
@@ -92,7 +85,7 @@ class InCohorts(Cohorts):
         return "too few for a masked sum" if len(stations) < self._summation.smallest else "never drawn"
 
     def _ask(self, fleet: Fleet, checkpoint: Checkpoint, draw: Draw) -> Sum:
-        answers = self._requests.updates(fleet, checkpoint, draw, once=True)
+        answers = self._requests.updates(fleet, checkpoint, draw, settled=self._settled())
         self._faulty |= {station for station, why in answers.absent.items() if why.would_recur}
         self._faulty |= withholding(draw, answers)
         if answers.final and not answers.counted:

@@ -11,6 +11,7 @@ from fedrs_server.editions.in_cohorts import InCohorts
 from fedrs_server.editions.one_by_one import OneByOne
 from fedrs_server.fleet import Fleet
 from fedrs_server.run.evaluation import Evaluator
+from fedrs_server.run.failures import refusals_failure
 from fedrs_server.run.loop import Hooks, Loop
 from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
@@ -55,7 +56,8 @@ class EditionLoop(Loop):
         offered = [each for each in self._kept.all() if each.stations[0] not in withdrawn]
         added = solving.add_up(offered, self._kept, self._resources, profiles)
         report_faults(fleet, f"edition {asked.edition}", added.absent)
-        asked = self._asking.accept(asked.judged(added), added, before.progress)
+        if not added.counted:
+            raise refusals_failure(asked.edition, added)
         state, figures = solving.solve(self._resources, before.state, added.total, asked.edition)
         progress, facts = news.of(asked, added, offered, before.progress, self._config)
         progress = progress.changed(profiles=profiles, figures=figures)
@@ -63,7 +65,6 @@ class EditionLoop(Loop):
 
     def _score_and_publish(self, fleet: Fleet, hooks: Hooks) -> None:
         record = self._close_round(fleet, hooks)
-        self._asking.tidy()
         if self._is_endless:  # A run that ends has its last edition published by its host.
             hooks.publish()
         hooks.on_round(record)
@@ -80,11 +81,8 @@ class EditionLoop(Loop):
         is_last = not self._config.is_standing and self.progress.round >= self._config.training.rounds
         return Outcome.FINISHED if is_last or self._asking.has_heard_all(fleet, self.progress) else None
 
-    def conclude(self, fleet: Fleet) -> tuple[Checkpoint, dict[int, str]] | None:
-        concluded = super().conclude(fleet)
-        if concluded and self.outcome(fleet):  # Or else uploads that are under way go on at the next start.
-            self._asking.tidy()
-        return concluded
+    def _tidy(self, fleet: Fleet) -> None:
+        self._asking.tidy()
 
     def _why_unasked(self, stations: Collection[int]) -> str:
         return self._asking.why_unasked(stations)

@@ -22,15 +22,18 @@ def of(
     progress = before.changed(
         round=asked.edition,
         last_counted={s: asked.edition if s in changed else before.last_counted[s] for s in inside},
-        turned_away=sorted({*before.turned_away, *asked.turned_away}.difference(inside)),
+        turned_away=sorted({*before.turned_away, *asked.turned_away}),
         contributions=now,
         classes=config.classes,
         new_classes=[],
-        score=None,
+        score=None if config.is_standing else before.score,  # It would show a withdrawn station's images.
     )
+    judged = Asked.nobody(asked.edition, added.absent).record
+    record: Record = asked.record | {"aggregated": changed}
+    record |= {key: record.get(key, {}) | judged[key] for key in ("dropped", "why") if key in judged}
+    record |= {"capped": added.capped} if added.capped else {}
     # A station whose new statistics were refused is still in the edition, with those that it sent before.
-    dropped = {station: why for station, why in asked.record["dropped"].items() if int(station) not in inside}
-    record = asked.record | {"dropped": dropped, "aggregated": changed}
+    record["dropped"] = dropped = {s: why for s, why in record["dropped"].items() if int(s) not in inside}
     if config.is_standing:
         cohort = sorted({*inside, *map(int, dropped)})
         withdrawn = sorted(set(before.last_counted).difference(cohort))

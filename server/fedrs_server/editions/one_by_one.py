@@ -8,7 +8,6 @@ from fedrs_common.tensors import Tensors
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
-from fedrs_server.aggregation.summation import Sum
 from fedrs_server.editions import news
 from fedrs_server.editions.asking import Asked
 from fedrs_server.fleet import Absence, Answers, Dropped, Fleet, Reach
@@ -66,7 +65,7 @@ class OneByOne:
                 self._tasks.issue(fleet, {s: self._task(progress, said) for s, said in declared.items()}, declared)
             elif is_time(answers):
                 refused, self._newly_refused = self._newly_refused, {}
-                return Asked.nobody(progress.round + 1, Sum(absent=refused))
+                return Asked.nobody(progress.round + 1, refused)
 
     def _kept_digest(self, station: int) -> str | None:
         contribution = self._kept.of(station)
@@ -111,9 +110,6 @@ class OneByOne:
             stations.wait_for or stations.count, len(fleet.members)
         )
         return bool(offered) and has_founders and (is_outdated or _withdraws(fleet, progress))
-
-    def accept(self, asked: Asked, added: Sum, progress: Progress) -> Asked:
-        return asked
 
     def has_heard_all(self, fleet: Fleet, progress: Progress) -> bool:
         has_answers = all(self._has_answered(station, said) for station, said in fleet.profiles().items())

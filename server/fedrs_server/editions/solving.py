@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
 
 from fedrs_common.algorithms.base import State
-from fedrs_common.tensors import Tensors, summed
+from fedrs_common.tensors import Tensors
 from fedrs_server.aggregation.answers import Settled, StoredAnswers
 from fedrs_server.aggregation.extremes import Extremes
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.fleet import Absence, Answers
+from fedrs_server.migrations.statistics import with_carried_state
 from fedrs_server.run.next_state import updated
 from fedrs_server.run.resources import Resources
 from fedrs_server.store.contributions import Contribution, Contributions
@@ -20,30 +24,33 @@ def add_up(
     offered: Sequence[Contribution], kept: Contributions, resources: Resources, declared: Mapping[int, Profile]
 ) -> Sum:
     """The total is made anew each time, since subtracting a station would leave its trace in the rounding."""
-    encodings = resources.requests.encodings
+    if any(each.is_sum for each in offered):  # Their stations were judged as they came.
+        return Sum(*sum_of(offered, kept, resources))
+    singles = _Singles(offered, partial(_read, kept, resources), Extremes(resources.requests.encodings), declared)
+    total = resources.plain.combined(singles, declared)
+    return Sum(total, singles.stations, singles.absent, capped=singles.capped)
 
-    def read(contribution: Contribution) -> Tensors:
-        axes, classes = encodings.algorithm.class_axes, resources.config.classes
-        return on_classes(kept.read(contribution), axes, contribution.classes, classes)
 
-    sums = [each for each in offered if each.is_sum]
-    settled = Settled(summed(_summable(read(each)) for each in sums), [s for each in sums for s in each.stations])
-    singles = _Singles([each for each in offered if not each.is_sum], read, Extremes(encodings), declared, settled)
-    total = resources.plain.combined(singles, declared) if singles.stations else Tensors()
-    total = summed(filter(None, [settled.total, _summable(total)]))
-    return Sum(total, sorted([*settled.stations, *singles.stations]), singles.absent, capped=singles.capped)
+def sum_of(contributions: Sequence[Contribution], kept: Contributions, resources: Resources) -> Settled:
+    total = reduce(plus, (_read(kept, resources, each) for each in contributions), Tensors())
+    return Settled(total, sorted(station for each in contributions for station in each.stations))
+
+
+def plus(one: Tensors, other: Tensors) -> Tensors:
+    return Tensors({name: np.asarray(one.get(name, 0) + other.get(name, 0)) for name in {**one, **other}})
 
 
 def solve(resources: Resources, before: State, total: Tensors, edition: int) -> tuple[State, dict[str, float]]:
     """Return the state with the head, and its figures. The algorithm starts afresh, as the total has everything."""
     algorithm = resources.requests.encodings.algorithm
-    state = updated(algorithm, replace(algorithm.start(before.weights, before.stations), round=edition), total)
+    start, total = with_carried_state(algorithm.start(before.weights, before.stations), total)
+    state = updated(algorithm, replace(start, round=edition), total) if total else before
     return state, algorithm.describe(state)
 
 
-def _summable(update: Tensors) -> Tensors:
-    """Leave out the loss that travels beside every update. Nothing is trained here, so it is empty."""
-    return Tensors({name: array for name, array in update.items() if not name.startswith("metric/")})
+def _read(kept: Contributions, resources: Resources, contribution: Contribution) -> Tensors:
+    axes = resources.requests.encodings.algorithm.class_axes
+    return on_classes(kept.read(contribution), axes, contribution.classes, resources.config.classes)
 
 
 class _Singles(StoredAnswers[Tensors]):
@@ -55,16 +62,12 @@ class _Singles(StoredAnswers[Tensors]):
         read: Callable[[Contribution], Tensors],
         extremes: Extremes,
         declared: Mapping[int, Profile],
-        settled: Settled,
     ) -> None:
         super().__init__(Answers(), lambda station, spool: Tensors())
-        self.settled = settled
         self.extremes = self._extremes = extremes
         self._contributions = {each.stations[0]: each for each in contributions}
         self._read = read
         self._declared = declared
-        if settled.stations:
-            extremes.note_mean(settled.total, [declared.get(station, Profile()) for station in settled.stations])
 
     def __iter__(self) -> Iterator[tuple[int, Tensors]]:
         for station in self.stations:

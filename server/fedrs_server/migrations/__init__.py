@@ -22,6 +22,6 @@ def upgrade(run: Path, facts: Facts) -> None:
             with facts.together():
                 facts.clear()
                 loose_facts.gather(state, facts, newest)
-                statistics.gather(state, facts, config, newest)
+                statistics.gather(state, facts, config, settings.algorithm_of(config), newest)
         storage.write_json(marker, _FORMAT, {"run_id": stored["run_id"]})
     loose_facts.delete(state)

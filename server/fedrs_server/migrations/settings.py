@@ -7,7 +7,8 @@ from typing import Any
 
 import tomli_w
 
-from fedrs_common import storage
+from fedrs_common import algorithms, storage
+from fedrs_common.algorithms.fed3r import Fed3R
 from fedrs_common.config.layers import read_toml
 from fedrs_common.names import class_key
 
@@ -31,13 +32,17 @@ def spell_out(file: Path, began: int) -> dict[str, Any]:
     config = read_toml(file)
     for section, defaults in _LEFT_OUT.items():
         config[section] = defaults | config.get(section, {})
-    if config["training"].get("algorithm") == "fed3r":
+    if isinstance(algorithm_of(config), Fed3R):
         config["algorithm"] = _LEFT_OUT_OF_FED3R | config.get("algorithm", {})
     _spell_aliases_as_their_classes(config["data"])
     if began == 1:
         _leave_release_1(config, file.parent)
     storage.write_text(file, tomli_w.dumps(config))
     return config
+
+
+def algorithm_of(config: dict[str, Any]) -> algorithms.Algorithm:
+    return algorithms.create(config["training"]["algorithm"], config.get("algorithm", {}))
 
 
 def _spell_aliases_as_their_classes(data: dict[str, Any]) -> None:

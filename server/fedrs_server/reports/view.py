@@ -65,7 +65,7 @@ class RunView:
 
     @property
     def unit(self) -> str:
-        return "edition" if self.config.last_round is None else "round"
+        return "edition" if self.config.is_standing else "round"
 
     def line(self, name: str, key: str, by: str = "round") -> Line:
         return Line(name, [(r[by], r[key]) for r in self.records if r.get(key) is not None and by in r])

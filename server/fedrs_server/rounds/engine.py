@@ -33,9 +33,7 @@ class RoundEngine(Loop):
         self._schedule.begin(fleet, self.progress)
         while True:
             if self.progress.open_record:
-                record = self._close_round(fleet, hooks)
-                self._schedule.tidy(fleet, self.progress)
-                hooks.on_round(record)
+                hooks.on_round(self._close_round(fleet, hooks))
             if outcome := self.outcome(fleet):
                 return self._finish(fleet, outcome)
             self._train(fleet)
@@ -61,10 +59,10 @@ class RoundEngine(Loop):
 
     def conclude(self, fleet: Fleet) -> tuple[Checkpoint, dict[int, str]] | None:
         self._checkpoint = replace(self._checkpoint, progress=self._schedule.settled(self.progress))
-        concluded = super().conclude(fleet)
-        if concluded and self.outcome(fleet):  # Or else uploads that are under way go on at the next start.
-            self._schedule.tidy(fleet, self.progress)
-        return concluded
+        return super().conclude(fleet)
+
+    def _tidy(self, fleet: Fleet) -> None:
+        self._schedule.tidy(fleet, self.progress)
 
     def _why_unasked(self, stations: Collection[int]) -> str:
         return self._schedule.why_unasked

@@ -57,6 +57,10 @@ class Loop(ABC):
         """Say why the run is over, if it is. Any thread may ask."""
 
     @abstractmethod
+    def _tidy(self, fleet: Fleet) -> None:
+        """Delete what a committed model needs no more."""
+
+    @abstractmethod
     def _why_unasked(self, stations: Collection[int]) -> str:
         """What the summary says of these stations, which no record names."""
 
@@ -93,6 +97,7 @@ class Loop(ABC):
                 raise
         record |= {"seconds": _since(began), **self._dropouts.close()}
         self._checkpoint = self._journal.commit(self._checkpoint, record)
+        self._tidy(fleet)
         return record
 
     def _score(self, fleet: Fleet, *, insist: bool) -> Record:
@@ -131,6 +136,8 @@ class Loop(ABC):
             return None
         record = self.progress.open_record
         self._checkpoint = self._journal.commit(self._checkpoint, record and record | self._dropouts.close())
+        if self.outcome(fleet):  # Or else uploads that are under way go on at the next start.
+            self._tidy(fleet)
         return self._checkpoint, self._left_out(fleet) if self._config.disclosure.cohorts else {}
 
     def _left_out(self, fleet: Fleet) -> dict[int, str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.protocol.layouts import MODEL, SHARED, SURVEY
 from fedrs_proto.v1 import coordinator_pb2 as pb
+from fedrs_server.aggregation.answers import Settled
 from fedrs_server.aggregation.summation import Request, Sum, Summation
 from fedrs_server.fleet import Fleet
 from fedrs_server.run.attendance import OpenDropouts, attendance
@@ -27,16 +28,18 @@ class Requests:
         return pb.Task(key=f"{name}-{round}-{attempt}", phase=phase, round=round, parts=map(self.versions.part, parts))
 
     def updates(
-        self, fleet: Fleet, checkpoint: Checkpoint, draw: Draw, *, privacy_step: int = 0, once: bool = False
+        self, fleet: Fleet, checkpoint: Checkpoint, draw: Draw, *, privacy_step: int = 0, settled: Settled | None = None
     ) -> Sum:
-        """Have a cohort train, after its survey if the algorithm has one."""
+        """Have a cohort train or sum its statistics, after its survey if the algorithm has one."""
         self.dropouts.tried(draw.round, draw.earlier)
-        updates = self._updates(fleet, checkpoint, draw, privacy_step, once)
+        updates = self._updates(fleet, checkpoint, draw, privacy_step, settled)
         if self.encodings.config.disclosure.cohorts:
             self.dropouts.tried(draw.round, [*draw.earlier, attendance(draw, updates)])
         return updates
 
-    def _updates(self, fleet: Fleet, checkpoint: Checkpoint, draw: Draw, privacy_step: int, once: bool) -> Sum:
+    def _updates(
+        self, fleet: Fleet, checkpoint: Checkpoint, draw: Draw, privacy_step: int, settled: Settled | None
+    ) -> Sum:
         stations, progress = self.encodings.config.stations, checkpoint.progress
         parts, cohort, absent = training_parts(checkpoint), draw.cohort, {}
         if surveyed := self.encodings.layouts.parts[SURVEY]:
@@ -54,7 +57,7 @@ class Requests:
             _request(task, cohort, progress, draw.withheld),
             enough=stations.per_round if stations.over_select else None,
             scales=() if needs_gauge else progress.scales,
-            once=once,
+            settled=settled,
             start=checkpoint,
         )
         updates = self.summation.sum(fleet, request)

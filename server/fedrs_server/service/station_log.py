@@ -31,8 +31,7 @@ class StationLog(Listener):
         self._table = facts.table("stations", LastContact)
         self._stations = stations
         self._waits_for_away = waits_for_away
-        self._saved = self._table.all()
-        self.last = dict(self._saved)
+        self.last = self._table.all()
         for station, saved in self.last.items():
             if waits_for_away and saved.readiness and station not in stations.revoked:
                 stations.roster.contacts[station] = Contact(time.monotonic() - saved.silent_s, name=saved.name)
@@ -70,6 +69,4 @@ class StationLog(Listener):
         if self._waits_for_away and station in roster.enrolled:
             said = self._stations.declared[station].readiness.SerializeToString().hex()
             row = replace(row, readiness=said, silent_s=time.monotonic() - roster.contacts[station].heard)
-        if row != self._saved.get(station):
-            self._table.put(row, station)
-            self._saved[station] = row
+        self._table.put(row, station)

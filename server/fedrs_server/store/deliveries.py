@@ -16,10 +16,10 @@ class _Saved:
 class Deliveries:
     def __init__(self, facts: Facts) -> None:
         self._table = facts.table("deliveries", _Saved)
-        self._saved = self._table.get() or _Saved()
-        self._before_this_start = self._sha256 = self._saved.sha256
-        self._participants = set(self._saved.participants)
-        self.served = set(self._saved.served)
+        saved = self._table.get() or _Saved()
+        self._before_this_start = self._sha256 = saved.sha256
+        self._participants = set(saved.participants)
+        self.served = set(saved.served)
         """The stations that need no more of the newest model: they hold it, or cannot afford it."""
 
     def open(self, sha256: str, participants: Iterable[int]) -> None:
@@ -37,7 +37,4 @@ class Deliveries:
         return self._participants - self.served
 
     def save(self) -> None:
-        now = _Saved(self._sha256, sorted(self._participants), sorted(self.served))
-        if now != self._saved:
-            self._table.put(now)
-            self._saved = now
+        self._table.put(_Saved(self._sha256, sorted(self._participants), sorted(self.served)))

@@ -80,7 +80,7 @@ class Progress(BaseModel):
     last_counted: dict[int, int] = {}
     """For each station that has a part in the model, the last round that added to it."""
     turned_away: list[int] = []
-    """The stations whose statistics were impossible or were screened, and would only be so again."""
+    """The stations of earlier cohorts whose statistics were impossible or screened, and are not asked again."""
     used_up: dict[int, int] = {}
     """In a buffered run, for each station, the round of the last task whose update has been counted or given up."""
     contributions: dict[str, str] = {}

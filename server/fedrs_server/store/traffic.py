@@ -30,14 +30,15 @@ class Traffic:
         self._facts = facts
         self._table = facts.table("traffic", _Saved)
         self._uploads = uploads
-        self._saved = self._table.get() or _Saved()
-        self.own = Ledger(self._saved.own, pooled=pooled)
-        self._reported = self._saved.reported
+        saved = self._table.get() or _Saved()
+        self.own = Ledger(saved.own, pooled=pooled)
+        self._reported = saved.reported
 
     def recover_uploads(self) -> None:
         """Count the bytes that reached the disk after the last save, and so were forgotten in a crash."""
+        counted = (self._table.get() or _Saved()).uploads
         for name, size in self._upload_sizes().items():
-            if (grown := size - self._saved.uploads.get(name, 0)) > 0:
+            if (grown := size - counted.get(name, 0)) > 0:
                 station, _, rest = name.partition(".")  # A secret upload has no id in its name, and cannot be read.
                 raw = _raw_size(self._uploads / name) * grown // size if rest else 0
                 self.own.add(int(station) if rest else EVERYONE, Direction.UP, Kind.UPDATE, grown, raw or grown)
@@ -60,10 +61,7 @@ class Traffic:
         """Return the totals as they were saved. It must come before an upload's file is deleted."""
         with self._facts.together():
             sizes = self._upload_sizes()  # First, since bytes are counted before they are written.
-            now = _Saved(self.own.entries(), self._reported, sizes)
-            if now != self._saved:
-                self._table.put(now)
-                self._saved = now
+            self._table.put(now := _Saved(self.own.entries(), self._reported, sizes))
         return _joined(now.own, now.reported)
 
 
