@@ -1,6 +1,5 @@
 """The two real sides of secure aggregation, joined directly, with a fleet that loses stations and can lie."""
 
-import functools
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -252,7 +251,12 @@ def test_a_station_refuses_a_neighbour_that_copies_anothers_key_in_any_encoding(
 @pytest.mark.parametrize("bound", [True, False])
 def test_a_copied_key_would_cancel_no_mask_even_if_it_were_taken(tmp_path, monkeypatch, bound):
     monkeypatch.setattr(masks, "require_distinct", lambda *_: None)
-    monkeypatch.setattr(masks, "pairwise", functools.partial(masks.pairwise, bound=bound))
+
+    def unbound(station, private, peer, public, sum):
+        return masks.agree(private, public, sum), 1 if station < peer else -1
+
+    if not bound:  # It shows that the copied key would work otherwise.
+        monkeypatch.setattr(masks, "pairwise", unbound)
     cohort = KeyCopier(tmp_path, lambda key: key)
     cohort.sum()
     # The coordinator is given the seed of every survivor's own mask.
