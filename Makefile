@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROTOS := $(wildcard proto/fedrs_proto/v1/*.proto)
 
-.PHONY: demo test chaos lint stubs check-stubs
+.PHONY: demo test quick chaos lint stubs check-stubs
 
 demo: $(VENV)/.installed
 	$(BIN)/fedrs demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses 4 --dist worksteal
+
+quick: $(VENV)/.installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
 
 chaos: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.support.chaos

@@ -28,6 +28,14 @@ def pytest_sessionstart(session):
             compileall.compile_dir(session.config.rootpath / folder, quiet=1)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that starts programs or a browser, or reads real imagery, is slow without saying so."""
+    for item in items:
+        if {"processes", "_chromium", "real_data", "release"}.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture
 def processes(tmp_path):
     with Processes(tmp_path / "process-logs") as started:

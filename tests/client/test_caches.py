@@ -148,6 +148,7 @@ def cut(file):
     os.truncate(file, file.stat().st_size // 2 | 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "encoded", "decoded", "changes_digest"),
     [
@@ -191,6 +192,7 @@ def test_a_new_class_costs_only_its_own_images_although_every_label_moves(start,
     assert_alike(updated, start(state="fresh", classes=classes))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "encoded", "decoded"),
     [
@@ -211,6 +213,7 @@ def test_another_run_reuses_what_is_encoded_alike_and_keeps_nothing_else(start, 
     assert sizes_in(tmp_path / "state") == sizes_in(tmp_path / "fresh")
 
 
+@pytest.mark.slow
 def test_changed_tags_cost_one_decoding_and_reordered_classes_no_encoding(start, archive):
     def tagged(first_tags, **options):
         rows = [f"Sea/{number}.png,{'Sea Forest' if number else first_tags}" for number in range(20)]
@@ -245,6 +248,7 @@ def test_chips_are_cut_once_and_follow_their_polygons_with_their_labels_on_disk(
     assert_alike(updated, segmented(state="fresh"))
 
 
+@pytest.mark.slow
 def test_a_file_that_replaces_another_of_its_size_and_time_is_noticed(start, archive):
     first, second = archive / "Sea" / "0.png", archive / "Forest" / "0.png"
     for file in (first, second):
@@ -261,6 +265,7 @@ def test_a_file_that_replaces_another_of_its_size_and_time_is_noticed(start, arc
     assert folder_watch.state_of(archive) != state
 
 
+@pytest.mark.slow
 def test_a_skipped_image_is_named_at_every_start_and_taken_in_once_it_is_readable(start, archive, caplog):
     with unreadable(archive / "Forest" / "3.png"):
         for _ in range(2):
@@ -271,6 +276,7 @@ def test_a_skipped_image_is_named_at_every_start_and_taken_in_once_it_is_readabl
     assert_alike(updated, start(state="fresh"))
 
 
+@pytest.mark.slow
 def test_a_station_that_is_stopped_goes_on_from_there_to_the_very_same_features(start):
     for _ in range(3):
         with pytest.raises(StoppedError):
@@ -289,6 +295,7 @@ def test_a_station_whose_images_are_all_spoilt_can_go_on_with_those_that_it_had(
     np.testing.assert_array_equal(first.examples.train.inputs(), first.rows[: len(first.examples.train)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "damage", "encoded", "decoded"),
     [
@@ -351,6 +358,7 @@ def test_a_table_has_a_state_even_while_it_is_missing_and_no_image_is_opened(arc
     assert len({*states, folder_watch.state_of(table)}) == 4
 
 
+@pytest.mark.slow
 def test_a_dealt_share_and_a_test_set_encode_only_their_new_images(archive, given, tmp_path):
     settings = ("model.frozen=true", "stations.count=1", f"data.test_path={archive}")
     simulator.run(small_config(archive, *settings, "training.rounds=1"), tmp_path / "run")
@@ -361,6 +369,7 @@ def test_a_dealt_share_and_a_test_set_encode_only_their_new_images(archive, give
     assert (sum(given), summary["images"], summary["test_images"]) == (6 + 6, 66, 66)
 
 
+@pytest.mark.slow
 def test_the_coordinators_test_set_takes_in_a_skipped_image_and_survives_damage(scenes, archive, tmp_path, caplog):
     def run(out, rounds):
         config = small_config(scenes, f"data.test_path={archive}", f"training.rounds={rounds}")
@@ -377,6 +386,7 @@ def test_the_coordinators_test_set_takes_in_a_skipped_image_and_survives_damage(
     assert last[0]["test_loss"] == last[1]["test_loss"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [zero, flip, cut, Path.unlink])
 def test_a_simulation_mends_its_caches_and_receipts_and_counts_the_same_bytes(scenes, tmp_path, damage):
     simulator.run(small_config(scenes, "training.rounds=1"), tmp_path / "parts")
@@ -386,6 +396,7 @@ def test_a_simulation_mends_its_caches_and_receipts_and_counts_the_same_bytes(sc
     assert (parts["weights_sha256"], parts["bytes"]) == (whole["weights_sha256"], whole["bytes"])
 
 
+@pytest.mark.slow
 def test_a_simulation_takes_in_a_skipped_image(archive, scenes, tmp_path):
     def run(out, rounds):
         config = small_config(archive, f"data.test_path={scenes}", f"training.rounds={rounds}")
@@ -401,6 +412,7 @@ class KilledError(Exception):
     pass
 
 
+@pytest.mark.slow
 def test_a_simulation_that_is_killed_while_it_prepares_counts_the_same_bytes(scenes, tmp_path):
     def kill(activity):
         if activity.startswith("station 2:"):
@@ -412,6 +424,7 @@ def test_a_simulation_that_is_killed_while_it_prepares_counts_the_same_bytes(sce
     assert parts["bytes"] == whole["bytes"]
 
 
+@pytest.mark.slow
 def test_the_ledger_is_saved_as_often_for_many_stations_as_for_few(scenes, tmp_path, monkeypatch):
     saves, save = [], Traffic.save
     monkeypatch.setattr(Traffic, "save", lambda accounts: saves.append(count) or save(accounts))

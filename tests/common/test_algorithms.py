@@ -286,6 +286,7 @@ def distance_from_the_optimum(name, commit_on_sending=False, **settings):
     return abs(reached - np.average(range(10), weights=[site.curvature for site in sites]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings"), [("scaffold", {}), ("feddyn", {"alpha": 0.3}), ("feddc", {"alpha": 0.1})]
 )

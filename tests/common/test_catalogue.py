@@ -126,6 +126,7 @@ def test_a_doubtful_row_is_an_error_that_names_its_line(archive, row, message):
         found(archive / "labels.csv")
 
 
+@pytest.mark.slow
 def test_a_table_trains_as_its_folders_do_and_a_changed_file_is_noticed(archive, tmp_path):
     def weights(data, out, rounds):
         config = small_config(data, "stations.count=2", f"training.rounds={rounds}")

@@ -63,6 +63,7 @@ def test_a_label_raster_may_be_on_any_grid(scene, caplog, values, profile):
     assert not caplog.text
 
 
+@pytest.mark.slow
 def test_a_label_raster_may_be_in_another_crs(scene, tmp_path):
     fine, place = TRUTH.repeat(4, 0).repeat(4, 1)[None], Affine(2.5, 0, 500_000, 0, -2.5, 5_000_000)
     values, transform = warp.reproject(fine, src_transform=place, src_crs=UTM, dst_crs="EPSG:4326", src_nodata=255)
@@ -70,6 +71,7 @@ def test_a_label_raster_may_be_in_another_crs(scene, tmp_path):
     assert (all_labels(scene, labels=file, legend=LEGEND)[1] == TRUTH).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stored", "transform"),
     [
@@ -100,6 +102,7 @@ def test_the_footprint_is_a_chips(scene, tmp_path):
     assert (data.pixel_m, data.scene_m) == (10, 320)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [16, 128])
 def test_sides_are_blocks_of_ground_with_a_gap_between_them(tmp_path, size):
     write_scene(tmp_path / "may.tif", 240, 240)
@@ -136,6 +139,7 @@ def test_points_and_small_polygons_get_a_chip_on_their_middle(scene, tmp_path):
     assert corners == {("well", 32, 22), ("roof", 4, 55), ("well", 80, 0)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_raster", [False, True])
 def test_large_areas_get_a_grid_and_no_held_out_chip_touches_a_training_one(tmp_path, as_raster):
     scene = write_scene(tmp_path / "a.tif", 240, 240)

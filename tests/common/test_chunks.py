@@ -28,6 +28,7 @@ def large():
     return {"w": np.random.default_rng(0).normal(size=(700, 500)).astype(np.float32)}
 
 
+@pytest.mark.slow
 @given(any_tensors, st.booleans())
 def test_tensors_keep_name_shape_type_and_value(tensors, compress):
     encoded = chunks.encode(tensors, compress=compress)
@@ -35,6 +36,7 @@ def test_tensors_keep_name_shape_type_and_value(tensors, compress):
     assert chunks.sent_size(encoded) <= chunks.size_limit(layout_of(tensors)) or not tensors
 
 
+@pytest.mark.slow
 @given(any_tensors, st.booleans())
 def test_decoding_into_earlier_tensors_overwrites_them_and_takes_no_new_memory(tensors, compress):
     layout = layout_of(tensors)

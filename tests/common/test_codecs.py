@@ -35,6 +35,7 @@ def uplink(name, arrays, **settings):
     return codecs.for_answers(layout_of(arrays), Compression(codec=name, **settings))
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from(CODECS),
     st.sampled_from([codecs.for_answers, codecs.for_parts]),
@@ -60,6 +61,7 @@ def test_a_round_trip_stays_within_the_codecs_error_and_leaves_exact_tensors_alo
     assert np.abs(decoded[CHANGE] - values).max(initial=0) <= allowed[type(codec)]
 
 
+@pytest.mark.slow
 @given(st.sampled_from(CODECS), st.integers(0, 100), st.data())
 def test_a_damaged_payload_is_refused_or_decodes_to_the_expected_layout(name, seed, data):
     arrays = answer(seed, 3000)
@@ -77,6 +79,7 @@ def test_a_damaged_payload_is_refused_or_decodes_to_the_expected_layout(name, se
     assert layout_of(decoded) == layout_of(arrays)
 
 
+@pytest.mark.slow
 def test_quantising_is_unbiased_and_takes_about_a_bit_a_weight():
     arrays = Tensors({CHANGE: answer(0, 70_000)[CHANGE]})
     trials = [through_the_wire(uplink("quantized", arrays), arrays, seed) for seed in range(100)]

@@ -85,6 +85,7 @@ def test_vectors_that_are_not_in_the_encoding_that_they_name_are_refused(tmp_pat
         classes_of(path)
 
 
+@pytest.mark.slow
 def test_inspect_suggests_the_encoding_that_it_was_given(table, tmp_path):
     for source in (table, shapefile(tmp_path / "shapes", "cp1250").parent):
         with pytest.raises(InputError, match=NAMES_THE_KEY):
@@ -93,6 +94,7 @@ def test_inspect_suggests_the_encoding_that_it_was_given(table, tmp_path):
         assert resolved(parse(tomllib.loads(suggested))).classes == CLASSES
 
 
+@pytest.mark.slow
 def test_a_run_under_way_gains_the_key_and_its_model_is_scored_on_such_a_table(table, tmp_path):
     content, run = table.read_bytes(), tmp_path / "run"
     table.write_text(content.decode("cp1250"), "utf-8")

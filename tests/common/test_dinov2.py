@@ -24,6 +24,7 @@ def theirs(source, pixels):
     return torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "size", "width"), [("dinov2-small", 224, 768), ("dinov2-base", 56, 1536)])
 def test_the_published_encoders_match_transformers(name, size, width):
     start = initial_model.build(accurate(f"model.name={name}", f"data.image_size={size}"))

@@ -101,6 +101,7 @@ def copy(archive):
     shutil.copytree(archive / "Sea", archive / "Forest" / "copies")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [add, remove, rename, relabel, encode_again, copy])
 def test_no_change_to_an_archive_moves_an_image_across_the_split(archive, change):
     before = sides(archive)
@@ -116,6 +117,7 @@ def test_one_more_image_changes_a_limited_choice_by_one_image_at_most(archive):
     assert len(before.keys() - sides(archive, "data.limit_per_class=10").keys()) <= 1
 
 
+@pytest.mark.slow
 def test_accuracy_on_noise_stays_near_chance_when_an_image_is_added_and_the_run_resumed(tmp_path):
     for number in range(300):
         write_noise(tmp_path / "noise" / f"class-{number % 5}" / f"{number}.png", number)
@@ -172,6 +174,7 @@ def keep(archive, name, *numbers):
             file.unlink()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["iid", "dirichlet", "ds1"])
 def test_a_class_that_is_all_held_out_is_named_and_still_scored(archive, tmp_path, caplog, scheme):
     keep(archive, "Forest", 4, 9)
@@ -180,6 +183,7 @@ def test_a_class_that_is_all_held_out_is_named_and_still_scored(archive, tmp_pat
     assert (summary["train_images"], summary["test_images"]) == (32, 10)
 
 
+@pytest.mark.slow
 def test_an_archive_with_nothing_held_out_is_named_and_trains_unscored(archive, tmp_path, caplog):
     for name in images.CLASSES:
         keep(archive, name, 0, 1)

@@ -60,6 +60,7 @@ def test_the_corrected_gradient_is_what_is_clipped(tmp_path):
     assert norm(result.weights - weights) == pytest.approx(0.1 * 2.0, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_skipping_the_padding_only_changes_rounding(tmp_path, monkeypatch):
     data = cached(tmp_path, noise(8))
     skipped = trained(data, "resnet18", batch_size=8, lr=0.01)

@@ -31,6 +31,7 @@ def ours_and_theirs(source, size, ratio):
     return ours, torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], dim=1).numpy()
 
 
+@pytest.mark.slow
 def test_the_published_encoder_matches_transformers_on_the_same_visible_patches():
     ours, theirs = ours_and_theirs("facebook/vit-mae-base", 224, 0.8)
     assert ours.shape == (2, 1536)

@@ -17,6 +17,7 @@ def build(name, *assignments):
     return initial_model.build(small_config("sample", f"model.name={name}", *assignments))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "millions"),
     [
@@ -60,6 +61,7 @@ def test_weights_load_from_a_local_file_and_frozen_ones_stay_out_of_the_network(
     assert list(start.network.state_dict()) == ["head.weight", "head.bias"]
 
 
+@pytest.mark.slow
 def test_vit_base_from_the_hub_matches_transformers_and_brings_its_scaling():
     start = build("vit-base", "model.pretrained=true", "model.frozen=true", "data.image_size=224")
     assert start.blueprint.mean == start.blueprint.std == (0.5, 0.5, 0.5)

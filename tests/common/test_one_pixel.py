@@ -24,6 +24,7 @@ def convolves_after_skipping(layer, maps):
     return convolved
 
 
+@pytest.mark.slow
 def test_outputs_and_gradients_are_those_of_the_convolution_at_every_small_shape():
     torch.manual_seed(0)
     shortened = set()

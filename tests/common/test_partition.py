@@ -22,6 +22,7 @@ def dealt(*assignments):
     return partition.deal(small_config("sample", "stations.count=5", *assignments))
 
 
+@pytest.mark.slow
 @given(st.sampled_from(SCHEMES), st.integers(1, 12), st.lists(st.integers(1, 60), min_size=2, max_size=12))
 def test_a_scheme_deals_every_image_or_is_refused(scheme, stations, sizes):
     try:

@@ -40,6 +40,7 @@ def accurate(chips, tiny_dinov2):
     return config
 
 
+@pytest.mark.slow
 def test_the_other_bands_are_learnt_from_and_onnx_follows(accurate, chips, tmp_path):
     assert simulator.run(accurate("data.rgb_bands=['B4', 'B3', 'B2']"), tmp_path / "run")["accuracy"] == 1
     model = fedrs.load_model(tmp_path / "run")
@@ -51,6 +52,7 @@ def test_the_other_bands_are_learnt_from_and_onnx_follows(accurate, chips, tmp_p
     assert logits.argmax(axis=1).tolist() == [0, 1, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "places"),
     [
@@ -90,6 +92,7 @@ def test_names_that_lie_elsewhere_in_some_files_are_refused(accurate, tmp_path):
         accurate(f"data.path={tmp_path}", "data.rgb_bands=['B04', 'B03', 'B02']")
 
 
+@pytest.mark.slow
 def test_the_encoder_sees_a_dark_image_as_the_picture_that_it_is(accurate):
     picture = torch.rand(1, 28, 28, 3, generator=torch.Generator().manual_seed(0)) / 2
     picture *= 0.4 / picture.mean()
@@ -123,6 +126,7 @@ def test_a_spectrum_does_not_depend_on_the_light_and_nodata_has_none():
     torch.testing.assert_close(bands.spectra(pixels), expected, rtol=1e-5, atol=0)
 
 
+@pytest.mark.slow
 def test_a_run_starts_only_from_a_model_of_the_same_picture(accurate, tmp_path):
     simulator.run(accurate("data.rgb_bands=[3, 2, 1]"), tmp_path / "run")
     onward = ("model.weights=", f"model.start_from={tmp_path}/run", "training.algorithm=fedavg", "model.lora_rank=2")
@@ -131,6 +135,7 @@ def test_a_run_starts_only_from_a_model_of_the_same_picture(accurate, tmp_path):
     assert simulator.run(accurate(*onward, "data.rgb_bands=[3, 2, 1]"), tmp_path / "next")["accuracy"] == 1
 
 
+@pytest.mark.slow
 def test_a_frozen_rgb_encoder_that_is_given_more_bands_is_warned_of(accurate, caplog):
     initial_model.build(accurate("model.weights="))
     assert "Name red, green and blue in data.rgb_bands" in caplog.text

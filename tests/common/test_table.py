@@ -55,6 +55,7 @@ def test_arrays_of_another_type_are_refused(file):
         Table(file).add(keys_of([11]), np.zeros((1, 3), np.uint8))
 
 
+@pytest.mark.slow
 def test_a_write_that_is_cut_at_any_byte_loses_only_what_was_not_whole(file):
     content, counts = file.read_bytes(), []
     for length in range(len(content)):
@@ -67,6 +68,7 @@ def test_a_write_that_is_cut_at_any_byte_loses_only_what_was_not_whole(file):
     assert set(counts) == set(range(10))
 
 
+@pytest.mark.slow
 def test_any_changed_bit_is_reported_once_and_costs_only_its_own_record(file, caplog):
     content = file.read_bytes()
     records_begin = len(content) - 10 * (4 + 24 + 12)
@@ -119,6 +121,7 @@ def add_from_threads(file, first):
     return len(held(table, range(first, first + 300)))
 
 
+@pytest.mark.slow
 def test_processes_and_threads_add_at_once(tmp_path, caplog):
     with multiprocessing.get_context("forkserver").Pool(3) as pool:
         assert pool.starmap(add_from_threads, [(tmp_path / "table", first) for first in (0, 200, 400)]) == [300] * 3

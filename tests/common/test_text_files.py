@@ -32,6 +32,7 @@ def test_text_that_is_not_utf8_is_refused_until_either_cure_is_taken(tmp_path, n
     assert read(tmp_path / "file") == text
 
 
+@pytest.mark.slow
 @given(st.text().filter(lambda text: "\0" not in text))
 @example("")
 @example("Ëåñ")

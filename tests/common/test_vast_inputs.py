@@ -74,6 +74,7 @@ def test_toml_that_overwhelms_the_parser_is_refused(tmp_path, value, phrase):
         layers.read(tmp_path / "odd.toml")
 
 
+@pytest.mark.slow
 def test_a_vast_raster_is_refused_or_skipped_by_every_reader(model, tmp_path, caplog):
     archive = images.write_even_folder(tmp_path / "archive", 5)
     vast = hollow_raster(archive / "Sea" / "vast.tif", 10**6)

@@ -88,6 +88,7 @@ def run_on(tmp_path):
         yield start
 
 
+@pytest.mark.slow
 def test_a_federation_across_sites_finishes_by_following_the_manual(run_on, tmp_path):
     manual = (ROOT / "docs" / "deployment.md").read_text()
     setup, coordinator, north, south, watch, fetch = re.findall(r"```sh\n# on (\w+)\n(.*?)```", manual, re.DOTALL)

@@ -42,8 +42,9 @@ class Mortal:
         self.fed.run.report.unlink(missing_ok=True)
         self.coordinator = self.fed.start("tests.support.mortal", "start", "--dashboard", "off")
 
-    def doom(self, write, with_signal=signal.SIGKILL):
-        (draft := self.fed.home / "doom.draft").write_text(f"{write} {int(with_signal)}")
+    def doom(self, with_signal=signal.SIGKILL):
+        """At the first write before which it has not been signalled yet."""
+        (draft := self.fed.home / "doom.draft").write_text(json.dumps([with_signal, self.signalled_before]))
         draft.rename(self.fed.home / "doom")
 
     def bury(self):
@@ -87,7 +88,7 @@ def mortal(federation, scenes, tmp_path):
 def test_a_kill_during_an_upload_or_its_edition_refuses_nobody_and_loses_no_bytes(mortal, tmp_path):
     for write in itertools.count(1):
         booked, edition = mortal.uploaded()[0], f"Edition {mortal.fed.summary()['rounds'] + 1}:"
-        mortal.doom(write)
+        mortal.doom()
         mortal.gain_an_image(write)
         wait_until(lambda edition=edition: not mortal.coordinator.alive or edition in mortal.coordinator.output)
         if not (survives := (mortal.fed.home / "doom").exists()):
@@ -100,7 +101,7 @@ def test_a_kill_during_an_upload_or_its_edition_refuses_nobody_and_loses_no_byte
             break
 
     for place in ("'tasks'", "state/spool/0.", "state/contributions/", "'contributions'", "checkpoint", "summary.json"):
-        assert any(place in write for write in mortal.signalled_before), mortal.signalled_before
+        assert any(place in write for write in mortal.signalled_before), place
     assert "Refused" not in mortal.output
     assert len(sizes) == 1 + write, "each change of its images is sent once"
     assert sum(sizes) <= now < 1.5 * sum(sizes)
@@ -112,9 +113,9 @@ def test_a_kill_during_an_upload_or_its_edition_refuses_nobody_and_loses_no_byte
 
 def test_an_upload_that_a_stopping_coordinator_takes_is_in_its_ledger(mortal):
     taken = 0
-    for write in range(1, 9):
+    for write in itertools.count(1):
         booked = mortal.uploaded()[0]
-        mortal.doom(write, signal.SIGTERM)
+        mortal.doom(signal.SIGTERM)
         mortal.gain_an_image(write)
         mortal.bury()
         on_disk = sum(file.stat().st_size for file in mortal.fed.run.spool.glob("0.*"))
@@ -122,6 +123,8 @@ def test_an_upload_that_a_stopping_coordinator_takes_is_in_its_ledger(mortal):
         taken += bool(on_disk)
         mortal.start()
         mortal.await_edition_of(24 + write)
+        if "contributions" in mortal.signalled_before[-1]:
+            break
     assert taken
 
 
@@ -153,12 +156,12 @@ def test_a_kill_during_a_withdrawal_leaves_nothing_of_the_station(mortal, tmp_pa
         fresh_head(mortal.fed.config, mortal.folders[:1], tmp_path / "fresh"),
     )
 
-    for write in itertools.count(1):
+    while True:
         shutil.rmtree(run.path)
         shutil.copytree(before, run.path)
         mortal.start()
         mortal.await_edition_of(24)
-        mortal.doom(write)
+        mortal.doom()
         try:
             edition, survives = mortal.withdraw(1), True
         except grpc.RpcError:
@@ -177,4 +180,4 @@ def test_a_kill_during_a_withdrawal_leaves_nothing_of_the_station(mortal, tmp_pa
         if survives:
             break
     for place in ("'withdrawn'", "checkpoint", "model.safetensors", "os.remove state/contributions/"):
-        assert any(place in write for write in mortal.signalled_before), mortal.signalled_before
+        assert any(place in write for write in mortal.signalled_before), place

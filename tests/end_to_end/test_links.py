@@ -130,6 +130,7 @@ def test_an_over_selected_round_closes_on_the_first_updates(federation, scenes):
         process.succeeds()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("masks", ["false", "true"])
 def test_stations_bound_their_own_updates_and_that_is_reported(scenes, tmp_path, masks):
     def after(rounds):

@@ -102,6 +102,7 @@ def test_a_run_whose_stations_never_return_to_score_still_ends_with_its_model(fe
     assert (fed.summary()["outcome"], fed.summary()["accuracy"], fed.run.model.exists()) == ("finished", None, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quorum", [2, 3])
 @pytest.mark.parametrize(
     ("algorithm", "group", "name", "own"),
@@ -120,6 +121,7 @@ def test_the_coordinators_mean_agrees_with_the_stations_again_after_one_loses_it
     assert norm(mean - sum(memories) / 3) < 1e-5 * norm(mean)
 
 
+@pytest.mark.slow
 def test_with_many_classes_masked_scores_are_small_and_the_same(tmp_path):
     for number in range(110):
         images.write_folder(tmp_path / "scenes" / f"class-{number}", 3, ["Sea"], first=3 * number, size=16)

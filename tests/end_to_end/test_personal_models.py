@@ -77,6 +77,7 @@ def simulate(name, datasets, out=None, rounds=4, test=None, **config):
     return fedrs.simulate({"training": training, **config}, out, model=normed, stations=datasets, test=test)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "stations"), [("fedper", habits), ("fedbn", sensors)])
 def test_each_station_does_better_than_with_one_model_and_uploads_nothing_personal(monkeypatch, name, stations):
     shared, uploaded, answer = simulate("fedavg", stations()), set(), LocalStations.answer
@@ -100,6 +101,7 @@ def test_each_station_does_better_than_with_one_model_and_uploads_nothing_person
         assert torch.equal(own.model_of(station)(dataset.tensors[0]).argmax(1), dataset.tensors[1])
 
 
+@pytest.mark.slow
 def test_personal_tensors_outlast_a_restart_and_a_station_never_counted_has_none(tmp_path):
     config = {"stations": {"per_round": 2}, "compression": {"codec": "topk"}, "aggregation": {"rule": "screened"}}
     config["test"] = sensors()[1]
@@ -113,6 +115,7 @@ def test_personal_tensors_outlast_a_restart_and_a_station_never_counted_has_none
         torch.testing.assert_close(*(run.model_of(station).state_dict() for run in (resumed, whole)), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_each_image_of_a_fedrs_test_set_is_scored_once_by_a_station_of_its_source(tmp_path):
     """Each source calls a scene by the other's name, so only its own stations can be right."""
     for station, source in enumerate(["EuroSAT", "UCM", "UCM"]):

@@ -41,6 +41,7 @@ def test_the_deployment_and_the_simulator_agree_under_every_codec(federation, tm
         assert real[key] == simulated[key]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [name for name in algorithms.BUILT_IN if name not in ("feddp", "fedbn")])
 def test_masks_do_not_change_what_an_algorithm_learns(scenes, tmp_path, algorithm):
     settings = (f"training.algorithm={algorithm}", f"model.frozen={str(algorithm == 'fed3r').lower()}")
@@ -50,6 +51,7 @@ def test_masks_do_not_change_what_an_algorithm_learns(scenes, tmp_path, algorith
     np.testing.assert_allclose(weights(tmp_path / "masked"), weights(tmp_path / "plain"), rtol=0.05, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["fedavg", "scaffold"])
 @pytest.mark.parametrize("codec", ["quantized", "topk"])
 def test_a_lossy_codec_ends_near_the_exact_run_and_resumes_exactly(scenes, tmp_path, algorithm, codec):

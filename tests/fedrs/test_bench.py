@@ -125,6 +125,7 @@ def test_an_interrupted_study_resumes_and_gives_the_table_that_ray_gives(
     assert "## =CNN \\<b\\>\\|" in (tmp_path / "ray" / "results.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_study_goes_on_past_a_cell_that_fails(bench_here, tmp_path, capsys):
     (tmp_path / "study.toml").write_text(
         "settings = { training.rounds = 1, data.image_size = 16 }\n"

@@ -31,6 +31,7 @@ def test_the_loaded_model_has_the_error_that_the_summary_gives(run):
     assert f'id="balanced">{summary["balanced_accuracy"]:.1%}' in (folder / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_onnx_gives_the_stored_heads_scores_over_the_temperature(run, tmp_path):
     folder, _, summary = run
     model, stored = fedrs.load_model(folder), tensor_file.read(folder / "model.safetensors", model_file.FORMAT)[0]

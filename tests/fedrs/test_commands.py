@@ -39,6 +39,7 @@ def test_the_demo_runs_the_real_encoder_on_masked_patches(processes, tmp_path):
     assert all(word in output for word in ("synthetic", "Accuracy", "saved", "runs/demo-1/model.safetensors"))
 
 
+@pytest.mark.slow
 def test_the_demo_runs_the_cnn_if_the_encoder_cannot_be_downloaded(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")

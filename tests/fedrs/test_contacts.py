@@ -88,6 +88,7 @@ def test_a_bad_plan_is_refused_by_line(tmp_path, rows, problem):
         contact_plan.read(tmp_path / "plan.csv", 2, "utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "masks", [[], [MASKS], [MASKS, "compression.codec=quantized", "compression.masked_bits=4"]], ids=" ".join
 )
@@ -112,6 +113,7 @@ def test_without_away_s_a_plan_in_which_none_meet_names_the_cure(simulate):
         simulate(passes(3))
 
 
+@pytest.mark.slow
 def test_a_station_that_can_never_finish_is_reported_with_its_lines(simulate, caplog):
     plan = HEADER + "0,0,9000,1e6\n1,0,9000,1e6\n2,0,10,1\n2,50,60,1\n"
     with caplog.at_level(logging.WARNING):
@@ -121,6 +123,7 @@ def test_a_station_that_can_never_finish_is_reported_with_its_lines(simulate, ca
     assert summary["left_out"] == {"2": "offline"}
 
 
+@pytest.mark.slow
 def test_a_buffered_run_ends_with_its_plan_and_resumes_at_the_same_moment(simulate, tmp_path):
     settings = ("stations.schedule=buffered", "stations.per_round=2", "stations.train_s=900", "training.rounds=99")
     summary, records = simulate(passes(6), *settings)
@@ -141,6 +144,7 @@ def test_a_buffered_run_ends_with_its_plan_and_resumes_at_the_same_moment(simula
     assert json.loads((tmp_path / "cut" / "summary.json").read_text()) == resumed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plan", "setting"),
     [("", "stations.per_round=2"), (passes(12), "stations.away_s=7200"), (passes(12), "stations.schedule=buffered")],
@@ -156,6 +160,7 @@ def test_a_run_that_is_cut_while_it_is_scored_counts_the_same_bytes_and_hours(si
     assert [(r["bytes"], r.get("hour")) for r in records] == [(r["bytes"], r.get("hour")) for r in its_records]
 
 
+@pytest.mark.slow
 def test_a_run_that_is_given_more_contacts_goes_on_as_if_it_had_had_them(simulate):
     settings = ("stations.schedule=buffered", "stations.per_round=2", "stations.train_s=900", "training.rounds=6")
     assert simulate(passes(4, rate=200), *settings)[0]["outcome"] == "ended by its contact plan"

@@ -83,6 +83,7 @@ def test_a_named_device_is_given_to_every_station():
     assert gpus.devices("cuda:1", 2) == ["cuda:1", "cuda:1"]
 
 
+@pytest.mark.slow
 def test_the_launcher_leaves_cuda_to_another_process():
     answer = subprocess.run([sys.executable, "-c", LAUNCHER], capture_output=True, text=True, check=True)
     assert answer.stdout.split() == ["cuda:0", "cuda:1", "cuda:0"]

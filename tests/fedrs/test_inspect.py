@@ -56,6 +56,7 @@ def bands_in_two_orders(path, label, seed):
     write_raster(path, values[order], descriptions=names[order].tolist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("write", "bands", "suggested", "finding"),
     [

@@ -34,6 +34,7 @@ def label_raster(root):
     write_raster(root / "survey.tif", VALUES[None])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [masks, polygons, label_raster])
 def test_pixels_are_counted_by_class_and_the_suggestion_deals(tmp_path, write):
     write(tmp_path / "data")
@@ -57,6 +58,7 @@ def test_tags_are_counted(tmp_path):
     assert tomllib.loads(report["suggested_config"])["data"]["task"] == "multilabel"
 
 
+@pytest.mark.slow
 def test_points_beside_a_raster_train_a_classifier(tmp_path):
     values = noise(4, 200, 1500, "uint16", side=320)
     values[:, :, 160:] += 1500

@@ -256,6 +256,7 @@ def test_a_map_that_fails_leaves_the_earlier_one_whole(mapped, tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_a_folder_gets_a_map_of_each_scene_and_their_hectares_together(tmp_path, caplog):
     source, pixels = tmp_path / "scenes", painted.scene(TRUTH)
     for name in ("a.tif", "a.png", "north/b.v2.tif"):

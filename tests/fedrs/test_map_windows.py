@@ -37,6 +37,7 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stride", [None, 32, 5])
 @pytest.mark.parametrize("shape", [(75, 101), (32, 32), (9, 70), (1, 1)])
 def test_each_pixel_gets_its_own_class_and_confidence(mapped, shape, stride):
@@ -46,6 +47,7 @@ def test_each_pixel_gets_its_own_class_and_confidence(mapped, shape, stride):
     assert (confidence == 100).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("window", [16, 64])
 def test_a_window_of_another_size_is_scaled_to_the_model_and_back(mapped, window):
     truth = painted.patchwork(96, 144, side=24)
@@ -66,6 +68,7 @@ def test_a_scene_smaller_than_a_chip_is_padded_and_not_stretched(mapped, task):
     assert np.allclose(shown[:, :10, :20] * 255, pixels)
 
 
+@pytest.mark.slow
 def test_windows_that_disagree_leave_no_seam(mapped):
     def of_the_whole_window(images):
         redness = images[:, 0].mean(dim=(1, 2))[:, None, None].expand(-1, 32, 32)
@@ -89,6 +92,7 @@ def test_what_a_model_gets_wrong_at_a_windows_edge_is_outweighed(mapped):
     assert np.array_equal(classes[3:-3, 3:-3], truth[3:-3, 3:-3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("panel_width", [13, 50])
 def test_narrow_panels_give_the_same_map(mapped, monkeypatch, panel_width):
     model = painted.model(logits=lambda images: 4 * (images + images.flip(2, 3)))
@@ -100,6 +104,7 @@ def test_narrow_panels_give_the_same_map(mapped, monkeypatch, panel_width):
     assert np.array_equal(whole == 255, pixels[:2] == 0)
 
 
+@pytest.mark.slow
 def test_the_sums_of_many_classes_stay_within_a_panels_memory(mapped, monkeypatch):
     names = [str(number) for number in range(300)]
     model = painted.model(names=names, logits=lambda images: 20 * torch.nn.functional.pad(images, (0, 0, 0, 0, 297, 0)))
@@ -114,6 +119,7 @@ def test_the_sums_of_many_classes_stay_within_a_panels_memory(mapped, monkeypatc
     assert np.array_equal(classes, truth + 297)
 
 
+@pytest.mark.slow
 def test_a_stride_gives_a_scene_classifier_finer_edges(mapped):
     truth = np.zeros((96, 100), int)
     truth[:, 40:] = 2
@@ -138,6 +144,7 @@ def test_below_the_least_confidence_a_pixel_is_unknown_and_not_nodata(mapped, tm
     assert (unknown["class"], float(unknown["hectares"]), float(unknown["percent_of_mapped"])) == ("unknown", 10.24, 50)
 
 
+@pytest.mark.slow
 def test_a_chip_gives_the_window_and_a_plain_picture_needs_no_warning(tmp_path, caplog):
     model = painted.model()
     model.chip_size = 48
@@ -159,6 +166,7 @@ def test_a_chip_gives_the_window_and_a_plain_picture_needs_no_warning(tmp_path, 
     assert "resolution of the model is not known" in caplog.text
 
 
+@pytest.mark.slow
 def test_several_labels_have_a_band_each_and_may_overlap(mapped, tmp_path):
     pixels = np.ones((3, 32, 96), np.uint8)
     pixels[0, :, :64] = pixels[2, :, 32:64] = 255

@@ -60,6 +60,7 @@ def mapped(run, tmp_path):
     return write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("rows", [1, -1])
 @pytest.mark.parametrize("columns", [1, -1])
@@ -89,6 +90,7 @@ def test_a_picture_is_placed_by_its_world_file_and_its_prj(mapped, tmp_path, nam
     assert (profile["transform"], profile["crs"]) == (NORTH_UP, "EPSG:32632")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("crs", ["EPSG:32632", rasterio.CRS()])
 def test_control_points_turn_a_scene_and_go_to_its_map(mapped, tmp_path, crs):
     points = [GroundControlPoint(row, col, 500_000 + 10 * col, 10 * row) for row in (0, 64) for col in (0, 96)]
@@ -122,12 +124,14 @@ def test_a_picture_with_no_place_is_mapped_as_it_is_shown_with_a_warning(mapped,
     assert "a.jpg is not known" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_declared_black_border_is_not_mapped(mapped, tmp_path):
     source = write_raster(tmp_path / "a.tif", GROUND * (np.arange(96) >= 48).astype("uint8"))
     assert 255 not in mapped(source)[0]
     assert np.array_equal((mapped(source, nodata=(0,))[0] == 255).all(axis=0), np.arange(96) < 48)
 
 
+@pytest.mark.slow
 def test_a_vrt_a_gtif_and_a_folder_of_bands_give_the_map_of_their_pixels(mapped, tmp_path):
     tile = write_raster(tmp_path / "tile.tif", GROUND)
     rasterio.shutil.copy(tile, tmp_path / "mosaic.vrt", driver="VRT")

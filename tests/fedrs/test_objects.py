@@ -39,6 +39,7 @@ def simulate(config=None, out=None, training=None, **objects):
     return fedrs.simulate({"training": QUICK | (training or {}), **(config or {})}, out, **usual | objects)
 
 
+@pytest.mark.slow
 def test_the_documented_example_is_short_and_learns(tmp_path, monkeypatch, capsys):
     code = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs" / "python.md").read_text(), re.S)[1]
     assert len(code.splitlines()) < 40
@@ -50,6 +51,7 @@ def test_the_documented_example_is_short_and_learns(tmp_path, monkeypatch, capsy
     assert re.search(r"An image of (\w+) is taken for \1\.", capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_datasets_alone_are_enough_and_the_stations_then_score():
     result = fedrs.simulate(stations=[shades(0), shades(1)])
     assert (result.summary["rounds"], result.summary["images"], result.model.classes) == (10, 32, ["0", "1"])
@@ -57,6 +59,7 @@ def test_datasets_alone_are_enough_and_the_stations_then_score():
     assert json.loads(json.dumps(dataclasses.asdict(result))).keys() == {"summary", "rounds", "folder"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bands", [1, 13])
 def test_the_model_takes_the_datasets_own_tensors_and_scores_as_the_run_says(bands):
     test = shades(2, bands=bands, side=20)
@@ -78,6 +81,7 @@ class Classic(nn.Module):
         return self.dense(x.view(x.size(0), -1))
 
 
+@pytest.mark.slow
 def test_a_module_is_where_training_starts_and_is_left_as_it_was():
     module = Classic().double()
     module(torch.rand(2, 3, 16, 16).double())
@@ -92,6 +96,7 @@ def test_a_module_is_where_training_starts_and_is_left_as_it_was():
     assert torch.equal(torch.get_rng_state(), generator)
 
 
+@pytest.mark.slow
 def test_a_layer_that_is_registered_twice_is_trained_and_sent_once():
     class Wrapped(nn.Module):
         def __init__(self, blueprint):
@@ -107,6 +112,7 @@ def test_a_layer_that_is_registered_twice_is_trained_and_sent_once():
     assert torch.equal(twice.model(batch), once.model(batch))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [Classic, lambda: nn.Sequential(nn.Unflatten(1, (1, 3)), nn.Conv3d(1, 2, 3), nn.Flatten())],
@@ -116,6 +122,7 @@ def test_a_backbone_may_be_made_from_no_argument(model):
     assert simulate(model=model, training={"lr": 0.01}).accuracy == 1
 
 
+@pytest.mark.slow
 def test_an_instance_a_class_and_a_name_are_the_same_algorithm():
     class Pulled(fedrs.FedAvg):
         pulls: tuple[float, ...] = (0.0,)
@@ -133,6 +140,7 @@ def test_an_instance_a_class_and_a_name_are_the_same_algorithm():
     assert weights != simulate(algorithm=Pulled).summary["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_a_notebooks_numbers_device_and_lack_of_gradients_change_nothing():
     with torch.no_grad():
         result = simulate(training={"rounds": np.int64(2)}, device=torch.device("cpu"))
@@ -150,6 +158,7 @@ def test_a_scripted_module_is_refused_by_name():
         simulate(model=torch.jit.script(nn.Flatten()))
 
 
+@pytest.mark.slow
 def test_a_rule_may_be_passed_as_its_class():
     class WithoutTheLast(Summing):
         def screen(self, updates, class_counts):
@@ -159,6 +168,7 @@ def test_a_rule_may_be_passed_as_its_class():
     assert result.summary["weights_sha256"] == simulate().summary["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_every_form_of_an_entry_gives_the_same_run():
     def as_dicts(dataset):
         return [{"image": image.numpy(), "label": int(label)} for image, label in dataset]
@@ -182,6 +192,7 @@ def test_folders_that_lack_classes_are_matched_by_name(tmp_path, scenes):
     assert np.sum(result.summary["confusion"], axis=1).tolist() == [4, 4, 4]
 
 
+@pytest.mark.slow
 def test_a_test_dataset_scores_a_run_on_files_as_its_folder_does(scenes):
     data = {"path": scenes, "image_size": 16}
     from_files = simulate({"data": data | {"test_path": scenes}}, stations=None, test=None)
@@ -203,6 +214,7 @@ def test_the_other_tasks_take_their_labels(task, relabel, figure):
     assert result.summary[figure] > 0.95
 
 
+@pytest.mark.slow
 def test_a_run_resumes_with_the_same_objects_and_with_no_others(tmp_path):
     def method(scale):
         class Scaled(fedrs.FedAvg):
@@ -246,6 +258,7 @@ def test_a_run_resumes_with_the_same_objects_and_with_no_others(tmp_path):
     assert f"{resumed.accuracy:.1%}" in (tmp_path / "compared.html").read_text()
 
 
+@pytest.mark.slow
 def test_an_algorithm_knows_the_round_and_keeps_what_it_never_sends():
     seen = []
 
@@ -287,6 +300,7 @@ class Crawling(fedrs.Algorithm):
         return state.moved(total.changes["per_step"] / total.counts["stations"] / 100)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "config"),
     [
@@ -303,6 +317,7 @@ def test_sound_stations_count_in_full_as_the_rate_falls(algorithm, config):
     assert [(record["aggregated"], record.get("bounded", 0)) for record in result.rounds] == [([0, 1, 2], 0)] * 3
 
 
+@pytest.mark.slow
 def test_a_stale_update_is_held_to_the_round_that_it_was_trained_in():
     class Dated(fedrs.FedAvg):
         def contribute(self, state, memory, site):
@@ -342,6 +357,7 @@ def test_a_masked_sum_may_count_a_station_that_did_not_train():
     assert result.rounds[0]["aggregated"] == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_a_baseline_follows_the_schedule_and_a_run_keeps_its_length(tmp_path):
     training = {"algorithm": "centralized", "lr_schedule": "step", "lr_decay": 1e-6}
     first, second = simulate(None, tmp_path, training).rounds
@@ -350,6 +366,7 @@ def test_a_baseline_follows_the_schedule_and_a_run_keeps_its_length(tmp_path):
         simulate(None, tmp_path, training | {"rounds": 4})
 
 
+@pytest.mark.slow
 def test_a_random_transform_is_pointed_out(scenes, caplog):
     shaken = ImageFolder(scenes, transforms.Compose([transforms.RandomCrop(16), transforms.ToTensor()]))
     simulate(stations=[shaken], test=None, training={"rounds": 1})

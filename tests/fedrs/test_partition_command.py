@@ -92,6 +92,7 @@ def small(tmp_path_factory):
     return root / "fedrs"
 
 
+@pytest.mark.slow
 def test_all_eight_sources_make_135_disjoint_stations_of_one_source_each(tmp_path):
     used, out = stand_ins(tmp_path / "sources", SOURCES), tmp_path / "fedrs"
     said = command("partition", tmp_path / "sources", "--out", out)
@@ -141,6 +142,7 @@ def test_fedrs_5_keeps_five_classes_and_identical_images_stay_on_one_side(tmp_pa
     assert len(train) + len(test) == 40
 
 
+@pytest.mark.slow
 def test_bad_input_is_named_and_nothing_is_overwritten(tmp_path, small):
     stand_ins(tmp_path, ["AID"])
     (tmp_path / "AID" / "Port").rename(tmp_path / "AID" / "Seaport")
@@ -219,6 +221,7 @@ def test_parquet_is_unpacked_where_release_1_kept_it(small, tmp_path, monkeypatc
     assert folder.parent == tmp_path / (variable or ".cache") / "fedrs"
 
 
+@pytest.mark.slow
 def test_the_published_layouts_load_directly_and_agree(small, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     tables = as_parquet(small, tmp_path / "published")
@@ -244,6 +247,7 @@ def test_the_published_layouts_load_directly_and_agree(small, tmp_path, monkeypa
         outcome(tables, "NIID-2")
 
 
+@pytest.mark.slow
 def test_the_silhouette_is_high_only_where_sources_differ(tmp_path):
     rng = np.random.default_rng(0)
     for source, folder, level in (

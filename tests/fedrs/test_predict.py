@@ -36,6 +36,7 @@ def table(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_the_model_file_alone_gives_the_runs_own_score(run, scenes, tmp_path):
     model = fedrs.load_model(shutil.copy(run / "model.safetensors", tmp_path))
     held_out = [item for share in partition.deal(small_config(scenes)) for item in share.held_out]
@@ -133,6 +134,7 @@ def test_a_pretrained_first_layer_is_adapted_to_other_bands(tiny_mae):
     assert torch.allclose(features(13), features(3), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("masked", [False, True])
 def test_onnx_runtime_agrees_with_pytorch(run, scenes, tiny_mae, tmp_path, masked):
     if masked:

@@ -33,6 +33,7 @@ def workers(monkeypatch):
     return seen
 
 
+@pytest.mark.slow
 def test_screening_out_a_scaled_update_gives_the_weights_of_the_others_alone():
     (faulty,) = faults.faulty_stations(config_with("faults.kind=scaled"))
     alone, screened = simulate("faults.kind=absent"), simulate("faults.kind=scaled", "aggregation.rule=screened")
@@ -46,6 +47,7 @@ def test_a_reversed_update_is_found_in_the_first_round_where_classes_are_uneven(
     assert simulate(*settings).rounds[0]["dropped"] == {str(faulty): "screened"}
 
 
+@pytest.mark.slow
 def test_shuffled_labels_are_found_once_the_model_suits_the_others():
     training = "training.rounds=4", "training.optimizer=adam", "training.lr=0.003", "training.batch_size=8"
     settings = *training, "data.limit_per_class=60", "faults.kind=shuffled-labels", "aggregation.rule=screened"
@@ -55,6 +57,7 @@ def test_shuffled_labels_are_found_once_the_model_suits_the_others():
     assert "its labels agree with the model by" in last["why"][str(faulty)]
 
 
+@pytest.mark.slow
 def test_wrong_labels_are_only_the_training_labels_of_the_faulty_stations(workers):
     for settings in ([], ["faults.kind=swapped-labels"], ["faults.kind=shuffled-labels"]):
         simulate(*settings)
@@ -81,6 +84,7 @@ def test_noise_is_seeded_and_spares_held_out_images():
     assert fault.view(view._replace(held_out=True)).pixels.std() == 0
 
 
+@pytest.mark.slow
 def test_stations_are_told_of_no_rule_and_a_run_resumes_under_another(tmp_path, workers):
     simulate("faults.kind=scaled", "aggregation.rule=median", out=tmp_path)
     plan = workers[0][0].setup.plan
@@ -98,6 +102,7 @@ def test_faults_that_would_do_nothing_are_refused():
         deployable(config_with("faults.kind=scaled"))
 
 
+@pytest.mark.slow
 def test_the_documented_rule_runs_as_a_plugin(tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "extending.md").read_text().partition("## Adding a rule")[2]
     code, entry = re.findall(r"```\w+\n(.*?)```", page, re.S)
@@ -122,6 +127,7 @@ def test_a_closed_form_run_ends_without_a_station_that_sends_nothing(cohort):
     assert {station for record in result.rounds for station in record["aggregated"]} == set(range(5)) - {faulty}
 
 
+@pytest.mark.slow
 def test_a_quorum_that_needs_a_station_that_sends_nothing_ends_the_run():
     with pytest.raises(fedrs.FedrsError, match=r"send no update\. Lower stations\.quorum"):
         simulate("faults.kind=absent", "stations.quorum=5", "data.limit_per_class=4")

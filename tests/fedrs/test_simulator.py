@@ -49,6 +49,7 @@ def test_simulate_and_run_give_the_same_weights(processes, scenes, tmp_path, set
         assert simulated[key] == real[key]
 
 
+@pytest.mark.slow
 def test_a_resumed_simulation_keeps_the_stations_state(scenes, tmp_path):
     settings = (*PATCHY, "training.algorithm=feddc")
     whole = simulate(tmp_path / "whole", scenes, *settings, "training.rounds=5")
@@ -62,6 +63,7 @@ def test_a_resumed_simulation_keeps_the_stations_state(scenes, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_buffers_take_a_plain_mean_whatever_the_algorithm_and_counters_stay(scenes, tmp_path):
     def model(algorithm):
         settings = ("model.name=timm:mobilenetv3_small_050", "training.rounds=1", f"training.algorithm={algorithm}")
@@ -76,6 +78,7 @@ def test_buffers_take_a_plain_mean_whatever_the_algorithm_and_counters_stay(scen
     assert (counter.shape, counter.dtype, counter) == ((), np.int64, 0)
 
 
+@pytest.mark.slow
 def test_fed3r_counts_each_station_once_and_then_ends(scenes, tmp_path):
     settings = ("training.algorithm=fed3r", "model.frozen=true", "stations.count=5", "training.rounds=20")
     at_once = simulate(tmp_path / "once", scenes, *settings)
@@ -95,6 +98,7 @@ def test_fed3r_folds_in_a_station_that_joins_later(federation):
     assert [record["cohort"] for record in fed.run.records()] == [[0, 2], [1]]
 
 
+@pytest.mark.slow
 def test_the_baselines_bracket_stations_that_each_hold_one_class(tmp_path):
     for name in images.CLASSES:
         images.write_even_folder(tmp_path / "sites" / name, 20, [name])
@@ -113,6 +117,7 @@ def test_a_baseline_cannot_be_deployed(processes):
     processes.start("fedrs", "init", "fed", "--set", "training.algorithm=local").rejects("fedrs simulate")
 
 
+@pytest.mark.slow
 def test_a_diverging_run_keeps_its_last_good_model(scenes, tmp_path):
     settings = ("training.algorithm=fedavgm", "algorithm.server_lr=1e7", "training.rounds=30")
     with pytest.raises(fedrs.FedrsError, match=r"diverged in round \d+.*The model of round \d+ is kept"):
@@ -155,6 +160,7 @@ def test_the_documented_plugin_runs_over_grpc(processes, scenes, tmp_path, monke
 STANDING = ("stations.schedule=standing", "training.algorithm=fed3r", "model.frozen=true")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("masks", ["false", "true"])
 def test_a_standing_federation_has_an_edition_for_each_group_that_comes_into_contact(scenes, tmp_path, masks):
     rows = [f"{station},{3600 * (station // 3)},{3600 * (station // 3) + 600},1000000" for station in range(6)]
@@ -167,6 +173,7 @@ def test_a_standing_federation_has_an_edition_for_each_group_that_comes_into_con
     assert is_same_head(*(head_of(tmp_path / run / "model.safetensors") for run in ("run", "at-once")))
 
 
+@pytest.mark.slow
 def test_a_standing_federation_that_is_simulated_again_takes_in_what_has_changed(tmp_path):
     folders = [images.write_folder(tmp_path / "data" / str(n), 8, first=100 * n) for n in range(3)]
     settings = (*STANDING, "stations.partition=folders")

@@ -208,6 +208,7 @@ def test_latex_has_the_figures_and_keeps_names_as_text(unfinished):
     assert "Unfinished" in text
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, from Debian's texlive-latex-recommended")
 def test_latex_compiles_and_a_long_table_fits_its_pages(unfinished, tmp_path):
     files.write([unfinished], tmp_path / "names.tex", [])

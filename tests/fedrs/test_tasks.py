@@ -70,6 +70,7 @@ def test_unlabelled_pixels_count_in_no_score_loss_or_target():
     assert np.array_equal(targets[0].argmax(axis=0).reshape(4, 4), labels[0, 4:, :4])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["segment", "multilabel"])
 @pytest.mark.parametrize("way", ["solved", "rounded", "trained"])
 def test_a_task_is_learnt_and_its_model_scores_alike_everywhere(mosaics, tmp_path, task, way):

@@ -106,6 +106,7 @@ def difference(head, expected):
     return np.abs(head - expected).max() / np.abs(expected).max() if head.shape == expected.shape else np.inf
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_head_its_ridge_and_its_temperature_are_those_of_release_2(name, tmp_path):
     (head, figures), (expected, recorded) = solve(CASES[name], tmp_path), golden(name)
@@ -115,6 +116,7 @@ def test_a_head_its_ridge_and_its_temperature_are_those_of_release_2(name, tmp_p
         assert figures[key] == (recorded[key] and pytest.approx(recorded[key], rel=1e-3)), key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["classify", "multilabel", "segment"])
 def test_the_tolerance_does_not_hide_a_wrong_ridge_or_a_missing_station(task, tmp_path):
     wrong_ridge, _ = solve(Case(task, {"algorithm": {"ridge": 0.303}}), tmp_path / "ridge")

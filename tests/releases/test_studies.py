@@ -32,6 +32,7 @@ def test_its_cells_give_every_column_of_its_table_again(folder, has_study_file):
     assert [list(row.items())[: len(then[0])] for row in now] == [list(row.items()) for row in then]
 
 
+@pytest.mark.slow
 def test_it_is_reported_as_it_is(folder, tmp_path):
     assert "1 of the 5 cells" in files.write([folder], tmp_path / "tables.tex", [])
     assert files.write([folder], tmp_path / "curves.svg", [])

@@ -23,6 +23,7 @@ def test_a_stale_change_counts_in_part_at_once_and_the_rest_is_deferred(tmp_path
     assert tiny.folder.restore().deferred["change/delta/w"][0] == half * 7 / 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stations", "per_step"), [(8, 2), (6, 1)])
 def test_stale_updates_that_go_most_of_the_way_settle_and_do_not_swing(tmp_path, stations, per_step):
     def toward_one(station, task):

@@ -79,6 +79,7 @@ def test_the_callers_own_style_neither_reaches_a_page_nor_is_changed():
         assert matplotlib.rcParams["svg.fonttype"] == "path"
 
 
+@pytest.mark.slow
 def test_a_coordinator_loads_matplotlib_only_when_it_has_something_to_draw():
     command = [sys.executable, "-c", IDLE_COORDINATOR]
     said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=PATIENCE_S, check=True).stdout

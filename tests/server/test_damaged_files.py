@@ -62,6 +62,7 @@ def test_a_summary_that_lacks_a_key_is_named(run, tmp_path):
         comparison.write([run], tmp_path / "out.html")
 
 
+@pytest.mark.slow
 def test_no_flipped_bit_in_a_header_changes_what_is_read(run):
     file = run / "model.safetensors"
     content, (tensors, header) = file.read_bytes(), tensor_file.read(file, model_file.FORMAT)

@@ -2,6 +2,7 @@ import asyncio
 import weakref
 import zlib
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,6 +15,7 @@ any_chunk = st.binary(max_size=40).map(lambda data: Chunk(slices=[{"data": data,
 any_chunks = st.lists(any_chunk, min_size=1, max_size=5)
 
 
+@pytest.mark.slow
 @given(any_chunks, st.data())
 def test_a_download_goes_on_from_any_byte(encoded, data):
     download, stream = asyncio.run(Downloads().of(encoded)), as_bytes(encoded)

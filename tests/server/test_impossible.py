@@ -20,6 +20,7 @@ def algorithm(name):
     return (f"training.algorithm={name}",)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "fault", "why"),
     [

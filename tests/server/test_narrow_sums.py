@@ -51,6 +51,7 @@ def weights(folder):
     return folder.restore().state.weights
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algorithm", "bits"), [("fedavg", 4), ("feddisco", 4), ("scaffold", 2 * 8)])
 def test_a_run_is_narrow_from_its_first_round_and_ends_near_a_wide_one(run, gauged, algorithm, bits):
     chosen = f"training.algorithm={algorithm}"
@@ -65,6 +66,7 @@ def test_a_run_is_narrow_from_its_first_round_and_ends_near_a_wide_one(run, gaug
         assert 0 < beside_the_weights < 10_000
 
 
+@pytest.mark.slow
 def test_a_spoilt_sum_moves_nothing_is_reported_and_is_followed_by_gauges(run, gauged, monkeypatch, caplog):
     before, train = weights(run("run", NARROW, "training.rounds=6")), FedAvg.train
 
@@ -89,6 +91,7 @@ def test_each_spoilt_sum_is_followed_by_more_gauges_than_the_last(spoilt, last_g
     assert not progress.changed(round=last_gauged).is_unsettled
 
 
+@pytest.mark.slow
 def test_scaffolds_control_stays_the_mean_of_the_stations_with_dropouts(run, monkeypatch):
     stores, answer = {}, Worker.answer
     monkeypatch.setattr(Worker, "answer", lambda self, *rest: answer(stores.setdefault(self.station, self), *rest))
@@ -103,6 +106,7 @@ class CrashError(Exception):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("phase", "step"), [(PHASE_SURVEY, "confirmations"), (PHASE_TRAIN, "envelopes"), (PHASE_TRAIN, "confirmations")]
 )

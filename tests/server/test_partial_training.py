@@ -59,6 +59,7 @@ def test_the_last_blocks_train_with_what_follows_them(name, parts):
     assert trained_names(f"model.name={name}", "model.trained_blocks=2") == {n for n in whole if n.startswith(parts)}
 
 
+@pytest.mark.slow
 def test_rank_8_on_dinov2_small_is_under_two_percent_of_it():
     model = initial_model.build(small_config("sample", *DINOV2, "model.lora_rank=8")).network
     trained = sum(array.size for array in network.split_state(model)[0].values())
@@ -66,6 +67,7 @@ def test_rank_8_on_dinov2_small_is_under_two_percent_of_it():
     assert trained < 0.02 * sum(parameter.numel() for parameter in model.parameters())
 
 
+@pytest.mark.slow
 def test_training_moves_the_adapters_and_nothing_else_of_the_backbone(solved, adapted):
     before, after = (model_file.read(run / "model.safetensors").tensors for run in (solved, adapted))
     assert all(np.array_equal(before[name], after[name]) for name in before if name.startswith("backbone."))
@@ -91,6 +93,7 @@ def test_an_adapted_model_as_weights_brings_what_its_adapters_learnt(adapted, so
     assert not torch.allclose(start.frozen(IMAGES), fedrs.load_model(solved).network.backbone(IMAGES), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_onnx_runtime_agrees_on_an_adapted_model(adapted, tmp_path):
     model = fedrs.load_model(adapted)
     export.write_onnx(model, tmp_path / "model.onnx")
@@ -98,6 +101,7 @@ def test_onnx_runtime_agrees_on_an_adapted_model(adapted, tmp_path):
     np.testing.assert_allclose(logits, model(IMAGES).detach(), rtol=1e-3, atol=1e-2)
 
 
+@pytest.mark.slow
 def test_stations_keep_the_backbone_and_the_hub_name_that_they_had(scenes, tiny_dinov2, tmp_path, monkeypatch):
     monkeypatch.setattr(weights, "_download", lambda name: tiny_dinov2)
 

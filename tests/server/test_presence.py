@@ -1,6 +1,6 @@
 from fedrs_proto.v1.coordinator_pb2 import Readiness, Task
 from fedrs_server.fleet import Dropped, Reach
-from fedrs_server.rounds.schedules import sampled
+from fedrs_server.run import cohorts
 from fedrs_server.service.open_tasks import OpenTasks
 from fedrs_server.service.presence import Roster
 
@@ -60,11 +60,11 @@ def test_an_id_is_taken_only_while_another_process_is_online_under_it():
 
 def test_a_cohort_follows_from_seed_round_and_attempt():
     live = list(range(100))
-    cohort, withheld = sampled.choose(0, 1, 1, live, 10, 3)
+    cohort, withheld = cohorts.choose(0, 1, 1, live, 10, 3)
     assert (len(set(cohort)), len(withheld)) == (10, 3)
     assert set(withheld) < set(cohort)
-    assert sampled.choose(0, 1, 1, live[::-1], 10, 3) == (cohort, withheld)
-    assert all(sampled.choose(*draw, live, 10, 3)[0] != cohort for draw in ((1, 1, 1), (0, 2, 1), (0, 1, 2)))
+    assert cohorts.choose(0, 1, 1, live[::-1], 10, 3) == (cohort, withheld)
+    assert all(cohorts.choose(*draw, live, 10, 3)[0] != cohort for draw in ((1, 1, 1), (0, 2, 1), (0, 1, 2)))
 
 
 def test_a_station_that_was_ready_can_be_drawn_for_as_long_as_it_may_be_away():

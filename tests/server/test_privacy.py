@@ -48,6 +48,7 @@ def test_cohorts_are_secret_poisson_draws_at_the_accounted_rate(private, tmp_pat
     assert len(set(first) & set(second)) == pytest.approx(5000, abs=500)
 
 
+@pytest.mark.slow
 def test_a_draw_is_on_disk_before_it_is_used_so_a_crash_cannot_hide_it(private, tmp_path):
     for _ in range(3):
         Accountant(private(), Facts(tmp_path / "spent")).draw([0])
@@ -62,6 +63,7 @@ def test_sampling_earns_no_credit_when_stations_add_the_noise(private, tmp_path)
     assert accountant.epsilon == epsilon_after(4, 1.0, 1.0, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_target_sets_the_noise_and_more_rounds_do_not_stretch_it(private, tmp_path):
     summary = simulator.run(private("privacy.epsilon=5", "training.rounds=4"), tmp_path / "run")
     assert 4.95 < summary["epsilon"] <= 5
@@ -78,6 +80,7 @@ def test_a_target_sets_the_noise_and_more_rounds_do_not_stretch_it(private, tmp_
         simulator.run(private("privacy.epsilon=0.1", "privacy.noise_multiplier=1"), tmp_path / "other")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise_at", ["coordinator", "stations"])
 def test_the_model_moves_by_the_promised_noise(private, tmp_path, noise_at):
     def after(rounds):
@@ -107,6 +110,7 @@ def test_a_private_run_records_its_budget_and_nothing_of_its_cohorts(federation,
     assert folder.saved_draw().cohort == []
 
 
+@pytest.mark.slow
 def test_under_masks_the_epsilon_against_a_station_takes_no_credit_for_sampling(private, tmp_path):
     assert "insider_epsilon" not in simulator.run(private(), tmp_path / "plain")
     summary = simulator.run(private("privacy.secure_aggregation=true"), tmp_path / "masked")
@@ -139,7 +143,7 @@ def quiet(scenes, tmp_path, monkeypatch):
     monkeypatch.setattr(noise, "gaussian", lambda like, deviation: like.zeros())
 
     def run(name, *settings):
-        simulator.run(small_config(scenes, f"data.test_path={scenes}", *settings), Facts(tmp_path / name))
+        simulator.run(small_config(scenes, f"data.test_path={scenes}", *settings), tmp_path / name)
         return tensor_file.read(tmp_path / name / "model.safetensors", model_file.FORMAT)[0]
 
     return run

@@ -5,6 +5,7 @@ from fedrs_server.store.run_folder import RunFolder
 from tests.support.processes import small_config
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("masked", [False, True])
 def test_the_next_cohort_scores_the_rounds_in_between_at_no_cost_to_the_model(tmp_path, masked):
     def run(scorers):

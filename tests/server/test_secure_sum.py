@@ -114,6 +114,7 @@ class Cohort:
         assert result.total["count/images"] == sum(100 + station for station in in_the_sum)
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.integers(3, 11), st.data())
 def test_the_sum_is_exact_whoever_drops_out_at_whatever_step(size, data):
@@ -123,6 +124,7 @@ def test_the_sum_is_exact_whoever_drops_out_at_whatever_step(size, data):
         cohort.assert_exact(cohort.sum())
 
 
+@pytest.mark.slow
 def test_a_large_cohort_recovers_over_a_sparse_graph(tmp_path):
     cohort = Cohort(tmp_path, 40, lost=dict(enumerate(STEPS * 2)))
     cohort.assert_exact(cohort.sum())

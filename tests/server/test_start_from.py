@@ -53,6 +53,7 @@ def masked(weights=None):
     return ("model.name=mae", f"model.weights={weights or ''}", "data.image_size=64", "patches.mask_ratio=0.5")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["cnn", "frozen cnn", "resnet18", "mae"])
 def test_round_0_predicts_as_the_earlier_model_with_classes_reordered_added_and_dropped(
     round_0, scenes, tiny_mae, tmp_path, caplog, kind
@@ -122,6 +123,7 @@ def test_images_that_are_read_otherwise_are_warned_of(round_0, earlier, caplog):
     assert plan.blueprint.pixel_max == 65535
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frozen", ["true", "false"])
 def test_a_run_resumes_without_the_earlier_model(earlier, scenes, tmp_path, caplog, frozen):
     file = Path(shutil.copy(earlier / "model.safetensors", tmp_path / "copy.safetensors"))

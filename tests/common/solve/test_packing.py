@@ -114,6 +114,7 @@ def test_residues_that_were_masked_wrongly_are_noticed():
         ring.expand(wire)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("masked", "saving"), [(False, 1.8), (True, 1.3)])
 def test_a_run_uploads_less_for_the_same_accuracy_with_stations_that_come_in_turns(masked, saving):
     config = {

@@ -1,8 +1,10 @@
-"""While the file `doom` exists, it counts its writes. The file has the number of the fatal one, and the signal."""
+"""While the file `doom` exists, the first write that it does not list is fatal. The file also has the signal."""
 
-import itertools
+import json
 import os
+import re
 import sys
+from collections import Counter
 from pathlib import Path
 
 from fedrs_common.facts import Facts
@@ -12,12 +14,13 @@ DOOM = Path("doom")
 
 
 def main(arguments, program):
-    run, writes, execute = Path("run").resolve(), itertools.count(1), Facts.execute
+    run, writes, execute = Path("run").resolve(), Counter(), Facts.execute
 
     def before(write):
         if DOOM.exists():
-            fatal, signal = map(int, DOOM.read_text().split())
-            if next(writes) == fatal:
+            signal, spared = json.loads(DOOM.read_text())
+            writes[kind := re.sub("[0-9a-f]{8,}", "N", write)] += 1
+            if (write := f"{kind}, time {writes[kind]}") not in spared:
                 DOOM.unlink()
                 print(f"Signalled before {write}", flush=True)
                 os.kill(os.getpid(), signal)
