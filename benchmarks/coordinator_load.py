@@ -21,6 +21,7 @@ from fedrs_client.work.worker import WorkerSetup
 from fedrs_common.credentials import kits
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.rpc import channels
+from fedrs_common.rpc.protocol_number import PROTOCOL
 from fedrs_common.wire import chunks, pieces
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
@@ -36,7 +37,7 @@ async def light_station(folder, shared):
     kit = kits.load(folder)
 
     async def presence(outbox):
-        yield pb.Presence(hello=pb.Hello(instance=folder.name))
+        yield pb.Presence(hello=pb.Hello(protocol=PROTOCOL, instance=folder.name))
         yield await outbox.get()
         while True:
             await asyncio.sleep(5)
