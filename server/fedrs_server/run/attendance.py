@@ -67,7 +67,7 @@ def _dropout(round: int, station: int, task: str, absence: Absence) -> Dropout:
 class OpenDropouts:
     """The dropouts that no line of rounds.jsonl has yet, and that none will have if the run ends first.
 
-    The engine's thread changes it. Any thread may read `all`, as its lists are replaced and never changed.
+    The run's thread changes it. Any thread may read `all`, as its lists are replaced and never changed.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""The fleet of a real coordinator: it joins the engine's thread to the connections on the event loop."""
+"""The fleet of a real coordinator: it joins the run's thread to the connections on the event loop."""
 
 import asyncio
 import logging

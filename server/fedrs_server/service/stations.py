@@ -220,7 +220,7 @@ class Stations:
         self._changed.set()
 
     def interrupt(self, error: Exception) -> None:
-        """Make the engine's current or next wait raise `error`."""
+        """Make the run's current or next wait raise `error`."""
         self.interruption = self.interruption or error
         self._changed.set()
 

@@ -33,7 +33,7 @@ _STYLE: Any = {
 }
 _KEPT = {"path": ("id", "style"), "text": ("x", "y", "style"), "use": ("x", "y", "href", "style")}
 _ONE_AT_A_TIME = threading.Lock()
-"""Matplotlib's settings are global, and the dashboard may draw while the engine's thread writes the report."""
+"""Matplotlib's settings are global, and the dashboard may draw while the run's thread writes the report."""
 
 
 @functools.lru_cache(maxsize=8)  # The dashboard asks every two seconds, and a chart changes only with a round.
