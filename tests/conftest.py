@@ -1,4 +1,5 @@
 import compileall
+import logging
 import os
 import tarfile
 from pathlib import Path
@@ -34,6 +35,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"processes", "_chromium", "real_data", "release"}.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True)
+def _log_levels():
+    """A command that was called in this process has set the packages' logs to INFO, which no later test expects."""
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith("fedrs"):
+            logging.getLogger(name).setLevel(logging.NOTSET)
 
 
 @pytest.fixture

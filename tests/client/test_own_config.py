@@ -37,7 +37,7 @@ def test_a_copy_of_the_federations_config_may_be_stale_and_that_is_named(caplog)
     settings = PLANNED.model_dump(exclude_none=True)
     settings["training"]["rounds"] = 99
     OwnConfig.checked(settings, Sensor()).require_effect(PLANNED, has_own_images=False)
-    assert "WARNING" not in caplog.text
+    assert not caplog.text
     settings["training"]["lr"] = 0.5
     OwnConfig.checked(settings, Sensor()).require_effect(PLANNED, has_own_images=False)
     assert "training.lr would have no effect" in caplog.text

@@ -19,4 +19,4 @@ def test_an_encoding_that_cannot_be_used_is_an_error(name, problem):
 @pytest.mark.parametrize("settings", [{}, {"data": {"encoding": "cp1251"}, "stations": {"count": 10}}])
 def test_a_station_with_no_table_is_not_troubled_by_the_federations_encoding(settings, caplog):
     OwnConfig.checked(settings, Sensor()).require_effect(PLANNED, has_own_images=False)
-    assert "WARNING" not in caplog.text
+    assert not caplog.text

@@ -49,7 +49,7 @@ def test_wrappers_subfolders_links_and_litter_change_nothing(archive, tmp_path, 
     (tmp_path / "download" / "EuroSAT").mkdir(parents=True)
     (tmp_path / "download" / "EuroSAT" / "2750").symlink_to(archive)
     assert found(tmp_path / "download") == CLEAN
-    assert "WARNING" not in caplog.text
+    assert not caplog.text
 
 
 def test_a_station_with_one_class_in_subfolders_is_not_taken_for_a_wrapper(archive, tmp_path):

@@ -60,7 +60,7 @@ def test_a_legend_names_a_fields_codes_and_its_colours_only_order_and_paint(scen
 def test_a_label_raster_may_be_on_any_grid(scene, caplog, values, profile):
     file = write_raster(scene.with_name("truth.tif"), values[None], **{"nodata": UNLABELLED, **profile})
     assert (all_labels(scene.parent, labels=file, legend=LEGEND)[1] == TRUTH).all()
-    assert "WARNING" not in caplog.text
+    assert not caplog.text
 
 
 @pytest.mark.slow

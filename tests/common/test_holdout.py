@@ -210,7 +210,7 @@ def test_inspect_warns_of_an_image_on_both_sides_of_a_ready_made_split(tmp_path,
     images.write_folder(tmp_path / "train", 2)
     images.write_folder(tmp_path / "test", 1, first=2)
     inspection.inspect(tmp_path)
-    assert "WARNING" not in caplog.text
+    assert not caplog.text
     shutil.copy(tmp_path / "train" / "Sea" / "0.png", tmp_path / "test" / "Sea" / "twin.png")
     inspection.inspect(tmp_path)
     assert "both sides" in caplog.text

@@ -49,7 +49,7 @@ def test_a_vrt_that_drops_its_sources_offset_is_warned_of(tmp_path, caplog):
     tile = write_raster(tmp_path / "a.tif", noise(3, 0, 99, "uint16"), scales=[1e-4] * 3, offsets=[-0.1] * 3)
     rasterio.shutil.copy(tile, mosaic := tmp_path / "a.vrt", driver="VRT")
     decoding.decode(mosaic)
-    assert "WARNING" not in caplog.text
+    assert not caplog.text
     mosaic.write_text(mosaic.read_text().replace("-0.1", "0"))
     decoding.decode(mosaic)
     assert "declares another scale or offset" in caplog.text
@@ -66,7 +66,7 @@ def test_radar_beside_optical_is_kept_by_its_own_range_or_its_loss_is_named(tmp_
     path = write_raster(tmp_path / "a.tif", values)
     kept = seen(Reader(32, 6, scale=((0, 4000),) * 4 + ((-30, 0),) * 2), path)
     assert kept[4:] == pytest.approx((values[4:] + 30) / 30, abs=1e-4)
-    assert "WARNING" not in caplog.text
+    assert not caplog.text
     Reader(32, 6, scale=(0, 4000)).read(path)
     assert "band 5, 6" in caplog.text
 

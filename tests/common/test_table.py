@@ -126,4 +126,4 @@ def test_processes_and_threads_add_at_once(tmp_path, caplog):
     with multiprocessing.get_context("forkserver").Pool(3) as pool:
         assert pool.starmap(add_from_threads, [(tmp_path / "table", first) for first in (0, 200, 400)]) == [300] * 3
     assert held(Table(tmp_path / "table"), range(700)) == list(range(700))
-    assert "WARNING" not in caplog.text
+    assert not caplog.text

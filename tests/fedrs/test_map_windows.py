@@ -160,7 +160,7 @@ def test_a_chip_gives_the_window_and_a_plain_picture_needs_no_warning(tmp_path, 
     assert window(tmp_path / "plain.png") == 48
     model.footprint = Footprint(10, 480)
     assert (window(tmp_path / "plain.png"), window(placed)) == (48, 96)
-    assert "WARNING" not in caplog.text
+    assert not caplog.text
     model.footprint = None
     assert window(placed) == 48
     assert "resolution of the model is not known" in caplog.text

@@ -110,7 +110,7 @@ def test_rpcs_give_a_resolution_and_go_to_the_map(mapped, tmp_path, caplog):
     classes, profile, _ = mapped(write_raster(tmp_path / "a.tif", GROUND, transform=None, crs=None, rpcs=rpcs))
     assert np.array_equal(classes[::32, ::32], LAYOUT)
     assert profile["rpcs"].long_off == 9
-    assert "WARNING" not in caplog.text
+    assert not caplog.text
 
 
 def test_a_picture_with_no_place_is_mapped_as_it_is_shown_with_a_warning(mapped, tmp_path, caplog):
@@ -199,7 +199,7 @@ def test_a_window_covers_the_ground_of_a_training_scene(mapped, tmp_path, crs, t
     classes, profile, _ = mapped(write_raster(tmp_path / "a.tif", finer, crs=crs, transform=transform))
     assert profile["WINDOW"] == "64"
     assert np.array_equal(classes[::64, ::64], LAYOUT)
-    assert "WARNING" not in caplog.text
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(("pixel_m", "window"), [(300, None), (30, None), (10, 96), (0.1, None)])

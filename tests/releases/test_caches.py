@@ -48,7 +48,7 @@ def test_the_features_of_release_2_are_kept_bit_for_bit(state, caplog):
     stored = [next(STANDING.glob(f"examples/*/{side}")).read_bytes() for side in ("train", "held-out")]
     for _ in range(2):
         assert [rows.tobytes() for rows in started(state)] == stored
-    assert "WARNING" not in caplog.text
+    assert not caplog.text
 
 
 def test_those_of_another_backbone_are_not_taken_over(state):

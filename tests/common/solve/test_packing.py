@@ -63,7 +63,7 @@ def test_the_head_is_as_good_as_that_of_exact_sums(rounded, count, stations, cap
     assert error_on_new_images(rounded(dealt(rows, labels, stations))) < 1.03 * error_on_new_images(
         sums_of(rows, labels)
     )
-    assert "WARNING" not in caplog.text
+    assert not caplog.text
 
 
 def test_a_factor_has_few_bits_for_each_feature_of_each_image():
