@@ -12,7 +12,6 @@ from fedrs_client.options import Options
 from fedrs_client.store import backbone, images
 from fedrs_client.store.state_folder import StateFolder
 from fedrs_client.work.worker import Worker, WorkerSetup
-from fedrs_common import storage
 from fedrs_common.credentials.kits import Role
 from fedrs_common.errors import InputError
 from fedrs_common.features.featurizer import Featurizer
@@ -78,7 +77,7 @@ def readiness(worker: Worker, options: Options) -> pb.Readiness:
         said.class_counts.extend(plan.blueprint.task.class_counts(examples.train.labels))
         said.pixel_m, said.scene_m = examples.footprint or (0, 0)
         if plan.config.is_standing:
-            said.holdings = storage.fingerprint(plan.run_id, examples.training_digest)
+            said.holdings = examples.holdings(plan.run_id)
     else:
         said.witness.CopyFrom(witness(worker, options.state))
     return said

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from fedrs_client.store.model_cache import seeded_model
 from fedrs_client.work.worker import DeclinedError, Worker
-from fedrs_common import storage
 from fedrs_common.protocol.layouts import MODEL
 from fedrs_common.tensors import Tensors
 from fedrs_common.wire import chunks, versions
@@ -90,7 +89,7 @@ class LocalStations:
         task, profiles = self._setup.plan.blueprint.task, {}
         for worker in self._workers:
             train, held_out = worker.examples.train, worker.examples.held_out
-            digest = storage.fingerprint(self._setup.plan.run_id, worker.examples.training_digest)
+            digest = worker.examples.holdings(self._setup.plan.run_id)
             class_counts = tuple(task.class_counts(train.labels).tolist())
             profiles[worker.station] = Profile("", len(train), len(held_out), class_counts, digest)
         return profiles

@@ -59,6 +59,10 @@ class StationExamples:
     training_digest: str = ""
     footprint: Footprint | None = None
 
+    def holdings(self, run_id: str) -> str:
+        """Name the training examples to a standing federation, by a name that no other run shares."""
+        return storage.fingerprint(run_id, self.training_digest)
+
 
 def _named(label: Array, classes: Sequence[str]) -> str:
     if label.ndim < 2:
