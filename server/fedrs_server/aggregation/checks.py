@@ -1,4 +1,4 @@
-"""SourceImages each plain answer to what its station has declared, and to what is possible."""
+"""Holding each plain answer to what its station has declared, and to what is possible."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
