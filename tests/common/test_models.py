@@ -62,12 +62,13 @@ def test_weights_load_from_a_local_file_and_frozen_ones_stay_out_of_the_network(
 
 
 @pytest.mark.slow
-def test_vit_base_from_the_hub_matches_transformers_and_brings_its_scaling():
-    start = build("vit-base", "model.pretrained=true", "model.frozen=true", "data.image_size=224")
+@pytest.mark.parametrize("size", [224, 64, 256])
+def test_vit_base_from_the_hub_matches_transformers_and_brings_its_scaling(size):
+    start = build("vit-base", "model.pretrained=true", "model.frozen=true", f"data.image_size={size}")
     assert start.blueprint.mean == start.blueprint.std == (0.5, 0.5, 0.5)
-    image = torch.randn(1, 3, 224, 224)
+    image, reference = torch.randn(1, 3, size, size), ViTModel.from_pretrained("google/vit-base-patch16-224")
     with torch.no_grad():
-        expected = ViTModel.from_pretrained("google/vit-base-patch16-224")(image).last_hidden_state[:, 0]
+        expected = reference(image, interpolate_pos_encoding=True).last_hidden_state[:, 0]
         np.testing.assert_allclose(start.frozen(image), expected, atol=1e-3)
 
 

@@ -52,6 +52,8 @@ class Blueprint(BaseModel):
     features: Literal["cls", "cls+mean"] = "cls"
     norm: Literal["batch", "group"] = "batch"
     encoder: Encoder | None = None
+    unsmoothed_positions: Literal[True] | None = None
+    """Set if MAE or ViT-Base resizes its position embeddings, and does so as `transformers` does and not as timm."""
     picture: Picture | None = None
     lora_rank: int | None = None
     trained_blocks: int | None = None

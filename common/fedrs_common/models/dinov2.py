@@ -4,12 +4,11 @@ import math
 from functools import partial
 
 import torch
-from timm.layers import resample_abs_pos_embed
-from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fedrs_common.models.blueprint import Blueprint, Encoder
+from fedrs_common.models.vit import Transformer
 
 _PATCH = 14
 _FEWEST_PATCHES_A_SIDE = 8
@@ -29,24 +28,21 @@ def seen_size(size: int) -> int:
     return size if size % _PATCH == 0 else _PATCH * max(math.ceil(size / _PATCH), _FEWEST_PATCHES_A_SIDE)
 
 
-class Dinov2(VisionTransformer):
+class Dinov2(Transformer):
     """For the tokens of chosen blocks, call `forward_intermediates` on `enlarged` pixels."""
-
-    cls_token: nn.Parameter
 
     def __init__(self, blueprint: Blueprint) -> None:
         shape = blueprint.encoder or _PUBLISHED[blueprint.name]
         super().__init__(
+            blueprint.bands,
+            smooths_positions=False,
             img_size=shape.image_size,
             patch_size=_PATCH,
-            in_chans=blueprint.bands,
-            num_classes=0,
             embed_dim=shape.hidden_size,
             depth=shape.num_hidden_layers,
             num_heads=shape.num_attention_heads,
             init_values=1.0,
             norm_layer=partial(nn.LayerNorm, eps=shape.layer_norm_eps),
-            dynamic_img_size=True,
             weight_init="skip",
         )
         self._with_mean = blueprint.features == "cls+mean"
@@ -54,13 +50,6 @@ class Dinov2(VisionTransformer):
     def enlarged(self, pixels: Tensor) -> Tensor:
         size = [seen_size(side) for side in pixels.shape[2:]]
         return pixels if size == list(pixels.shape[2:]) else functional.interpolate(pixels, size, mode="bicubic")
-
-    def _pos_embed(self, x: Tensor) -> Tensor:
-        # timm would smooth the positions as it shrinks their grid. The model learnt from positions that were not.
-        places = resample_abs_pos_embed(self.pos_embed, list(x.shape[1:3]), antialias=False)
-        first = self.cls_token.expand(x.shape[0], -1, -1)
-        tokens: Tensor = torch.cat([first, x.flatten(1, 2)], dim=1) + places
-        return tokens
 
     def forward(self, pixels: Tensor) -> Tensor:  # type: ignore[override]
         tokens = self.forward_features(self.enlarged(pixels))

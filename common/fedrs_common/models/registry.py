@@ -24,6 +24,8 @@ class Traits:
     """The side of its patches, if it is a transformer."""
     takes_any_size: bool = False
     """Whether it fits images to its patches by itself."""
+    unsmoothed_positions: bool = False
+    """Whether a new blueprint asks it to resize its position embeddings as `transformers` does, and not as timm."""
     takes_positions: bool = False
     """Whether it can do without some patches."""
     offers_mean: bool = False
@@ -45,11 +47,16 @@ BUILT_IN = {
     "vit-tiny": replace(
         _VIT, timm_name="vit_tiny_patch16_224", weights="timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
     ),
-    "vit-base": replace(_VIT, timm_name="vit_base_patch16_224", weights="google/vit-base-patch16-224"),
+    "vit-base": replace(_VIT, module="vit", weights="google/vit-base-patch16-224", unsmoothed_positions=True),
     "efficientnet-b1": replace(_FROM_TIMM, timm_name="efficientnet_b1", weights="timm/efficientnet_b1.ft_in1k"),
     "efficientnet-b3": replace(_FROM_TIMM, timm_name="efficientnet_b3", weights="timm/efficientnet_b3.ra2_in1k"),
     "mae": replace(
-        _SELF_SUPERVISED, module="mae", weights="facebook/vit-mae-base", takes_positions=True, always_frozen=True
+        _SELF_SUPERVISED,
+        module="mae",
+        weights="facebook/vit-mae-base",
+        takes_positions=True,
+        always_frozen=True,
+        unsmoothed_positions=True,
     ),
     "dinov2-small": replace(_DINOV2, weights="facebook/dinov2-small"),
     "dinov2-base": replace(_DINOV2, weights="facebook/dinov2-base"),

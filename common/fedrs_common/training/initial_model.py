@@ -44,7 +44,8 @@ def weights_source(config: Config) -> str | None:
     return zoo.published_weights(model.name)
 
 
-def build(config: Config) -> InitialModel:
+def build(config: Config, *, smoothed_positions: bool = False) -> InitialModel:
+    """`smoothed_positions` is for a run that began with them, since its features must stay as they are."""
     if config.model.start_from is not None:
         return continued(config, earlier_model.read(Path(config.model.start_from)))
     if warning := config.model.warning or earlier_model.dropped_head_warning(config):
@@ -54,6 +55,9 @@ def build(config: Config) -> InitialModel:
         _warn_of_mixed_bands(config)
     pretrained = weights.locate(source) if source else None
     blueprint = _blueprint(config, pretrained.settings if pretrained else {})
+    resizes_positions = blueprint.image_size != (blueprint.encoder or Encoder()).image_size
+    if config.model.traits.unsmoothed_positions and resizes_positions and not smoothed_positions:
+        blueprint = blueprint.model_copy(update={"unsmoothed_positions": True})
     backbone = network.new_backbone(blueprint, config.seed)
     if pretrained:
         network.load(backbone, pretrained.fitted(network.layout(backbone)), share=blueprint.frozen)

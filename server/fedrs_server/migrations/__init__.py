@@ -23,5 +23,6 @@ def upgrade(run: Path, facts: Facts) -> None:
                 facts.clear()
                 loose_facts.gather(state, facts, newest)
                 statistics.gather(state, facts, config, settings.algorithm_of(config), newest)
-        storage.write_json(marker, _FORMAT, {"run_id": stored["run_id"]})
+        # Releases 1 and 2 smoothed the position embeddings of MAE and ViT-Base, and a run keeps its features.
+        storage.write_json(marker, _FORMAT, {"run_id": stored["run_id"], "smoothed_positions": True})
     loose_facts.delete(state)

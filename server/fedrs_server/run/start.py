@@ -28,7 +28,8 @@ def of(run: Run, folder: RunFolder) -> tuple[InitialModel, str | None]:
     if config.model.start_from is None:
         for name in (_NOTE, _COPY):  # Of a run that this one replaces.
             (folder.state / name).unlink(missing_ok=True)
-        return initial_model.build(config), _on_hub(initial_model.weights_source(config))
+        start = initial_model.build(config, smoothed_positions=run.smoothed_positions)
+        return start, _on_hub(initial_model.weights_source(config))
     if (note := _note(folder)) is not None and note.run_id == run.id and copy.exists():
         return initial_model.continued(config, earlier_model.read(copy)), note.published
     earlier = earlier_model.read(Path(config.model.start_from))

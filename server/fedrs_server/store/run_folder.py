@@ -35,6 +35,7 @@ ROUNDS, LEDGER = "rounds.jsonl", "ledger.csv"
 @dataclass(frozen=True)
 class _Marker:
     run_id: str
+    smoothed_positions: bool = False
 
 
 class _Attendance(BaseModel):
@@ -59,6 +60,8 @@ class _Record(_Attendance):
 class Run:
     id: str
     config: Config
+    smoothed_positions: bool = False
+    """Whether its backbone smooths position embeddings as it resizes them, whatever a new run's would do."""
 
 
 class RunFolder:
@@ -94,7 +97,8 @@ class RunFolder:
             if not self._holds(config):
                 self._begin_anew()
             storage.write_text(self.config, configs.to_toml(config))
-            yield Run(self._marked().run_id, config)
+            marker = self._marked()
+            yield Run(marker.run_id, config, marker.smoothed_positions)
 
     def _begin_anew(self) -> None:
         """The old config goes first and the new one comes last, so a kill in between leaves no half of a run."""

@@ -1,0 +1,36 @@
+"""The vision transformer (Dosovitskiy et al., 2021), with positions that can be resized as `transformers` does it."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from timm.layers import resample_abs_pos_embed
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+
+from fedrs_common.models.blueprint import Blueprint
+
+
+class Transformer(VisionTransformer):
+    """Takes images of any size. timm smooths position embeddings as it resizes them, and `transformers` does not."""
+
+    cls_token: nn.Parameter
+
+    def __init__(self, bands: int, *, smooths_positions: bool, **shape: Any) -> None:
+        super().__init__(in_chans=bands, num_classes=0, dynamic_img_size=True, **shape)
+        self._smooths_positions = smooths_positions
+
+    def places(self, grid: list[int]) -> Tensor:
+        """Return the position embedding of the class token, and then that of each patch of the grid."""
+        places: Tensor = resample_abs_pos_embed(self.pos_embed, grid, antialias=self._smooths_positions)
+        return places[0]
+
+    def _pos_embed(self, x: Tensor) -> Tensor:
+        first = self.cls_token.expand(x.shape[0], -1, -1)
+        return torch.cat([first, x.flatten(1, 2)], dim=1) + self.places(list(x.shape[1:3]))
+
+
+def backbone(blueprint: Blueprint) -> nn.Module:
+    """Build ViT-Base, whose dimensions are timm's defaults."""
+    norm = blueprint.encoder and partial(nn.LayerNorm, eps=blueprint.encoder.layer_norm_eps)
+    return Transformer(blueprint.bands, smooths_positions=not blueprint.unsmoothed_positions, norm_layer=norm)
