@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
 
+from fedrs_common import nesting
 from fedrs_common.errors import DamagedFileError, InputError
 
 Content = TypeVar("Content")
@@ -113,12 +114,16 @@ _adapter = functools.cache(TypeAdapter[Any])
 
 
 def read_json(path: Path, version: int) -> Stored:
-    return parse_json(path.read_bytes(), version, path)
+    try:
+        content = nesting.read_json(path)
+    except ValueError as error:
+        raise DamagedFileError(path, error) from error
+    return versioned(content, version, path)
 
 
 def parse_json(text: str | bytes, version: int, source: object) -> Stored:
     try:
-        content = json.loads(text)
+        content = nesting.parse_json(text)
     except ValueError as error:
         raise DamagedFileError(source, error) from error
     return versioned(content, version, source)

@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from fedrs_common import storage
+from fedrs_common import nesting, storage
 from fedrs_common.errors import DamagedFileError, FedrsError
 from fedrs_common.storage import Stored
 from fedrs_common.tensors import Array, Arrays, Tensors, sha256
@@ -38,7 +38,7 @@ def write(path: Path, version: int, tensors: Arrays, header: Mapping[str, Any]) 
 def read(path: Path, version: int) -> tuple[Tensors, Stored]:
     try:
         with safe_open(path, framework="np") as file:
-            content = json.loads((file.metadata() or {}).get("fedrs", "{}"))
+            content = nesting.parse_json((file.metadata() or {}).get("fedrs", "{}"))
             tensors = Tensors({name: file.get_tensor(name) for name in file.offset_keys()})
     except (SafetensorError, ValueError, TypeError) as error:
         raise DamagedFileError(path, error) from error
@@ -66,8 +66,8 @@ def head_of(path: Path) -> bytes:
 def read_head(head: bytes, version: int, source: object) -> tuple[list[str], Stored]:
     """Return the names of the tensors in the order of their bytes, and the header."""
     try:
-        entries = json.loads(head[_LENGTH_BYTES:])
-        content = json.loads(entries.pop("__metadata__")["fedrs"])
+        entries = nesting.parse_json(head[_LENGTH_BYTES:])
+        content = nesting.parse_json(entries.pop("__metadata__")["fedrs"])
         names = sorted(entries, key=lambda name: entries[name]["data_offsets"])
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise DamagedFileError(source, f"its header cannot be read: {error!r}") from error

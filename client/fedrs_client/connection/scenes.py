@@ -1,6 +1,5 @@
 """Asking the data server for a station's share of its scenes."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,6 +8,7 @@ import grpc
 
 from fedrs_client.connection import transfers
 from fedrs_client.connection.link import Check, Link
+from fedrs_common import nesting
 from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery import shares
 from fedrs_common.protocol.plan import Plan
@@ -47,7 +47,11 @@ def describe(plan: Plan, link: Link) -> pb.Share:
     share = DataServerStub(link.channel).DescribeShare(pb.ShareRequest(), timeout=transfers.CALL_TIMEOUT_S)
     if problem := mismatch("this station", "the data server", share.protocol):
         raise InputError(f"Cannot fetch the share: {problem}")
-    _require_agreement(json.loads(share.settings), plan)
+    try:
+        settings = dict(nesting.parse_json(share.settings))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The data server's settings cannot be read: {error}.") from error
+    _require_agreement(settings, plan)
     if not share.fingerprint.isalnum():
         raise InputError("The data server names its share with something other than letters and digits.")
     return share

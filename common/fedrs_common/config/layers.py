@@ -11,7 +11,7 @@ import numpy as np
 import tomli_w
 from pydantic import ValidationError
 
-from fedrs_common import limits, storage
+from fedrs_common import limits, nesting, storage
 from fedrs_common.complaints import explain
 from fedrs_common.config.schema import FORMAT, Config
 from fedrs_common.config.sections import SAMPLE
@@ -89,15 +89,13 @@ def read(file: Path) -> Layer:
 
 def read_toml(file: Path) -> Layer:
     try:
-        return tomllib.loads(read_text(file, None, MAX_TOML_BYTES, "a TOML file"))
+        return nesting.parse_toml(read_text(file, None, MAX_TOML_BYTES, "a TOML file"))
     except FileNotFoundError:
         raise InputError(f"There is no config file {file}. Check the path, or make one with `fedrs init`.") from None
+    except nesting.TooDeepError as error:
+        raise InputError(f"{file} cannot be read: {error}. Check that it is the file you meant.") from None
     except ValueError as error:  # TOMLDecodeError, or a number of thousands of digits.
         raise InputError(f"{file} is not valid TOML: {error}.") from None
-    except RecursionError:
-        raise InputError(
-            f"{file} nests its values too deeply to be read. Check that it is the file you meant."
-        ) from None
 
 
 def from_mapping(settings: Mapping[str, Any], folder: Path | None = None) -> Layer:
@@ -155,8 +153,10 @@ def _assignment(text: str) -> Layer:
         raise InputError(f"--set takes KEY=VALUE, such as training.rounds=20, and got {text!r}.")
     value: Any
     try:
-        value = tomllib.loads(f"value = {written}")["value"]
-    except ValueError:
+        value = nesting.parse_toml(f"value = {written}")["value"]
+    except ValueError as error:
+        if isinstance(error, nesting.TooDeepError) and written.startswith(("[", "{")):
+            raise InputError(f"The value of --set {key[:60]} cannot be read: {error}.") from None
         value = written or None
     if tuple(key.split(".")) in _PATH_KEYS and written and not isinstance(value, str):
         value = written  # A folder may be called 2750.
@@ -164,6 +164,10 @@ def _assignment(text: str) -> Layer:
 
 
 def nested(key: str, value: Any) -> Layer:
+    try:
+        nesting.require_few_parts(key)
+    except nesting.TooDeepError as error:
+        raise InputError(f"The key {key[:60]}... cannot be read: {error}.") from None
     for part in reversed(key.split(".")):
         value = {part: value}
     return dict(value)

@@ -1,6 +1,5 @@
 """Pretrained weights: finding them, and fitting them to a backbone."""
 
-import json
 import logging
 import re
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from fedrs_common import nesting
 from fedrs_common.errors import InputError
 from fedrs_common.models import lora
 from fedrs_common.models.bands import ENCODER_PREFIX
@@ -123,7 +123,7 @@ def _at(path: Path) -> Pretrained:
     for name in ("preprocessor_config.json", "config.json"):
         if file.name == _WEIGHTS and file.with_name(name).is_file():
             try:
-                settings.update(json.loads(file.with_name(name).read_bytes()))
+                settings.update(nesting.read_json(file.with_name(name)))
             except (ValueError, TypeError) as error:
                 raise InputError(f"{file.with_name(name)} is not a JSON object: {error}.") from error
     return Pretrained(file, settings)
@@ -136,7 +136,7 @@ def _download(name: str) -> Path:
     for cached in (True, False):
         try:
             config = Path(hf_hub_download(name, "config.json", local_files_only=cached))
-            if "model_type" in json.loads(config.read_bytes()):
+            if "model_type" in nesting.read_json(config):
                 hf_hub_download(name, "preprocessor_config.json", local_files_only=cached)
             return Path(hf_hub_download(name, _WEIGHTS, local_files_only=cached))
         except Exception as error:  # The hub's client raises its own errors and those of its HTTP library.
