@@ -40,6 +40,7 @@ _STARTER_WAIT_S = 5.0
 @option("--max-rate", type=click.IntRange(min=500), metavar="BYTES", help="Bytes a second, both ways together.")
 @option("--byte-budget", type=click.IntRange(min=1), metavar="BYTES", help="Bytes a run, both ways together.")
 @option("--train-alone", is_flag=True, help="When the run is over, train on its own images only, for its report.")
+@option("--accept-removals", is_flag=True, help="In a standing federation, send on even a large loss of its images.")
 @program.device_option
 @program.threads_option
 @program.log_format_option
@@ -65,6 +66,7 @@ def main(
     max_rate: int | None,
     byte_budget: int | None,
     train_alone: bool,
+    accept_removals: bool,
     device: str,
     threads: int | None,
     stay: bool,
@@ -86,6 +88,8 @@ def main(
         raise click.UsageError("--labels are laid over the station's own scenes. Give --data.")
     if data is None and encoding:
         raise click.UsageError("--encoding is that of the station's own table or Shapefile. Give --data.")
+    if data is None and accept_removals:
+        raise click.UsageError("--accept-removals is about the station's own images. Give --data.")
     if kit is None and config_file is None:
         _wait_for_starter(Path(kits.KITS_FOLDER), Path(federation.CONFIG_FILE))
     home = federation.Home.at(config_file)
@@ -96,10 +100,10 @@ def main(
     if require_secure_aggregation is None:
         require_secure_aggregation = own_kit.policy.require_secure_aggregation or min_cohort is not None
     own_kit = replace(own_kit, policy=kits.Policy(require_secure_aggregation, min_cohort or own_kit.policy.min_cohort))
-    if data is not None:
+    folder = StateFolder(state or home.folder / "stations" / str(station), station)
+    if data is not None and not folder.has_taken_in(data):  # Or else it may only be unmounted, and is waited for.
         # A wrong folder is reported now, and not when the coordinator is first reached.
         catalogue.check(data, own.labels, own.encoding)
-    folder = StateFolder(state or home.folder / "stations" / str(station), station)
 
     program.interrupt_on_sigterm()
     with suppress(KeyboardInterrupt), folder.claimed():
@@ -122,6 +126,7 @@ def main(
                 limits=ByteLimits(folder.path / "spent.json", max_rate=max_rate, budget=byte_budget),
                 stay=stay,
                 train_alone=train_alone,
+                accept_removals=accept_removals,
             )
         )
     return False

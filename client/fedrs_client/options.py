@@ -26,3 +26,4 @@ class Options:
     limits: ByteLimits
     stay: bool
     train_alone: bool
+    accept_removals: bool = False

@@ -7,6 +7,7 @@ from torch import nn
 
 from fedrs_client.connection.inbox import Inbox
 from fedrs_client.connection.link import Check, Link
+from fedrs_client.intake import Intake
 from fedrs_client.migrations import state_folder as migration
 from fedrs_client.options import Options
 from fedrs_client.store import backbone, images
@@ -36,13 +37,17 @@ def prepare(
     frozen_backbone: Callable[[], nn.Module | None],
     check: Check,
     report: Callable[[str], None],
+    intake: Intake,
 ) -> Worker:
     state = options.state
     for other_run in set(state.transfers.glob("*/")) - {state.transfers / plan.run_id}:
         shutil.rmtree(other_run)
     check()
     migration.upgrade(state, SceneCodec.of(plan.config))
-    source, held = _source(plan, options, inbox, check, report), frozen_backbone()
+    options.own.require_effect(plan.config, has_own_images=options.data is not None)
+    with intake.reading():
+        source = _source(plan, options, inbox, check, report)
+    held = frozen_backbone()
     frozen = None if held is None else network.frozen_part(held, plan.blueprint)
     featurizer = Featurizer.of(plan, held, options.device)
 
@@ -52,14 +57,14 @@ def prepare(
         share = f": {done / len(source):.0%}" if plan.config.disclosure.counts else ""
         report(f"{'encoding' if featurizer.encode else 'decoding'} scenes{share}")
 
-    examples = images.examples(state, plan, source, featurizer, progress)
+    with intake.reading():
+        examples = images.examples(state, plan, source, featurizer, progress, intake.admit)
     setup = WorkerSetup.of(plan, options.device, frozen)
     return Worker(setup, state.station, examples, state.memory(plan), state.secure_sum(plan, options.kit))
 
 
 def _source(plan: Plan, options: Options, inbox: Inbox, check: Check, report: Callable[[str], None]) -> Source:
     config = plan.config
-    options.own.require_effect(config, has_own_images=options.data is not None)
     if options.data is not None:
         return images.own_folder(options.data, options.own.labelling(config), options.own.sensor(config))
     if config.data.path is None:

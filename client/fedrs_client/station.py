@@ -11,12 +11,12 @@ from fedrs_client.connection.byte_limits import BudgetSpentError
 from fedrs_client.connection.heartbeat import Heartbeat
 from fedrs_client.connection.inbox import Inbox, RunOverError, TaskOverError
 from fedrs_client.connection.link import Link
+from fedrs_client.intake import HeldBackError, Intake, intake_for
 from fedrs_client.options import Options
 from fedrs_client.results.ledger import Ledger
 from fedrs_client.results.model import ModelCopy
 from fedrs_client.results.report import Report
 from fedrs_client.store.assignment import Assignment
-from fedrs_client.store.folder_watch import FolderWatch
 from fedrs_client.work.worker import Worker
 from fedrs_common import plugins
 from fedrs_common.config import Config, own_code
@@ -116,11 +116,13 @@ class _Run:
         """The edition that the state folder has got under this plan."""
 
     def take_part(self) -> None:
-        options, config = self._options, self._plan.config
-        watched = options.data if config.is_standing else None
-        watch = FolderWatch(watched, config.network.heartbeat_s, options.own.labels, options.own.encoding)
+        options = self._options
+        self._join()
+        intake = intake_for(self._plan, options, partial(self._heartbeat.report_holdup, self._plan.run_id))
         try:
-            worker = self._prepare()
+            while (worker := self._prepare_if_due(intake)) is None:
+                self._take_edition()
+                self._check(pause=intake.wait_s or 0.0)
         except RunOverError:
             if self._held is not None:
                 log.warning("There is no report of the model, as this station's images could not be had")
@@ -130,13 +132,13 @@ class _Run:
             with suppress(RunOverError):
                 while True:
                     report = Report(worker, options.state, options.name, options.device, options.train_alone, weights)
-                    worker = self._work(worker, report, watch)
+                    worker = self._work(worker, report, intake)
         finally:
             self._heartbeat.declare(None)
         if self._held is not None:
             report.complete(self._held)
 
-    def _prepare(self) -> Worker:
+    def _join(self) -> None:
         options, plan, heartbeat = self._options, self._plan, self._heartbeat
         options.limits.join(plan.run_id)
         self._station.link.adapt_to(plan.config)
@@ -145,8 +147,14 @@ class _Run:
             if plugins.is_withheld(noun, name):
                 heartbeat.report(f"left: its operator has not named the {noun} with --plugin")
                 plugins.require_given(noun, name)
-        backbone, check = self._frozen_backbone, self._while_preparing
-        return preparation.prepare(plan, options, self._inbox, backbone, check, heartbeat.report)
+
+    def _prepare_if_due(self, intake: Intake) -> Worker | None:
+        """Return a worker with the images as they are now, if it is time to read them and they are taken in."""
+        if intake.is_due():
+            backbone, check, report = self._frozen_backbone, self._while_preparing, self._heartbeat.report
+            with suppress(HeldBackError):
+                return preparation.prepare(self._plan, self._options, self._inbox, backbone, check, report, intake)
+        return None
 
     def _while_preparing(self, pause: float = 0.0) -> None:
         """The model needs no images, so it does not wait for them: the data server may be gone for good.
@@ -158,7 +166,7 @@ class _Run:
         if self._held is None or pause:
             self._check(pause=pause)
 
-    def _work(self, worker: Worker, report: Report, watch: FolderWatch) -> Worker:
+    def _work(self, worker: Worker, report: Report, intake: Intake) -> Worker:
         """Answer tasks until the station's images change. Return the worker that has the new ones."""
         options, ledger = self._options, self._station.ledger
         if self._held is not None:
@@ -175,7 +183,7 @@ class _Run:
         outgoing = _Outgoing(self._station, worker, self._plan_text)
         answering = Answering(worker, self._station.link, options.state.transfers, options.limits, outgoing)
         while True:
-            if (task := self._inbox.next_task(self._plan_text, watch.wait_s)) is not None:
+            if (task := self._inbox.next_task(self._plan_text, intake.wait_s)) is not None:
                 if task.privacy_step:
                     options.state.note_privacy_step(self._plan, task.privacy_step)
                 if task.holdings in ("", readiness.holdings):  # Or else the coordinator is about to ask for the new.
@@ -183,11 +191,8 @@ class _Run:
                 self._inbox.done()
             elif (edition := self._take_edition()) is not None:
                 report.write(edition)
-            elif watch.has_changed():
-                try:
-                    return self._prepare()
-                except InputError as error:
-                    log.warning("This station's images have changed, and it keeps to those that it had: %s", error)
+            elif (successor := self._prepare_if_due(intake)) is not None:
+                return successor
 
     def _take_edition(self) -> pb.Edition | None:
         """Deal with the edition on offer, if there is one. Return it if it is new and now in the state folder."""

@@ -168,6 +168,23 @@ def withdraw(station: int, config_file: Path | None, coordinator: str | None, ki
 
 
 @main.command()
+@click.argument("station", metavar="ID", type=click.IntRange(0, 2**32 - 1))
+@program.config_option
+@_coordinator_option
+@_admin_kit_option
+def rollback(station: int, config_file: Path | None, coordinator: str | None, kit: Path | None) -> None:
+    """Put a station's contribution before its last back into a standing federation's model."""
+    from fedrs_proto.v1.control_pb2 import RollbackRequest
+    from fedrs_server import admin
+
+    with admin.control(*_admin_link(config_file, coordinator, kit)) as control:
+        answer = control.Rollback(RollbackRequest(station=station))  # It lasts as long as the new edition takes.
+    edition = f"Edition {answer.round} has it" if answer.round else "The first edition will have it"
+    click.echo(f"Station {station} is rolled back to its contribution before the last. {edition}.")
+    click.echo("The statistics that were undone are deleted. The station is asked again when its images change.")
+
+
+@main.command()
 @program.config_option
 @_listen_option
 @_own_kit_option

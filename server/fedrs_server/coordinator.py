@@ -22,6 +22,7 @@ from fedrs_server.run.failures import RunFailedError
 from fedrs_server.run.loop import Hooks, Loop
 from fedrs_server.run.setup import Setup
 from fedrs_server.service import control_service, station_service
+from fedrs_server.service.corrections import Corrections
 from fedrs_server.service.dismissal import Dismissal
 from fedrs_server.service.grpc_fleet import GrpcFleet
 from fedrs_server.service.model_offers import ModelOffers
@@ -29,7 +30,6 @@ from fedrs_server.service.station_log import StationLog
 from fedrs_server.service.stations import Stations
 from fedrs_server.service.status import Observer
 from fedrs_server.service.uploads import Uploads
-from fedrs_server.service.withdrawals import Withdrawals
 from fedrs_server.store.progress import Outcome, Record
 from fedrs_server.store.revocations import Revocations
 
@@ -54,9 +54,9 @@ async def coordinate(
     folder, traffic = setup.folder, setup.traffic
     traffic.recover_uploads()
     uploads = Uploads(folder.spool, config.disclosure)
-    stations = Stations(config, revocations.stations, folder.withdrawn.stations)
+    stations = Stations(config, revocations.stations, folder.withdrawn.stations, folder.kept.is_undone)
     station_log = StationLog(folder.facts, stations, waits_for_away=config.stations.away_s > 0)
-    withdrawals = Withdrawals(config, folder, stations, station_log, lambda: loop.progress)
+    corrections = Corrections(config, folder, stations, station_log, lambda: loop.progress)
     fleet = GrpcFleet(stations, uploads, config.stations.grace_s)
     offers = ModelOffers(setup, stations, partial(summary.write_model, setup))
     dismissal = Dismissal(stations, offers, config.stations)
@@ -74,7 +74,7 @@ async def coordinate(
     )
     ending: Ending | None = None
     for_stations = station_service.StationService(plan, stations, setup.versions, setup.frozen, uploads)
-    for_admin = control_service.ControlService(observer, revocations, withdrawals, orders.leave)
+    for_admin = control_service.ControlService(observer, revocations, corrections, orders.leave)
 
     def register(server: grpc.aio.Server) -> None:
         coordinator_pb2_grpc.add_CoordinatorServicer_to_server(for_stations, server)

@@ -13,6 +13,7 @@ from fedrs_client.connection.byte_limits import ByteLimits
 from fedrs_client.connection.inbox import Inbox, TaskOverError
 from fedrs_client.connection.link import Link
 from fedrs_client.connection.transfers import Download, Upload
+from fedrs_client.intake import Intake
 from fedrs_client.options import Options
 from fedrs_client.own_config import OwnConfig
 from fedrs_client.store.state_folder import StateFolder
@@ -47,7 +48,7 @@ def station(federation, scenes, tmp_path):
         options = Options(
             fed.kit(0), "", state, proxy.address, None, scenes, OwnConfig(), None, None, cpu, limits, False, False
         )
-        worker = preparation.prepare(puppet.plan, options, inbox, lambda: None, go_on, lambda text: None)
+        worker = preparation.prepare(puppet.plan, options, inbox, lambda: None, go_on, lambda text: None, Intake())
         answers, refusals = [], []
         outgoing = SimpleNamespace(
             answer=lambda task, *said: answers.append(said), refusal=lambda task, refusal: refusals.append(refusal)

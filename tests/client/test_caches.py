@@ -255,14 +255,14 @@ def test_a_file_that_replaces_another_of_its_size_and_time_is_noticed(start, arc
         os.truncate(file, 10_000)
         os.utime(file, (1, 1))
     start()
-    state = folder_watch.state_of(archive)
+    state = folder_watch.state_of(archive).fingerprint
     first.rename(archive / "aside")
     second.rename(first)
     (archive / "aside").rename(second)
     updated = start()
     assert updated[:2] == (0, 2)
     assert_alike(updated, start(state="fresh"))
-    assert folder_watch.state_of(archive) != state
+    assert folder_watch.state_of(archive).fingerprint != state
 
 
 @pytest.mark.slow
@@ -340,22 +340,22 @@ def test_a_station_names_a_thin_split_of_its_own_folder_at_every_start(start, ar
 
 @pytest.mark.parametrize("change", [add, remove, relabel, overwrite, rename, touch])
 def test_a_folders_state_follows_its_images_and_no_other_file(archive, change):
-    state = folder_watch.state_of(archive)
+    state = folder_watch.state_of(archive).fingerprint
     (archive / "Sea" / ".DS_Store").touch()
-    assert folder_watch.state_of(archive) == state
+    assert folder_watch.state_of(archive).fingerprint == state
     change(archive)
-    assert folder_watch.state_of(archive) != state
+    assert folder_watch.state_of(archive).fingerprint != state
 
 
 def test_a_table_has_a_state_even_while_it_is_missing_and_no_image_is_opened(archive, monkeypatch):
     monkeypatch.setattr(decoding, "decode", lambda path: pytest.fail(f"{path} is decoded"))
     table = archive / "labels.csv"
-    states = {folder_watch.state_of(table)}
+    states = {folder_watch.state_of(table).fingerprint}
     for label in ("Sea", "Forest", "Sea"):
         table.write_text(f"path,label\nSea/0.png,{label}\n")
-        states.add(folder_watch.state_of(table))
+        states.add(folder_watch.state_of(table).fingerprint)
     touch(archive)
-    assert len({*states, folder_watch.state_of(table)}) == 4
+    assert len({*states, folder_watch.state_of(table).fingerprint}) == 4
 
 
 @pytest.mark.slow

@@ -27,7 +27,7 @@ def test_a_change_to_the_labels_is_noticed(tmp_path):
     scene, states = write_scene(tmp_path / "a.tif"), set()
     for name in ("forest", "water"):
         file = write_vectors(tmp_path / "l.shp", [(name, box(0, 0, 9, 9))])
-        states |= {folder_watch.state_of(scene, file), folder_watch.state_of(scene, file)}
+        states |= {folder_watch.state_of(scene, file).fingerprint, folder_watch.state_of(scene, file).fingerprint}
     assert len(states) == 2
 
 

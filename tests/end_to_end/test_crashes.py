@@ -11,7 +11,7 @@ import pytest
 
 from fedrs_common.credentials.kits import Role
 from fedrs_common.rpc import channels
-from fedrs_proto.v1.control_pb2 import WithdrawRequest
+from fedrs_proto.v1.control_pb2 import RollbackRequest, WithdrawRequest
 from fedrs_proto.v1.control_pb2_grpc import ControlStub
 from fedrs_server.store.contributions import Contributions
 from tests.end_to_end.test_standing import STANDING
@@ -78,6 +78,11 @@ class Mortal:
         with channels.dial(self.fed.address, self.fed.kit(Role.ADMIN), Role.COORDINATOR) as channel:
             request = WithdrawRequest(station=station)
             return ControlStub(channel).Withdraw(request, wait_for_ready=True, timeout=PATIENCE_S).round
+
+    def roll_back(self, station):
+        with channels.dial(self.fed.address, self.fed.kit(Role.ADMIN), Role.COORDINATOR) as channel:
+            request = RollbackRequest(station=station)
+            return ControlStub(channel).Rollback(request, wait_for_ready=True, timeout=PATIENCE_S).round
 
 
 @pytest.fixture
@@ -180,4 +185,41 @@ def test_a_kill_during_a_withdrawal_leaves_nothing_of_the_station(mortal, tmp_pa
         if survives:
             break
     for place in ("'withdrawn'", "checkpoint", "model.safetensors", "os.remove state/contributions/"):
+        assert any(place in write for write in mortal.signalled_before), place
+
+
+def test_a_kill_during_a_rollback_leaves_it_undone_or_done_and_the_station_sends_nothing_again(mortal, tmp_path):
+    run, sound = mortal.fed.run, head_of(mortal.fed.run.model)
+    mortal.gain_an_image(0)
+    mortal.await_edition_of(25)
+    mortal.coordinator.kill()
+    before = shutil.copytree(run.path, tmp_path / "before")
+
+    def roll_back_unless_done():
+        try:
+            return mortal.roll_back(0)
+        except grpc.RpcError as error:
+            assert "has been rolled back already" in error.details()  # noqa: PT017
+
+    while True:
+        shutil.rmtree(run.path)
+        shutil.copytree(before, run.path)
+        mortal.start()
+        mortal.await_edition_of(25)
+        mortal.doom()
+        try:
+            survives = mortal.roll_back(0) == 3
+        except grpc.RpcError:
+            mortal.bury()
+            mortal.start()
+            survives = False
+            roll_back_unless_done()
+        mortal.await_edition_of(24)
+        mortal.coordinator.kill()
+        assert (head_of(run.model) == sound).all(), mortal.signalled_before[-1]
+        assert [record["rolled_back"] for record in run.records()] == [[], [], [0]]
+        if survives:
+            break
+    assert len(mortal.uploaded()[1]) == 2
+    for place in ("'earlier contributions'", "COMMIT", "checkpoint", "model.safetensors", "os.remove state/contrib"):
         assert any(place in write for write in mortal.signalled_before), place

@@ -25,6 +25,12 @@ class Consortium:
         self.fed, self.tmp_path, self.folders, self.stations = fed, tmp_path, {}, {}
         self.coordinator = fed.coordinator()
 
+    def founded(self):
+        for station in range(3):
+            self.join(station)
+        self.comes_to_equal_a_fresh_run_of(0, 1, 2)
+        return self
+
     def join(self, station):
         if station >= self.fed.config.stations.count:
             self.fed.start("fedrs", "kit", "add", station).succeeds()
@@ -61,14 +67,7 @@ class Consortium:
 
 @pytest.fixture
 def consortium(federation, tmp_path):
-    def start(*settings):
-        consortium = Consortium(federation(*STANDING, *settings, data=None), tmp_path)
-        for station in range(3):
-            consortium.join(station)
-        consortium.comes_to_equal_a_fresh_run_of(0, 1, 2)
-        return consortium
-
-    return start
+    return lambda *settings: Consortium(federation(*STANDING, *settings, data=None), tmp_path).founded()
 
 
 def test_each_change_gives_a_fresh_runs_head_and_asks_only_the_station_that_changed(consortium):
@@ -120,8 +119,8 @@ def test_under_masks_a_later_group_rounds_its_statistics_on_a_grid_of_its_own(fe
     assert head_of(fed.run.model) == pytest.approx(exact, abs=0.02 * float(abs(exact).max()))
 
 
-def refusal(fed, station):
-    process = fed.start("fedrs-server", "withdraw", station)
+def refusal(fed, station, command="withdraw"):
+    process = fed.start("fedrs-server", command, station)
     assert process.wait() == 1, process.output
     return process.output
 
@@ -129,6 +128,7 @@ def refusal(fed, station):
 def test_under_masks_newcomers_enter_as_a_group_and_nobody_can_be_withdrawn(consortium):
     it = consortium("privacy.secure_aggregation=true", "algorithm.ridge=1.0")
     assert "would give that station's statistics away" in refusal(it.fed, 1)
+    assert "would give that station's statistics away" in refusal(it.fed, 1, "rollback")
     it.add_class()
     images.write_folder(it.tmp_path / "images-3", 6, ["Farmland"])
     for station in (3, 4, 5):
@@ -142,12 +142,12 @@ def test_under_masks_newcomers_enter_as_a_group_and_nobody_can_be_withdrawn(cons
     ("settings", "why"),
     [([], "builds on the updates before it"), (["training.algorithm=fed3r", "model.frozen=true"], "'standing'")],
 )
-def test_a_withdrawal_that_cannot_be_done_says_why_and_what_to_do(federation, settings, why):
+def test_a_withdrawal_or_a_rollback_that_cannot_be_done_says_why_and_what_to_do(federation, settings, why):
     fed = federation(*settings)
     fed.coordinator().says("Coordinating")
-    said = refusal(fed, 1)
-    assert why in said
-    assert "begin a new run" in said
+    for said in (refusal(fed, 1), refusal(fed, 1, "rollback")):
+        assert why in said
+        assert "begin a new run" in said
 
 
 def test_a_faulty_founder_holds_up_no_edition_and_is_told_why(federation, scenes, tmp_path):

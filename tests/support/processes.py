@@ -162,7 +162,10 @@ class Federation:
     def contributors(self):
         """The stations of which the run folder has statistics, after checking that it has no others."""
         kept = self.run.facts.table("contributions", dict).all()
-        assert {file.name for file in self.run.contributions.iterdir()} == {each["file"] for each in kept.values()}
+        earlier = self.run.facts.table("earlier contributions", dict).all()
+        assert earlier.keys() <= kept.keys()
+        named = {each["file"] for each in (*kept.values(), *earlier.values())}
+        assert {file.name for file in self.run.contributions.iterdir()} == named
         return list(kept)
 
     def edit(self, old, new):

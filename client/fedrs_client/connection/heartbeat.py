@@ -38,6 +38,8 @@ class Heartbeat:
         self._run_id: str | None = None
         """That of the coordinator on this stream, once it has said."""
         self._edition = ""
+        self._holdup: dict[str, str] = {}
+        """By the run's id. It may have counts, which are not for another run's coordinator."""
         self._activity_at = 0.0
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._keep_attending, name="heartbeat", daemon=True)
@@ -77,6 +79,13 @@ class Heartbeat:
         if time.monotonic() - self._activity_at >= _ACTIVITY_EVERY_S:
             self._activity_at = time.monotonic()
             self._outbox.put(pb.Presence(activity=activity))
+
+    def report_holdup(self, run_id: str, holdup: str) -> None:
+        """Say why the station's folder is not taken in, now and on each later stream. An empty text clears it."""
+        with self._lock:
+            is_news, self._holdup = holdup != self._holdup.get(run_id, ""), {run_id: holdup}
+            if is_news and run_id == self._run_id:
+                self._outbox.put(pb.Presence(holdup=holdup))
 
     def _keep_attending(self) -> None:
         delays, turned_away_at, said = channels.backoff(), None, ""
@@ -143,6 +152,8 @@ class Heartbeat:
                 with self._lock:
                     self._run_id = plan.run_id
                     self._send_readiness()
+                    if holdup := self._holdup.get(plan.run_id):
+                        self._outbox.put(pb.Presence(holdup=holdup))
                 self._outbox.put(pb.Presence())  # Wakes the sender, which is waiting out the old interval.
                 self._inbox.welcome(instruction.welcome.plan)
             case "task":

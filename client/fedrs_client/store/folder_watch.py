@@ -1,7 +1,10 @@
-"""Noticing that a station's images have changed, for a run that takes new ones in."""
+"""Noticing that a station's images have changed and come to rest, for a run that takes new ones in."""
 
 import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from fedrs_common import storage
 from fedrs_common.errors import InputError
@@ -13,57 +16,75 @@ from fedrs_common.text_files import UTF_8
 
 # Listing a large folder takes seconds, so it is given no more than this share of the time.
 _BUSY_SHARE = 0.02
+# A copy pauses between files, so a folder has settled only once it has been still for this long.
+_SETTLING_HEARTBEATS, _LONGEST_SETTLING_S = 6, 60.0
+
+
+class State(NamedTuple):
+    fingerprint: str
+    """It changes when an image, a mask or a file of labels is added, removed, renamed or written to."""
+    files: Sequence[Path] = ()
 
 
 class FolderWatch:
-    def __init__(self, folder: Path | None, every_s: float, labels: Path | None = None, encoding: str = UTF_8) -> None:
-        """With no folder, nothing ever changes."""
-        self._folder = folder
-        self._labels = labels
-        self._encoding = encoding
-        self._every_s = every_s
-        self._due = 0.0
-        self._taken_in = self._last_seen = self._look()
+    """Times are arguments, on the clock of `time.monotonic`."""
+
+    def __init__(self, state: Callable[[], State], heartbeat_s: float, now: float) -> None:
+        self._state = state
+        self._settling_s = min(_SETTLING_HEARTBEATS * heartbeat_s, _LONGEST_SETTLING_S)
+        self._every_s = heartbeat_s
+        first = state()
+        self._last_seen, self._reported = first.fingerprint, ""
+        self._still_since = now - _seconds_since_written(first.files)
+        self.next_look = now
 
     @property
-    def wait_s(self) -> float | None:
-        """The seconds until it is time to look again, or None if there is no folder."""
-        return None if self._folder is None else max(0.0, self._due - time.monotonic())
+    def is_settling(self) -> bool:
+        """Whether a change has been seen, and is yet to be reported."""
+        return self._last_seen != self._reported
 
-    def has_changed(self) -> bool:
-        """Return True once for each change, when two looks in a row agree: files may still be being copied."""
-        if self.wait_s != 0:
+    def has_settled_anew(self, now: float) -> bool:
+        """Return True once for the folder as it is at first, and once for each change, when it has come to rest."""
+        if now < self.next_look:
             return False
-        before, self._last_seen = self._last_seen, self._look()
-        if self._last_seen != before or self._last_seen == self._taken_in:
-            return False
-        self._taken_in = self._last_seen
-        return True
+        began, before = time.thread_time(), self._last_seen
+        self._last_seen = self._state().fingerprint
+        rest_s = (time.thread_time() - began) / _BUSY_SHARE
+        if self._last_seen != before:
+            self._still_since = now
+        has_settled = self.is_settling and now >= self._still_since + self._settling_s
+        if has_settled:
+            self._reported = self._last_seen
+        every_s = min(self._every_s, self._settling_s) if self.is_settling else self._every_s
+        self.next_look = now + max(every_s, rest_s)
+        return has_settled
 
-    def _look(self) -> str:
-        began = time.thread_time()
-        state = "" if self._folder is None else state_of(self._folder, self._labels, self._encoding)
-        self._due = time.monotonic() + max(self._every_s, (time.thread_time() - began) / _BUSY_SHARE)
-        return state
 
-
-def state_of(folder: Path, labels: Path | None = None, encoding: str = UTF_8) -> str:
-    """Return what changes when an image, a mask or a file of labels is added, removed, renamed or written to.
-
-    It opens no image and logs nothing, so it can be polled. A folder that cannot be listed has a state too.
-    """
+def state_of(folder: Path, labels: Path | None = None, encoding: str = UTF_8) -> State:
+    """Open no image and log nothing, so that it can be polled. A folder that cannot be listed has a state too."""
     try:
         of_labels = vector_files.version(labels) if labels else ()
         if folder.is_dir() or folders.is_image(folder):
-            files = folders.files_under(folder) if folder.is_dir() else [folder]
-            return storage.fingerprint([scenes.version((path,)) for path in files if folders.is_image(path)], of_labels)
-        rows = [row for row in label_table.read(folder, encoding).entries if row.file]
-        return storage.fingerprint(sorted(str((_versions(folder.parent, row), row.labels, row.side)) for row in rows))
+            images = list(filter(folders.is_image, folders.files_under(folder) if folder.is_dir() else [folder]))
+            versions = [scenes.version((path,)) for path in images]
+            return State(storage.fingerprint(versions, of_labels), [*images, labels or folder])
+        rows = [(_files(folder.parent, row), row) for row in label_table.read(folder, encoding).entries if row.file]
+        described = sorted(str((scenes.version(files), row.labels, row.side)) for files, row in rows)
+        return State(storage.fingerprint(described), [folder, *(path for files, _ in rows for path in files)])
     except (InputError, OSError) as error:
-        return storage.fingerprint(str(error))
+        return State(storage.fingerprint(str(error)))
 
 
-def _versions(folder: Path, row: label_table.Entry) -> tuple[str | int, ...]:
-    """Return the version of a row's image, and of its mask if it names one."""
+def _files(folder: Path, row: label_table.Entry) -> tuple[Path, ...]:
+    """Return a row's image, and its mask if it names one."""
     masks = (folder / label.replace("\\", "/") for label in row.labels if has_image_suffix(label))
-    return scenes.version((folder / (row.file or ""), *masks))
+    return folder / (row.file or ""), *masks
+
+
+def _seconds_since_written(files: Sequence[Path]) -> float:
+    """A copy can keep a file's time of modification, but not its time of change."""
+    newest = 0.0
+    for path in files:
+        with suppress(OSError):
+            newest = max(newest, path.stat().st_ctime)
+    return max(0.0, time.time() - newest)

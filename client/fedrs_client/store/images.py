@@ -15,7 +15,7 @@ from fedrs_common.config import Config
 from fedrs_common.errors import InputError
 from fedrs_common.features import sources
 from fedrs_common.features.cache import Cache
-from fedrs_common.features.examples import StationExamples
+from fedrs_common.features.examples import Examples, StationExamples
 from fedrs_common.features.featurizer import Featurizer
 from fedrs_common.features.sources import Source
 from fedrs_common.imagery import partition
@@ -41,9 +41,17 @@ class _Receipt:
 
 
 def examples(
-    state: StateFolder, plan: Plan, source: Source, featurizer: Featurizer, progress: Callable[[int], None]
+    state: StateFolder,
+    plan: Plan,
+    source: Source,
+    featurizer: Featurizer,
+    progress: Callable[[int], None],
+    admit: Callable[[Examples, Examples], None] | None = None,
 ) -> StationExamples:
-    """Bring the station's cache up to date. If that raises, the examples that it gave before can still be read."""
+    """Bring the station's cache up to date. If that raises, the examples that it gave before can still be read.
+
+    `admit` is shown the training and the held-out examples before anything is deleted, and may raise.
+    """
     cache, classes = Cache(state.examples, featurizer), plan.config.classes
     training, scoring = cache.take_in(source, progress)
     if not training:
@@ -51,6 +59,8 @@ def examples(
             f"Station {state.station} has no readable training image, and {scoring} held out. "
             "Mend each image that the log names, add images, or lower data.test_fraction."
         )
+    if admit:
+        admit(*cache.examples(source))
     cache.keep_only(source)
     train, held_out = cache.examples(source)
     if source.folder is not None:

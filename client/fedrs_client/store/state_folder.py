@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from fedrs_client.store.losses import Counts
 from fedrs_client.work.memory import MemoryStore
 from fedrs_client.work.secure_sum import SecureSum
 from fedrs_common import storage
@@ -12,6 +14,17 @@ from fedrs_common.errors import InputError
 from fedrs_common.protocol.plan import Plan
 
 FORMAT = 1
+
+
+@dataclass(frozen=True)
+class TakenIn:
+    """What a standing station remembers of its own images, so that it knows a loss also after a restart."""
+
+    run_id: str
+    data: str
+    """The absolute path of `--data`."""
+    peak: Counts
+    """The most that it has had in this run, since a loss was last accepted."""
 
 
 class StateFolder:
@@ -27,6 +40,7 @@ class StateFolder:
         self.report = path / "report.html"
         self.ledger = path / "ledger.csv"
         self.assignment = path / "assignment.json"
+        self._taken_in = path / "taken-in.json"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -40,6 +54,16 @@ class StateFolder:
             if (owner := storage.read_json(marker, FORMAT)["station"]) != self.station:
                 raise InputError(f"{self.path} holds the state of station {owner}. Choose another with --state.")
             yield
+
+    def taken_in(self) -> TakenIn | None:
+        return storage.read_json(self._taken_in, FORMAT).parsed(TakenIn) if self._taken_in.exists() else None
+
+    def has_taken_in(self, data: Path) -> bool:
+        """Whether the station's part in a standing federation comes from that folder."""
+        return (last := self.taken_in()) is not None and last.data == str(data.absolute())
+
+    def note_taken_in(self, taken_in: TakenIn) -> None:
+        storage.write_json(self._taken_in, FORMAT, asdict(taken_in))
 
     def memory(self, plan: Plan) -> MemoryStore:
         return MemoryStore(self.path / "runs" / plan.run_id)

@@ -55,6 +55,11 @@ class ControlStub:
                 request_serializer=fedrs__proto_dot_v1_dot_control__pb2.WithdrawRequest.SerializeToString,
                 response_deserializer=fedrs__proto_dot_v1_dot_control__pb2.Withdrawal.FromString,
                 _registered_method=True)
+        self.Rollback = channel.unary_unary(
+                '/fedrs.v1.Control/Rollback',
+                request_serializer=fedrs__proto_dot_v1_dot_control__pb2.RollbackRequest.SerializeToString,
+                response_deserializer=fedrs__proto_dot_v1_dot_control__pb2.Restoration.FromString,
+                _registered_method=True)
         self.Report = channel.stream_stream(
                 '/fedrs.v1.Control/Report',
                 request_serializer=fedrs__proto_dot_v1_dot_control__pb2.TrafficReport.SerializeToString,
@@ -94,6 +99,13 @@ class ControlServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Rollback(self, request, context):
+        """For the admin kit. Puts a station's contribution before its last back into a standing federation's model.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Report(self, request_iterator, context):
         """For the data server's kit. It reports its traffic, and hears of revocations and of the run's end.
         """
@@ -123,6 +135,11 @@ def add_ControlServicer_to_server(servicer, server):
                     servicer.Withdraw,
                     request_deserializer=fedrs__proto_dot_v1_dot_control__pb2.WithdrawRequest.FromString,
                     response_serializer=fedrs__proto_dot_v1_dot_control__pb2.Withdrawal.SerializeToString,
+            ),
+            'Rollback': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rollback,
+                    request_deserializer=fedrs__proto_dot_v1_dot_control__pb2.RollbackRequest.FromString,
+                    response_serializer=fedrs__proto_dot_v1_dot_control__pb2.Restoration.SerializeToString,
             ),
             'Report': grpc.stream_stream_rpc_method_handler(
                     servicer.Report,
@@ -239,6 +256,33 @@ class Control:
             '/fedrs.v1.Control/Withdraw',
             fedrs__proto_dot_v1_dot_control__pb2.WithdrawRequest.SerializeToString,
             fedrs__proto_dot_v1_dot_control__pb2.Withdrawal.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Rollback(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedrs.v1.Control/Rollback',
+            fedrs__proto_dot_v1_dot_control__pb2.RollbackRequest.SerializeToString,
+            fedrs__proto_dot_v1_dot_control__pb2.Restoration.FromString,
             options,
             channel_credentials,
             insecure,

@@ -41,6 +41,8 @@ class ControlStub:
     """For the admin kit. Shuts a station out of both servers, for good."""
     Withdraw: _grpc.UnaryUnaryMultiCallable[_control_pb2.WithdrawRequest, _control_pb2.Withdrawal]
     """For the admin kit. Removes a station's contribution from a standing federation's model."""
+    Rollback: _grpc.UnaryUnaryMultiCallable[_control_pb2.RollbackRequest, _control_pb2.Restoration]
+    """For the admin kit. Puts a station's contribution before its last back into a standing federation's model."""
     Report: _grpc.StreamStreamMultiCallable[_control_pb2.TrafficReport, _control_pb2.RunNews]
     """For the data server's kit. It reports its traffic, and hears of revocations and of the run's end."""
 
@@ -57,6 +59,8 @@ class ControlAsyncStub(ControlStub):
     """For the admin kit. Shuts a station out of both servers, for good."""
     Withdraw: _aio.UnaryUnaryMultiCallable[_control_pb2.WithdrawRequest, _control_pb2.Withdrawal]  # type: ignore[assignment]
     """For the admin kit. Removes a station's contribution from a standing federation's model."""
+    Rollback: _aio.UnaryUnaryMultiCallable[_control_pb2.RollbackRequest, _control_pb2.Restoration]  # type: ignore[assignment]
+    """For the admin kit. Puts a station's contribution before its last back into a standing federation's model."""
     Report: _aio.StreamStreamMultiCallable[_control_pb2.TrafficReport, _control_pb2.RunNews]  # type: ignore[assignment]
     """For the data server's kit. It reports its traffic, and hears of revocations and of the run's end."""
 
@@ -94,6 +98,14 @@ class ControlServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.Withdrawal, _abc.Awaitable[_control_pb2.Withdrawal]]:
         """For the admin kit. Removes a station's contribution from a standing federation's model."""
+
+    @_abc_1.abstractmethod
+    def Rollback(
+        self,
+        request: _control_pb2.RollbackRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.Restoration, _abc.Awaitable[_control_pb2.Restoration]]:
+        """For the admin kit. Puts a station's contribution before its last back into a standing federation's model."""
 
     @_abc_1.abstractmethod
     def Report(

@@ -51,12 +51,17 @@ class Presence(_message.Message):
     ACTIVITY_FIELD_NUMBER: _builtins.int
     DISMISSED_FIELD_NUMBER: _builtins.int
     EDITION_FIELD_NUMBER: _builtins.int
+    HOLDUP_FIELD_NUMBER: _builtins.int
     activity: _builtins.str
     """What it is doing until then, for people to read."""
     dismissed: _builtins.bool
     """It has heard that the run is over, so the coordinator need not wait for it."""
     edition: _builtins.str
     """The `sha256` of an edition that it needs no more of: it holds it, or cannot afford it."""
+    holdup: _builtins.str
+    """In a standing federation: why it has not taken in what its folder now holds, for people to read.
+    It stands until the stream ends or another replaces it, and an empty one clears it.
+    """
     @_builtins.property
     def hello(self) -> Global___Hello:
         """In the first message only."""
@@ -73,12 +78,15 @@ class Presence(_message.Message):
         activity: _builtins.str = ...,
         dismissed: _builtins.bool = ...,
         edition: _builtins.str = ...,
+        holdup: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "readiness", b"readiness"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_holdup", b"_holdup", "hello", b"hello", "holdup", b"holdup", "readiness", b"readiness"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "dismissed", b"dismissed", "edition", b"edition", "hello", b"hello", "readiness", b"readiness"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_holdup", b"_holdup", "activity", b"activity", "dismissed", b"dismissed", "edition", b"edition", "hello", b"hello", "holdup", b"holdup", "readiness", b"readiness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__holdup: _TypeAlias = _typing.Literal["holdup"]  # noqa: Y015
+    _WhichOneofArgType__holdup: _TypeAlias = _typing.Literal["_holdup", b"_holdup"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__holdup) -> _WhichOneofReturnType__holdup | None: ...
 
 Global___Presence: _TypeAlias = Presence  # noqa: Y015
 

@@ -32,6 +32,8 @@ class InCohorts(Cohorts):
         self._asked = self._folder.facts.table("asked", Asked)
         self._faulty: set[int] = set()
         """The stations of this edition that would only send the same again."""
+        self._settled: Settled | None = None
+        """The total of the cohorts before, from when a cohort is asked until its sum is kept."""
 
     def begin(self, fleet: Fleet, progress: Progress, *, is_over: bool) -> None:
         await_stations(self._resources, fleet, needs_quorum=not progress.round and not is_over)
@@ -40,7 +42,7 @@ class InCohorts(Cohorts):
         progress, edition = checkpoint.progress, checkpoint.progress.round + 1
         if (asked := self._asked.get()) and asked.edition == edition:
             return asked  # Its statistics were kept before a restart.
-        if progress.new_classes or not self._kept_stations() <= {*progress.last_counted, *progress.turned_away}:
+        if progress.new_classes or not self._kept_stations() <= set(progress.last_counted):
             return Asked.nobody(edition)
         self._faulty.clear()
         if (delivered := self.gather(fleet, checkpoint, give_up)) is None:
@@ -53,8 +55,8 @@ class InCohorts(Cohorts):
     def _keep(self, asked: Asked, answers: Sum) -> None:
         """The cohort's sum, what the record will say of it, and its bytes are committed together."""
         before, after = self._kept.all(), []
+        settled, self._settled = self._stored_total(), None
         if answers.counted:
-            settled = self._settled()
             file = self._kept.write(solving.plus(settled.total, answers.total))
             after = [
                 Contribution(sorted([*settled.stations, *answers.counted]), self._config.classes, file, is_sum=True)
@@ -65,8 +67,9 @@ class InCohorts(Cohorts):
             self._asked.put(asked)
         self._kept.delete_unused_files()
 
-    def _settled(self) -> Settled:
-        return solving.sum_of(self._kept.all(), self._kept, self._resources)
+    def _stored_total(self) -> Settled:
+        self._settled = self._settled or solving.sum_of(self._kept.all(), self._kept, self._resources)
+        return self._settled
 
     def _kept_stations(self) -> set[int]:
         return {station for each in self._kept.all() for station in each.stations}
@@ -85,7 +88,7 @@ class InCohorts(Cohorts):
         return "too few for a masked sum" if len(stations) < self._summation.smallest else "never drawn"
 
     def _ask(self, fleet: Fleet, checkpoint: Checkpoint, draw: Draw) -> Sum:
-        answers = self._requests.updates(fleet, checkpoint, draw, settled=self._settled())
+        answers = self._requests.updates(fleet, checkpoint, draw, settled=self._stored_total())
         self._faulty |= {station for station, why in answers.absent.items() if why.would_recur}
         self._faulty |= withholding(draw, answers)
         if answers.final and not answers.counted:

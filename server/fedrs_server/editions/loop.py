@@ -15,15 +15,14 @@ from fedrs_server.run.failures import refusals_failure
 from fedrs_server.run.loop import Hooks, Loop
 from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
-from fedrs_server.store.contributions import Contributions
-from fedrs_server.store.progress import Outcome
+from fedrs_server.store.progress import Outcome, Profile
 
 
 class EditionLoop(Loop):
     def __init__(self, checkpoint: Checkpoint, resources: Resources, evaluator: Evaluator, *, is_endless: bool) -> None:
         super().__init__(checkpoint, resources, evaluator)
         config, self._resources, self._is_endless = resources.config, resources, is_endless
-        self._kept = Contributions(self._folder.facts, self._folder.contributions)
+        self._kept = self._folder.kept
         takes_turns = config.is_standing and not config.privacy.secure_aggregation
         self._asking: Asking = (OneByOne if takes_turns else InCohorts)(resources, self._kept)
 
@@ -31,7 +30,7 @@ class EditionLoop(Loop):
         hooks, progress = hooks or Hooks(), self.progress
 
         def has_other_work() -> bool:
-            return bool(self.outcome(fleet) or self._erasable())
+            return bool(self.outcome(fleet) or self._erasable() or self._restored())
 
         if self._is_endless and progress.round and not progress.open_record and not progress.new_classes:
             hooks.publish()  # For the stations that were away when it came out.
@@ -41,6 +40,9 @@ class EditionLoop(Loop):
                 self._score_and_publish(fleet, hooks)
             for station in self._erasable():
                 erasure.erase(station, fleet, self._resources, self._asking, self._kept)
+            for station in self._restored():
+                self._kept.delete_unused_files()
+                self._kept.rolling_back.discard(station)
             if outcome := self.outcome(fleet):
                 return self._finish(fleet, outcome)
             began = time.monotonic()
@@ -50,9 +52,7 @@ class EditionLoop(Loop):
     def _solve(self, fleet: Fleet, asked: Asked, began: float) -> None:
         """Open the next edition, from all that is kept of the stations that have not been withdrawn."""
         before, withdrawn = self._checkpoint, fleet.withdrawn
-        profiles = {
-            s: said for s, said in {**before.progress.profiles, **fleet.profiles()}.items() if s not in withdrawn
-        }
+        profiles = {station: said for station, said in self._profiles(fleet).items() if station not in withdrawn}
         offered = [each for each in self._kept.all() if each.stations[0] not in withdrawn]
         added = solving.add_up(offered, self._kept, self._resources, profiles)
         report_faults(fleet, f"edition {asked.edition}", added.absent)
@@ -61,7 +61,17 @@ class EditionLoop(Loop):
         state, figures = solving.solve(self._resources, before.state, added.total, asked.edition)
         progress, facts = news.of(asked, added, offered, before.progress, self._config)
         progress = progress.changed(profiles=profiles, figures=figures)
-        self._open_round(fleet, replace(before, state=state, progress=progress), facts, began)
+        with self._folder.facts.together():  # A withdrawal is either seen here, or sees whom this edition counts.
+            if not set(added.counted).issubset(fleet.withdrawn):
+                self._open_round(fleet, replace(before, state=state, progress=progress), facts, began)
+
+    def _profiles(self, fleet: Fleet) -> dict[int, Profile]:
+        """A station whose kept statistics are not of its present images is described as it was when it sent them."""
+        profiles = super()._profiles(fleet)
+        for station, said in profiles.items():
+            if (kept := self._kept.of(station)) and kept.declared and kept.digest != said.digest:
+                profiles[station] = kept.declared
+        return profiles
 
     def _score_and_publish(self, fleet: Fleet, hooks: Hooks) -> None:
         record = self._close_round(fleet, hooks)
@@ -74,6 +84,11 @@ class EditionLoop(Loop):
         withdrawn, progress = self._folder.withdrawn, self.progress
         waiting = withdrawn.stations.copy() - withdrawn.erased
         return set() if progress.new_classes else {station for station in waiting if not progress.knows(station)}
+
+    def _restored(self) -> set[int]:
+        """The stations that were rolled back, of which the published edition has nothing that was undone."""
+        published, rolled_back = self.progress.contributions, self._kept.rolling_back.copy()
+        return {station for station in rolled_back if not self._kept.is_undone(station, published.get(str(station)))}
 
     def outcome(self, fleet: Fleet) -> Outcome | None:
         if self._is_endless:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fedrs_common.config import Config
 from fedrs_server.aggregation.summation import Sum
 from fedrs_server.editions.asking import Asked
+from fedrs_server.run.attendance import absences
 from fedrs_server.store.contributions import Contribution
 from fedrs_server.store.progress import Progress, Record
 
@@ -28,7 +29,7 @@ def of(
         new_classes=[],
         score=None if config.is_standing else before.score,  # It would show a withdrawn station's images.
     )
-    judged = Asked.nobody(asked.edition, added.absent).record
+    judged = absences(added)
     record: Record = asked.record | {"aggregated": changed}
     record |= {key: record.get(key, {}) | judged[key] for key in ("dropped", "why") if key in judged}
     record |= {"capped": added.capped} if added.capped else {}
@@ -39,4 +40,6 @@ def of(
         withdrawn = sorted(set(before.last_counted).difference(cohort))
         record |= {"cohort": cohort, "aggregated": inside, "changed": changed}
         record |= {"withdrawn": withdrawn, "new_classes": before.new_classes}
+        undone = (each for each in offered if before.contributions.get(str(each.stations[0])) in each.undone)
+        record["rolled_back"] = [each.stations[0] for each in undone]
     return progress, record

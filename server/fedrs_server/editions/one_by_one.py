@@ -37,7 +37,7 @@ class OneByOne:
         """The stations that were refused since the last edition, with the reason."""
 
     def begin(self, fleet: Fleet, progress: Progress, *, is_over: bool) -> None:
-        self._tasks.resume(fleet, lambda station, task: self._kept_digest(station) != task.holdings)
+        self._tasks.resume(fleet, lambda station, task: not self._has_answered(station, task.holdings))
 
     def ask_and_keep(self, fleet: Fleet, checkpoint: Checkpoint, give_up: Callable[[], bool]) -> Asked | None:
         progress, due_since = checkpoint.progress, None
@@ -48,7 +48,8 @@ class OneByOne:
                 return False
             due_since = fleet.now() if due_since is None else due_since
             has_waited = fleet.now() > due_since + _WAIT_FOR_OTHERS_S
-            return has_waited or Reach.ONLINE not in answers.awaited.values() or _withdraws(fleet, progress)
+            is_urgent = _withdraws(fleet, progress) or bool(self._kept.rolling_back)
+            return has_waited or is_urgent or Reach.ONLINE not in answers.awaited.values()
 
         def has_news(answers: Answers) -> bool:
             return bool(
@@ -67,19 +68,17 @@ class OneByOne:
                 refused, self._newly_refused = self._newly_refused, {}
                 return Asked.nobody(progress.round + 1, refused)
 
-    def _kept_digest(self, station: int) -> str | None:
-        contribution = self._kept.of(station)
-        return contribution.digest if contribution else None
-
-    def _has_answered(self, station: int, said: Profile) -> bool:
-        return said.digest in (self._kept_digest(station), self._refused.get(station))
+    def _has_answered(self, station: int, digest: str) -> bool:
+        """Whether the statistics of those images are kept, or were refused or rolled back."""
+        kept = self._kept.of(station)
+        return digest == self._refused.get(station) or (kept is not None and digest in (kept.digest, *kept.undone))
 
     def _to_ask(self, fleet: Fleet, answers: Answers) -> dict[int, Profile]:
         """What stations now say of their images, where statistics of those have been neither sent nor asked for."""
         profiles, wanted = fleet.profiles(), {}
         for station in profiles.keys() & {*answers.idle, *answers.awaited}:
             task, said = self._tasks.open.get(station), profiles[station]
-            if not (task.holdings == said.digest if task else self._has_answered(station, said)):
+            if not (task.holdings == said.digest if task else self._has_answered(station, said.digest)):
                 wanted[station] = said
         return wanted
 
@@ -90,8 +89,8 @@ class OneByOne:
 
     def _keep(self, fleet: Fleet, answers: Answers, progress: Progress) -> None:
         def keep(station: int, task: Task, answer: Spool[Chunk], statistics: Tensors) -> None:
-            file = self._kept.write(statistics)
-            self._kept.change(add=[Contribution([station], self._config.classes, file, task.holdings)])
+            file, said = self._kept.write(statistics), self._tasks.declared[station]
+            self._kept.renew(Contribution([station], self._config.classes, file, task.holdings, declared=said))
             self._kept.delete_unused_files()
             self._newly_refused.pop(station, None)
             log.info("Station %d has sent its statistics", station)
@@ -112,7 +111,7 @@ class OneByOne:
         return bool(offered) and has_founders and (is_outdated or _withdraws(fleet, progress))
 
     def has_heard_all(self, fleet: Fleet, progress: Progress) -> bool:
-        has_answers = all(self._has_answered(station, said) for station, said in fleet.profiles().items())
+        has_answers = all(self._has_answered(station, said.digest) for station, said in fleet.profiles().items())
         return has_answers and not self._is_due(fleet, progress)
 
     def tidy(self) -> None:

@@ -176,6 +176,7 @@ def _news(edition: Mapping[str, Any]) -> list[str]:
     news = {
         "of stations": ids(edition["aggregated"]),
         "new statistics from": edition["changed"] and ids(edition["changed"]),
+        "rolled back:": edition.get("rolled_back") and ids(edition["rolled_back"]),
         "withdrawn:": edition["withdrawn"] and ids(edition["withdrawn"]),
         "new classes:": ", ".join(edition["new_classes"]),
         "without": edition["dropped"] and by_reason(edition["dropped"]),

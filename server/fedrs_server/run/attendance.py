@@ -1,6 +1,6 @@
 """Who was asked and is in no sum, and why: in a round's record, and before that record is written."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fedrs_common.tensors import under
@@ -25,11 +25,16 @@ class Dropout(NamedTuple):
 
 
 def attendance(draw: Draw, updates: Sum) -> Record:
+    return {"cohort": draw.cohort, **absences(updates, draw.withheld)}
+
+
+def absences(updates: Sum, withheld: Collection[int] = ()) -> Record:
+    """Return what a record says of the stations that are not in a sum."""
     dropped = {}
     for station, absence in sorted(updates.absent.items()):
         # A station that was told to withhold is recorded so, even if its refusal never arrived.
-        dropped[str(station)] = str(Dropped.WITHHELD if station in draw.withheld else absence.reason)
-    facts: Record = {"cohort": draw.cohort, "dropped": dropped}
+        dropped[str(station)] = str(Dropped.WITHHELD if station in withheld else absence.reason)
+    facts: Record = {"dropped": dropped}
     why = {str(station): detail for station, detail in sorted(updates.refusals.items()) if detail}
     return facts | {"why": why} if why else facts
 

@@ -35,13 +35,14 @@ class LastingTasks:
         self._dropouts = resources.requests.dropouts
         self._plain = resources.plain
         self._disclosure = resources.config.disclosure
-        self._declared: dict[int, Profile] = {}
+        self.declared: dict[int, Profile] = {}
+        """What each station with an open task had said of its images when it was asked."""
 
     def resume(self, fleet: Fleet, is_wanted: Callable[[int, Task], bool]) -> None:
         for station, saved in self._table.all().items():
             task = Task.FromString(bytes.fromhex(saved.task))
             if station in fleet.members and is_wanted(station, task) and all(map(self._versions.has, task.parts)):
-                self.open[station], self._declared[station] = task, saved.declared or Profile()
+                self.open[station], self.declared[station] = task, saved.declared or Profile()
             else:
                 self._table.delete(station)
         self._delete_unused_versions()
@@ -55,13 +56,13 @@ class LastingTasks:
             for station, task in tasks.items():
                 self._table.put(_Saved(task.SerializeToString().hex(), declared.get(station)), station)
         self.open |= tasks
-        self._declared |= {station: declared.get(station, Profile()) for station in tasks}
+        self.declared |= {station: declared.get(station, Profile()) for station in tasks}
         fleet.post(tasks, self._plain.size_limit(PHASE_TRAIN))
 
     def settle(self, fleet: Fleet, answers: Answers, round: int, keep: Keeper) -> dict[int, Absence]:
         """Close the tasks that have come to an end. Return why those that gave no valid update gave none."""
         self._traffic.save()
-        updates = self._plain.checked(PHASE_TRAIN, answers, self.open, [self._declared, fleet.profiles()])
+        updates = self._plain.checked(PHASE_TRAIN, answers, self.open, [self.declared, fleet.profiles()])
         for station, update in updates:
             keep(station, self.open[station], answers.arrived[station], update)
             del update  # Or else it would be held while the next is decoded.
@@ -78,7 +79,7 @@ class LastingTasks:
         fleet.cancel(stations)
         with self._facts.together():
             for station in stations:
-                del self.open[station], self._declared[station]
+                del self.open[station], self.declared[station]
                 self._table.delete(station)
         self._delete_unused_versions()
 

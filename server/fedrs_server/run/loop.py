@@ -17,7 +17,7 @@ from fedrs_server.run.failures import DivergedError, RunFailedError
 from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.journal import Journal
-from fedrs_server.store.progress import Outcome, Progress, Record
+from fedrs_server.store.progress import Outcome, Profile, Progress, Record
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +73,10 @@ class Loop(ABC):
     def checkpoint(self) -> Checkpoint:
         return self._checkpoint
 
+    def _profiles(self, fleet: Fleet) -> dict[int, Profile]:
+        """Return what each station has said of itself, for the records."""
+        return {**self.progress.profiles, **fleet.profiles()}
+
     def _open_round(self, fleet: Fleet, checkpoint: Checkpoint, facts: Record, began: float) -> None:
         """Move on to a new model, whose record stays open until it has been scored."""
         progress = checkpoint.progress
@@ -103,7 +107,7 @@ class Loop(ABC):
     def _score(self, fleet: Fleet, *, insist: bool) -> Record:
         """Note the current model's score in the progress, and return what a record says of it."""
         score = self._evaluator.score(fleet, self._checkpoint, insist=insist)
-        self._checkpoint = self._checkpoint.noting(profiles={**self.progress.profiles, **fleet.profiles()})
+        self._checkpoint = self._checkpoint.noting(profiles=self._profiles(fleet))
         if score is None:
             if insist:
                 log.warning("The last model could not be scored. Start again while the stations are up to score it.")

@@ -15,15 +15,15 @@ from fedrs_common.rpc.protocol_number import PROTOCOL
 from fedrs_common.wire.ledger import Entry
 from fedrs_proto.v1 import control_pb2 as pb
 from fedrs_proto.v1 import control_pb2_grpc
+from fedrs_server.service.corrections import Corrections
 from fedrs_server.service.status import Observer
-from fedrs_server.service.withdrawals import Withdrawals
 from fedrs_server.store.progress import Outcome
 from fedrs_server.store.revocations import Revocations
 
 log = logging.getLogger(__name__)
 
 RULES = {
-    **dict.fromkeys(("GetStatus", "Stop", "Revoke", "Withdraw"), Rule(Role.ADMIN)),
+    **dict.fromkeys(("GetStatus", "Stop", "Revoke", "Withdraw", "Rollback"), Rule(Role.ADMIN)),
     "Report": Rule(Role.DATA_SERVER),
 }
 _CONFIRMATION_S = 5.0
@@ -37,7 +37,7 @@ class _DataServer:
 
 class ControlService(control_pb2_grpc.ControlServicer):
     def __init__(
-        self, observer: Observer, revocations: Revocations, withdrawals: Withdrawals, leave: asyncio.Event
+        self, observer: Observer, revocations: Revocations, corrections: Corrections, leave: asyncio.Event
     ) -> None:
         self._observer = observer
         self._plan = observer.plan
@@ -45,7 +45,7 @@ class ControlService(control_pb2_grpc.ControlServicer):
         self._traffic = observer.traffic
         self._is_over = observer.is_over
         self._revocations = revocations
-        self._withdrawals = withdrawals
+        self._corrections = corrections
         self._leave = leave
         self._data_servers: set[_DataServer] = set()
         self._stations.ending.add_done_callback(lambda _: self._tell_data_servers())
@@ -82,7 +82,13 @@ class ControlService(control_pb2_grpc.ControlServicer):
 
     async def Withdraw(self, request: pb.WithdrawRequest, context: Context) -> pb.Withdrawal:
         try:
-            return pb.Withdrawal(round=await self._withdrawals.withdraw(request.station))
+            return pb.Withdrawal(round=await self._corrections.withdraw(request.station))
+        except (FedrsError, OSError) as error:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+
+    async def Rollback(self, request: pb.RollbackRequest, context: Context) -> pb.Restoration:
+        try:
+            return pb.Restoration(round=await self._corrections.roll_back(request.station))
         except (FedrsError, OSError) as error:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
 

@@ -22,6 +22,8 @@ class Contact:
     connected: bool = False
     readiness: Readiness | None = None
     activity: str = ""
+    holdup: str = ""
+    """Why the station has not taken in what its folder now holds."""
     dismissed: bool = False
     name: str = ""
     kit_expires: int = 0

@@ -4,10 +4,11 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from fedrs_common.config import Config
+from fedrs_common.process.logs import printable
 from fedrs_common.rpc.serving import within
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import Hello, Instruction, Presence, Readiness, Task
@@ -24,6 +25,10 @@ Outbox = asyncio.Queue[Instruction | None]
 """What is to be sent down one station's stream. None closes the stream."""
 
 TEXT_LIMIT = 300
+_ROLLED_BACK = (
+    "The coordinator has rolled back this station's latest statistics, and uses those before. "
+    "Check the station's images and labels: it is asked again when they change."
+)
 
 
 class Connection(NamedTuple):
@@ -48,9 +53,18 @@ class Listener:
 
 
 class Stations:
-    def __init__(self, config: Config, revoked: Collection[int], withdrawn: Collection[int] = ()) -> None:
+    def __init__(
+        self,
+        config: Config,
+        revoked: Collection[int],
+        withdrawn: Collection[int] = (),
+        is_undone: Callable[[int, str], bool] = lambda station, digest: False,
+    ) -> None:
         self.revoked = revoked
         self.withdrawn = withdrawn
+        self.rolled_back: set[int] = set()
+        """The stations that still have the images whose statistics were rolled back. They are asked for nothing."""
+        self._is_undone = is_undone
         self.disclosure = config.disclosure
         self.roster = Roster(config.network.heartbeat_s, config.stations.grace_s, config.stations.away_s)
         self.tasks = OpenTasks(config.stations.deadline_s, patient=config.stations.tasks_wait)
@@ -99,6 +113,10 @@ class Stations:
         contact = connection.contact
         contact.heard = time.monotonic()
         contact.activity = message.activity[:TEXT_LIMIT] or contact.activity
+        if message.HasField("holdup"):
+            contact.holdup = message.holdup[:TEXT_LIMIT]
+            if contact.holdup:
+                log.info("Station %d is %s", connection.station, printable(contact.holdup))
         contact.dismissed |= message.dismissed
         for listener in self.listeners:
             listener.heard(connection.station, message)
@@ -118,6 +136,8 @@ class Stations:
         self.enrol(station, readiness)
         for listener in self.listeners:
             listener.declared(station)
+        if station in self.rolled_back:
+            return
         log.info("Station %d is ready", station)
         if notice := self._untold.pop(station, None):
             self.tell(station, notice)
@@ -134,6 +154,16 @@ class Stations:
         )
         self.declared[station] = Declaration(profile, readiness)
         self.roster.enrolled.add(station)
+        self.rolled_back.discard(station)
+        self.set_aside_if_undone(station)
+
+    def set_aside_if_undone(self, station: int) -> None:
+        """Images whose statistics were rolled back are not trusted to score an edition either."""
+        if station in self.declared and self._is_undone(station, self.declared[station].profile.digest):
+            self.rolled_back.add(station)
+            self._strike_off(station, Dropped.STALE)
+            del self.declared[station]
+            self.tell(station, _ROLLED_BACK)
 
     def _send_task(self, station: int) -> None:
         contact, task = self.roster.contacts[station], self.tasks.awaited(station)
@@ -172,6 +202,8 @@ class Stations:
             self.tasks.post(station, task, size_limit, now)
             if station in self.revoked or station in self.withdrawn:
                 self.tasks.exclude(station, Dropped.REVOKED if station in self.revoked else Dropped.WITHDRAWN)
+            elif station in self.rolled_back:
+                self.tasks.exclude(station, Dropped.STALE)
             self._send_task(station)
         if tasks:
             self.activity = fleet.activity(next(iter(tasks.values())), tasks if self.disclosure.cohorts else None)

@@ -71,7 +71,7 @@ class Observer:
                 id=station,
                 name=last.name,
                 state=self._state(station, contact, live, now),
-                activity=contact.activity,
+                activity=self._activity(station, contact),
                 silent_seconds=self._silence(contact, last, now),
                 last_heard=int(last.heard),
                 contacts=last.number,
@@ -86,6 +86,10 @@ class Observer:
             )
             rows.append(row)
         return rows
+
+    def _activity(self, station: int, contact: Contact) -> str:
+        undone = "rolled back, and asked for nothing until its images change" * (station in self.stations.rolled_back)
+        return "; ".join(filter(None, (contact.activity, contact.holdup, undone)))
 
     def _silence(self, contact: Contact, last: LastContact, now: float) -> float:
         """The wall clock can jump, so it is used only for a contact before this start."""
@@ -102,7 +106,7 @@ class Observer:
             return "withdrawn"
         if not stations.roster.online(station, now):
             return "away" if station in live and not stations.ending.done() else "offline"
-        if contact.readiness is None and not stations.ending.done():
+        if contact.readiness is None and station not in stations.rolled_back and not stations.ending.done():
             return "preparing"
         if not stations.disclosure.cohorts:
             return "ready"

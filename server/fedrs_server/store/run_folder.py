@@ -20,6 +20,7 @@ from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
 from fedrs_server import migrations
 from fedrs_server.store import checkpoints
 from fedrs_server.store.checkpoints import Appendices, Checkpoint
+from fedrs_server.store.contributions import Contributions
 from fedrs_server.store.progress import Draw
 from fedrs_server.store.seals import Seals
 from fedrs_server.store.traffic import Traffic
@@ -142,6 +143,10 @@ class RunFolder:
     @cached_property
     def withdrawn(self) -> Withdrawn:
         return Withdrawn(self.facts)
+
+    @cached_property
+    def kept(self) -> Contributions:
+        return Contributions(self.facts, self.contributions)
 
     def traffic(self, *, pooled: bool = False) -> Traffic:
         return Traffic(self.facts, self.spool, pooled=pooled)

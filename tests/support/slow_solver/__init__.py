@@ -1,0 +1,1 @@
+"""A coordinator whose solving lasts until a station has been withdrawn."""
