@@ -169,7 +169,8 @@ class ContactFleet:
             self._heard_from.add(station)
 
     def _advance(self) -> None:
-        moments = self._moments[bisect.bisect_right(self._moments, self._now) :][:1]
+        place = bisect.bisect_right(self._moments, self._now)
+        moments = self._moments[place : place + 1]
         moments += [moment for trip in self._trips.values() for moment in (trip.ready, trip.back, self._deadline(trip))]
         following = min((moment for moment in moments if moment > self._now), default=math.inf)
         if following > self._end:

@@ -19,6 +19,8 @@ _NUMBER = re.compile(r"[0-9]+([.,][0-9]+)?(e[+-]?[0-9]+)?", re.IGNORECASE)
 _AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _LARGEST = 1e15
 _PROBLEMS_SHOWN = 10
+_PARTS_OF_A_BYTE = 2**20
+"""Running totals are whole numbers of these, since in floats a fast contact would swallow the slow ones after it."""
 
 
 class Window(NamedTuple):
@@ -28,15 +30,22 @@ class Window(NamedTuple):
     line: int
 
 
+def _parts(window: Window, until: float) -> int:
+    return round(max(0, until - window.start_s) * window.bytes_per_s * _PARTS_OF_A_BYTE)
+
+
 class Contacts:
     """One station's windows, in order."""
 
     def __init__(self, windows: Sequence[Window]) -> None:
         self.windows = windows
         self._ends = [window.end_s for window in windows]
+        self._before = [0, *itertools.accumulate(_parts(window, window.end_s) for window in windows)]
 
-    def _from(self, time: float) -> Sequence[Window]:
-        return self.windows[bisect.bisect_right(self._ends, time) :]
+    def _carried(self, time: float) -> int:
+        """Return how much its contacts can have carried by then, in parts of a byte."""
+        place = bisect.bisect_right(self._ends, time)
+        return self._before[place] + (_parts(self.windows[place], time) if place < len(self.windows) else 0)
 
     def silence(self, time: float) -> float | None:
         """How long it has been offline. None if it is online, and infinite before its first contact."""
@@ -47,18 +56,18 @@ class Contacts:
 
     def after_moving(self, size: float, time: float) -> float:
         """When a transfer that may begin at `time` is done. Infinite if the contacts that are left are too few."""
-        for window in self._from(time):
-            begin = max(time, window.start_s)
-            room = (window.end_s - begin) * window.bytes_per_s
-            if size <= room:
-                return begin + size / window.bytes_per_s
-            size -= room
-        return math.inf
+        first = bisect.bisect_right(self._ends, time)
+        total = self._carried(time) + round(size * _PARTS_OF_A_BYTE)
+        last = bisect.bisect_left(self._before, total, lo=first + 1) - 1
+        if last == len(self.windows):
+            return math.inf
+        window = self.windows[last]
+        rest = size if last == first else (total - self._before[last]) / _PARTS_OF_A_BYTE
+        return max(time, window.start_s) + rest / window.bytes_per_s
 
     def room(self, begin: float, end: float = math.inf) -> float:
         """The bytes that can move between two times."""
-        overlaps = ((min(end, w.end_s) - max(begin, w.start_s)) * w.bytes_per_s for w in self._from(begin))
-        return sum(size for size in overlaps if size > 0)
+        return max(0, self._carried(end) - self._carried(begin)) / _PARTS_OF_A_BYTE
 
     @property
     def lines(self) -> str:

@@ -42,6 +42,27 @@ def test_a_transfer_goes_on_from_one_contact_to_the_next(tmp_path):
     assert contacts.room(5, 102) == 45
 
 
+def test_a_question_about_a_long_plan_looks_at_only_a_few_of_its_contacts():
+    class Counted(list):
+        looked_at = 0
+
+        def __getitem__(self, place):
+            found = super().__getitem__(place)
+            self.looked_at += len(found) if isinstance(place, slice) else 1
+            return found
+
+    windows = Counted(contact_plan.Window(10 * n, 10 * n + 1, 1, n) for n in range(10_000))
+    contacts = contact_plan.Contacts(windows)
+    assert [contacts.after_moving(size, 5) for size in (1, 9000.5, 10_000)] == [11, 90_010.5, float("inf")]
+    assert (contacts.room(5, 25), contacts.room(5)) == (2, 9999)
+    assert windows.looked_at < 20
+
+
+def test_slow_contacts_count_in_full_after_a_very_fast_one():
+    contacts = contact_plan.Contacts([contact_plan.Window(*row, 0) for row in [(0, 1e6, 1e15), (2e6, 3e6, 1)]])
+    assert (contacts.room(1e6, 2e6 + 7), contacts.after_moving(7, 1e6)) == (7, 2e6 + 7)
+
+
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
