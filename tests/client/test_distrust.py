@@ -12,6 +12,7 @@ from fedrs_common.algorithms.base import Summand
 from fedrs_common.errors import FedrsError
 from fedrs_common.models import network
 from fedrs_common.models.blueprint import Blueprint
+from fedrs_common.models.hub import DownloadError
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.tensors import Tensors, sha256
 from tests.common.test_algorithms import Quadratic
@@ -64,9 +65,12 @@ def test_weights_that_the_plan_names_are_never_opened_as_a_path(tmp_path, monkey
     def unavailable(*arguments, **options):
         raise FedrsError("asked the coordinator")
 
+    def not_on_the_hub(name):
+        raise DownloadError(name)
+
     state = StateFolder(tmp_path / "state", 0)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", unavailable)
+    monkeypatch.setattr("fedrs_common.models.hub.weights_file", not_on_the_hub)
     monkeypatch.setattr(backbone, "_from_coordinator", unavailable)
     with pytest.raises(FedrsError, match="asked the coordinator"):
         backbone.obtain(plan, None, None, state, None, None)

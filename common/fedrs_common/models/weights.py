@@ -1,6 +1,5 @@
 """Pretrained weights: finding them, and fitting them to a backbone."""
 
-import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,14 +11,11 @@ from safetensors.torch import load_file
 
 from fedrs_common import nesting
 from fedrs_common.errors import InputError
-from fedrs_common.models import lora
+from fedrs_common.models import hub, lora
 from fedrs_common.models.bands import ENCODER_PREFIX
+from fedrs_common.models.hub import DownloadError as DownloadError
 from fedrs_common.models.registry import is_hub_name
 from fedrs_common.tensors import Layout, Tensors
-
-log = logging.getLogger(__name__)
-
-_WEIGHTS = "model.safetensors"
 
 # How the transformers library names a ViT's tensors, and how timm does.
 _RENAMES = [
@@ -37,10 +33,6 @@ _RENAMES = [
     (r"intermediate\.dense", "mlp.fc1"),
     (r"output\.dense", "mlp.fc2"),
 ]
-
-
-class DownloadError(InputError):
-    """The weights are not in the local cache, and the hub did not give them."""
 
 
 @dataclass(frozen=True)
@@ -110,41 +102,20 @@ def locate(source: str) -> Pretrained:
 
 def from_hub(name: str) -> Pretrained:
     """Never a path on this machine, even if there is one of that name."""
-    return _at(_download(name))
+    return _at(hub.weights_file(name))
 
 
 def _at(path: Path) -> Pretrained:
     if not path.exists():
         raise InputError(f"There are no weights at {path}. Name a .safetensors file, its folder, or a hub model.")
-    file = path / _WEIGHTS if path.is_dir() else path
+    file = path / hub.WEIGHTS if path.is_dir() else path
     if not file.is_file():
-        raise InputError(f"{path} has no {_WEIGHTS}. Name the .safetensors file itself.")
+        raise InputError(f"{path} has no {hub.WEIGHTS}. Name the .safetensors file itself.")
     settings: dict[str, Any] = {}
-    for name in ("preprocessor_config.json", "config.json"):
-        if file.name == _WEIGHTS and file.with_name(name).is_file():
+    for name in (hub.PREPROCESSING, hub.CONFIG):
+        if file.name == hub.WEIGHTS and file.with_name(name).is_file():
             try:
                 settings.update(nesting.read_json(file.with_name(name)))
             except (ValueError, TypeError) as error:
                 raise InputError(f"{file.with_name(name)} is not a JSON object: {error}.") from error
     return Pretrained(file, settings)
-
-
-def _download(name: str) -> Path:
-    from huggingface_hub import hf_hub_download  # It brings an HTTP client, which most stations never use.
-
-    # The cache is asked first, so that a machine with no link to the hub does not wait for one.
-    for cached in (True, False):
-        try:
-            config = Path(hf_hub_download(name, "config.json", local_files_only=cached))
-            if "model_type" in nesting.read_json(config):
-                hf_hub_download(name, "preprocessor_config.json", local_files_only=cached)
-            return Path(hf_hub_download(name, _WEIGHTS, local_files_only=cached))
-        except Exception as error:  # The hub's client raises its own errors and those of its HTTP library.
-            failure = error
-        if cached:
-            log.info("Downloading %s", name)
-    reason = str(failure).strip().partition("\n")[0] or type(failure).__name__
-    raise DownloadError(
-        f"{name} could not be downloaded ({reason}). Check the name and the network, "
-        "or put the weights in a folder and set model.weights to it."
-    )
