@@ -75,14 +75,14 @@ def health(config_file: Path | None, listen: str | None, kit: Path | None) -> No
 @option("--out", type=PATH, default="preview.png", show_default=True)
 def preview(config_file: Path | None, data: Path | None, station: int, count: int, out: Path) -> None:
     """Draw some of a station's scenes beside what it receives of them."""
+    from fedrs_common import outputs
     from fedrs_common.imagery import partition
     from fedrs_data_server.preview import draw
 
     config = _config(config_file, data)
     if station >= config.stations.count:
         raise InputError(f"The images are dealt to stations 0 to {config.stations.count - 1}. Choose one of them.")
-    if out.suffix.lower() != ".png" or out.exists():
-        raise InputError(f"--out must be a new .png file, and {out} is not.")
+    outputs.require_free(out, ".png")
     draw(config, partition.deal(config)[station].train, count, out)
     click.echo(f"Wrote {out}")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from fedrs_common import storage
+from fedrs_common import outputs
 from fedrs_common.config import Config
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import patches
@@ -41,7 +41,7 @@ def draw(config: Config, items: Sequence[Item], count: int, out: Path) -> None:
         for offset, (pixels, caption) in zip((0, _SIDE + _GAP), halves, strict=True):
             sheet.paste(_picture(pixels, whole), (left + offset, top))
             pen.text((left + offset, top + _SIDE + 4), caption, "black", font)
-    with storage.replacing(out) as draft:
+    with outputs.replacing(out) as draft:
         sheet.save(draft, "PNG")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from fedrs_common import storage
+from fedrs_common import outputs, storage
 from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.process import program
 from fedrs_common.process.logs import printable
@@ -43,9 +43,9 @@ def bench(
     from fedrs.bench import outline, results
     from fedrs.bench.study import load
 
-    study = load(name, data, assignments)
     out = (out or Path("runs", Path(name).stem)).resolve()
-    marker = out / outline.FILE
+    outputs.require_folder(out)
+    study, marker = load(name, data, assignments), out / outline.FILE
     if out.exists() and not marker.exists() and any(out.iterdir()):
         raise InputError(f"{out} is neither empty nor a study's folder. Choose another with --out.")
 
@@ -91,7 +91,7 @@ def bench(
             raise FedrsError("Interrupted. The same command resumes the study.") from None
         finally:
             outcomes.close()
-            if done:
-                click.echo(f"Wrote {', '.join(files.publish(out, outlined))} in {out}")
+            if done and (written := files.publish(out, outlined)):
+                click.echo(f"Wrote {', '.join(written)} in {out}")
     if failed:
         raise FedrsError(f"{failed} of {len(names)} cells failed. The same command tries them again.")

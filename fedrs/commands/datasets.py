@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fedrs_common import storage
+from fedrs_common import outputs, storage
 from fedrs_common.errors import InputError
 from fedrs_common.process import logs, program
 from fedrs_common.process.program import PATH
@@ -56,7 +56,7 @@ def partition(
     if not is_fedrs and (len(folders) != 1 or assigned):
         raise click.UsageError(f"--scheme {scheme} splits exactly one folder.")
     program.interrupt_on_sigterm()
-    with storage.new_folder(out) as draft:
+    with outputs.new_folder(out) as draft:
         if is_fedrs:
             dataset, classes = _fedrs(folders, assigned, scheme, skip_unexpected, settings)
             start = f"fedrs simulate --preset fedrs-bench --data {out}"
@@ -142,6 +142,9 @@ def feature_shift(
 
     if not layout.is_dataset(dataset):
         raise InputError(f"{dataset} is not a FedRS dataset. Build one with `fedrs partition`.")
+    outputs.require_folder(out or dataset)
+    for name in ("feature-shift.csv", "feature-shift.png"):
+        outputs.require_free((out or dataset) / name)
     base = {"model": {"name": "resnet18", "pretrained": True, "frozen": True}}
     config = resolved(assemble(base=[base], data=str(dataset), assignments=assignments))
 

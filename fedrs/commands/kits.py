@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fedrs_common import storage
+from fedrs_common import outputs
 from fedrs_common.errors import InputError
 from fedrs_common.process import program
 from fedrs_common.process.program import PATH, Callback
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _LARGEST_ID = 2**31 - 1
 _REQUEST = "request.csr"
+_FILES_OF_A_KIT = ("ca.pem", "cert.pem", "key.pem", "kit.json")
 _config_option = click.option("--config", "config_file", type=PATH, default="federation.toml", show_default=True)
 
 
@@ -109,6 +110,9 @@ def _sign(
         shutil.rmtree(old, ignore_errors=True)
         held.rename(old)  # It is kept until the new one is whole.
     issued.save()
+    for file in old.glob("*") if renewing else ():
+        if file.name not in _FILES_OF_A_KIT:
+            file.rename(held / file.name)
     shutil.rmtree(old, ignore_errors=True)
     click.echo(f"Wrote the kit of {party} to {held}. It is valid until {issued.certificate.not_valid_after_utc:%F}.")
     if request:
@@ -126,7 +130,7 @@ def request(party: "Party", out: Path | None) -> None:
     from fedrs_common.credentials.kits import write_key
 
     out, (key, signing_request) = out or Path(str(party)), new_request(party)
-    with storage.new_folder(out) as draft:
+    with outputs.new_folder(out) as draft:
         draft.chmod(0o700)
         write_key(draft / "key.pem", key)
         (draft / _REQUEST).write_bytes(signing_request)

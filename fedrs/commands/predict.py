@@ -70,7 +70,7 @@ def predict(
     """Classify an image or a folder of them, or map large rasters. MODEL is a run folder or its model file."""
     kind = _KINDS.get(out.suffix.lower(), "folder" if out.is_dir() else None)
     if kind is None or out.resolve() == source.resolve():
-        raise InputError(f"--out must be a new .csv or .tif file, or a folder other than INPUT, and {out} is not.")
+        raise InputError(f"--out must be a .csv or .tif file, or a folder other than INPUT, and {out} is not.")
     if kind == "table" and (stride or polygons):
         raise InputError("--stride and --polygons are for maps. Leave them out, or use --out FILE.tif or --out FOLDER.")
 
@@ -86,12 +86,12 @@ def predict(
         return
 
     from fedrs.predict import maps
-    from fedrs.predict.mapping.outputs import Outputs
+    from fedrs.predict.mapping.files import MapFiles
 
     options: dict[str, Any] = {"stride": stride, "min_confidence": min_confidence, "polygons": polygons}
     if kind == "map":
         click.echo(f"Wrote the map {out} and its preview {maps.write_map(model, source, out, window, **options)}")
-        files = Outputs.beside(out)
+        files = MapFiles.beside(out)
         click.echo(f"Its areas are in {files.hectares}" + f", and its polygons in {files.polygons}" * polygons)
     else:
         written, skipped = maps.write_maps(model, source, out, window, **options)

@@ -18,13 +18,15 @@ def report(runs: Sequence[Path], out: Path | None, grids: Sequence[str], tensorb
     """Compare runs, or the cells of one study's folder, in one self-contained page or in figures for a paper."""
     from fedrs.bench.report import files
     from fedrs.output.comparison import write
+    from fedrs_common import outputs
 
-    unfinished = ""
+    out, unfinished = out or (None if tensorboard else Path("comparison.html")), ""
+    if out:
+        outputs.require_free(out, *files.ENDINGS)
     if tensorboard:
         unfinished = files.write_events(runs, tensorboard, grids)
         click.echo(f"Wrote events in {tensorboard}")
-    if out or not tensorboard:
-        out = out or Path("comparison.html")
+    if out:
         if files.is_page_of_runs(runs, out, grids):
             write(runs, out)
         else:

@@ -11,7 +11,7 @@ from sklearn.manifold import TSNE
 from sklearn.metrics import silhouette_score
 
 from fedrs.output.progress import tracked
-from fedrs_common import seeds, storage
+from fedrs_common import outputs, seeds
 from fedrs_common.config import Config
 from fedrs_common.csv_files import as_text
 from fedrs_common.dataset import sources
@@ -74,7 +74,7 @@ def _shift(name: str, rows: dict[str, Array], seed: int) -> Shift:
 
 
 def write(shifts: list[Shift], out: Path) -> None:
-    with storage.replacing(out / "feature-shift.csv") as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with outputs.replacing(out / "feature-shift.csv") as draft, draft.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
         table.writerow(["class", "sources", "images", "silhouette", "feature_silhouette"])
         for shift in shifts:

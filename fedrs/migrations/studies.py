@@ -1,13 +1,17 @@
-"""The outline of a study that release 1 ran. Its study.json is empty, but its results.md names every setting."""
+"""Studies that earlier releases ran. Release 1's study.json is empty, but its results.md names every setting."""
 
+import logging
 import re
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean, stdev
 
-from fedrs_common import storage
+from fedrs_common import outputs, storage
 from fedrs_common.errors import InputError
 from fedrs_common.storage import Stored
+
+log = logging.getLogger(__name__)
 
 _GRID = re.compile(r"^## (.*)\n\nSeeds: (\d+)\n\n((?:\|.*\n)+)", re.MULTILINE)
 _ENTRY = re.compile(r" ((?:\\.|[^\\|])*) \|")
@@ -32,6 +36,17 @@ def upgraded(outline: Stored, folder: Path) -> Stored:
     if not cells:
         raise InputError(f"{folder} is from release 1, and has no results.md to say what its cells are. {_CURE}")
     return Stored({"title": _unescaped(text.partition("\n")[0].removeprefix("# ")), "cells": cells}, 2, outline.source)
+
+
+def set_aside_unrecorded(folder: Path, names: Sequence[str]) -> None:
+    """Releases 1 and 2 kept no record of a study's tables, so nobody can tell whether they were edited."""
+    found = [folder / name for name in names if (folder / name).exists()]
+    if found and not (folder / outputs.LIST).exists():
+        aside = Path(tempfile.mkdtemp(prefix="earlier-results-", dir=folder))
+        aside.chmod(folder.stat().st_mode)
+        for file in found:
+            file.rename(aside / file.name)
+        log.info("The tables and curves that this folder had are now in %s", aside)
 
 
 def _rows(text: str) -> Iterator[tuple[str, int, dict[str, str], str]]:

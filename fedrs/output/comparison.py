@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedrs_common import config as configs
-from fedrs_common import storage
+from fedrs_common import outputs, storage
 from fedrs_common.errors import InputError
 from fedrs_server.reports import render
 from fedrs_server.reports.comparison import Comparison
@@ -19,8 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def write(runs: Sequence[Path], out: Path) -> None:
-    if out.exists() and render.COMPARISON_MARK.encode() not in out.read_bytes()[:1000]:
-        raise InputError(f"{out} exists and is not a comparison, so it is left as it is. Choose another --out.")
+    outputs.require_free(out, ".html")
     paths = list(dict.fromkeys(run.resolve() for run in runs))
     common = os.path.commonpath([path.parent for path in paths])
     views, warnings = {}, []
@@ -33,7 +32,7 @@ def write(runs: Sequence[Path], out: Path) -> None:
             warnings.append(f"{name}: {gap}.")
     for warning in warnings:
         log.warning("%s", warning)
-    storage.write_text(out, render.comparison(Comparison(views, warnings)))
+    outputs.write_text(out, render.comparison(Comparison(views, warnings)))
 
 
 def _read(path: Path) -> RunView:

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from fedrs.predict.classifier import Classifier
-from fedrs_common import storage
+from fedrs_common import outputs
 from fedrs_common.errors import FedrsError, InputError
 
 FORMAT = 1
@@ -22,8 +22,7 @@ def write_onnx(model: Classifier, out: Path) -> None:
     """The graph is the module's `forward`, for any batch size. The metadata says how to read images for it."""
     if importlib.util.find_spec("onnxscript") is None:
         raise InputError("Exporting needs the onnx extra. In fedrs's folder, run: pip install '.[onnx]'")
-    if out.suffix.lower() != ".onnx":
-        raise InputError(f"--out must end in .onnx, and {out} does not.")
+    outputs.require_free(out, ".onnx")
     example = torch.zeros(2, model.bands, model.image_size, model.image_size)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
@@ -49,5 +48,5 @@ def write_onnx(model: Classifier, out: Path) -> None:
     del described["own"]
     described |= model.footprint._asdict() if model.footprint else {}
     program.model.metadata_props["fedrs"] = json.dumps(described)
-    with storage.replacing(out) as draft:
+    with outputs.replacing(out) as draft:
         draft.write_bytes(program.model_proto.SerializeToString())

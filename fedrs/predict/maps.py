@@ -8,21 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 import rasterio
-from PIL.PngImagePlugin import PngInfo
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.windows import Window
 
 from fedrs.output.progress import meter
 from fedrs.predict import resolution
 from fedrs.predict.classifier import Classifier
-from fedrs.predict.mapping import blending, cells, geotiff, outputs, styles
+from fedrs.predict.mapping import blending, cells, geotiff, styles
 from fedrs.predict.mapping.bands import Bands
+from fedrs.predict.mapping.files import MapFiles, in_folder
 from fedrs.predict.mapping.hectares import Cover
-from fedrs.predict.mapping.outputs import MARK, Outputs
 from fedrs.predict.mapping.pixel_areas import PixelAreas
 from fedrs.predict.mapping.windows import Windows
 from fedrs.predict.predictions import scenes_at
-from fedrs_common import storage
+from fedrs_common import outputs
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.rasters import opening
 from fedrs_common.imagery.rasters.opening import OpenScene
@@ -59,8 +58,8 @@ def write_map(
             f"{source} is a folder of {len(found)} scenes, and a map is made of one. Name one, or use --out FOLDER "
             "for a map of each, or --out FILE.csv."
         )
-    files = Outputs.beside(out)
-    files.require_own(polygons=polygons)
+    files = MapFiles.beside(out)
+    files.require_free(polygons=polygons)
     _Mapper(model, Bands.of(model, min_confidence), window, stride, polygons).write(found[0], files, "")
     return files.preview
 
@@ -76,13 +75,12 @@ def write_maps(
     polygons: bool = False,
 ) -> Mapped:
     """Write a map of each scene under `source` into the folder `out`, and the hectares of them all."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file, and is left as it is. Choose another --out.")
+    outputs.require_folder(out)
     found = scenes_at(source, but=out)
-    targets = [Outputs.beside(path) for path in outputs.in_folder(found, source, out)]
-    outputs.require_own_table(out / TOTALS)
+    targets = [MapFiles.beside(path) for path in in_folder(found, source, out)]
+    outputs.require_free(out / TOTALS)
     for files in targets:
-        files.require_own(polygons=polygons)
+        files.require_free(polygons=polygons)
     mapper = _Mapper(model, Bands.of(model, min_confidence), window, stride, polygons)
     mapped, covers = Mapped([], []), []
     for number, (scene, files) in enumerate(zip(found, targets, strict=True), 1):
@@ -96,7 +94,7 @@ def write_maps(
             mapped.skipped.append(scene[0])
     if not covers:
         raise InputError(f"{source} holds no scene that can be read.")
-    with storage.replacing(out / TOTALS) as draft:
+    with outputs.replacing(out / TOTALS) as draft:
         Cover.total(covers).write(draft, mapper.bands.names)
     return mapped
 
@@ -109,7 +107,7 @@ class _Mapper:
     stride: int | None
     polygons: bool
 
-    def write(self, source: Files, files: Outputs, which: str) -> Cover:
+    def write(self, source: Files, files: MapFiles, which: str) -> Cover:
         method = blending if self.model.task.per_pixel else cells
         with (
             warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
@@ -119,7 +117,7 @@ class _Mapper:
             side = resolution.window(self.model, scene, self.window)
             windows = Windows(side, method.usual_stride(side) if self.stride is None else self.stride)
             windows.require_fit(scene)
-            tags = {MARK: FORMAT, "WINDOW": windows.side, "STRIDE": windows.stride}
+            tags = {"FEDRS_FORMAT": FORMAT, "WINDOW": windows.side, "STRIDE": windows.stride}
             with files.drafted() as drafts:
                 tiles = drafts.map.with_suffix(".tiles")
                 with (
@@ -130,9 +128,9 @@ class _Mapper:
                         stored = scene.orientation.stored(np.where(valid, values, self.bands.nodata))
                         result.write(stored, window=Window(*scene.stored_box(box)))
                         advance(box.width * box.height)
-                return self._finish(scene, tiles, drafts)
+                return self._finish(scene, tiles, drafts, files.map.stem)
 
-    def _finish(self, scene: OpenScene, tiles: Path, drafts: Outputs) -> Cover:
+    def _finish(self, scene: OpenScene, tiles: Path, drafts: MapFiles, name: str) -> Cover:
         geotiff.optimise(tiles, drafts.map, self.bands)
         areas = PixelAreas.of(scene.place, scene.dataset.width, scene.dataset.height)
         if areas is None and scene.place.transform is not None:
@@ -140,14 +138,13 @@ class _Mapper:
             warn_once(scene.path, f"Only pixels are counted, and no hectares, as {{}} {cause} with gdal_translate")
         with rasterio.open(tiles) as result:
             cover = Cover.of_map(result, self.bands, areas)
-            notes = PngInfo()
-            notes.add_text(MARK, str(FORMAT))
-            self.bands.preview(result, scene.orientation, cover.shares).save(drafts.preview, "PNG", pnginfo=notes)
+            self.bands.preview(result, scene.orientation, cover.shares).save(drafts.preview, "PNG")
             if self.polygons:
                 from fedrs.predict.mapping import polygons  # It loads a second GDAL.
 
                 with meter(scene.width * scene.height, "Tracing its polygons") as advance:
-                    polygons.write(drafts.polygons, result, self.bands, scene.place, areas, advance)
+                    layer = polygons.layer_for(name)
+                    polygons.write(drafts.polygons, layer, result, self.bands, scene.place, areas, advance)
         cover.write(drafts.hectares, self.bands.names)
         styles.write_attributes(drafts.attributes, self.bands, cover.pixels)
         styles.write_style(drafts.style, self.bands)

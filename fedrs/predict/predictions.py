@@ -10,7 +10,7 @@ from torch import Tensor
 from fedrs.output.progress import meter
 from fedrs.predict import resolution
 from fedrs.predict.classifier import Classifier
-from fedrs_common import storage
+from fedrs_common import outputs
 from fedrs_common.csv_files import as_text
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.decoding import UnreadableImageError
@@ -60,11 +60,8 @@ def write_table(model: Classifier, source: Path, out: Path, min_confidence: floa
             "This model gives a class to each pixel, and a table has one for each image. Use --out FILE.tif for a "
             "map, or --out FOLDER for a map of each scene. Each map comes with a table of its hectares."
         )
+    outputs.require_free(out, ".csv")
     found = scenes_at(source)
-    if out.exists() and out.stat().st_size and not begins_with(out, _CLASS_HEADER, _LABELS_HEADER):
-        raise InputError(
-            f"{out} exists and is not a table of predictions, so it is left as it is. Choose another --out."
-        )
     resolution.warn_of_other_ground(model, scenes.footprint(found))
     header, cells_of = _CLASS_HEADER.split(","), _class_cells
     if has_several_labels(model):
@@ -75,7 +72,7 @@ def write_table(model: Classifier, source: Path, out: Path, min_confidence: floa
     ]
     if not rows:
         raise InputError(f"{source} holds no image that can be read.")
-    with storage.replacing(out) as draft, draft.open("w", encoding="utf-8", errors="replace", newline="") as table:
+    with outputs.replacing(out) as draft, draft.open("w", encoding="utf-8", errors="replace", newline="") as table:
         csv.writer(table).writerows([header, *rows])
     return len(rows)
 
@@ -107,10 +104,3 @@ def _label_cells(probabilities: list[float], classes: Sequence[str], least: floa
     least = EVEN_ODDS if least is None else least
     labels = [name for name, probability in zip(classes, probabilities, strict=True) if probability >= least]
     return [as_text(";".join(labels)), *(f"{probability:.4f}" for probability in probabilities)]
-
-
-def begins_with(path: Path, *beginnings: str) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(max(map(len, beginnings))).startswith(tuple(map(str.encode, beginnings)))

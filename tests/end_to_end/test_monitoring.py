@@ -237,5 +237,8 @@ def test_the_data_server_draws_a_scene_beside_its_visible_patches(federation):
     visible = received.any(axis=-1)
     assert visible.mean() == 0.25
     assert (whole[visible] == received[visible]).all()
-    fed.start("fedrs-data-server", "preview").rejects("new .png")
+    fed.start("fedrs-data-server", "preview").succeeds()
+    fed.start("fedrs-data-server", "preview", "--out", "preview.jpg").rejects("must end in .png")
+    (fed.home / "preview.png").write_text("mine")
+    fed.start("fedrs-data-server", "preview").rejects("left as it is")
     fed.start("fedrs-data-server", "preview", "--station", 3).rejects("stations 0 to 2")

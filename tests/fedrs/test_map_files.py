@@ -4,6 +4,8 @@ import csv
 import itertools
 import json
 import math
+import os
+import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -14,7 +16,6 @@ import rasterio
 import rasterio.features
 import rasterio.shutil
 import shapely
-from PIL import Image
 from rasterio import Affine
 from rasterio.enums import ColorInterp
 
@@ -207,7 +208,7 @@ def test_a_foreign_file_is_never_replaced_even_beside_an_earlier_map(mapped, tmp
     mapped(polygons=True)
     mapped(polygons=True)
     (tmp_path / name).write_text("mine")
-    with pytest.raises(InputError, match=f"{name} exists, and is left as it is"):
+    with pytest.raises(InputError, match=f"{name} has been changed since fedrs wrote it, and is left as it is"):
         mapped(polygons=True)
     assert (tmp_path / name).read_text() == "mine"
 
@@ -228,13 +229,58 @@ def test_a_users_own_style_stays_and_does_not_stop_the_map(mapped, tmp_path, cap
     (tmp_path / name).write_text(text)
     mapped()
     assert (tmp_path / name).read_text() == text
-    assert f"{name} is not from fedrs" in caplog.text
+    assert f"{name} exists, and is left as it is" in caplog.text
 
 
-def test_a_map_of_release_1_that_was_looked_at_in_a_gis_is_replaced(mapped, tmp_path, caplog):
-    with rasterio.open(write_raster(tmp_path / "map.tif", np.ones((2, 8, 8), np.uint8)), "r+") as old:
-        old.update_tags(FEDRS_FORMAT=1, WINDOW=32)
-    Image.new("RGB", (8, 8)).save(tmp_path / "map.png")
+@pytest.mark.parametrize("name", ["map.qml", "map.tif.aux.xml"])
+def test_a_style_in_which_a_user_has_renamed_a_class_stays(mapped, tmp_path, caplog, name):
+    mapped()
+    (tmp_path / name).write_text(edited := (tmp_path / name).read_text().replace("Urban", "Town"))
+    mapped()
+    assert (tmp_path / name).read_text() == edited
+    assert f"{name} has been changed" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["hectares.csv", "a.hectares.csv"])
+def test_hectares_with_a_users_column_are_refused_before_any_scene_is_mapped(tmp_path, name):
+    source = write_raster(tmp_path / "a.tif", painted.scene(TRUTH))
+    maps.write_maps(painted.model(), source, tmp_path / "maps")
+    table = tmp_path / "maps" / name
+    table.write_text(edited := table.read_text().replace("\n", ",checked\n"))
+    with pytest.raises(InputError, match="has been changed"):
+        maps.write_maps(painted.model(logits=pytest.fail), source, tmp_path / "maps")
+    assert table.read_text() == edited
+
+
+@pytest.mark.parametrize(
+    ("name", "layer"),
+    [
+        ("-33.9_18.4", "map_-33.9_18.4"),
+        ("gpkg_north", "map_gpkg_north"),
+        ("sqlite_1", "map_sqlite_1"),
+        ("ogr_empty_table", "map_ogr_empty_table"),
+        ("done!", "done!"),
+        ('tile "7"; east', 'tile "7"; east'),
+    ],
+)
+def test_polygons_are_written_whatever_the_scene_and_its_folder_are_called(tmp_path, name, layer):
+    source = write_raster(tmp_path / f"{name}.tif", painted.scene(TRUTH))
+    (out,), _ = maps.write_maps(painted.model(), source, tmp_path / name, polygons=True)
+    out.with_suffix(".gpkg").rename(tmp_path / "moved.gpkg")
+    assert pyogrio.list_layers(tmp_path / "moved.gpkg").tolist() == [[layer, "Polygon"]]
+    assert regions(tmp_path / "moved.tif")[4].sum() == pytest.approx(TRUTH.size / 100)
+
+
+def test_a_scene_whose_name_is_not_utf_8_is_skipped_with_the_cure(tmp_path, caplog):
+    source = write_raster(tmp_path / "in" / "a.tif", painted.scene(TRUTH))
+    odd = shutil.copy(source, source.with_name(os.fsdecode(b"\xe9t\xe9.tif")))
+    assert maps.write_maps(painted.model(), source.parent, tmp_path / "maps").skipped == [odd]
+    assert "Rename it" in caplog.text
+
+
+@pytest.mark.parametrize("task", ["segment", "multilabel"])
+def test_a_map_that_was_looked_at_in_a_gis_is_replaced(mapped, tmp_path, caplog, task):
+    mapped(model=painted.model(task))
     for _ in range(2):
         with rasterio.open(tmp_path / "map.tif") as looked_at:
             looked_at.stats()
@@ -279,6 +325,8 @@ def test_a_folder_gets_a_map_of_each_scene_and_their_hectares_together(tmp_path,
 def test_the_command_maps_a_folder_with_progress_in_its_log_and_rejects_bad_options(processes, tmp_path):
     run = Path(__file__).parents[1] / "releases" / "1" / "finished"
     images.write_folder(tmp_path / "in", 1, size=50)
+    shutil.copy(tmp_path / "in" / "Sea" / "0.png", tmp_path / "-33.9_18.4.png")
+    processes.start("fedrs", "predict", run, "-33.9_18.4.png", "--out", "-1.tif", "--polygons").succeeds()
     options = ("--stride", 8, "--min-confidence", 0.5, "--polygons")
     output = processes.start("fedrs", "predict", run, "in", "--out", "maps", *options).succeeds()
     assert "Mapping 0.png, 3 of 3: 100%" in output

@@ -243,7 +243,7 @@ def test_tensorboard_reads_back_a_runs_rounds_once_however_often_they_are_writte
     files.write_events([run], tmp_path / "events", [])
     processes.start("fedrs", "report", run, "--tensorboard", "events").succeeds()
     assert not (tmp_path / "comparison.html").exists()
-    assert len(list((tmp_path / "events" / "plain").iterdir())) == 1
+    assert len(list((tmp_path / "events" / "plain").glob("[!.]*"))) == 1
     read, records = scalars(tmp_path / "events")["plain"], RunFolder(run).records()
     for key in ("accuracy", "loss", "test_loss"):
         assert read[key] == [(record["round"], pytest.approx(record[key])) for record in records]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fedrs_common import addresses, storage
+from fedrs_common import addresses, outputs, storage
 from fedrs_common.config import Config, read, to_toml
 from fedrs_common.config.layers import Layer
 from fedrs_common.credentials.authority import Authority
@@ -60,6 +60,7 @@ def issue(
 
 def create(home: Path, config: Config) -> None:
     """Fill `home` with a new federation. The config file comes last, so it marks a finished one."""
+    outputs.require_folder(home, "folder")
     for name in (CONFIG_FILE, KITS_FOLDER, AUTHORITY_FOLDER):
         if (home / name).exists():
             raise InputError(f"{home / name} already exists, and is left as it is. Choose another folder.")

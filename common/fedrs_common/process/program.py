@@ -48,6 +48,13 @@ class Command(click.Command):
     A station's and a data server's return whether they left because the run is over, for the launcher to read.
     """
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A file may be named like an option, as a scene at -33.9_18.4 is."""
+        try:
+            return super().parse_args(ctx, args.copy())
+        except click.NoSuchOption:
+            return super().parse_args(ctx, [f"./{word}" if _is_dashed_file(word) else word for word in args])
+
     def invoke(self, ctx: click.Context) -> Any:
         if sys.platform == "win32":  # It cannot sync a folder, which every write of state does.
             raise Failure("fedrs needs Linux, macOS or WSL, and this is native Windows. Install it inside WSL.", 1)
@@ -75,6 +82,10 @@ class Command(click.Command):
 
 class Group(click.Group):
     command_class = Command
+
+
+def _is_dashed_file(word: str) -> bool:
+    return word.startswith("-") and os.path.lexists(word)
 
 
 def _end_with(parent: int) -> None:

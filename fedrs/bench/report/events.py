@@ -1,10 +1,12 @@
 """Rounds as TensorBoard's events."""
 
 import re
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fedrs_common import outputs
 from fedrs_common.errors import InputError
 
 _SUFFIX = ".fedrs"
@@ -24,12 +26,16 @@ def write(runs: Sequence[tuple[Sequence[str], Rounds]], out: Path) -> None:
     taken = set[str]()
     for name, records in runs:
         folder = out / _free_name("/".join(map(_as_folder, name)), taken)
-        earlier = list(folder.glob(f"events.out.tfevents.*{_SUFFIX}"))
-        # With `purge_step`, a TensorBoard that is running forgets what it read from the earlier files.
-        with SummaryWriter(str(folder), purge_step=0, filename_suffix=_SUFFIX) as writer:
-            for record in records:
-                for tag, value in _scalars(record):
-                    writer.add_scalar(tag, value, record["round"])
+        earlier = [file for file in folder.glob(f"events.out.tfevents.*{_SUFFIX}") if not outputs.obstacle(file)]
+        with tempfile.TemporaryDirectory(prefix="fedrs-") as scratch:
+            # With `purge_step`, a TensorBoard that is running forgets what it read from the earlier files.
+            with SummaryWriter(scratch, purge_step=0, filename_suffix=_SUFFIX) as writer:
+                for record in records:
+                    for tag, value in _scalars(record):
+                        writer.add_scalar(tag, value, record["round"])
+            for file in Path(scratch).iterdir():
+                with outputs.replacing(folder / file.name) as draft:
+                    draft.write_bytes(file.read_bytes())
         for file in earlier:
             file.unlink()
 

@@ -1,5 +1,6 @@
 """The files that `fedrs bench` leaves in a study's folder, and those that `fedrs report` is asked for."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -7,49 +8,52 @@ from fedrs.bench import outline, results
 from fedrs.bench.outline import Outline
 from fedrs.bench.report import curves, events, findings, latex, markdown, page, spreadsheet
 from fedrs.bench.report.findings import Findings
-from fedrs_common import storage
+from fedrs.migrations import studies
+from fedrs_common import outputs
 from fedrs_common.errors import InputError
 from fedrs_server.reports.charts import plotting
 from fedrs_server.store.run_folder import RunFolder
 
-_TEXTS: dict[str, tuple[Callable[[Findings], str], str]] = {
-    ".html": (page.text, page.MARK),
-    ".tex": (latex.text, latex.MARK),
-}
-_FOR_A_PAPER = (".tex", *plotting.SUFFIXES)
+log = logging.getLogger(__name__)
+
+_TEXTS: dict[str, Callable[[Findings], str]] = {".html": page.text, ".tex": latex.text}
+ENDINGS = (*_TEXTS, *plotting.SUFFIXES)
 
 
 def publish(folder: Path, outlined: Outline) -> list[str]:
-    """Write a study's tables and curves in its folder, and return the names of the files."""
+    """Write a study's tables and curves in its folder, and return the names of those that were written."""
     found, pictures = findings.of_study(folder, outlined), ["curves.png", "curves.pdf"]
     texts = {
         "results.md": markdown.text(found, pictures[0]),
         "results.csv": spreadsheet.text(found),
         "results.tex": latex.text(found),
     }
-    for name, text in texts.items():
-        storage.write_text(folder / name, text)
-    for name in pictures:
-        curves.write(found, folder / name)
-    return [*texts, *pictures]
+    studies.set_aside_unrecorded(folder, [*texts, *pictures])
+    written = []
+    for name in (*texts, *pictures):
+        if why := outputs.obstacle(folder / name):  # The cells are done, and one changed table need not stop the rest.
+            log.warning("%s. For today's results, move it and run the command again", why)
+            continue
+        if name in texts:
+            outputs.write_text(folder / name, texts[name])
+        else:
+            curves.write(found, folder / name)
+        written.append(name)
+    return written
 
 
 def is_page_of_runs(folders: Sequence[Path], out: Path, grids: Sequence[str]) -> bool:
     """Whether a page on runs is asked for. It has its own writer, which also compares bytes and settings."""
-    return not _study_among(folders, grids) and out.suffix.lower() not in _FOR_A_PAPER
+    return not _study_among(folders, grids) and out.suffix.lower() == ".html"
 
 
 def write(folders: Sequence[Path], out: Path, grids: Sequence[str]) -> str:
     """Write what the suffix of `out` asks for. Return a sentence if the study is unfinished."""
-    suffix = out.suffix.lower()
-    if suffix not in (".html", *_FOR_A_PAPER):
-        raise InputError(f"--out {out} must end in one of: .html, {', '.join(_FOR_A_PAPER)}.")
-    if out.exists() and (_TEXTS[suffix][1] if suffix in _TEXTS else plotting.MARK).encode() not in out.read_bytes():
-        raise InputError(f"{out} exists and is not a report of fedrs, so it is left as it is. Choose another --out.")
-    study = _study_among(folders, grids)
+    outputs.require_free(out, *ENDINGS)
+    study, suffix = _study_among(folders, grids), out.suffix.lower()
     found = _findings(study, outline.read(study), grids) if study else findings.of_runs(folders)
     if suffix in _TEXTS:
-        storage.write_text(out, _TEXTS[suffix][0](found))
+        outputs.write_text(out, _TEXTS[suffix](found))
     else:
         curves.write(found, out)
     return found.unfinished
@@ -57,6 +61,7 @@ def write(folders: Sequence[Path], out: Path, grids: Sequence[str]) -> str:
 
 def write_events(folders: Sequence[Path], out: Path, grids: Sequence[str]) -> str:
     """Write TensorBoard's events, also of runs under way. Return a sentence if the study is unfinished."""
+    outputs.require_folder(out, "--tensorboard")
     if study := _study_among(folders, grids):
         outlined = outline.read(study)
         found = _findings(study, outlined, grids)

@@ -8,9 +8,6 @@ from fedrs.bench.report import curves, tables
 from fedrs.bench.report.findings import Findings
 from fedrs_server.reports import render
 
-MARK = render.COMPARISON_MARK
-"""A page on runs has the same mark, so that either may replace the other."""
-
 
 def text(findings: Findings) -> str:
     with tempfile.TemporaryDirectory(prefix="fedrs-") as scratch:
@@ -18,4 +15,4 @@ def text(findings: Findings) -> str:
         drawn = base64.b64encode(picture.read_bytes()).decode()
     grids = {name: tables.of_grid(rows) for name, rows in findings.grids.items()}
     template = render.template(Path(__file__).with_name("page.html"))
-    return template.render(mark=MARK, findings=findings, preamble=tables.PREAMBLE, grids=grids, curves=drawn)
+    return template.render(findings=findings, preamble=tables.PREAMBLE, grids=grids, curves=drawn)

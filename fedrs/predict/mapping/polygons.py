@@ -6,6 +6,7 @@ edges wait to be joined with their neighbours'. They stay in pixels until they a
 
 import logging
 import math
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -21,9 +22,9 @@ from rasterio.crs import CRS
 from rasterio.windows import Window
 
 from fedrs.predict.mapping.bands import NO_CLASS, Bands
-from fedrs.predict.mapping.outputs import MARK
 from fedrs.predict.mapping.pixel_areas import PixelAreas
 from fedrs_common.imagery.rasters.ground import Place
+from fedrs_common.process.logs import printable
 from fedrs_common.tensors import Array
 
 log = logging.getLogger(__name__)
@@ -38,8 +39,20 @@ class _Region(NamedTuple):
     hectares: float
 
 
+def layer_for(name: str) -> str:
+    """A GeoPackage refuses a layer that begins with a sign or a reserved word, and so that gets a word before it."""
+    name = printable(name)
+    return name if re.match(r"(?!gpkg|sqlite_|rtree_|ogr_)\w", name, re.IGNORECASE) else f"map_{name}"
+
+
 def write(
-    path: Path, dataset: Any, bands: Bands, place: Place, areas: PixelAreas | None, advance: Callable[[int], None]
+    path: Path,
+    layer: str,
+    dataset: Any,
+    bands: Bands,
+    place: Place,
+    areas: PixelAreas | None,
+    advance: Callable[[int], None],
 ) -> None:
     if "transform" not in place.profile and place.transform is not None:
         log.warning("The polygons are placed by the plane that best fits the scene's control points or RPCs")
@@ -49,9 +62,9 @@ def write(
         batch += regions
         corners += _corners(regions).sum()
         if corners > CORNERS_A_WRITE:
-            _append(path, batch, bands.names, place)
+            _append(path, layer, batch, bands.names, place)
             batch, corners = [], 0
-    _append(path, batch, bands.names, place)
+    _append(path, layer, batch, bands.names, place)
 
 
 def _regions(
@@ -131,7 +144,7 @@ def _corners(regions: Sequence[_Region]) -> Array:
     return np.asarray(shapely.get_num_coordinates(_outlines(regions)))
 
 
-def _append(path: Path, regions: Sequence[_Region], names: Sequence[str], place: Place) -> None:
+def _append(path: Path, layer: str, regions: Sequence[_Region], names: Sequence[str], place: Place) -> None:
     # QGIS hangs a picture that has no place below the origin.
     transform = place.transform or place.profile.get("transform", Affine.scale(1, -1))
     outlines = shapely.transform(_outlines(regions), lambda points: np.column_stack(transform @ tuple(points.T)))
@@ -144,9 +157,8 @@ def _append(path: Path, regions: Sequence[_Region], names: Sequence[str], place:
             [values, np.array(names, object)[values], hectares],
             ["value", "class", "hectares"],
             driver="GPKG",
-            layer=path.stem,
+            layer=layer,
             geometry_type="Polygon",
             crs=CRS.from_user_input(place.crs).to_wkt() if place.crs else None,
             append=path.exists(),
-            layer_metadata={MARK: "1"},
         )

@@ -8,12 +8,13 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from fedrs.predict.mapping.bands import Bands
-from fedrs.predict.mapping.outputs import MARK
+from fedrs_common import outputs, storage
 from fedrs_common.process.logs import printable
 from fedrs_common.tensors import Array
 
 # GDAL's codes for the type and the use of each column.
 _COLUMNS = {"Value": (0, 5), "Count": (1, 1), "Class": (2, 2), "Red": (0, 6), "Green": (0, 7), "Blue": (0, 8)}
+_LARGEST_ATTRIBUTES = 2**25
 
 
 def write_attributes(path: Path, bands: Bands, pixels: Array) -> None:
@@ -21,10 +22,28 @@ def write_attributes(path: Path, bands: Bands, pixels: Array) -> None:
     if not (bands.is_paletted or path.exists()):
         return
     dataset = ElementTree.parse(path).getroot() if path.exists() else Element("PAMDataset")
-    SubElement(SubElement(dataset, "Metadata", domain="FEDRS"), "MDI", key=MARK).text = "1"
     if bands.is_paletted:
         dataset.append(_band(bands, pixels))
     _save(dataset, path)
+
+
+def digest_of_attributes(path: Path) -> str:
+    """Leave out the layout and the statistics, as GDAL writes the file anew with those when a map is looked at."""
+    try:
+        root = ElementTree.parse(path).getroot() if path.stat().st_size < _LARGEST_ATTRIBUTES else None
+    except ElementTree.ParseError:
+        root = None
+    if root is None or root.tag != "PAMDataset":
+        return outputs.of_bytes(path)
+    parts = [part for outer in root for part in (outer if outer.tag == "PAMRasterBand" else [outer])]
+    entries = [
+        (entry.tag, entry.get("key", ""), (entry.text or "").strip())
+        for part in sorted(parts, key=lambda part: part.tag)
+        for entry in part.iter()
+        if part.tag not in ("Histograms", "Description") and not entry.get("key", "").startswith("STATISTICS_")
+    ]
+    said = [entry for entry in entries if entry[2] or entry[0] != "Metadata"]
+    return storage.fingerprint(said) if said else ""
 
 
 def _band(bands: Bands, pixels: Array) -> Element:
@@ -44,11 +63,9 @@ def _band(bands: Bands, pixels: Array) -> Element:
 
 
 def write_style(path: Path, bands: Bands) -> None:
-    """Write a style, marked by a comment that QGIS drops when a user saves a style of their own there."""
     if not bands.is_paletted:
         return
     style = Element("qgis", version="3.0", styleCategories="Symbology")
-    style.append(ElementTree.Comment(f" {MARK} 1 "))
     renderer = SubElement(SubElement(style, "pipe"), "rasterrenderer", type="paletted", band="1", opacity="1")
     renderer.set("alphaBand", "-1")
     palette = SubElement(renderer, "colorPalette")

@@ -14,8 +14,6 @@ from fedrs_server.reports.comparison import Comparison
 from fedrs_server.reports.view import RunView
 from fedrs_server.reports.wording import asked, duration, last_contact, sentence, size, task_progress
 
-COMPARISON_MARK = '<meta name="generator" content="fedrs comparison">'
-
 
 @functools.cache
 def _environment() -> jinja2.Environment:

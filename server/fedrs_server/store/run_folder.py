@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from fedrs_common import config as configs
-from fedrs_common import storage
+from fedrs_common import outputs, storage
 from fedrs_common.config import Config, changes
 from fedrs_common.errors import InputError
 from fedrs_common.facts import Facts
@@ -90,6 +90,7 @@ class RunFolder:
         """Lock the folder for the run of `config`, new or resumed."""
         if self.path.exists() and not self._marker.exists() and not self._is_unused():
             raise InputError(f"{self.path} is neither empty nor a run folder. Choose another folder.")
+        outputs.require_folder(self.path, "folder")
         busy = f"A coordinator is running in {self.path}. Stop it, or wait."
         with storage.locked(self.state / "lock", busy), closing(self.facts):
             for folder in (self.path, self.state, self.seals, self.buffer):

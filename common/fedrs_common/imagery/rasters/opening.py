@@ -70,6 +70,8 @@ def _layers(path: Path, stack: ExitStack) -> list[_Layer]:
         pages = [layer(name, driver) for name in names[1:_MOST_PAGES]]
     except (OSError, rasterio.errors.RasterioError) as error:
         raise UnreadableImageError(path, getattr(error, "strerror", None) or error) from error
+    except UnicodeEncodeError as error:
+        raise UnreadableImageError(path, "its path is not UTF-8, which GDAL needs. Rename it") from error
     if not first.dataset.count:
         raise UnreadableImageError(path, "it has no bands")
     if driver == "VRT" and not vrt.rescales(path):

@@ -11,11 +11,10 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fedrs_common import storage
+from fedrs_common import outputs
 from fedrs_server.reports.charts import COLOURS, colour
 
 MARK = "Drawn by fedrs"
-"""The metadata of every figure has this, by which fedrs knows a file that it may replace."""
 # Without a date, the same results give the same file.
 _METADATA: dict[str, dict[str, str | None]] = {
     ".png": {"Software": MARK},
@@ -67,10 +66,10 @@ def stacked_bars(axes: Any, counts: Sequence[Sequence[int]]) -> list[PolyCollect
 
 @contextmanager
 def figure(path: Path, width: float, height: float, dpi: int = 110) -> Iterator[Figure]:
-    """Yield a figure to draw on, and then write it: as a PNG, unless `path` has another of the `SUFFIXES`."""
-    suffix = path.suffix.lower() if path.suffix.lower() in SUFFIXES else ".png"
+    """Yield a figure to draw on, and then write it in the format of its ending, which is one of the `SUFFIXES`."""
+    suffix = path.suffix.lower()
     with matplotlib.rc_context(_STYLE):
         drawn = Figure((width, height), dpi=dpi, layout="constrained")
         yield drawn
-        with storage.replacing(path) as draft:
+        with outputs.replacing(path) as draft:
             drawn.savefig(draft, format=suffix[1:], metadata=_METADATA[suffix])
