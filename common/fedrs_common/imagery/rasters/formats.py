@@ -4,6 +4,7 @@ Left to itself, GDAL would also open formats that point at other hosts, so it is
 """
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from fedrs_common.imagery.rasters.raster import UnreadableImageError
@@ -19,6 +20,8 @@ _SIGNATURES = {
 }
 _HEAD_BYTES = 1024
 _LAYERS = (".ovr", ".OVR", ".msk", ".MSK")
+_ERDAS = b"EHFA_HEADER_TAG"
+"""GDAL opens an .aux file only if it begins so."""
 
 
 def head_of(path: Path) -> bytes:
@@ -50,13 +53,19 @@ def _beside(path: Path) -> list[Path]:
     return [Path(name) for name in names if os.access(name, os.F_OK)]
 
 
-def require_plain_sidecars(path: Path) -> None:
-    """GDAL opens overviews and masks with any driver, and wherever an .aux.xml says that they are."""
+def companions(path: Path) -> Iterator[tuple[Path, str]]:
+    """Yield each file of overviews or masks that GDAL would open with this one, and the driver that it must have."""
     for layer in (Path(f"{path}{ending}") for ending in _LAYERS):
         if layer.exists():
             if driver_of(layer, head_of(layer)) != "GTiff":
                 raise UnreadableImageError(path, f"{layer.name} beside it is not a TIFF. Remove that file")
-            require_plain_sidecars(layer)
-    notes = Path(f"{path}.aux.xml")
-    if notes.exists() and b"overview_file" in notes.read_bytes().lower():
-        raise UnreadableImageError(path, f"{notes.name} names overviews in another place. Remove that entry")
+            yield layer, "GTiff"
+    for pyramid in (Path(f"{start}{ending}") for start in (path, path.with_suffix("")) for ending in (".aux", ".AUX")):
+        if (
+            path.suffix.lower() != ".aux"
+            and pyramid.is_file()
+            and (head := head_of(pyramid)).upper().startswith(_ERDAS)
+        ):
+            if not head.startswith(b"\0", len(_ERDAS)):
+                raise UnreadableImageError(path, f"{pyramid.name} beside it is not ERDAS's. Remove that file")
+            yield pyramid, "HFA"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedrs_common.imagery.rasters import band_names, formats, vrt
+from fedrs_common.imagery.rasters import band_names, files, formats, vrt
 from fedrs_common.imagery.rasters.ground import Place
 from fedrs_common.imagery.rasters.orientation import Box, Orientation
 from fedrs_common.imagery.rasters.raster import RGB_BANDS, Alpha, Band, Raster, Stacked, UnreadableImageError
@@ -21,12 +21,6 @@ log = logging.getLogger(__name__)
 
 MAX_BLOCK_BYTES = 2**30
 """The limit on what is decoded in one piece: a tile or strip of a file, or some windows of a map."""
-_GDAL_SETTINGS = {
-    # It asks for each sidecar by name, and does not list a folder of a million files to find them.
-    "GDAL_DISABLE_READDIR_ON_OPEN": True,
-    # With it, a PNG that is cut short is read with no error.
-    "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
-}
 _MOST_PAGES = 256
 _SAMPLES_A_SIDE, _SAMPLE_SIDE = 8, 64
 
@@ -44,27 +38,23 @@ class _Layer(NamedTuple):
 
 
 @contextmanager
-def opened(*files: Path) -> Iterator["OpenScene"]:
-    """rasterio is imported only now, because most archives never need it."""
-    import rasterio
-
-    with ExitStack() as stack:
-        stack.enter_context(rasterio.Env(**_GDAL_SETTINGS))
-        yield OpenScene([layer for path in files for layer in _layers(path, stack)])
+def opened(*paths: Path) -> Iterator["OpenScene"]:
+    """Open the files of one scene. Until it is closed, GDAL has no network in this thread."""
+    with files.reading() as stack:
+        yield OpenScene([layer for path in paths for layer in _layers(path, stack)])
 
 
 def _layers(path: Path, stack: ExitStack) -> list[_Layer]:
     import rasterio
 
     def layer(name: object, driver: str) -> _Layer:
-        with warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
-            return _Layer(stack.enter_context(rasterio.open(name, driver=driver)), path, driver)
+        return _Layer(stack.enter_context(files.dataset(path, driver, name)), path, driver)
 
     try:
         driver = formats.driver_of(path, formats.head_of(path))
         if driver is None:
             raise UnreadableImageError(path, "it is not an image of a known kind")
-        formats.require_plain_sidecars(formats.located(path))
+        files.require_plain_companions(formats.located(path))
         first = layer(vrt.checked_copy(path, stack) if driver == "VRT" else formats.located(path), driver)
         names = first.dataset.subdatasets if driver == "GTiff" else []
         pages = [layer(name, driver) for name in names[1:_MOST_PAGES]]
@@ -74,29 +64,11 @@ def _layers(path: Path, stack: ExitStack) -> list[_Layer]:
         raise UnreadableImageError(path, "its path is not UTF-8, which GDAL needs. Rename it") from error
     if not first.dataset.count:
         raise UnreadableImageError(path, "it has no bands")
-    if driver == "VRT" and not vrt.rescales(path):
-        _warn_of_lost_tags(first)
     are_bands = all((page.dataset.count, page.dataset.shape) == (1, first.dataset.shape) for page in [first, *pages])
     if pages and not (are_bands and len(names) <= _MOST_PAGES):
         log.warning("Only the first of the %d pages of %s is read. Save the others as files", len(names), path)
         return [first]
     return [first, *pages]
-
-
-def _warn_of_lost_tags(mosaic: _Layer) -> None:
-    """A VRT gives its sources' stored values under its own scale and offset."""
-    own = set(zip(mosaic.dataset.scales, mosaic.dataset.offsets, strict=True))
-    for source in vrt.sources(mosaic.path):
-        with opened(source) as scene:
-            theirs = set(zip(scene.dataset.scales, scene.dataset.offsets, strict=True))
-        if not theirs & own:
-            log.warning(
-                "%s declares another scale or offset than %s, which reads its values as stored. "
-                "Convert the sources with gdal_translate -unscale",
-                source,
-                mosaic.path,
-            )
-            return
 
 
 class OpenScene:
@@ -109,8 +81,9 @@ class OpenScene:
         self.dataset = finest.dataset
         """Coarser bands are brought to its grid."""
         # Asked for later, they would raise the error that a bad .prj leaves in GDAL.
-        self._colours = {layer: layer.dataset.colorinterp for layer in layers}
+        self._colours = {layer: _colours(layer) for layer in layers}
         self.place = Place.of(self.dataset, finest.path)
+        files.require_local_grids(self.place.crs, finest.path)
         exif = self.dataset.tags().get("EXIF_Orientation", "") if finest.driver == "JPEG" else ""
         self.orientation = self.place.orientation or Orientation.of_exif(int(exif) if exif.isdecimal() else 1)
         self.height, self.width = self.dataset.shape[:: -1 if self.orientation.transposed else 1]
@@ -231,13 +204,19 @@ class OpenScene:
 
 @contextmanager
 def _reading(layer: _Layer) -> Iterator[None]:
+    from rasterio._err import CPLE_BaseError
     from rasterio.errors import RasterioError
 
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except RasterioError as error:
+    except (RasterioError, CPLE_BaseError) as error:
         raise UnreadableImageError(layer.path, error.__cause__ or error) from error
+
+
+def _colours(layer: _Layer) -> Any:
+    with _reading(layer):
+        return layer.dataset.colorinterp
 
 
 def _joined(arrays: Sequence[Array]) -> Array:

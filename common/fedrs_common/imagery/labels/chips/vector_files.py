@@ -17,7 +17,7 @@ from fedrs_common.imagery.labels.chips.base import NO_LABEL
 from fedrs_common.imagery.labels.chips.legend import Legend
 from fedrs_common.imagery.labels.chips.vectors import Vectors
 from fedrs_common.imagery.labels.items import nfc
-from fedrs_common.imagery.rasters import formats, scenes
+from fedrs_common.imagery.rasters import formats, offline, scenes
 from fedrs_common.names import class_key, natural
 from fedrs_common.tensors import Array
 from fedrs_common.text_files import other_encoding
@@ -58,9 +58,17 @@ def read(path: Path, data: Data) -> Vectors:
 def _read(
     path: Path, version: object, encoding: str, field: str | None, legend: Legend, listed: frozenset[str]
 ) -> Vectors:
+    import pyogrio
     import shapely
 
-    crs, field, ids, geometries, cells = _features(path, encoding, field)
+    with offline.disconnected(pyogrio._ogr) as addresses:
+        crs, field, ids, geometries, cells = _features(path, encoding, field)
+    # Without it, GDAL would take the coordinates for longitude and latitude.
+    if address := next(iter(addresses), offline.remote_grid(crs or "")):
+        raise InputError(
+            f"The CRS of {path} needs {address}, and fedrs fetches no address that it finds in a file. "
+            f"Say which CRS it is: ogr2ogr -a_srs EPSG:CODE labels.gpkg {path.name}"
+        )
     with np.errstate(invalid="ignore"):
         shapes = shapely.force_2d(shapely.from_wkb(geometries, on_invalid="fix"))
     findings: list[str] = []
