@@ -17,6 +17,8 @@ from fedrs_common.tensors import Array, Arrays, Tensors, sha256
 
 _HEADER_HASH = "header_sha256"
 _LENGTH_BYTES = 8
+_MOST_HEADER_BYTES = 100_000_000
+"""The safetensors library refuses a longer one too."""
 
 
 def write(path: Path, version: int, tensors: Arrays, header: Mapping[str, Any]) -> str:
@@ -60,7 +62,9 @@ def head_of(path: Path) -> bytes:
     """The file's bytes up to its first tensor."""
     with path.open("rb") as file:
         length = file.read(_LENGTH_BYTES)
-        return length + file.read(int.from_bytes(length, "little"))
+        if (claimed := int.from_bytes(length, "little")) > _MOST_HEADER_BYTES:
+            raise DamagedFileError(path, f"its header is past the limit of {_MOST_HEADER_BYTES:,} bytes")
+        return length + file.read(claimed)
 
 
 def read_head(head: bytes, version: int, source: object) -> tuple[list[str], Stored]:

@@ -1,5 +1,6 @@
 """A whole scene's values. Pillow opens plain pictures, and GDAL what Pillow would misread."""
 
+import io
 import logging
 import warnings
 from pathlib import Path
@@ -21,6 +22,10 @@ SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".jp2",
 MAX_PIXELS = 40_000_000
 MAX_VALUES = 4 * MAX_PIXELS
 
+_MAX_PICTURE_BYTES = 256 * 2**20
+"""More than `MAX_VALUES` take with no compression."""
+_PAST_A_PICTURES_LIMIT = f"it is past a picture's limit of {_MAX_PICTURE_BYTES >> 20} MiB"
+_CURE = "Cut it into scenes, or map it with `fedrs predict --out MAP.tif`"
 _SMALL_TIFF_BYTES = 2**20
 _BITS, _SAMPLES, _SAMPLE_FORMAT = 258, 277, 339
 _GDAL_TAGS = {33550, 33922, 34264, 42112, 42113, 50844}
@@ -31,6 +36,22 @@ logging.getLogger("PIL.TiffImagePlugin").setLevel(logging.CRITICAL)
 
 class TooLargeError(UnreadableImageError):
     """It can still be read window by window."""
+
+
+class _PictureFile(io.BufferedReader):
+    """A file for Pillow, which would else set aside as many bytes as any header in it claims."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path))
+        self._size, self._allowed = path.stat().st_size, _MAX_PICTURE_BYTES
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        left = max(0, self._size - self.tell())
+        size = left if size is None or size < 0 else min(size, left)
+        self._allowed -= size
+        if self._allowed < 0:
+            raise ValueError(_PAST_A_PICTURES_LIMIT)
+        return super().read(size)
 
 
 def decode(*files: Path) -> Raster:
@@ -51,7 +72,7 @@ def _require_small(path: Path, width: int, height: int, bands: int) -> None:
         raise TooLargeError(
             path,
             f"at {width} by {height} with {bands} bands, it is past a scene's limit of {MAX_PIXELS:,} pixels and "
-            f"{MAX_VALUES:,} values. Cut it into scenes, or map it with `fedrs predict --out MAP.tif`",
+            f"{MAX_VALUES:,} values. {_CURE}",
         )
 
 
@@ -65,21 +86,26 @@ def _picture(path: Path) -> Raster | None:
             return None
         if driver == "GTiff" and path.stat().st_size > _SMALL_TIFF_BYTES:
             _require_small_tiff(path)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                image = Image.open(path, formats=[*formats.PICTURES, "TIFF"])
-        except (UnidentifiedImageError, Image.DecompressionBombError):
-            if driver == "GTiff":
-                return None
-            raise
-        with image:
-            if driver == "GTiff" and not _is_plain_tiff(image):
-                return None
-            _require_small(path, *image.size, 3)
-            if driver in ("PNG", "WEBP") and getattr(image, "is_animated", False):
-                log.warning("Only the first frame of %s is read. Save the others as files", path)
-            upright = ImageOps.exif_transpose(image)
-            values = np.asarray(upright.convert("RGBA" if upright.has_transparency_data else "RGB")).transpose(2, 0, 1)
+        if driver in formats.PICTURES and path.stat().st_size > _MAX_PICTURE_BYTES:
+            raise TooLargeError(path, f"{_PAST_A_PICTURES_LIMIT}. {_CURE}")
+        with _PictureFile(path) as file:
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    image = Image.open(file, formats=[*formats.PICTURES, "TIFF"])
+            except (UnidentifiedImageError, Image.DecompressionBombError):
+                if driver == "GTiff":
+                    return None
+                raise
+            with image:
+                if driver == "GTiff" and not _is_plain_tiff(image):
+                    return None
+                _require_small(path, *image.size, 3)
+                if driver in ("PNG", "WEBP") and getattr(image, "is_animated", False):
+                    log.warning("Only the first frame of %s is read. Save the others as files", path)
+                upright = ImageOps.exif_transpose(image)
+                values = np.asarray(upright.convert("RGBA" if upright.has_transparency_data else "RGB")).transpose(
+                    2, 0, 1
+                )
     except Image.DecompressionBombError as error:
         raise TooLargeError(path, f"it is past a scene's limit of {MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
