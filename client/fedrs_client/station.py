@@ -118,7 +118,7 @@ class _Run:
     def take_part(self) -> None:
         options = self._options
         self._join()
-        intake = intake_for(self._plan, options, partial(self._heartbeat.report_holdup, self._plan.run_id))
+        intake = intake_for(self._plan, options, partial(self._heartbeat.report_holdup, self._plan_text))
         try:
             while (worker := self._prepare_if_due(intake)) is None:
                 self._take_edition()
@@ -134,7 +134,7 @@ class _Run:
                     report = Report(worker, options.state, options.name, options.device, options.train_alone, weights)
                     worker = self._work(worker, report, intake)
         finally:
-            self._heartbeat.declare(None)
+            self._heartbeat.declare(self._plan_text, None)
         if self._held is not None:
             report.complete(self._held)
 
@@ -174,7 +174,7 @@ class _Run:
         self._check()
         readiness = preparation.readiness(worker, options)
         ledger.declaration(self._plan, readiness)
-        self._heartbeat.declare(readiness)
+        self._heartbeat.declare(self._plan_text, readiness)
         counts = len(worker.examples.train), len(worker.examples.held_out)
         log.info("Ready on %s, with %d images to train on and %d held out", options.device, *counts)
         if self._plan.config.is_standing and worker.secure_sum and worker.secure_sum.confirmed_round:
@@ -227,7 +227,7 @@ class _Outgoing:
         self._await_coordinator(task)
         self.station.ledger.refusal(self.worker.setup.plan, task, refusal)
         if refusal.reason == pb.Refusal.REASON_BUDGET:
-            self.station.heartbeat.declare(None)
+            self.station.heartbeat.declare(self.plan_text, None)
 
     def _await_coordinator(self, task: pb.Task) -> None:
         """Work under a plan from the state folder stays here until the coordinator shows that it has the same."""

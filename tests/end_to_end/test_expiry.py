@@ -64,7 +64,7 @@ def test_a_connected_station_with_an_expired_kit_leaves_only_for_a_masked_sum(fe
     with attending(fed, fed.kit(2)) as (link, inbox, stream):
         plan = inbox.next_plan(even_if_over=True)
         link.kit = expired(fed, 2)
-        stream.declare(Readiness(run_id=Plan.from_json(plan).run_id))
+        stream.declare(plan, Readiness(run_id=Plan.from_json(plan).run_id))
         if masked == "true":
             with pytest.raises(InputError, match=r"expired on .* renew 2`"):
                 inbox.next_task(plan)

@@ -127,6 +127,21 @@ def test_a_rollback_restores_the_model_and_keeps_the_spoilt_images_out_until_the
     assert "is withdrawn" in refusal(fed, 1, "rollback")
 
 
+def test_a_new_class_waits_neither_for_a_station_that_holds_back_nor_trips_over_a_rollback(it):
+    images.write_folder(it.folders[0], 4, first=500)
+    it.comes_to_equal_a_fresh_run_of(0, 1, 2)
+    it.join(3)
+    it.comes_to_equal_a_fresh_run_of(0, 1, 2, 3)
+    shutil.rmtree(it.folders[1] / "Sea")
+    it.stations[1].says("holds back a large loss")
+    it.add_class()
+    shows(it, 1, "preparing: holding back a large loss")
+    it.fed.start("fedrs-server", "rollback", 0).succeeds()
+    partition = it.fed.summary()["partition"]
+    assert (sorted(partition), {len(counts) for counts in partition.values()}) == (["0", "1", "2", "3"], {4})
+    assert "scores_dropped" not in it.fed.run.records()[-1]
+
+
 def test_the_only_station_can_be_withdrawn_while_the_first_edition_is_being_solved(federation, tmp_path):
     fed = federation(*STANDING, "stations.wait_for=1", data=None)
     coordinator = fed.start("tests.support.slow_solver", "start")

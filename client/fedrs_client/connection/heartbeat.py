@@ -35,11 +35,12 @@ class Heartbeat:
         self._outbox = _Outbox()
         self._lock = threading.Lock()
         self._readiness: pb.Readiness | None = None
-        self._run_id: str | None = None
+        self._ready_for = ""
+        self._plan_text: str | None = None
         """That of the coordinator on this stream, once it has said."""
         self._edition = ""
         self._holdup: dict[str, str] = {}
-        """By the run's id. It may have counts, which are not for another run's coordinator."""
+        """By the plan under which it was said, as it may have counts."""
         self._activity_at = 0.0
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._keep_attending, name="heartbeat", daemon=True)
@@ -53,14 +54,14 @@ class Heartbeat:
         self._outbox.put(None)
         self._thread.join(timeout=1.0)
 
-    def declare(self, readiness: pb.Readiness | None) -> None:
+    def declare(self, plan_text: str, readiness: pb.Readiness | None) -> None:
         with self._lock:
-            self._readiness = readiness
+            self._ready_for, self._readiness = plan_text, readiness
             self._send_readiness()
 
     def _send_readiness(self) -> None:
-        """Counts that were declared for one run are not shown to another, which may promise not to see them."""
-        if self._readiness is not None and self._readiness.run_id == self._run_id:
+        """Under another plan the station has to prepare again, and that plan may promise not to see its counts."""
+        if self._readiness is not None and self._ready_for == self._plan_text:
             self._outbox.put(pb.Presence(readiness=self._readiness))
 
     def acknowledge(self, edition: pb.Edition) -> None:
@@ -80,11 +81,11 @@ class Heartbeat:
             self._activity_at = time.monotonic()
             self._outbox.put(pb.Presence(activity=activity))
 
-    def report_holdup(self, run_id: str, holdup: str) -> None:
+    def report_holdup(self, plan_text: str, holdup: str) -> None:
         """Say why the station's folder is not taken in, now and on each later stream. An empty text clears it."""
         with self._lock:
-            is_news, self._holdup = holdup != self._holdup.get(run_id, ""), {run_id: holdup}
-            if is_news and run_id == self._run_id:
+            is_news, self._holdup = holdup != self._holdup.get(plan_text, ""), {plan_text: holdup}
+            if is_news and plan_text == self._plan_text:
                 self._outbox.put(pb.Presence(holdup=holdup))
 
     def _keep_attending(self) -> None:
@@ -125,7 +126,7 @@ class Heartbeat:
             outbox = self._outbox = _Outbox()
             outbox.put(self._hello)
             outbox.put(pb.Presence(edition=self._edition))
-            self._run_id = None
+            self._plan_text = None
         try:
             yield from CoordinatorStub(self._link.channel).Attend(self._presence(outbox))
         finally:
@@ -150,9 +151,9 @@ class Heartbeat:
                 plan = Plan.from_json(instruction.welcome.plan)
                 self._heartbeat_s = plan.config.network.heartbeat_s
                 with self._lock:
-                    self._run_id = plan.run_id
+                    self._plan_text = instruction.welcome.plan
                     self._send_readiness()
-                    if holdup := self._holdup.get(plan.run_id):
+                    if holdup := self._holdup.get(self._plan_text):
                         self._outbox.put(pb.Presence(holdup=holdup))
                 self._outbox.put(pb.Presence())  # Wakes the sender, which is waiting out the old interval.
                 self._inbox.welcome(instruction.welcome.plan)

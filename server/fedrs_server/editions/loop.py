@@ -15,6 +15,7 @@ from fedrs_server.run.failures import refusals_failure
 from fedrs_server.run.loop import Hooks, Loop
 from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
+from fedrs_server.store.new_classes import profile_on_classes
 from fedrs_server.store.progress import Outcome, Profile
 
 
@@ -70,7 +71,7 @@ class EditionLoop(Loop):
         profiles = super()._profiles(fleet)
         for station, said in profiles.items():
             if (kept := self._kept.of(station)) and kept.declared and kept.digest != said.digest:
-                profiles[station] = kept.declared
+                profiles[station] = profile_on_classes(kept.declared, kept.classes, self._config.classes)
         return profiles
 
     def _score_and_publish(self, fleet: Fleet, hooks: Hooks) -> None:

@@ -26,6 +26,7 @@ def gather(state: Path, facts: Facts, config: dict[str, Any], algorithm: Algorit
         for file in folder.glob("*.safetensors"):
             said = tensor_file.read(file, _FORMAT)[1]
             row = {"stations": said["stations"], "classes": said["classes"], "digest": said["holdings"]}
+            row["declared"] = _declared(said, newest)
             table.put(row | {"file": file.name, "is_sum": is_sum}, said["stations"][0])
     elif newest and algorithm.closed_form:
         own, sums = under("private", newest.tensors), under("private/sums", newest.tensors)
@@ -34,6 +35,15 @@ def gather(state: Path, facts: Facts, config: dict[str, Any], algorithm: Algorit
         stations = sorted(map(int, newest.progress["last_counted"]))
         row = {"stations": stations, "classes": config["data"]["classes"]}
         table.put(row | {"file": file.name, "is_sum": True}, stations[0])
+
+
+def _declared(said: dict[str, Any], newest: Newest | None) -> list[Any] | None:
+    """Return what a contribution's station had declared, if the checkpoint still has it."""
+    profile: list[Any] = newest.progress["profiles"].get(str(said["stations"][0]), []) if newest else []
+    if not profile:
+        return None
+    class_counts, digest = profile[3:5]
+    return profile if digest == said["holdings"] and len(class_counts) == len(said["classes"]) else None
 
 
 def with_carried_state(start: State, total: Tensors) -> tuple[State, Tensors]:
