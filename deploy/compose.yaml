@@ -71,10 +71,12 @@ services:
       FEDRS_CONFIG: /config/federation.toml
       FEDRS_LISTEN: 0.0.0.0:7601
       FEDRS_DATA: ${FEDRS_IMAGES:+/images}
+      FEDRS_STATE: /state/data-server
     volumes:
       - ${FEDRS_FOLDER:-../federation}/federation.toml:/config/federation.toml:ro
       - ${FEDRS_FOLDER:-../federation}/kits/data-server:/kit:ro
       - ${FEDRS_IMAGES:-./systemd}:/images:ro
+      - data-server:/state
     healthcheck:
       <<: *health
       test: [CMD, fedrs-data-server, health]
@@ -102,6 +104,7 @@ services:
 
 volumes:
   coordinator:
+  data-server:
   station-0:
   station-1:
   station-2:

@@ -5,7 +5,6 @@ import os
 from fedrs_common.config import Config
 from fedrs_common.dataset import test_sets
 from fedrs_common.imagery import partition
-from fedrs_common.imagery.partition import Report, Share
 from fedrs_common.plugins import is_object
 from fedrs_server.aggregation import rules
 
@@ -22,10 +21,11 @@ def default_threads(config: Config) -> int:
     return max(1, cores() // config.stations.cohort)
 
 
-def check_images(config: Config, report: Report = lambda activity: None) -> list[Share]:
-    """Find what is wrong with the rule or the folders before anything is written, and return the stations' shares."""
+def check_images(config: Config) -> None:
+    """Find what is wrong with the rule or the folders before anything is written."""
     rules.named_in(config)
     if config.data.test_path and not is_object(config.data.test_path):
         for _, path in test_sets.located(config):
             test_sets.images(config, path)
-    return [] if is_object(config.data.path or "") else partition.deal(config, report)
+    if not is_object(config.data.path or ""):
+        partition.check(config)

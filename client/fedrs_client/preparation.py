@@ -66,7 +66,10 @@ def prepare(
 def _source(plan: Plan, options: Options, inbox: Inbox, check: Check, report: Callable[[str], None]) -> Source:
     config = plan.config
     if options.data is not None:
-        return images.own_folder(options.data, options.own.labelling(config), options.own.sensor(config))
+        labelling, sensor = options.own.labelling(config), options.own.sensor(config)
+        report("splitting its images")
+        with options.state.trained(plan) as trained:
+            return images.own_folder(options.data, labelling, sensor, trained, lambda activity: check())
     if config.data.path is None:
         raise InputError("This federation has no data server. Give the station its own images with --data FOLDER.")
     address = options.data_server or config.network.data_server

@@ -32,6 +32,7 @@ def main() -> None:
 @_listen_option
 @address_option("--coordinator", "[default: network.coordinator]")
 @_kit_option
+@option("--state", type=PATH, help="For its record of what has been trained on.  [default: data-server-state]")
 @program.log_format_option
 @program.stay_option
 def start(
@@ -40,6 +41,7 @@ def start(
     listen: str | None,
     coordinator: str | None,
     kit: Path | None,
+    state: Path | None,
     stay: bool,
 ) -> bool:
     """Deal the images at data.path, and send each station the visible patches of its share."""
@@ -47,11 +49,12 @@ def start(
     from fedrs_data_server.server import serve
 
     config = _config(config_file, data)
-    own_kit = kits.find(kits.Party(kits.Role.DATA_SERVER), kit, config_file.parent if config_file else Path())
+    home = config_file.parent if config_file else Path()
+    own_kit, state = kits.find(kits.Party(kits.Role.DATA_SERVER), kit, home), state or home / "data-server-state"
     address = addresses.listening(listen, config.network.data_server)
     program.interrupt_on_sigterm()
     with suppress(KeyboardInterrupt):
-        return asyncio.run(serve(config, own_kit, address, coordinator or config.network.coordinator, stay=stay))
+        return asyncio.run(serve(config, own_kit, address, coordinator or config.network.coordinator, state, stay=stay))
     return False
 
 

@@ -6,11 +6,12 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from pathlib import Path
 
 from fedrs_common.config import Config
 from fedrs_common.imagery import partition, shares
-from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.partition import Share
+from fedrs_common.imagery.trained import FILE, Trained
 from fedrs_common.rpc.serving import within
 
 log = logging.getLogger(__name__)
@@ -25,14 +26,15 @@ class Deal:
 class Dealer:
     """It deals anew for each run, as files may have been mended or replaced since the last."""
 
-    def __init__(self, config: Config, items: Sequence[Item]) -> None:
+    def __init__(self, config: Config, state: Path) -> None:
         self._config = config
-        self._items = items
+        self._record = state / FILE
+        self._run_id = ""
         self._deal: Deal | None = None
         self._wanted, self._dealt = asyncio.Event(), asyncio.Event()
 
-    def begin_run(self) -> None:
-        self._deal = None
+    def begin_run(self, run_id: str) -> None:
+        self._run_id, self._deal = run_id, None
         self._dealt.clear()
         self._wanted.set()
 
@@ -47,7 +49,7 @@ class Dealer:
         try:
             while await self._wanted.wait():
                 self._wanted.clear()
-                deal = await asyncio.to_thread(self._dealing, stopped)
+                deal = await asyncio.to_thread(self._dealing, self._run_id, stopped)
                 if not self._wanted.is_set():
                     self._deal = deal
                     self._dealt.set()
@@ -55,10 +57,20 @@ class Dealer:
         finally:
             stopped.set()
 
-    def _dealing(self, stopped: threading.Event) -> Deal:
+    def _dealing(self, run_id: str, stopped: threading.Event) -> Deal:
         def go_on(activity: str) -> None:
             if stopped.is_set():
                 raise CancelledError
 
-        dealt = partition.deal_items(self._items, self._config, go_on)
+        earlier = self._config.model.start_from
+        trained = Trained.of_run(self._record, run_id, Path(earlier) if earlier else None)
+        dealt = partition.deal(self._config, trained, go_on)
+        try:
+            trained.write(self._record)
+        except OSError as error:
+            log.warning(
+                "The data server cannot note what it has dealt for training (%s). If its images or labels change "
+                "during the run, some of that may come to be scored. Give it a folder with --state",
+                error,
+            )
         return Deal(dealt, [shares.fingerprint(share, self._config) for share in dealt])

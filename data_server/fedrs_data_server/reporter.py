@@ -23,8 +23,8 @@ _Call = grpc.aio.StreamStreamCall[pb.TrafficReport, pb.RunNews]
 
 
 class Reporter:
-    def __init__(self, ledger: Ledger, address: str, kit: Kit, on_run: Callable[[], None]) -> None:
-        """`on_run` is told of each new run before any station is admitted."""
+    def __init__(self, ledger: Ledger, address: str, kit: Kit, on_run: Callable[[str], None]) -> None:
+        """`on_run` is told the id of each new run before any station is admitted."""
         self.revoked: set[int] = set()
         self._ledger = ledger
         self._address = address
@@ -65,7 +65,7 @@ class Reporter:
                         raise InputError(f"Cannot serve the run: {problem}")
                     self._run_id, self._instance = news.run_id, secrets.token_hex(8)
                     self._of_earlier_runs = self._reported
-                    self._on_run()
+                    self._on_run(news.run_id)
                 self.revoked.clear()
                 self.revoked.update(news.revoked)
                 self._connected.set()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
+from pathlib import Path
 
 from fedrs_common.config import Config
 from fedrs_common.credentials.kits import Kit
@@ -19,10 +20,10 @@ from fedrs_proto.v1.data_pb2_grpc import add_DataServerServicer_to_server
 log = logging.getLogger(__name__)
 
 
-async def serve(config: Config, kit: Kit, address: str, coordinator: str, *, stay: bool) -> bool:
+async def serve(config: Config, kit: Kit, address: str, coordinator: str, state: Path, *, stay: bool) -> bool:
     """Return whether it left because the run is over."""
-    items = partition.checked(config)
-    ledger, dealer = Ledger(), Dealer(config, items)
+    partition.check(config)
+    ledger, dealer = Ledger(), Dealer(config, state)
     reporter = Reporter(ledger, coordinator, kit, dealer.begin_run)
     service = ShareService(config, dealer, reporter.admits)
     async with serving(

@@ -20,14 +20,14 @@ def init(folder: Path, preset: str | None, file: Path | None, data: str | None, 
     """Make FOLDER a federation: its config, its authority and a kit for each party."""
     from fedrs_common.config import SAMPLE, own_code
     from fedrs_common.credentials import federation
-    from fedrs_common.imagery.partition import checked
+    from fedrs_common.imagery.partition import check
     from fedrs_common.training import earlier_model
 
     sets_data = any(text.startswith(("data.path", "data.classes")) for text in assignments)
     bare = data is None and file is None and not sets_data
     config = configure(preset, file, SAMPLE if bare else data, assignments)
     if config.data.path and (data is not None or config.data.path == SAMPLE or Path(config.data.path).exists()):
-        checked(config)
+        check(config)
     if (earlier := config.model.start_from) and Path(earlier).exists():
         earlier_model.require_fit(earlier_model.read(Path(earlier)), config)
     federation.create(folder, config)

@@ -15,6 +15,7 @@ from fedrs_common.config import Config, own_code
 from fedrs_common.credentials import federation, kits
 from fedrs_common.errors import FedrsError, InputError
 from fedrs_server.reports.summary import FORMAT as SUMMARY_FORMAT
+from fedrs_server.run import dealing
 from fedrs_server.store.run_folder import RunFolder
 
 _POLL_S = 0.25
@@ -25,11 +26,11 @@ def run(
     config: Config, out: Path, *, device: str, threads: int | None, display: Display, dashboard: str | None = None
 ) -> dict[str, Any]:
     folder = RunFolder(out)
-    check_images(config, display.activity)
+    check_images(config)
     preload = _check_model(config)
     devices = gpus.devices(device, config.stations.count)
-    with folder.claimed(config):
-        pass  # Only to check the folder. The coordinator takes the lock for itself.
+    with folder.claimed(config) as claimed:  # The coordinator takes the lock anew for itself.
+        dealing.deal(claimed, folder, display.activity)
     with storage.locked(folder.state / "launcher-lock", f"`fedrs run` is already running in {out}."):
         config_file = _federate(config, folder.state / "federation")
         compute = [["--device", name, "--threads", str(threads or default_threads(config))] for name in devices]
@@ -37,7 +38,7 @@ def run(
         site = ["--dashboard", dashboard] if dashboard else []
         commands = [
             Command("coordinator", "fedrs-server", ["start", "--run", str(out), *site, *shared, *compute[0]]),
-            Command("data-server", "fedrs-data-server", ["start", *shared]),
+            Command("data-server", "fedrs-data-server", ["start", "--state", str(folder.state), *shared]),
         ]
         named = [f"--plugin={name}" for name in own_code.for_stations(config).values()]
         for station in range(config.stations.count):

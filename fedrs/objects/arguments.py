@@ -102,4 +102,4 @@ class Arguments:
             marks["stations"] = images.fingerprint(*([*share.train, *share.held_out] for share in shares))
         if test:
             marks["test"] = images.fingerprint(test)
-        return Given(shares, test, marks)
+        return Given(shares, images.unseen(test, held) if test else [], marks)

@@ -11,11 +11,13 @@ from PIL import Image
 from fedrs.objects.datasets import Contents, Entry
 from fedrs_common import storage
 from fedrs_common.config import Config
+from fedrs_common.dataset import test_sets
 from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery import holdout, partition
 from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.reader import Reader, resized
+from fedrs_common.imagery.trained import Unseen
 from fedrs_common.names import class_key, class_keys, natural
 from fedrs_common.tasks import UNLABELLED, Label
 from fedrs_common.tensors import Array
@@ -164,6 +166,13 @@ def shares(stations: Sequence[Contents], config: Config) -> list[Share]:
     if absent := [name for name in config.classes if name not in trained | scored]:
         log.warning("No station has an image of these classes: %s. Labels count from 0", ", ".join(absent))
     return found
+
+
+def unseen(test: Sequence[_DatasetItem], stations: Sequence[Contents]) -> list[Item]:
+    """Return the images of `test=` that no station has."""
+    trained = {entry.pixels.digest for _, _, entry in _each(stations)}
+    kept: list[Item] = [item for item in test if item.entry.pixels.digest not in trained]
+    return test_sets.scored(list(test), Unseen(kept, len(test) - len(kept), is_all_seen=not kept), "`test=`")
 
 
 def fingerprint(*groups: Sequence[Item]) -> str:

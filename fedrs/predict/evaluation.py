@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedrs.output.progress import tracked
-from fedrs.predict import resolution
+from fedrs.predict import provenance, resolution
 from fedrs.predict.classifier import Classifier
 from fedrs.predict.predictions import BATCH
 from fedrs_common import config as configs
@@ -36,7 +36,9 @@ def evaluate(
     encoding: str = UTF_8,
 ) -> dict[str, Any]:
     keys, archive = _class_keys(model, model_path), _test_set(data)
-    listing = catalogue.listing_for(archive, _config(model, keys, labels, label_field, encoding), all_test=True)
+    config = _config(model, keys, labels, label_field, encoding)
+    trained, is_complete = provenance.of_model(model_path)
+    listing = catalogue.listing_for(archive, config, trained.draws, all_test=True)
     side = catalogue.held_out_side(listing.items)
     chosen = [item for item in listing.items if side is None or item.side == side]
     known = catalogue.renamed(chosen, keys)
@@ -49,16 +51,21 @@ def evaluate(
             f"Name them as the model does: {', '.join(model.classes)}."
         )
     resolution.warn_of_other_ground(model, items.footprint(known))
-    counts, unreadable = _counted(model, known)
+    unseen, seen, is_all_seen = trained.unseen(known)
+    counts, unreadable = _counted(model, known if is_all_seen else unseen)
     if (metrics := model.task.metrics(counts)) is None:
         path, reason = unreadable[0]
         raise InputError(f"No image of {archive} can be read, such as {path}: {reason}. `fedrs inspect` names all.")
+    may_be_its_archive = not (is_complete or seen or side)
     return {
         "format": FORMAT,
         "model": str(model_path),
         "data": str(archive),
         "task": model.task_name,
         "side": side,
+        "is_test": False if is_all_seen else is_complete or None,
+        "trained_on": seen,
+        "held_out": _held_out(model, archive, config) if may_be_its_archive else None,
         "accuracy": metrics.accuracy,
         "images": metrics.images,
         "classes": [score._asdict() for score in model.task.class_scores(metrics.details)],
@@ -71,11 +78,22 @@ def evaluate(
     }
 
 
+def _held_out(model: Classifier, archive: Path, config: Config) -> dict[str, Any] | None:
+    """Return the figures of the part that the model's run held out, if it had this archive. None if there is none."""
+    holdout = model.labelling.holdout
+    chosen = provenance.held_out_by_rule(archive, config, holdout) if holdout else []
+    if (metrics := model.task.metrics(_counted(model, chosen)[0])) is None:
+        return None
+    scores = {"accuracy": metrics.accuracy, **metrics.details}
+    return {"images": metrics.images, **{key: scores[key] for key in model.task.figures}}
+
+
 def _config(
     model: Classifier, keys: Mapping[str, str], labels: Path | None, label_field: str | None, encoding: str
 ) -> Config:
     """Return as much of a config as it takes to list labels as the model's were."""
-    data = {"task": model.task_name, "classes": model.classes, **model.labelling.model_dump(exclude_none=True)}
+    labelling = model.labelling.model_dump(exclude={"holdout"}, exclude_none=True)
+    data = {"task": model.task_name, "classes": model.classes, **labelling}
     data |= {"labels": labels and str(labels), "label_field": label_field or model.labelling.label_field}
     aliases = {key: name for key, name in keys.items() if key != class_key(name)}
     return Config.model_construct(data=Data(**data, aliases=aliases, encoding=encoding, image_size=model.image_size))

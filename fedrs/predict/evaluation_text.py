@@ -15,6 +15,7 @@ def describe(report: Mapping[str, Any]) -> Iterator[str]:
     task = tasks.BUILT_IN[report["task"]]
     figures = ", ".join(f"{name} {report[key]:.1%}" for key, name in task.figures.items())
     yield f"{figures[0].upper()}{figures[1:]} on {_images(report['images'])} of {side}{report['data']}"
+    yield from _whether_a_test(report, task)
     if report.get("balanced_accuracy") is not None:
         yield f"Balanced accuracy {report['balanced_accuracy']:.1%}"
     if report.get("calibration_error") is not None:
@@ -22,6 +23,18 @@ def describe(report: Mapping[str, Any]) -> Iterator[str]:
     for section in (_by_class(report["classes"], task), _confusions(report, task(())), _not_scored(report)):
         if lines := list(section):
             yield from ["", *lines]
+
+
+def _whether_a_test(report: Mapping[str, Any], task: type[LearningTask]) -> Iterator[str]:
+    if report["is_test"] is False:
+        yield "This is no test: the model was trained on all of these images, or on their ground"
+    elif report["trained_on"]:
+        yield f"Left out, in whole or in part: {_images(report['trained_on'])} or their ground, which were trained on"
+    if report["is_test"] is None:
+        yield "This is a test only if the model was trained on none of it elsewhere, which cannot be told here"
+    if part := report["held_out"]:
+        figures = ", ".join(f"{name} {part[key]:.1%}" for key, name in task.figures.items())
+        yield f"If a station trained on this archive, the test is the {_images(part['images'])} held out: {figures}"
 
 
 def _by_class(scores: Sequence[Mapping[str, Any]], task: type[LearningTask]) -> Iterator[str]:

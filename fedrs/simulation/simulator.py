@@ -28,6 +28,7 @@ from fedrs_server import assembly
 from fedrs_server.fleet import Fleet, StoppedError
 from fedrs_server.reports import summary
 from fedrs_server.rounds.engine import RoundEngine
+from fedrs_server.run import dealing
 from fedrs_server.run.failures import RunFailedError
 from fedrs_server.run.loop import Hooks, Loop
 from fedrs_server.run.setup import Setup, prepare
@@ -53,14 +54,17 @@ def run(
     folder, contacts = RunFolder(out), config.stations.contacts
     plan = contact_plan.read(Path(contacts), config.stations.count, config.data.encoding) if contacts else None
     given = given or Given()
-    shares = check_images(config, on_activity) or given.shares
-    if not shares or (is_object(config.data.test_path or "") and not given.test):
+    check_images(config)
+    datasets = ((config.data.path, given.shares), (config.data.test_path, given.test))
+    if any(is_object(path or "") and not passed for path, passed in datasets):
         raise InputError("This run's images were Python datasets. Pass them to fedrs.simulate again.")
     given.require_same(folder)
     with folder.claimed(config) as claimed, _threads(threads or default_threads(config)):
         given.note(folder)
         chosen, authority = choose_device(device), Authority.create()
-        setup, checkpoint = prepare(claimed, folder, chosen, features_in, given.test)
+        dealt = dealing.deal(claimed, folder, on_activity)
+        shares = dealt.shares or given.shares
+        setup, checkpoint = prepare(claimed, folder, chosen, features_in, given.test, dealt.trained)
         if config.training.algorithm == "centralized":
             shares = [baselines.pooled(shares)]
         workers = prepare_workers(setup, shares, authority, chosen, on_activity)

@@ -80,9 +80,10 @@ def start(archive, tiny_mae, tmp_path, given, monkeypatch, caplog):
         built = initial_model.build(config)
         backbone = sha256(network.arrays_of(built.frozen)) if built.frozen else ""
         plan = Plan(run_id="ab", config=config, blueprint=built.blueprint, width=built.width, backbone_sha256=backbone)
-        for counter in (given, decoded, caplog):
+        for counter in (given, caplog):
             counter.clear()
         source, folder = images.own_folder(data, config, None), StateFolder(tmp_path / state, 0)
+        decoded.clear()  # What splitting costs is counted in test_holdout.py.
         with folder.claimed():
             featurizer = Featurizer.of(plan, built.frozen, torch.device("cpu"), shared_in)
             examples = images.examples(folder, plan, source, featurizer, progress)
@@ -197,7 +198,7 @@ def test_a_new_class_costs_only_its_own_images_although_every_label_moves(start,
     ("setting", "encoded", "decoded"),
     [
         ("training.algorithm=fed3r", 0, 0),
-        ("data.test_fraction=0.5", 0, 60),
+        ("data.test_fraction=0.5", 0, 18),
         ("seed=1", 60, 60),
         ("patches.mask_ratio=0.75", 60, 60),
         ("patches.quality=50", 60, 60),

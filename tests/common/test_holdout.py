@@ -10,10 +10,12 @@ from PIL import Image
 from fedrs.datasets import inspection
 from fedrs.simulation import simulator
 from fedrs_client.store.images import own_folder
+from fedrs_client.store.state_folder import StateFolder
 from fedrs_common.dataset import test_sets
 from fedrs_common.errors import InputError
 from fedrs_common.features.sources import already_split
 from fedrs_common.imagery import decoding, holdout, partition
+from fedrs_common.protocol.plan import Plan
 from tests.support import images
 from tests.support.processes import small_config
 
@@ -59,7 +61,8 @@ def test_the_rule_is_the_one_that_stored_runs_were_split_by():
 def test_a_files_side_is_pinned(tmp_path):
     for level in range(12):
         Image.new("RGB", (4, 2), (level, 0, 255)).save(tmp_path / f"{level}.png")
-    assert [level for level in range(12) if holdout.is_held_out((tmp_path / f"{level}.png",), 0, 0.3)] == [1, 2]
+    draws = [holdout.draw(holdout.identity((tmp_path / f"{level}.png",), "").content, 0) for level in range(12)]
+    assert [level for level in range(12) if draws[level] < 0.3] == [1, 2]
 
 
 def test_the_fraction_is_met_on_average():
@@ -145,18 +148,27 @@ def test_each_file_is_decoded_once_until_it_changes(archive, decoded):
     assert decoded == [archive / "Sea" / "0.png"]
 
 
-def test_a_station_decodes_each_of_its_own_files_once_for_its_side_and_its_pixels(archive, decoded):
-    source = own_folder(archive, small_config(archive), None)
-    decoded.clear()
+def test_a_station_decodes_a_file_for_its_side_only_once_over_restarts_and_runs(archive, decoded, tmp_path):
+    config = small_config(archive)
+
+    def started(run_id):
+        holdout.identity.cache_clear()
+        decoded.clear()
+        with StateFolder(tmp_path / "state", 0).trained(Plan.model_construct(run_id=run_id)) as trained:
+            return own_folder(archive, config, None, trained), len(decoded)
+
+    source, at_first = started("a")
+    assert (at_first, started("a")[1], started("b")[1]) == (60, 0, 0)
     assert Counter(view.held_out for view in source.views(range(60))) == {False: 48, True: 12}
-    assert Counter(Counter(decoded).values()) == {1: 60}
+    write_noise(archive / "Sea" / "0.png", 0)
+    assert started("b")[1] == 1
 
 
-def test_with_a_test_set_elsewhere_nothing_is_decoded(archive, scenes, decoded):
+def test_with_a_test_set_elsewhere_only_the_chosen_images_are_decoded(archive, scenes, decoded):
     config = small_config(archive, f"data.test_path={scenes}", "data.limit_per_class=9")
     decoded.clear()
     assert [(len(share.train), len(share.held_out)) for share in partition.deal(config)] == [(9, 0)] * 3
-    assert not decoded
+    assert len(decoded) == 27
 
 
 def test_a_stations_own_folder_is_split_as_a_dealt_one(archive):

@@ -120,8 +120,10 @@ def test_a_scene_may_have_a_file_for_each_band(tmp_path):
 
 
 def test_a_ready_split_is_kept_in_each_stations_folder(tmp_path):
-    for place in ("north/train", "north/test", "south/train", "south/val"):
-        write_pair(tmp_path / place, "a", Image.fromarray(TRUTH))
+    for blue, place in enumerate(("north/train", "north/test", "south/train", "south/val"), 1):
+        picture = addresses(*TRUTH.shape)
+        picture[2] = blue
+        write_pair(tmp_path / place, "a", Image.fromarray(TRUTH), picture)
     config = configured(tmp_path, stations={"count": 2, "partition": "folders"}, legend=BY_VALUE)
     for share, held_out in zip(partition.deal(config), ("north/test", "south/val"), strict=True):
         assert all(item.name.startswith(held_out) for item in share.held_out)

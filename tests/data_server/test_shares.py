@@ -87,7 +87,10 @@ def test_bad_folders_are_reported_with_no_coordinator_there(federation, tmp_path
     fed.data_server("--data", tmp_path / "missing").rejects("No such folder")
 
 
-def test_a_data_server_that_cannot_deal_a_run_ends_with_the_cause(federation):
-    fed = federation("data.test_fraction=0.9999")
+def test_a_data_server_that_cannot_deal_a_run_ends_with_the_cause(federation, scenes, tmp_path):
+    archive = shutil.copytree(scenes, tmp_path / "archive")
+    fed = federation("data.test_fraction=0.9999", data=archive)
+    fed.coordinator().rejects("nothing to train on")
+    elsewhere = archive.rename(tmp_path / "elsewhere")  # Now only the data server has the images.
     fed.coordinator()
-    fed.data_server().rejects("nothing to train on")
+    fed.data_server("--data", elsewhere).rejects("nothing to train on")

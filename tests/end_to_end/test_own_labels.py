@@ -1,5 +1,8 @@
 """A station with a scene and points over it, and the coordinator with class folders to score on."""
 
+import json
+import shutil
+
 import numpy as np
 from shapely import Point
 
@@ -20,3 +23,21 @@ def test_a_station_cuts_its_scene_by_the_labels_that_it_is_given(federation, sce
         process.succeeds()
     assert fed.summary()["train_images"] == 48
     assert fed.summary()["accuracy"] > 0.9
+
+
+def test_a_station_scores_its_model_and_the_next_runs_only_on_what_it_never_trained_on(
+    federation, processes, scenes, tmp_path
+):
+    def finished(name, *settings):
+        fed = federation(f"data.classes={CLASSES}", "stations.count=1", "training.rounds=1", *settings, data=None)
+        station = fed.station(0, "--data", scenes, "--state", tmp_path / "state")
+        for process in [fed.coordinator("--run", tmp_path / name), station]:
+            process.succeeds()
+        summary = json.loads((tmp_path / name / "summary.json").read_text())
+        report = json.loads(processes.start("fedrs", "evaluate", tmp_path / "state", scenes, "--json").succeeds())
+        assert (report["confusion"], report["trained_on"]) == (summary["confusion"], summary["train_images"])
+        shutil.rmtree(fed.home)
+        return [sum(row) for row in summary["confusion"]]
+
+    assert finished("first") == finished("second", "seed=1", f"model.start_from={tmp_path / 'first'}") == [4, 4, 4]
+    assert finished("afresh", "seed=1") != [4, 4, 4]

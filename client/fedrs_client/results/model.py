@@ -54,6 +54,7 @@ class ModelCopy:
             self._fetch(edition, folder)
         if self._file != self.state.model:
             self._make_own(edition)
+        self.state.keep_trained_with_model(self.plan)
         score = f"is {edition.accuracy:.1%}" if edition.HasField("accuracy") else "was not measured"
         log.info("The model of round %d is %s. The federation's accuracy %s", edition.round, self.state.model, score)
         return True

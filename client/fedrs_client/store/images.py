@@ -23,6 +23,7 @@ from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.labels.items import footprint
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.imagery.sensor import Sensor
+from fedrs_common.imagery.trained import Report, Trained, silently
 from fedrs_common.protocol.plan import Plan
 from fedrs_proto.v1 import data_pb2 as pb
 
@@ -70,15 +71,16 @@ def examples(
     return StationExamples(train, held_out, train.digest(classes), source.footprint)
 
 
-def own_folder(folder: Path, config: Config, own: Sensor | None) -> Source:
+def own_folder(
+    folder: Path, config: Config, own: Sensor | None, trained: Trained | None = None, report: Report = silently
+) -> Source:
+    """Split the station's own images. `trained` is what it has trained on so far, and is added to."""
+    trained = trained or Trained()
     if own and (said := {key: value for key, value in vars(own).items() if value is not None}):
         log.info("Reading its own images with %s", ", ".join(f"{key} {list(value)}" for key, value in said.items()))
-    items = catalogue.matched(catalogue.images(folder, config), config, folder)
-    share, undecided = partition.split_unread(items, config)
-    if undecided:  # A folder has a ready-made split for all of its images, or for none.
-        source = sources.split_as_read(undecided, config, own)
-    else:
-        source = sources.already_split(share.in_reading_order(), config, own)
+    items = catalogue.matched(catalogue.images(folder, config, trained.draws), config, folder)
+    share = partition.separated(items, config, trained, report)
+    source = sources.already_split(share.in_reading_order(), config, own)
     return replace(source, folder=folder, footprint=footprint(items))
 
 

@@ -1,5 +1,6 @@
 """A station's own folder, and what is kept where in it."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -11,6 +12,7 @@ from fedrs_client.work.secure_sum import SecureSum
 from fedrs_common import storage
 from fedrs_common.credentials.kits import Kit
 from fedrs_common.errors import InputError
+from fedrs_common.imagery.trained import FILE, Trained
 from fedrs_common.protocol.plan import Plan
 
 FORMAT = 1
@@ -64,6 +66,25 @@ class StateFolder:
 
     def note_taken_in(self, taken_in: TakenIn) -> None:
         storage.write_json(self._taken_in, FORMAT, asdict(taken_in))
+
+    @contextmanager
+    def trained(self, plan: Plan) -> Iterator[Trained]:
+        """Yield what the station has trained on in this run, and save it before any more is trained on."""
+        file = self.path / "runs" / plan.run_id / FILE
+        # Another run's record spares decoding the files that it knows.
+        stored = file if file.exists() else max(self.path.glob(f"runs/*/{FILE}"), key=os.path.getmtime, default=file)
+        trained = Trained.of_run(stored, plan.run_id, self.model if plan.starts_from_a_model else None)
+        try:
+            yield trained
+        finally:
+            trained.write(file)
+
+    def keep_trained_with_model(self, plan: Plan) -> None:
+        """Put this run's record beside the model, in place of that of the model before."""
+        if (file := self.path / "runs" / plan.run_id / FILE).exists():
+            storage.write_text(self.path / FILE, file.read_text("utf-8"))
+        else:
+            (self.path / FILE).unlink(missing_ok=True)
 
     def memory(self, plan: Plan) -> MemoryStore:
         return MemoryStore(self.path / "runs" / plan.run_id)

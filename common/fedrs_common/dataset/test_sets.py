@@ -1,11 +1,15 @@
 """The coordinator's own images, at `data.test_path`."""
 
+import logging
 from pathlib import Path
 
 from fedrs_common.config import Config
 from fedrs_common.dataset import layout
 from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.labels.items import Item
+from fedrs_common.imagery.trained import Trained, Unseen
+
+log = logging.getLogger(__name__)
 
 
 def located(config: Config) -> list[tuple[str | None, Path]]:
@@ -20,3 +24,28 @@ def images(config: Config, path: Path) -> list[Item]:
     items = catalogue.matched(found, config, path, others_allowed=config.data.path is not None)
     side = catalogue.held_out_side(items)
     return [item for item in items if item.side == side]
+
+
+def unseen(config: Config, path: Path, trained: Trained) -> list[Item]:
+    """List one test set without what has been trained on."""
+    items = images(config, path)
+    return scored(items, trained.unseen(items), path)
+
+
+def scored(items: list[Item], left: Unseen, source: object) -> list[Item]:
+    """Return what is left of a test set, and say what is not. One that is all trained on is taken whole, as no test."""
+    kept, seen, is_all_seen = left
+    if is_all_seen:
+        log.warning(
+            "This run's scores are no test: all of %s is images or ground that it trains on. For a score to publish, "
+            "begin a run with other ground in data.test_path, or without that key",
+            source,
+        )
+    elif seen:
+        log.warning(
+            "%d of the %d images of %s are left out, in whole or in part, as they or their ground are trained on",
+            seen,
+            len(items),
+            source,
+        )
+    return items if is_all_seen else kept

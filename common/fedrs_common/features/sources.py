@@ -1,7 +1,6 @@
 """Images as the cache is given them: a stamp for each, and a way to decode those that it does not know."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,16 +8,13 @@ from typing import TypeAlias
 
 from fedrs_common import storage
 from fedrs_common.config import Config
-from fedrs_common.imagery import holdout, shares
+from fedrs_common.imagery import shares
 from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec, View
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.ground import Footprint
-from fedrs_common.imagery.rasters.raster import UnreadableImageError
 from fedrs_common.imagery.sensor import Sensor
-
-log = logging.getLogger(__name__)
 
 Views: TypeAlias = Callable[[Sequence[int]], Iterable[View]]
 """A function from places in a source to those of their images that can be read."""
@@ -53,25 +49,6 @@ def already_split(share: Share, config: Config, own: Sensor | None = None) -> So
         return received(storage.fingerprint(shares.fingerprint(share, config, own), versions), len(items), views)
     sides = ["train"] * len(share.train) + ["held out"] * len(share.held_out)
     return _of_files(items, sides, config, scene_codec, views)
-
-
-def split_as_read(items: Sequence[Item], config: Config, own: Sensor | None = None) -> Source:
-    """Return whole images on this machine whose values decide their sides, so that one decoding serves for both."""
-    scene_codec, fraction = SceneCodec.of(config, own), config.held_out_fraction
-
-    def views(places: Sequence[int]) -> Iterator[View]:
-        for place in places:
-            item = items[place]
-            try:
-                raster = item.raster()
-                pixels = scene_codec.reader.square(raster, item.files[0])
-            except UnreadableImageError as error:
-                log.warning("Skipping an image: %s", error)
-            else:
-                held_out = holdout.is_raster_held_out(raster, config.seed, fraction)
-                yield scene_codec.as_if_sent(View(pixels, None, item.label(config.classes), held_out, place))
-
-    return _of_files(items, [f"held out below {fraction}"] * len(items), config, scene_codec, views)
 
 
 def _of_files(items: Sequence[Item], sides: Sequence[str], config: Config, codec: SceneCodec, views: Views) -> Source:

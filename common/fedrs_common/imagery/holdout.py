@@ -1,19 +1,30 @@
-"""Whether an image is held out, which follows from the seed and its own values and from nothing else.
+"""What an image is known by, its values and its place, and the side of the split that its values draw.
 
-Stored runs depend on this rule. A change to it would score a resumed run on images that it has trained on.
+Stations that cannot see each other's images rely on this rule to put copies of one image on one side.
 """
 
 import functools
 import hashlib
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from fedrs_common import seeds
 from fedrs_common.imagery import decoding
+from fedrs_common.imagery.labels.chips.scene import described
 from fedrs_common.imagery.rasters import scenes
-from fedrs_common.imagery.rasters.raster import Raster
+from fedrs_common.imagery.rasters.plots import Plot
+from fedrs_common.imagery.rasters.raster import UnreadableImageError
 from fedrs_common.imagery.rasters.scenes import Files
 from fedrs_common.tensors import Array
+
+
+class Identity(NamedTuple):
+    content: bytes
+    """The digest of its values."""
+    plot: Plot | None
+    """None if it has no CRS or no grid."""
 
 
 def digest(values: Array) -> bytes:
@@ -29,15 +40,11 @@ def draw(content: bytes, seed: int) -> float:
     return seeds.derive(seed, "held out", content.hex()) / 2**63
 
 
-def is_held_out(files: Files, seed: int, fraction: float) -> bool:
-    return draw(_scene_digest(files, scenes.version(files)), seed) < fraction
-
-
-def is_raster_held_out(raster: Raster, seed: int, fraction: float) -> bool:
-    return draw(digest(raster.content), seed) < fraction
-
-
 @functools.cache
-def _scene_digest(files: Files, version: tuple[str | int, ...]) -> bytes:
+def identity(files: Files, version: str) -> Identity:
     """A process, and each that it forks, decodes a version of a scene once. A failure is not remembered."""
-    return digest(decoding.decode(*files).content)
+    content, plot = digest(decoding.decode(*files).content), None
+    with suppress(UnreadableImageError):  # Pillow reads some files that GDAL does not.
+        if scenes.may_be_placed(files) and (scene := described(*files)).is_placed:
+            plot = scene.plot
+    return Identity(content, plot)

@@ -1,9 +1,10 @@
 """Splitting images into training and test sets, and dealing both to stations."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+import statistics
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 import numpy as np
 
@@ -13,15 +14,17 @@ from fedrs_common.config.sections import Stations
 from fedrs_common.errors import InputError, quoted, suggestion
 from fedrs_common.imagery import holdout, schemes
 from fedrs_common.imagery.decoding import UnreadableImageError
+from fedrs_common.imagery.holdout import Identity
 from fedrs_common.imagery.labels import catalogue
+from fedrs_common.imagery.labels.chips.draws import CHIPS_A_BLOCK, Draws
 from fedrs_common.imagery.labels.items import Item
+from fedrs_common.imagery.rasters import plots
+from fedrs_common.imagery.rasters.orientation import Box
+from fedrs_common.imagery.rasters.plots import Plot
+from fedrs_common.imagery.trained import Report, Trained, silently
 from fedrs_common.names import natural
 
 log = logging.getLogger(__name__)
-
-Report: TypeAlias = Callable[[str], None]
-"""Is told what is being done, and may raise to abandon it."""
-_REPORT_EVERY = 16
 
 
 @dataclass
@@ -37,10 +40,6 @@ class Share:
         if not any(item.chip for item in self.train):
             return self
         return Share(*(sorted(side, key=lambda item: item.name) for side in (self.train, self.held_out)))
-
-
-def _silently(activity: str) -> None:
-    pass
 
 
 def split(items: Sequence[Item], seed: int, fraction: float, limit_per_class: int | None = None) -> Share:
@@ -62,8 +61,8 @@ def split(items: Sequence[Item], seed: int, fraction: float, limit_per_class: in
     return whole
 
 
-def split_unread(items: Sequence[Item], config: Config) -> tuple[Share, list[Item]]:
-    """Split what can be split without decoding. Return that, and the images that are left for `split_by_values`."""
+def _split_unread(items: Sequence[Item], config: Config) -> tuple[Share, list[Item]]:
+    """Split what can be split without decoding. Return that, and the images that are left for `_drawn`."""
     fraction, limit = config.held_out_fraction, config.data.limit_per_class
     whole = split(items, config.seed, fraction, limit)
     is_generated = any(item.path is None for item in items)
@@ -77,19 +76,65 @@ def split_unread(items: Sequence[Item], config: Config) -> tuple[Share, list[Ite
     return ready_made, undecided
 
 
-def split_by_values(items: Sequence[Item], config: Config, report: Report = _silently) -> Share:
-    """An image that cannot be read has no side, and is named and left out."""
-    whole = Share()
-    for done, item in enumerate(items):
-        if done % _REPORT_EVERY == 0:
-            report(f"splitting images: {done} of {len(items)}")
-        try:
-            is_held_out = holdout.is_held_out(item.files, config.seed, config.held_out_fraction)
-        except UnreadableImageError as error:
-            log.warning("Skipping an image: %s", error)
-        else:
-            (whole.held_out if is_held_out else whole.train).append(item)
+def separated(items: Sequence[Item], config: Config, trained: Trained, report: Report = silently) -> Share:
+    """Split the images, add those that train to `trained`, and hold out nothing that has ever trained."""
+    ready_made, undecided = _split_unread(items, config)
+    identities = _without_crowded_places(
+        trained.identities([*ready_made.train, *ready_made.held_out, *undecided], report)
+    )
+    drawn = _drawn(undecided, identities, config, trained)
+    train, drawn_out = ready_made.train + drawn.train, ready_made.held_out + drawn.held_out
+    trained.add(train, identities)
+    held_out, seen, _ = trained.unseen(drawn_out)
+    if seen:
+        log.warning(
+            "%d of %d held-out images are left out, in whole or in part, as they or their ground have been trained on",
+            seen,
+            len(drawn_out),
+        )
+    return Share(train, held_out)
+
+
+def _without_crowded_places(identities: Mapping[Item, Identity]) -> dict[Item, Identity]:
+    """A place that holds most of the images, or a whole class, parts nothing, as when one georeference was copied."""
+    stacks = Counter(one.plot for one in set(identities.values()) if one.plot)
+    are_few, placed = len(stacks) <= len(catalogue.names_in(identities)), stacks.total()
+    crowded = {plot for plot, images in stacks.items() if images > 1 and (are_few or 2 * images > placed)}
+    return {item: one._replace(plot=None) if one.plot in crowded else one for item, one in identities.items()}
+
+
+def _drawn(items: Sequence[Item], identities: Mapping[Item, Identity], config: Config, trained: Trained) -> Share:
+    """Split whole images by their values, or by blocks where they share ground. One that cannot be read is named."""
+    for item in items:
+        if item not in identities:
+            try:
+                trained.identify(item)
+            except UnreadableImageError as error:
+                log.warning("Skipping an image: %s", error)
+    readable = {item: identities[item] for item in items if item in identities}
+    whole, sides, by_blocks = Share(), trained.draws.sides, _sides_by_blocks(readable.values(), config, trained.draws)
+    for item, (content, plot) in readable.items():
+        if plot not in by_blocks and not sides.get(plot or content):
+            is_drawn = holdout.draw(content, config.seed) < config.held_out_fraction
+            sides[plot or content] = "test" if is_drawn and content not in trained.contents else "train"
+        if side := sides[plot or content]:
+            (whole.held_out if side == "test" else whole.train).append(item)
+    if lost := len(readable) - len(whole):
+        log.warning("%d of %d images are left out, as they overlap held-out ones", lost, len(readable))
     return whole
+
+
+def _sides_by_blocks(images: Iterable[Identity], config: Config, draws: Draws) -> set[Plot]:
+    """Draw the sides of the images that overlap another, or show its ground on another date. Return their places."""
+    placed = Counter(image.plot for image in dict.fromkeys(images) if image.plot)
+    overlapping = plots.overlapping(list(placed))
+    shared = [plot for plot, dates in placed.items() if dates > 1 or plot in overlapping]
+    if shared:
+        side = statistics.median_low(max(plot.width, plot.height) for plot in shared)
+        draws.lay_blocks(shared, side, CHIPS_A_BLOCK * side, config.seed, config.held_out_fraction)
+        whole = ((plot, draws.blocks[plot].held_out_draw(Box(0, 0, plot.width, plot.height))) for plot in shared)
+        draws.part(list(whole), plots.OVERLAPPING)
+    return set(shared)
 
 
 def warn_of_thin_split(source: object, trained: Collection[str], scored: Collection[str], config: Config) -> None:
@@ -106,9 +151,9 @@ def warn_of_thin_split(source: object, trained: Collection[str], scored: Collect
         )
 
 
-def listed(config: Config) -> list[Item]:
+def listed(config: Config, draws: Draws | None = None) -> list[Item]:
     """The images at `data.path` that are of the federation's classes."""
-    found = catalogue.dealt_images(config)
+    found = catalogue.dealt_images(config, draws)
     items = catalogue.matched(found, config, config.data.path, others_allowed=True)
     # A chip's side is drawn by chance, which the warning of a thin split covers.
     present = catalogue.names_in(item for item in items if item.side in (None, "train") or item.chip)
@@ -121,23 +166,16 @@ def listed(config: Config) -> list[Item]:
     return items
 
 
-def checked(config: Config) -> list[Item]:
-    """List the images, and find what would keep them from being dealt, without decoding one."""
-    items = listed(config)
-    whole, undecided = split_unread(items, config)
+def check(config: Config) -> None:
+    """Find what would keep the images from being dealt, without decoding one."""
+    whole, undecided = _split_unread(listed(config), config)
     _shared_out(Share(whole.train + undecided), config)
-    return items
 
 
-def deal(config: Config, report: Report = _silently) -> list[Share]:
-    """Return each station's share of `data.path`."""
-    return deal_items(listed(config), config, report)
-
-
-def deal_items(items: Sequence[Item], config: Config, report: Report) -> list[Share]:
-    unread, undecided = split_unread(items, config)
-    read = split_by_values(undecided, config, report)
-    whole = Share(unread.train + read.train, unread.held_out + read.held_out)
+def deal(config: Config, trained: Trained | None = None, report: Report = silently) -> list[Share]:
+    """Return each station's share of `data.path`. `trained` is what the run has trained on so far, and is added to."""
+    trained = trained or Trained()
+    whole = separated(listed(config, trained.draws), config, trained, report)
     if not whole.train:
         cause = "is held out. Add images, or lower data.test_fraction" if whole.held_out else "is unreadable"
         raise InputError(f"There is nothing to train on, as every image of {config.data.path} {cause}.")

@@ -11,6 +11,8 @@ from fedrs_common.models.blueprint import Blueprint
 
 # Stations make file names of these.
 Hexadecimal = Annotated[str, Field(pattern="^[0-9a-f]{0,64}$")]
+_BESIDE = {"config", "starts_from_a_model"}
+"""What is compared otherwise than as a whole, or shapes no update."""
 
 
 class Plan(BaseModel):
@@ -24,11 +26,13 @@ class Plan(BaseModel):
     """The number of the backbone's features."""
     backbone_sha256: Hexadecimal = ""
     """The hash of the frozen weights. Empty if there are none."""
+    starts_from_a_model: bool = False
+    """Whether the run has a `model.start_from`, so that what trained a station's last model is no test for it."""
 
     @property
     def commitment(self) -> str:
         """Names the run and all that shapes an answer. Stations sign it, so none can be given a plan of its own."""
-        rest = self.model_dump(mode="json", exclude={"config"})
+        rest = self.model_dump(mode="json", exclude=_BESIDE)
         return storage.fingerprint(rest, changes.binding(self.config))
 
     def continues(self, earlier: "Plan") -> bool:
@@ -36,7 +40,7 @@ class Plan(BaseModel):
         if self.config.admits_more_classes and set(earlier.blueprint.classes) < set(self.blueprint.classes):
             grown = earlier.blueprint.model_copy(update={"classes": self.blueprint.classes})
             earlier = earlier.model_copy(update={"blueprint": grown})
-        ours, theirs = (plan.model_dump(exclude={"config"}) for plan in (self, earlier))
+        ours, theirs = (plan.model_dump(exclude=_BESIDE) for plan in (self, earlier))
         return ours == theirs and changes.fixed(self.config) == changes.fixed(earlier.config)
 
     def to_json(self) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
-from pydantic import BaseModel, PositiveFloat
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat
 
 from fedrs_common import tensor_file
 from fedrs_common.config import Config
@@ -24,13 +24,25 @@ FORMAT = 3
 _UNTRAINED = "untrained"
 
 
+class Holdout(BaseModel):
+    """The rule by which the run held images and ground out. It holds everywhere, and so names no place."""
+
+    seed: NonNegativeInt
+    fraction: Annotated[float, Field(gt=0, lt=1)]
+
+    @classmethod
+    def of(cls, config: Config) -> Self | None:
+        return cls(seed=config.seed, fraction=config.held_out_fraction) if config.held_out_fraction else None
+
+
 class Labelling(BaseModel):
-    """How the training labels were read, for scoring other labels and for painting maps."""
+    """How the training labels were read and split, for scoring other labels and for painting maps."""
 
     chip_size: int | None = None
     """The side of a chip, if the images were cut from scenes."""
     legend: dict[str, LegendEntry] = {}
     label_field: str | None = None
+    holdout: Holdout | None = None
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -39,7 +51,8 @@ class Labelling(BaseModel):
         legend = {data.class_keys.get(class_key(name), name): code for name, code in data.legend.items()}
         # Two codes of one class keep their own names, which the run's aliases join.
         legend = legend if len(legend) == len(data.legend) else data.legend
-        return cls(chip_size=config.chip_size if is_cut else None, legend=legend, label_field=data.label_field)
+        chip_size = config.chip_size if is_cut else None
+        return cls(chip_size=chip_size, legend=legend, label_field=data.label_field, holdout=Holdout.of(config))
 
 
 def at(path: Path) -> Path:

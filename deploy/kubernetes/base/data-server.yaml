@@ -26,6 +26,7 @@ spec:
             - {name: FEDRS_CONFIG, value: /config/federation.toml}
             - {name: FEDRS_LISTEN, value: "0.0.0.0:7601"}
             - {name: FEDRS_COORDINATOR, value: "coordinator:7600"}
+            - {name: FEDRS_STATE, value: /state/data-server}
           ports:
             - {name: grpc, containerPort: 7601}
           resources:
@@ -49,6 +50,12 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /config, readOnly: true}
             - {name: kit, mountPath: /kit, readOnly: true}
+            - {name: state, mountPath: /state}
       volumes:
         - {name: config, configMap: {name: federation}}
         - {name: kit, secret: {secretName: kit-data-server, defaultMode: 0440}}
+  volumeClaimTemplates:
+    - metadata: {name: state}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources: {requests: {storage: 1Gi}}

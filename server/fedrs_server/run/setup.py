@@ -14,6 +14,7 @@ from fedrs_common.config.sections import Aggregation, Faults
 from fedrs_common.errors import InputError
 from fedrs_common.features.featurizer import Featurizer
 from fedrs_common.imagery.labels.items import Item
+from fedrs_common.imagery.trained import FILE, Trained
 from fedrs_common.models import network
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.protocol.layouts import Layouts
@@ -23,6 +24,7 @@ from fedrs_common.training import personal
 from fedrs_common.training.initial_model import InitialModel
 from fedrs_common.training.learner import Learner
 from fedrs_server.migrations.checkpoints import part_from_frozen
+from fedrs_server.run import dealing
 from fedrs_server.run import start as starts
 from fedrs_server.run.accountant import Accountant
 from fedrs_server.run.attendance import OpenDropouts
@@ -57,12 +59,19 @@ class Setup:
 
 
 def prepare(
-    run: Run, folder: RunFolder, device: torch.device, features_in: Path | None = None, test: Sequence[Item] = ()
+    run: Run,
+    folder: RunFolder,
+    device: torch.device,
+    features_in: Path | None = None,
+    test: Sequence[Item] = (),
+    trained: Trained | None = None,
 ) -> tuple[Setup, Checkpoint]:
     """Build the model and the test set, and return them with the checkpoint to go on from.
 
     `features_in` is a folder in which runs share their features. `test` stands for the images at `data.test_path`.
+    `trained` is given by a caller that has dealt the images itself.
     """
+    trained = trained or dealing.deal(run, folder).trained
     start, published = starts.of(run, folder)
     config, frozen = run.config, _frozen_tensors(start)
     backbone_sha256 = sha256(frozen) if frozen else ""
@@ -78,6 +87,7 @@ def prepare(
         blueprint=start.blueprint,
         width=start.width,
         backbone_sha256=backbone_sha256,
+        starts_from_a_model=config.model.start_from is not None,
     )
     algorithm, own = config.make_algorithm(), personal.names(config, start.network, frozen)
     weights, buffers = network.split_state(start.network, frozen, own)
@@ -90,7 +100,8 @@ def prepare(
     featurizer, test_sets = partial(Featurizer.of, plan, start.frozen, device, features_in), None
     if config.data.test_path:
         learner = Learner(start.network, plan.blueprint, config.training, device)
-        test_sets = TestSets(config, plan, learner, featurizer(), folder.state / "test-set", test)
+        test_sets = TestSets(config, plan, learner, featurizer(), folder.state / "test-set", trained, test)
+        trained.write(folder.state / FILE)  # It now knows the test images, which need not be decoded again.
     traffic = folder.traffic(pooled=not config.disclosure.cohorts)
     parameters, versions = sum(array.size for array in weights.values()), ModelVersions(encodings, folder.versions)
     setup = Setup(config, plan, frozen, parameters, encodings, featurizer, test_sets, folder, traffic, versions, own)

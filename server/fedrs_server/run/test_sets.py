@@ -13,6 +13,7 @@ from fedrs_common.features.featurizer import Featurizer
 from fedrs_common.features.sources import Source, already_split
 from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.partition import Share
+from fedrs_common.imagery.trained import Trained
 from fedrs_common.protocol import layouts
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.tensors import Array, Arrays, Tensors, prefixed, summed
@@ -32,13 +33,14 @@ class TestSets:
         learner: Learner,
         featurizer: Featurizer,
         folder: Path,
+        trained: Trained,
         given: Sequence[Item] = (),
     ) -> None:
         self._learner = learner
         sets, images = test_sets.located(config), dict[Group, Source]()
         for name, path in sets:
             by_source = defaultdict[str, list[Item]](list)
-            for item in given or test_sets.images(config, path):
+            for item in given or test_sets.unseen(config, path, trained):
                 by_source[sources.of_image(Path(item.name).name) if name else sources.UNKNOWN].append(item)
             for source, items in sorted(by_source.items()):
                 images[name, source] = already_split(Share(held_out=items), config)

@@ -12,6 +12,7 @@ from fedrs_common.errors import InputError, quoted, suggestion
 from fedrs_common.imagery import samples
 from fedrs_common.imagery.labels import folders, label_table, tagged
 from fedrs_common.imagery.labels.chips import cutting, sources, vector_files
+from fedrs_common.imagery.labels.chips.draws import Draws
 from fedrs_common.imagery.labels.items import Item, Listing
 from fedrs_common.imagery.labels.roles import DoubtfulLabelsError, OtherTaskError
 from fedrs_common.imagery.rasters import scenes
@@ -24,18 +25,19 @@ _NAMED_IN_THE_LOG = 20
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0+)?")
 
 
-def listing_for(source: Path, config: Config, *, all_test: bool = False) -> Listing:
+def listing_for(source: Path, config: Config, draws: Draws | None = None, *, all_test: bool = False) -> Listing:
     """What `source` holds for the config's task. Scenes are cut into chips, which come with their sides.
 
-    With `all_test`, no chip trains unless a ready-made split says so, and a source may have labels of its own.
+    Ground keeps the side that it has in `draws`, to which new sides are added. With `all_test`, only a ready-made split
+    gives sides, and a source may have labels of its own.
     """
-    data = config.data
+    data, draws = config.data, draws or Draws()
     if data.labels and data.task == "multilabel":
         raise InputError("data.labels gives each place one class. Set data.task to 'segment' or 'classify'.")
     if data.labels and not (all_test and _has_own_labels(source, data)):
-        return cutting.listing(source, config, Path(data.labels), all_test=all_test)
+        return cutting.listing(source, config, Path(data.labels), draws, all_test=all_test)
     if data.task == "segment":
-        return cutting.listing(source, config, None, all_test=all_test)
+        return cutting.listing(source, config, None, draws, all_test=all_test)
     if data.task == "multilabel":
         if _is_table(source):
             return _as_scenes(source, tagged.in_table(source, data.encoding, data.class_keys))
@@ -106,9 +108,9 @@ def check(source: Path, labels: Path | None = None, encoding: str = UTF_8) -> No
         log.info("%s suits a federation whose data.task is %r", source, other.task)
 
 
-def images(source: Path, config: Config, *, all_test: bool = False) -> list[Item]:
+def images(source: Path, config: Config, draws: Draws | None = None, *, all_test: bool = False) -> list[Item]:
     """The items of `listing_for`. What is left out is named in the log."""
-    return _logged(listing_for(source, config, all_test=all_test))
+    return _logged(listing_for(source, config, draws, all_test=all_test))
 
 
 def scan(source: Path, class_keys: Mapping[str, str] | None = None) -> list[Item]:
@@ -128,7 +130,7 @@ def _logged(found: Listing) -> list[Item]:
     return found.items
 
 
-def dealt_images(config: Config) -> list[Item]:
+def dealt_images(config: Config, draws: Draws | None = None) -> list[Item]:
     """List everything at `data.path`."""
     if config.data.path is None:
         raise InputError("data.path is not set, so there are no images to deal. Give --data FOLDER.")
@@ -142,7 +144,7 @@ def dealt_images(config: Config) -> list[Item]:
         return [Item(c, f"{c}/{n:03}", None) for c in samples.CLASSES for n in range(samples.PER_CLASS)]
     root = Path(config.data.path)
     if not by_folders:
-        return images(root, config)
+        return images(root, config, draws)
     sites = folders.station_folders(root if config.stations.count == 1 else folders.unwrapped(root))
     if len(sites) != config.stations.count:
         raise InputError(
@@ -152,7 +154,7 @@ def dealt_images(config: Config) -> list[Item]:
     return [
         replace(item, name=f"{site.name}/{item.name}", owner=station)
         for station, site in enumerate(sites)
-        for item in images(site, config)
+        for item in images(site, config, draws)
     ]
 
 

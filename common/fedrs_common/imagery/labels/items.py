@@ -12,6 +12,7 @@ import numpy as np
 from fedrs_common.imagery import decoding, samples
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.ground import Footprint
+from fedrs_common.imagery.rasters.plots import Plot
 from fedrs_common.imagery.rasters.raster import RGB_BANDS, Raster
 from fedrs_common.imagery.rasters.scenes import Files
 from fedrs_common.imagery.reader import Reader
@@ -32,6 +33,10 @@ class Chip(Protocol):
     @property
     def size(self) -> int:
         """The chip's side, in the scene's pixels."""
+
+    @property
+    def plot(self) -> Plot:
+        """The ground that its labels are of."""
 
     def raster(self) -> Raster:
         """Return the values as they are stored."""

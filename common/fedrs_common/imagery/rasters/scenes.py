@@ -89,7 +89,7 @@ def loose_bands(scenes: Sequence[Files]) -> str | None:
     seen: dict[object, Path] = {}
     for files in scenes[:_SCENES_MEASURED]:
         with suppress(UnreadableImageError, OSError):
-            if len(files) == 1 and _may_be_placed(files):
+            if len(files) == 1 and may_be_placed(files):
                 with opened(*files) as scene:
                     ground = (files[0].parent, scene.place.transform)
                     is_placed_band = scene.band_count == 1 and scene.place.transform is not None
@@ -102,7 +102,7 @@ def loose_bands(scenes: Sequence[Files]) -> str | None:
     return None
 
 
-def _may_be_placed(files: Files) -> bool:
+def may_be_placed(files: Files) -> bool:
     return formats.driver_of(files[0], formats.head_of(files[0])) not in formats.PICTURES or len(read_with(files)) > 1
 
 
@@ -132,7 +132,7 @@ def footprint(scenes: Sequence[Files]) -> Footprint | None:
 
 def _footprint(files: Files) -> Footprint | None:
     with suppress(UnreadableImageError, OSError):
-        if not _may_be_placed(files):
+        if not may_be_placed(files):
             return None
         with opened(*files) as scene:
             if pixel_m := scene.pixel_m:

@@ -1,14 +1,13 @@
 """Which ground is held out. It follows from the seed and the place, so two dates of one place share their sides.
 
-Stored runs depend on this rule. A change to it would score a resumed run on ground that it has trained on.
+Stations that cannot see each other's scenes rely on this rule to hold out the same ground.
 """
 
 import hashlib
 import itertools
 import math
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,9 @@ import numpy as np
 from fedrs_common import seeds
 from fedrs_common.imagery.labels.chips.scene import Scene
 from fedrs_common.imagery.labels.items import Side
+from fedrs_common.imagery.rasters import plots
 from fedrs_common.imagery.rasters.orientation import Box
+from fedrs_common.imagery.rasters.plots import Plot
 from fedrs_common.tensors import Array
 
 _FEWEST_ACROSS = 6
@@ -45,6 +46,11 @@ class Blocks:
     def draw(self, block: tuple[int, int]) -> float:
         """Return a number from 0 to 1. The block is held out if that is below the fraction."""
         return seeds.derive(self.seed, *block) / 2**63
+
+    def held_out_draw(self, box: Box) -> float | None:
+        """Return the draw of the block that a box's middle is in, if that block is held out."""
+        draw = self.draw(self.holding(box.left + box.width / 2, box.top + box.height / 2))
+        return draw if draw < self.fraction else None
 
     @property
     def origin(self) -> tuple[int, int]:
@@ -77,56 +83,66 @@ class Blocks:
         return np.asarray((draws < self.fraction)[across - xs.start, down - ys.start])
 
 
-def over(scenes: Sequence[Scene], chip: int, block: int, seed: int, fraction: float) -> dict[Scene, Blocks]:
-    """`chip` and `block` are sides in pixels."""
-    by_crs, found = defaultdict[str | None, list[Scene]](list), {}
-    for scene in scenes:
-        if scene.is_placed:
-            by_crs[scene.crs].append(scene)
-        else:
-            found[scene] = _of_picture(scene, chip, block, seed, fraction)
-    for placed in by_crs.values():
-        found |= _of_ground(placed, chip, block, seed, fraction)
-    return found
-
-
-def _is_small(scene: Scene, chip: int) -> bool:
-    return max(scene.width, scene.height) <= 2 * chip
-
-
-def _guard(block: float) -> int:
-    return max(_NARROWEST_GUARD, int(block // _GUARDS_A_BLOCK))
-
-
-def _of_picture(scene: Scene, chip: int, block: int, seed: int, fraction: float) -> Blocks:
+def of_picture(scene: Scene, chip: int, block: int, seed: int, fraction: float) -> Blocks:
     """A picture with no place is known by its bytes, so a copy or a new name keeps its sides."""
     from rasterio import Affine
 
     with scene.path.open("rb") as file:
         own = seeds.derive(seed, "held-out picture", hashlib.sha256(file.read(_HASHED_BYTES)).hexdigest())
-    if _is_small(scene, chip):
+    if _is_small(scene.plot, chip):
         return Blocks(Affine.identity(), own, fraction, guard=0, only=(0, 0))
     return Blocks(Affine.scale(1 / block), own, fraction, _guard(block))
 
 
-def _of_ground(scenes: Sequence[Scene], chip: int, block: int, seed: int, fraction: float) -> dict[Scene, Blocks]:
+def of_ground(scenes: Sequence[Plot], chip: int, block: int, seed: int, fraction: float) -> dict[Plot, Blocks]:
+    """Lay one lattice of blocks over scenes in one CRS. `chip` and `block` are sides in pixels."""
     from rasterio import Affine
 
-    def pixel(scene: Scene) -> tuple[float, float]:
-        grid = scene.transform
-        return float(f"{math.hypot(grid.a, grid.d):.9g}"), float(f"{math.hypot(grid.b, grid.e):.9g}")
+    def pixel(scene: Plot) -> tuple[float, float]:
+        a, b, _, d, e, _ = scene.grid
+        return float(f"{math.hypot(a, d):.9g}"), float(f"{math.hypot(b, e):.9g}")
 
     across, down = max(map(pixel, scenes))
-    west, south, east, north = np.transpose([scene.bounds() for scene in scenes])
-    extent = max((east.max() - west.min()) / across, (north.max() - south.min()) / down)
-    side = float(block)
+    xs, ys = np.concatenate([scene.corners() for scene in scenes], axis=1)
+    extent, side = max(np.ptp(xs) / across, np.ptp(ys) / down), float(block)
     while extent < _FEWEST_ACROSS * side and side >= 2 * _SMALLEST_BLOCK:  # Or chance would leave a side empty.
         side /= 2
     scaling, found = Affine.scale(1 / (side * across), 1 / (side * down)), {}
+    overlapping = plots.overlapping(scenes)
     for scene in scenes:
-        to_blocks, guard = scaling @ scene.transform, _guard(side * across / pixel(scene)[0])
-        blocks = Blocks(to_blocks, seeds.derive(seed, "held-out ground"), fraction, guard)
-        is_one_of_many = _is_small(scene, chip) and extent >= _FEWEST_ACROSS * chip
+        guard = _guard(side * across / pixel(scene)[0])
+        blocks = Blocks(scaling @ scene.transform, seeds.derive(seed, "held-out ground"), fraction, guard)
+        is_one_of_many = _is_small(scene, chip) and extent >= _FEWEST_ACROSS * chip and scene not in overlapping
         only = blocks.holding(scene.width / 2, scene.height / 2) if is_one_of_many else None
-        found[scene] = Blocks(to_blocks, blocks.seed, fraction, guard, only)
+        found[scene] = replace(blocks, only=only)
     return found
+
+
+def taken_over(scenes: Sequence[Plot], earlier: Mapping[Plot, Blocks]) -> dict[Plot, Blocks]:
+    """Return the blocks of each scene that is an earlier one, or that overlaps one and so continues its lattice."""
+    found = {scene: earlier[scene] for scene in scenes if scene in earlier}
+    new, known = [scene for scene in scenes if scene not in earlier], list(earlier)
+    for scene, near in zip(new, plots.nearby(new, known), strict=True):
+        if other := next((known[place] for place in near if plots.overlap(scene, known[place])), None):
+            found[scene] = _continued(earlier[other], other, scene)
+    return found
+
+
+def _continued(blocks: Blocks, origin: Plot, scene: Plot) -> Blocks:
+    """Between two CRSs this is exact at the scene's middle, and a little off towards its edges."""
+    from rasterio import Affine
+
+    column, row = scene.width / 2, scene.height / 2
+    xs, ys = scene.on(origin, np.array([column, column + 1, column]), np.array([row, row, row + 1])).tolist()
+    step = Affine(xs[1] - xs[0], xs[2] - xs[0], xs[0], ys[1] - ys[0], ys[2] - ys[0], ys[0])
+    to_blocks = blocks.to_blocks @ step @ Affine.translation(-column, -row)
+    side = round(1 / math.hypot(to_blocks.a, to_blocks.d), 3)
+    return replace(blocks, to_blocks=to_blocks, guard=_guard(side), only=None)
+
+
+def _is_small(scene: Plot, chip: int) -> bool:
+    return max(scene.width, scene.height) <= 2 * chip
+
+
+def _guard(block: float) -> int:
+    return max(_NARROWEST_GUARD, int(block // _GUARDS_A_BLOCK))

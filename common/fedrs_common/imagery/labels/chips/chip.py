@@ -1,15 +1,17 @@
 """A square of a scene as a model takes it, with a class for each pixel if the task asks for that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedrs_common.imagery.labels.chips.base import NO_LABEL, Labels
 from fedrs_common.imagery.labels.chips.blocks import Blocks
+from fedrs_common.imagery.labels.chips.pixel_chips import Cell
 from fedrs_common.imagery.labels.chips.scene import Scene, within
 from fedrs_common.imagery.labels.items import Side
 from fedrs_common.imagery.rasters.orientation import Box
+from fedrs_common.imagery.rasters.plots import Plot
 from fedrs_common.imagery.rasters.raster import Raster, UnreadableImageError
 from fedrs_common.imagery.rasters.scenes import Files
 from fedrs_common.imagery.reader import Reader, resized
@@ -26,6 +28,10 @@ class Window:
     box: Box
     """Smaller than `size` only if the scene is. The chip is then padded, so that the ground keeps its scale."""
     size: int
+
+    @property
+    def plot(self) -> Plot:
+        return self.scene.plot.part(self.box)
 
     def raster(self) -> Raster:
         return self.scene.read(self.box)
@@ -59,14 +65,25 @@ class LabelledWindow(Window):
     blocks: Blocks | None
     side: Side
     checksum: int
+    marks: bytes
+    """Which pixels of the cell count, packed."""
+
+    @property
+    def plot(self) -> Plot:
+        return self.scene.plot.part(self.cell, self.marks)
+
+    def narrowed(self, counted: Array) -> tuple["LabelledWindow", tuple[str, ...]]:
+        """Return the chip with labels on only these pixels of its cell, and the classes that are left."""
+        left = Cell.of(self.cell, self.side, self.labels.read(self.scene, self.cell).indices, counted)
+        names = tuple(dict.fromkeys(self.names[label] for label in left.labels))
+        return replace(self, checksum=left.checksum, marks=left.marks), names
 
     def read(self, files: Files, reader: Reader, classes: Sequence[str]) -> tuple[Array, Array | None]:
         pixels, valid = self._pixels(reader)
         places = {class_key(name): place for place, name in enumerate(classes)}
         as_classes = np.array([*(places.get(class_key(name), UNLABELLED) for name in self.names), UNLABELLED], np.uint8)
-        counted, cell = valid[within(self.cell, self.box)], self.labels.read(self.scene, self.cell).indices
-        if self.blocks:
-            counted = counted & self.blocks.pixels_on(self.side, self.scene, self.cell)
+        counted = valid[within(self.cell, self.box)] & self.plot.mask()
+        cell = self.labels.read(self.scene, self.cell).indices
         labels = np.full((self.size, self.size), UNLABELLED, np.uint8)
         labels[within(self.cell, self.box)] = as_classes[np.where(counted, cell, NO_LABEL)]
         if (labels == UNLABELLED).all():

@@ -1,7 +1,8 @@
 """Listing the chips of a source. Its labels are read here, and its pixels only to find nodata."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,6 +11,7 @@ from fedrs_common.errors import InputError
 from fedrs_common.imagery.labels.chips import blocks, class_chips, grid, legend, pixel_chips, sources
 from fedrs_common.imagery.labels.chips.base import Code, Labels
 from fedrs_common.imagery.labels.chips.chip import LabelledWindow, Window
+from fedrs_common.imagery.labels.chips.draws import CHIPS_A_BLOCK, Draws
 from fedrs_common.imagery.labels.chips.label_rasters import LabelRaster
 from fedrs_common.imagery.labels.chips.scene import Scene, in_words
 from fedrs_common.imagery.labels.chips.sources import Source
@@ -21,17 +23,17 @@ from fedrs_common.names import class_key
 Cut = TypeVar("Cut", pixel_chips.Cut, class_chips.Cut)
 
 
-def listing(root: Path, config: Config, labels: Path | None, *, all_test: bool) -> Listing:
-    """With no `labels`, each scene has its mask."""
+def listing(root: Path, config: Config, labels: Path | None, draws: Draws, *, all_test: bool) -> Listing:
+    """With no `labels`, each scene has its mask. With `all_test`, nothing is drawn and no scene gets new blocks."""
     found = Listing()
     layer = sources.layer(labels, config.data) if labels else None
     listed = (
         sources.under(layer, root, found.skipped) if layer else sources.with_masks(root, config.data, found.skipped)
     )
-    if all_test:
-        listed = [source._replace(side=source.side or "test") for source in listed]
-    cutter = _Cutter(config, found)
+    cutter = _Cutter(config, found, draws, all_test=all_test)
     found.items = cutter.by_pixel(listed) if config.data.task == "segment" else cutter.by_class(listed)
+    if all_test and all(source.side is None for source in listed):
+        found.items = [replace(item, side=None) for item in found.items]
     if cutter.unlisted and not config.data.legend:
         raise legend.NoLegendError(labels or root, cutter.unlisted)
     if cutter.unlisted:
@@ -49,8 +51,9 @@ def listing(root: Path, config: Config, labels: Path | None, *, all_test: bool) 
 
 
 class _Cutter:
-    def __init__(self, config: Config, found: Listing) -> None:
+    def __init__(self, config: Config, found: Listing, draws: Draws, *, all_test: bool) -> None:
         self._config, self._found, self._size = config, found, config.chip_size
+        self._draws, self._all_test = draws, all_test
         self._keys = config.data.class_keys
         self.unlisted = Counter[Code]()
         self.failed: list[tuple[Path, str]] = []
@@ -65,9 +68,10 @@ class _Cutter:
             scene, names = source.scene, self._names(source.labels)
             for label, pixels in cut.pixels.items():
                 self._found.pixels[names[label]] += pixels
-            for cell, side, labels, checksum in cut.cells:
+            for cell, side, labels, checksum, marks in cut.cells:
                 box = grid.inside(scene, cell.left, cell.top, size)
-                chip = LabelledWindow(scene, box, size, cell, source.labels, names, ground.get(scene), side, checksum)
+                own = ground.get(scene)
+                chip = LabelledWindow(scene, box, size, cell, source.labels, names, own, side, checksum, marks)
                 tags = tuple(dict.fromkeys(names[label] for label in labels))
                 items.append(_item(source, f"{cell.top:06},{cell.left:06},{side}", chip, side, tags[0], tags))
         return dealt_by_rarest(items)
@@ -76,9 +80,7 @@ class _Cutter:
         size, nodata = self._size, self._config.data.nodata_values
         cuts = self._cuts(listed, lambda one: class_chips.cut(one, size, nodata), "chips")
         samples = [sample for _, cut in cuts for sample in cut.samples]
-        ground = self._blocks(listed, class_chips.CHIPS_A_BLOCK * size)
-        settled: list[Side | None] = [sample.source.side or "train" for sample in samples]
-        sides = class_chips.sides(samples, ground) if ground and samples else settled
+        sides = self._sides(samples, self._blocks(listed, CHIPS_A_BLOCK * size))
         if None in sides:
             self._found.findings.append(
                 f"{sides.count(None):,} of {len(sides):,} chips are left out, as they touch held-out ones. "
@@ -92,10 +94,21 @@ class _Cutter:
         return items
 
     def _blocks(self, listed: Sequence[Source], block: int) -> dict[Scene, blocks.Blocks]:
-        """Return each scene's blocks, or none if the sides are settled."""
-        fraction = self._config.held_out_fraction
-        scenes = [source.scene for source in listed if fraction and source.side is None]
-        return blocks.over(scenes, self._size, block, self._config.seed, fraction)
+        """Return the blocks of each scene whose side is not settled."""
+        fraction, scenes = self._config.held_out_fraction, [source.scene for source in listed if source.side is None]
+        if self._all_test:
+            known = blocks.taken_over([scene.plot for scene in scenes], self._draws.blocks)
+            return {scene: known[scene.plot] for scene in scenes if scene.plot in known}
+        return self._draws.over_scenes(scenes, self._size, block, self._config.seed, fraction) if fraction else {}
+
+    def _sides(self, samples: Sequence[class_chips.Sample], ground: Mapping[Scene, blocks.Blocks]) -> list[Side | None]:
+        if not ground:
+            return [sample.source.side or "train" for sample in samples]
+        chips = [sample.source.scene.plot.part(sample.box) for sample in samples]
+        if self._all_test:
+            return [self._draws.sides.get(chip, "train") for chip in chips]
+        draws = [ground[sample.source.scene].held_out_draw(sample.box) for sample in samples]
+        return self._draws.part(list(zip(chips, draws, strict=True)), margin=1)
 
     def _names(self, labels: Labels) -> tuple[str, ...]:
         return tuple(self._keys.get(class_key(name), name) for name in labels.names)

@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from fedrs_common.imagery.labels.chips.base import NO_LABEL, Code
 from fedrs_common.imagery.labels.chips.blocks import Blocks
 from fedrs_common.imagery.labels.chips.sources import Source
 from fedrs_common.imagery.labels.items import Side
+from fedrs_common.imagery.rasters import plots
 from fedrs_common.imagery.rasters.orientation import Box
+from fedrs_common.tensors import Array
 
 _SIDES: tuple[Side, ...] = ("train", "test")
 
@@ -22,6 +24,14 @@ class Cell(NamedTuple):
     side: Side
     labels: tuple[int, ...]
     checksum: int
+    marks: bytes
+    """Which of its pixels have a label on this side, packed."""
+
+    @classmethod
+    def of(cls, box: Box, side: Side, indices: Array, counted: Array) -> Self:
+        labels = tuple(np.flatnonzero(np.bincount(indices[counted])).tolist())
+        checksum = zlib.crc32(np.where(counted, indices, NO_LABEL).tobytes())
+        return cls(box, side, labels, checksum, plots.packed(counted))
 
 
 class Cut(NamedTuple):
@@ -49,8 +59,7 @@ def cut(source: Source, size: int, blocks: Blocks | None, nodata: tuple[float, .
         for side in _SIDES if blocks else (source.side or "train",):
             own = counted & blocks.pixels_on(side, scene, box) if blocks else counted
             if own.any():
-                labels = tuple(np.flatnonzero(np.bincount(labelled.indices[own])).tolist())
-                cells.append(Cell(box, side, labels, zlib.crc32(np.where(own, labelled.indices, NO_LABEL).tobytes())))
+                cells.append(Cell.of(box, side, labelled.indices, own))
                 counted = counted & ~own
             if not counted.any():
                 break

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fedrs_common import tensor_file
 from fedrs_common.imagery import sensor
 from fedrs_common.imagery.rasters import formats, scenes
 from fedrs_common.imagery.rasters.opening import opened
 from fedrs_common.imagery.rasters.orientation import Box, Orientation
+from fedrs_common.imagery.rasters.plots import PICTURE, Plot
 from fedrs_common.imagery.rasters.raster import Alpha, Raster, UnreadableImageError
 from fedrs_common.imagery.rasters.scenes import Files
 from fedrs_common.tensors import Array
@@ -47,6 +49,13 @@ class Scene(NamedTuple):
     @property
     def is_placed(self) -> bool:
         return self.transform is not None and self.crs is not None
+
+    @property
+    def plot(self) -> Plot:
+        """The ground that it covers. A picture with no place is known by its bytes, and so are its copies."""
+        if self.crs is None or self.transform is None:
+            return Plot(PICTURE + _bytes_digest(self), (1, 0, 0, 0, 1, 0), self.width, self.height)
+        return Plot(self.crs, tuple(self.transform)[:6], self.width, self.height)
 
     def bounds(self, box: Box | None = None, crs: str | None = None) -> Bounds:
         """In its own CRS, or in another."""
@@ -105,6 +114,11 @@ def _described(files: Files, version: tuple[str | int, ...]) -> Scene:
             dataset.block_shapes[0][1],
             scene.pixel_bytes,
         )
+
+
+@lru_cache(maxsize=4096)
+def _bytes_digest(scene: Scene) -> str:
+    return tensor_file.file_sha256(scene.path)
 
 
 def _to_stored(orientation: Orientation, width: int, height: int) -> Any:
