@@ -130,6 +130,8 @@ class StandingChaos(Chaos):
         super().inject()
 
     def finish(self):
+        self.fed.rounds_done(1)  # A few faults may be over before any folder has settled.
+        images.write_folder(self.folders[0], 2, first=9000)
         wait_until(lambda: self.fed.start("fedrs-server", "withdraw", 4).wait() == 0, "the withdrawal")
         right = fresh_head(self.fed.config, self.folders[:4], self.fed.home / "fresh")
         model = self.fed.run.model
