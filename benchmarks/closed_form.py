@@ -52,8 +52,8 @@ class Images:
         yield TASK.regression(self.rows, self.labels)
 
 
-def encoded(preset, ucm, folder):
-    config = resolved(assemble(preset=preset, data=ucm, assignments=["stations.partition=ds3"]))
+def encoded(config, folder):
+    """Return the features of all stations' images, and the learning task."""
     start, sides = initial_model.build(config), []
     encode = encoders.encoder(start.frozen, start.blueprint, network.choose_device("cpu"), config.model.precision)
     cache = Cache(folder / "examples", Featurizer(start.blueprint, encode))
@@ -61,7 +61,7 @@ def encoded(preset, ucm, folder):
         cache.take_in(source := sources.already_split(share, config))
         sides += [(side, station) for side in cache.examples(source)]
     columns = [(side.inputs(), side.labels, np.full(len(side), station)) for side, station in sides]
-    return Images(*map(np.concatenate, zip(*columns, strict=True)))
+    return Images(*map(np.concatenate, zip(*columns, strict=True))), start.blueprint.task
 
 
 def solved(algorithm, sites, masked=False):
@@ -116,7 +116,8 @@ def long_tail(images, seed, power):
 
 def main(ucm, work, *presets):
     for preset in presets or ("one-shot", "accurate"):
-        images = encoded(preset, ucm, Path(work, preset))
+        config = resolved(assemble(preset=preset, data=ucm, assignments=["stations.partition=ds3"]))
+        images, _ = encoded(config, Path(work, preset))
         print("| Preset | Statistics | MB | Accuracy, % | Calibration error before | After | On other images |")
         for name, *how in (("Exact", False, False), ("Rounded", True, False), ("Rounded, masked", True, True)):
             size, accuracy, *errors = np.mean([rounding(images, seed, *how) for seed in SEEDS], axis=0)

@@ -83,7 +83,7 @@ def simulate(
     code = {noun: thing for noun, thing in passed.items() if thing is not None}
     call = arguments.Arguments(layers.preset_layer(preset) if preset else {}, own, code, stations, test, home)
     with ExitStack() as stack:
-        settings, given = stack.enter_context(call.taken())
+        settings, given = stack.enter_context(call.taken(RunFolder(Path(out)).under_way() if out else None))
         folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="fedrs-")))
         stack.enter_context(torch.enable_grad())  # A notebook may have turned gradients off.
         on_round = on_round or (lambda _: None)

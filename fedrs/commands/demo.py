@@ -31,4 +31,5 @@ def demo(
     from fedrs.launch.demo import configure, unused_folder
 
     download_if_named(data)
-    launch(configure(preset, file, data, assignments), out or unused_folder(), device, threads, dashboard)
+    out = out or unused_folder()
+    launch(configure(preset, file, data, assignments, out), out, device, threads, dashboard)

@@ -27,4 +27,4 @@ def run(
     threads: int | None,
 ) -> None:
     """Run any federation as real processes on this machine."""
-    launch(configure(preset, file, data, assignments), out, device, threads, dashboard)
+    launch(configure(preset, file, data, assignments, out), out, device, threads, dashboard)

@@ -36,14 +36,17 @@ def configure(
     file: Path | None,
     data: str | None,
     assignments: Sequence[str],
+    out: Path | None = None,
     *,
     simulated: bool = False,
 ) -> "Config":
     from fedrs_common.dataset.resolve import assemble, deployable, resolved
+    from fedrs_server.store.run_folder import RunFolder
 
-    config = assemble(preset=preset, file=file, data=data, assignments=assignments)
     download_if_named(data)
-    return resolved(config) if simulated else deployable(config)
+    under_way = RunFolder(out).under_way() if out else None
+    config = assemble(preset=preset, file=file, data=data, assignments=assignments, under_way=under_way)
+    return (resolved if simulated else deployable)(config, under_way)
 
 
 def warn_of_model(config: "Config") -> None:

@@ -26,7 +26,7 @@ def simulate(
     threads: int | None,
 ) -> None:
     """Run the same federation, to the same result, in one process."""
-    config = configure(preset, file, data, assignments, simulated=True)
+    config = configure(preset, file, data, assignments, out, simulated=True)
 
     from fedrs.output.display import Display
     from fedrs.simulation import simulator

@@ -14,9 +14,9 @@ import tomli_w
 
 from fedrs.datasets import label_picture
 from fedrs.datasets.recognition import Archive, encoding_key, recognised
-from fedrs.datasets.survey import Survey
 from fedrs.output.progress import tracked
 from fedrs_common.config.sections import Stations
+from fedrs_common.dataset.survey import Survey
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import decoding, holdout
 from fedrs_common.imagery.labels import catalogue
@@ -173,9 +173,7 @@ def _warn_of_leaks(twins: Iterable[list[Item]]) -> None:
 def _suggestion(source: Path, report: Mapping[str, Any]) -> dict[str, Any]:
     if not report["classes"]:
         return {}
-    side = min(map(int, next(iter(report["sizes"])).split("x")))
-    size = min(224, max(16, side // 16 * 16))
-    return {"path": str(source.resolve()), "classes": list(report["classes"]), "image_size": size}
+    return {"path": str(source.resolve()), "classes": list(report["classes"])}
 
 
 def _as_toml(archive: Mapping[str, Any], reading: Mapping[str, Any]) -> str:
@@ -208,3 +206,5 @@ def describe(report: Mapping[str, Any]) -> Iterator[str]:
     if report.get("picture"):
         yield f"Samples with their labels: {report['picture']}"
     yield from ["", "Suggested config:", *report["suggested_config"].splitlines()]
+    if report["classes"]:
+        yield "# With no [model] and no [training], a head is solved on a pretrained encoder."

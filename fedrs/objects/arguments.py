@@ -60,7 +60,7 @@ class Arguments:
             raise InputError(f"stations.count is {count}, and `stations=` has {len(stations)} datasets. Remove it.")
 
     @contextmanager
-    def taken(self) -> Iterator[tuple[Config, Given]]:
+    def taken(self, under_way: Config | None) -> Iterator[tuple[Config, Given]]:
         """Yield the config and the datasets, which are good only inside the block."""
         with ExitStack() as stack:
             layers = [self.preset, self.own, self._placeholders()]
@@ -72,8 +72,8 @@ class Arguments:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedrs-")))
             held, tested = self._read(data.get("task", "classify"), scratch)
             found = {"data": images.data_keys([*held, *tested], data)} if held else {}
-            config = assemble(base=[settings, found], home=self.home)
-            config = resolved(images.with_scaling(config, held) if held else config)
+            config = assemble(base=[settings, found], home=self.home, under_way=under_way)
+            config = resolved(images.with_scaling(config, held) if held else config, under_way)
             yield config, self._given(config, held, tested)
 
     def _placeholders(self) -> Layer:

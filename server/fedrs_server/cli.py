@@ -64,13 +64,14 @@ def start(
         config_file = Path(federation.CONFIG_FILE)
         if not config_file.exists() and kit is None and not Path(kits.KITS_FOLDER).exists():
             starter.create(Path(), listen)
-    config = assemble(file=config_file)
+    folder = RunFolder(run_path or config_file.parent / "run")
+    under_way = folder.under_way()
+    config = assemble(file=config_file, under_way=under_way)
     if test_path is not None:
         if config.data.test_path is None:
             raise InputError(f"--test-path moves data.test_path, which {config_file} does not set. Set it there too.")
-        config = assemble(file=config_file, assignments=[f"data.test_path={test_path.resolve()}"])
-    folder = RunFolder(run_path or config_file.parent / "run")
-    config = deployable(config)
+        config = assemble(file=config_file, assignments=[f"data.test_path={test_path.resolve()}"], under_way=under_way)
+    config = deployable(config, under_way)
     own_kit = kits.find(kits.Party(kits.Role.COORDINATOR), kit, config_file.parent)
     address = addresses.listening(listen, config.network.coordinator)
 

@@ -56,7 +56,7 @@ def test_an_empty_value_unsets_a_key():
 )
 def test_a_bad_setting_is_named_with_its_cure(assignment, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        assemble(data="sample", assignments=[assignment])
+        assemble(data="sample", assignments=["model.name=cnn", assignment])
 
 
 @pytest.mark.parametrize(

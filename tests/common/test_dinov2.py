@@ -1,6 +1,5 @@
 import pytest
 import torch
-from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
 from transformers import Dinov2Model
@@ -57,23 +56,3 @@ def test_weights_of_another_kind_are_refused(tiny_dinov2, tiny_mae, tmp_path):
     save_file(tensors, tmp_path / "w.safetensors")
     with pytest.raises(InputError, match="register tokens"):
         initial_model.build(accurate(f"model.weights={tmp_path}/w.safetensors"))
-
-
-@pytest.mark.parametrize(
-    ("side", "settings", "said"),
-    [
-        (256, [], "scenes of 256 pixels are shrunk to 64, which costs much accuracy. Set data.image_size = 224"),
-        (128, [], "Set data.image_size = 128"),
-        (256, ["data.path=", "data.classes=['a', 'b']"], "any larger scenes"),
-        (64, [], None),
-        (256, ["data.image_size=64"], None),
-        (256, ["model.pretrained=false"], None),
-        (256, ["model.name=vit-base"], None),
-    ],
-)
-def test_shrinking_scenes_for_a_pretrained_resnet_by_default_is_warned_of(tmp_path, caplog, side, settings, said):
-    for name in "ab":
-        (tmp_path / name).mkdir()
-        Image.new("RGB", (side, side), "green").save(tmp_path / name / "0.png")
-    resolved(assemble(data=str(tmp_path), assignments=["model.name=resnet18", "model.pretrained=true", *settings]))
-    assert said in caplog.text if said else not caplog.text

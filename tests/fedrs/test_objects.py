@@ -53,7 +53,7 @@ def test_the_documented_example_is_short_and_learns(tmp_path, monkeypatch, capsy
 
 @pytest.mark.slow
 def test_datasets_alone_are_enough_and_the_stations_then_score():
-    result = fedrs.simulate(stations=[shades(0), shades(1)])
+    result = fedrs.simulate({"training": {"algorithm": "fedavg"}}, stations=[shades(0), shades(1)])
     assert (result.summary["rounds"], result.summary["images"], result.model.classes) == (10, 32, ["0", "1"])
     assert result.summary["station_accuracy"].keys() == {"0", "1"}
     assert json.loads(json.dumps(dataclasses.asdict(result))).keys() == {"summary", "rounds", "folder"}

@@ -118,9 +118,8 @@ def test_a_federation_learns_from_real_multispectral_chips(real_data, federation
 def test_a_misfit_on_the_data_server_reaches_the_user(processes, tmp_path):
     images.write_folder(tmp_path / "archive", 60)
     write_raster(tmp_path / "archive" / "Sea" / "z.tif", np.ones((3, 32, 32), np.uint16))
-    processes.start("fedrs", "run", "--data", "archive", "--set", "stations.count=2", "--out", "out").rejects(
-        "z.tif", "data.scale"
-    )
+    options = ["--set=stations.count=2", "--set=model.name=cnn"]
+    processes.start("fedrs", "run", "--data", "archive", *options, "--out", "out").rejects("z.tif", "data.scale")
 
 
 def test_a_pretrained_first_layer_is_adapted_to_other_bands(tiny_mae):

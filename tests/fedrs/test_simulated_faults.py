@@ -120,7 +120,13 @@ def test_the_documented_rule_runs_as_a_plugin(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("cohort", [5, 1])
 def test_a_closed_form_run_ends_without_a_station_that_sends_nothing(cohort):
-    settings = "model.frozen=true", "training.algorithm=fed3r", "training.rounds=10", f"stations.per_round={cohort}"
+    settings = (
+        "model.frozen=true",
+        "model.pretrained=false",
+        "training.algorithm=fed3r",
+        "training.rounds=10",
+        f"stations.per_round={cohort}",
+    )
     (faulty,) = faults.faulty_stations(config_with("faults.kind=absent"))
     result = simulate(*settings, "faults.kind=absent")
     assert result.summary["outcome"] == "finished"

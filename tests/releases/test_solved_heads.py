@@ -15,6 +15,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 
 import fedrs
+from fedrs_common.config.layers import combined
 from tests.support import images
 from tests.support.processes import wait_until
 
@@ -85,8 +86,9 @@ def solve(case, out, stations=STATIONS):
         "model": {"frozen": True, "precision": "float32"},
         "training": {"rounds": 1},
     }
+    then = {"aggregation": {"rule": "mean"}, "algorithm": {"balance": 0.0} if case.algorithm == "fed3r" else {}}
     summary = fedrs.simulate(
-        config | case.settings,
+        combined(base=[config, then, case.settings]),
         out,
         algorithm=case.algorithm,
         model=OWN_CODE.Grid if case.task == "segment" else OWN_CODE.Pooled,

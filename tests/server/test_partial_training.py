@@ -9,7 +9,7 @@ import fedrs
 from fedrs.predict import export
 from fedrs.simulation import simulator
 from fedrs_common.errors import InputError
-from fedrs_common.models import lora, network, weights
+from fedrs_common.models import hub, lora, network, weights
 from fedrs_common.training import initial_model, model_file
 from fedrs_server.run.setup import prepare
 from fedrs_server.store.run_folder import RunFolder
@@ -103,7 +103,7 @@ def test_onnx_runtime_agrees_on_an_adapted_model(adapted, tmp_path):
 
 @pytest.mark.slow
 def test_stations_keep_the_backbone_and_the_hub_name_that_they_had(scenes, tiny_dinov2, tmp_path, monkeypatch):
-    monkeypatch.setattr(weights, "_download", lambda name: tiny_dinov2)
+    monkeypatch.setattr(hub, "weights_file", lambda name: tiny_dinov2 / hub.WEIGHTS)
 
     def planned(name, *settings):
         config = small_config(scenes, *DINOV2, *settings)

@@ -8,7 +8,7 @@ from fedrs.simulation import simulator
 from fedrs.simulation.faults import faulty_stations
 from fedrs_server.run.failures import RunFailedError
 from fedrs_server.store.run_folder import RunFolder
-from tests.support import tampering
+from tests.support import images, tampering
 from tests.support.processes import small_config
 
 SEED_THAT_DRAWS_0_AND_2 = 0
@@ -58,7 +58,7 @@ class Nobody(Aggregator):
 def test_an_edition_of_nobody_is_refused_with_the_reason(scenes):
     config = {"data": {"path": scenes, "image_size": 16}, "stations": {"count": 2, "schedule": "standing"}}
     with pytest.raises(RunFailedError, match="it is not trusted"):
-        fedrs.simulate(config | {"model": {"frozen": True}}, algorithm="fed3r", rule=Nobody)
+        fedrs.simulate(config | {"model": {"frozen": True, "pretrained": False}}, algorithm="fed3r", rule=Nobody)
 
 
 @pytest.mark.parametrize("masks", ["false", "true"])
@@ -69,3 +69,13 @@ def test_a_standing_federation_does_not_ask_again_a_station_that_will_send_nothi
     assert (summary["outcome"], summary["rounds"], summary["left_out"]) == ("finished", 1, {str(culprit): "withheld"})
     if masks == "true":
         assert RunFolder(tmp_path).restore().progress.turned_away == [culprit]
+
+
+def test_a_large_sound_station_keeps_all_its_weight_in_the_head(tmp_path):
+    for station, per_class in enumerate((60, 5, 5)):
+        images.write_folder(tmp_path / "sites" / str(station), per_class, first=100 * station)
+    plain, screened = (
+        simulator.run(small_config(tmp_path / "sites", *FED3R, "stations.partition=folders", rule), tmp_path / rule)
+        for rule in ("aggregation.rule=mean", "aggregation.rule=screened")
+    )
+    assert screened["weights_sha256"] == plain["weights_sha256"]

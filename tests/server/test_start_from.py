@@ -11,7 +11,7 @@ import torch
 import fedrs
 from fedrs.simulation import simulator
 from fedrs_common.errors import InputError
-from fedrs_common.models import weights
+from fedrs_common.models import hub
 from fedrs_server.reports.summary import write_model
 from fedrs_server.run.setup import prepare
 from fedrs_server.store.run_folder import RunFolder
@@ -148,9 +148,9 @@ def test_stations_are_told_no_path(round_0, earlier):
 
 
 def test_a_backbone_from_the_hub_keeps_its_name_from_run_to_run(round_0, tiny_mae, tmp_path, monkeypatch):
-    monkeypatch.setattr(weights, "_download", lambda name: tiny_mae)
+    monkeypatch.setattr(hub, "weights_file", lambda name: tiny_mae / hub.WEIGHTS)
     plans = [round_0("first", *masked("agency/tiny-mae"))]
-    monkeypatch.setattr(weights, "_download", lambda name: pytest.fail(f"{name} is downloaded"))
+    monkeypatch.setattr(hub, "weights_file", lambda name: pytest.fail(f"{name} is downloaded"))
     for before, name in (("first", "second"), ("second", "third")):
         plans.append(round_0(name, *masked(), f"model.start_from={tmp_path / before}"))
     assert {(plan.config.model.weights, plan.backbone_sha256) for plan in plans} == {

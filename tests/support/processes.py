@@ -18,6 +18,7 @@ from fedrs_server.store.run_folder import RunFolder
 PATIENCE_S = 180
 SMALL = (
     "stations.count=3",
+    "model.pretrained=false",
     "data.image_size=32",
     "training.rounds=2",
     "training.epochs=1",

@@ -25,7 +25,7 @@ class Fed3R(Algorithm):
     rounded: bool = False
     """Whether the statistics travel rounded and packed."""
     balance: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """Each class's targets are divided by its share of the images to this power."""
+    """Each class's targets are divided by its share of the images to this power. A run chooses it for its task."""
 
     def under_masks(self) -> Algorithm:
         return _RoundedForSecureSum(**self.model_dump()) if self.rounded else self
@@ -73,10 +73,10 @@ class _RoundedForSecureSum(Fed3R):
     """Each cohort has a survey and a grid of its own, so one that comes later depends on no other."""
 
     def survey(self, site: Site) -> Summand:
-        return Summand(statistics={"spread": packing.spread(site.regression())})
+        return Summand(statistics=packing.survey(site.regression()))
 
     def pack(self, summand: Summand, surveyed: Summand) -> Summand:
-        return Summand(packed=packing.to_residues(_statistics(summand), np.asarray(surveyed.statistics["spread"])))
+        return Summand(packed=packing.to_residues(_statistics(summand), _arrays(surveyed)))
 
     def unpack(self, sent: Summand) -> Summand:
         return _summand(packing.from_residues(sent.packed))
@@ -87,4 +87,8 @@ def _summand(statistics: Statistics) -> Summand:
 
 
 def _statistics(summand: Summand) -> Statistics:
-    return Statistics.from_arrays({name: np.asarray(value) for name, value in summand.statistics.items()})
+    return Statistics.from_arrays(_arrays(summand))
+
+
+def _arrays(summand: Summand) -> Tensors:
+    return Tensors({name: np.asarray(value) for name, value in summand.statistics.items()})

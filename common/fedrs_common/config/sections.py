@@ -290,20 +290,23 @@ class Model(Section):
         return self.pretrained or named or self.traits.always_pretrained
 
     @property
-    def _has_published_weights(self) -> bool:
+    def has_published_weights(self) -> bool:
         return bool(self.traits.weights or self.traits.timm_name)
 
     @property
+    def has_fixed_backbone(self) -> bool:
+        """Whether the first layers are never trained. A plug-in does not count, as it may load weights by itself."""
+        return bool(self.head_only or self.partial_key) and self.traits.module is not None
+
+    @property
+    def has_random_features(self) -> bool:
+        return self.has_fixed_backbone and not self.starts_from_weights
+
+    @property
     def warning(self) -> str | None:
-        """What is allowed but seldom meant. A plug-in is left alone, as it may load weights by itself."""
-        if not (self.frozen or self.partial_key) or self.starts_from_weights or self.traits.module is None:
+        if not self.has_random_features:
             return None
-        other_model = "" if self._has_published_weights else "model.name = 'resnet18' and "
-        return (
-            f"{self.partial_key or 'model.frozen'} is set and {self.name} has no weights, "
-            "so the head learns from random features. "
-            f"Set {other_model}model.pretrained = true, or name weights in model.weights."
-        )
+        return f"{self.name} is frozen with model.pretrained = false, so the head learns from random features."
 
     @model_validator(mode="after")
     def _options_fit_the_model(self) -> Self:
@@ -320,7 +323,7 @@ class Model(Section):
                 "model.weights and model.start_from each name a backbone. Remove model.weights to continue from the "
                 "earlier model, as with --set model.weights="
             )
-        if self.pretrained and self.weights is None and not self._has_published_weights:
+        if self.pretrained and self.weights is None and not self.has_published_weights:
             raise ValueError(f"no pretrained weights are known for {self.name}. Name some in model.weights")
         return self
 

@@ -1,9 +1,12 @@
 """Where red, green and blue are among the model's bands. `data.rgb_bands` counts and names as the files do."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from fedrs_common.config.sections import Data
+from safetensors import SafetensorError, safe_open
+
+from fedrs_common.config.sections import Data, Model
 from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery import sensor
 from fedrs_common.imagery.rasters import band_names
@@ -26,6 +29,41 @@ def places(data: Data) -> list[int]:
         if _key(band) not in taken:
             raise _not_taken(band, data)
     return [taken.index(_key(band)) for band in data.rgb_bands or ()]
+
+
+def are_needed_by(model: Model) -> bool:
+    """Whether the model's first layers keep published weights that learnt from RGB pictures."""
+    if not (model.has_fixed_backbone and model.starts_from_weights) or model.start_from:
+        return False
+    if model.weights in (None, model.traits.weights):
+        return True
+    path = Path(model.weights or "")
+    with (
+        suppress(OSError, SafetensorError),  # Whoever loads the weights says what is wrong with them.
+        safe_open(path / "model.safetensors" if path.is_dir() else path, "np") as file,
+    ):
+        shapes = (file.get_slice(name).get_shape() for name in file.keys())  # noqa: SIM118 - It is no dict.
+        return "fedrs" not in (file.metadata() or {}) and any(len(shape) == 4 and shape[1] == 3 for shape in shapes)
+    return False
+
+
+def chosen(data: Data, rasters: Sequence[tuple[Path, Raster]]) -> list[int | str]:
+    """Return red, green and blue if the config or the files name them, and else the first three bands.
+
+    An encoder of pictures needs sharp bands more than true colours, as all bands also enter beside its features.
+    Satellites store theirs from blue upwards, and cameras, whose files have eight bits, from red.
+    """
+    taken = data.taken_bands
+    found = {tuple(_named_colours(data, raster, path) or ()) for path, raster in rasters}
+    named = band_names.colours([str(band) for band in taken]) or (found.pop() if len(found) == 1 else ())
+    first = [place % len(taken) for place in range(3)]
+    is_from_blue = data.scale is not None and len(taken) > 3
+    return [taken[place] for place in named or (first[::-1] if is_from_blue else first)]
+
+
+def _named_colours(data: Data, raster: Raster, path: Path) -> list[int] | None:
+    bands = [raster.bands[index] for index in sensor.choose(raster, data.bands, data.channels, path).taken]
+    return band_names.colours([band.name for band in bands]) if any(band.name for band in bands) else None
 
 
 def spelled_out(data: Data, rasters: Sequence[tuple[Path, Raster]]) -> list[int | str] | None:

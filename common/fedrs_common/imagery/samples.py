@@ -10,7 +10,7 @@ from fedrs_common import seeds
 from fedrs_common.tensors import Array
 
 PER_CLASS = 80
-_SIDE = 256
+SIDE = 256
 _Random: TypeAlias = np.random.Generator
 _Colour: TypeAlias = tuple[int, int, int]
 _Painter: TypeAlias = Callable[[ImageDraw.ImageDraw, _Random], None]
@@ -25,7 +25,7 @@ def _near(colour: _Colour, rng: _Random, spread: float = 12) -> tuple[int, ...]:
 def _scattered(shape: str, count: int, sizes: tuple[int, int], *colours: _Colour) -> _Painter:
     def paint(draw: ImageDraw.ImageDraw, rng: _Random) -> None:
         palette = [_near(colour, rng) for colour in colours * 8]
-        corners = rng.uniform(-10, _SIDE, (count, 2))
+        corners = rng.uniform(-10, SIDE, (count, 2))
         for index, box in enumerate(np.hstack([corners, corners + rng.uniform(*sizes, (count, 2))]).tolist()):
             getattr(draw, shape)(box, palette[index % len(palette)])
 
@@ -34,8 +34,8 @@ def _scattered(shape: str, count: int, sizes: tuple[int, int], *colours: _Colour
 
 def _winding(count: int, width: int, bend: float, colour: _Colour) -> _Painter:
     def paint(draw: ImageDraw.ImageDraw, rng: _Random) -> None:
-        along, phase = np.linspace(-20, _SIDE + 20, 40), rng.uniform(0, 2 * np.pi)
-        for middle in (np.arange(count) + rng.uniform(0.3, 0.7, count)) * _SIDE / count:
+        along, phase = np.linspace(-20, SIDE + 20, 40), rng.uniform(0, 2 * np.pi)
+        for middle in (np.arange(count) + rng.uniform(0.3, 0.7, count)) * SIDE / count:
             across = middle + bend * np.sin(along / 40 + phase)
             draw.line(list(zip(along, across, strict=True)), _near(colour, rng, 6), width)
 
@@ -59,7 +59,7 @@ CLASSES = sorted(_RECIPES)
 def scene(class_name: str, number: int, size: int) -> Array:
     rng = seeds.generator(0, "sample", class_name, number)
     ground, painters = _RECIPES[class_name]
-    image = Image.new("RGB", (_SIDE, _SIDE), _near(ground, rng, 8))
+    image = Image.new("RGB", (SIDE, SIDE), _near(ground, rng, 8))
     for paint in painters:
         paint(ImageDraw.Draw(image), rng)
     pixels = np.rot90(np.asarray(image.resize((size, size), Image.Resampling.BICUBIC)), int(rng.integers(4)))

@@ -13,7 +13,6 @@ from fedrs_common import nesting
 from fedrs_common.errors import InputError
 from fedrs_common.models import hub, lora
 from fedrs_common.models.bands import ENCODER_PREFIX
-from fedrs_common.models.hub import DownloadError as DownloadError
 from fedrs_common.models.registry import is_hub_name
 from fedrs_common.tensors import Layout, Tensors
 

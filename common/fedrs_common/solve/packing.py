@@ -5,17 +5,15 @@ statistics, and the part that a ridge blurs anyway. Both forms are worked out fr
 no more than those do.
 """
 
-import logging
 from collections.abc import Iterable
 
 import numpy as np
 
+from fedrs_common.errors import ImpossibleError
 from fedrs_common.solve import triangle
 from fedrs_common.solve.scatter import between_classes, divided, within_classes
 from fedrs_common.solve.statistics import Statistics, row_weights
 from fedrs_common.tensors import Array, Arrays, Tensors, summed
-
-log = logging.getLogger(__name__)
 
 # In deviations of one row's feature, so that the error stays a small part of that of sampling, however many rows.
 _FACTOR_STEP, _CLASS_STEP = 1 / 3, 1 / 16
@@ -24,7 +22,7 @@ _FINER_FOR_SEVERAL_TARGETS = 8
 _LARGEST = 2**15 - 1
 _LEAST_SPREAD = 2.0**-24
 _HEADROOM = 8
-"""How many times the surveyed scatter a cohort's may be. Stations that differ scatter more together than apart."""
+"""How many times the surveyed scatter a cohort's may be. It is under six, however the stations differ."""
 
 
 def to_factor(statistics: Statistics) -> Tensors:
@@ -78,30 +76,44 @@ def from_factor(packed: Arrays) -> Statistics:
     return Statistics(gram, cross.reshape(-1, *packed["classes"].shape), packed["classes"])
 
 
-def spread(batches: Iterable[tuple[Array, Array]]) -> Array:
-    """Return each feature's scatter over batches of rows and targets. A cohort's sum of these sets its grid.
+def survey(batches: Iterable[tuple[Array, Array]]) -> Tensors:
+    """Say roughly where each feature lies and how far it scatters. A cohort's sum of these sets its grid.
 
-    It is rounded to a power of two, as a coordinator that surveys two cohorts can subtract them.
+    All is rounded coarsely, as a coordinator that surveys two cohorts can subtract them: the scatter and the number of
+    rows to powers of two, and the mean to about its deviation.
     """
     moments = summed(_moments(rows.astype(np.float64), row_weights(targets)) for rows, targets in batches)
     count, squares = max(round(moments["rows"].item()), 1), moments["squares"]
-    # A few rows say little of how far they lie from the other stations', so their distance from zero stands in.
+    # A few rows would give themselves away, so their distance from zero stands in for their scatter.
     scatter = squares - moments["total"] ** 2 / count + squares * max(count**-2, 1e-6)
-    rough: Array = np.exp2(np.rint(np.log2(scatter.clip(min=_LEAST_SPREAD))))
-    return rough
+    spread, rows = _power_of_two(scatter.clip(min=_LEAST_SPREAD)), _power_of_two(np.asarray(float(count)))
+    step = _power_of_two(np.sqrt(spread / rows))
+    mean = np.rint(moments["total"] / count / step) * step
+    return Tensors(spread=spread, rows=rows, total=rows * mean, squares=rows * mean**2)
+
+
+def _power_of_two(values: Array) -> Array:
+    return np.asarray(np.exp2(np.rint(np.log2(values))))
+
+
+def _scatter_of_cohort(surveyed: Arrays) -> Array:
+    """Return each feature's rough scatter within the stations, or half of that with the scatter between them."""
+    between = surveyed["squares"] - surveyed["total"] ** 2 / max(float(surveyed["rows"]), 1)
+    scatter: Array = np.maximum(surveyed["spread"], (surveyed["spread"] + between) / 2).clip(min=_LEAST_SPREAD)
+    return scatter
 
 
 def _moments(rows: Array, weights: Array) -> Tensors:
     return Tensors(rows=np.asarray(weights.sum()), total=weights @ rows, squares=weights @ np.square(rows))
 
 
-def to_residues(statistics: Statistics, cohort_spread: Array) -> Tensors:
+def to_residues(statistics: Statistics, surveyed: Arrays) -> Tensors:
     """Pack for a sum under secure aggregation, with the Gram matrix on the cohort's grid and modulo 2^16.
 
     The high bits need not travel. They are those of the part that the classes' means explain, which is sent exactly.
     """
     # Eighths are summed without error, so the coordinator gets the very grid back, whatever it has forgotten.
-    grid = np.rint(8 * np.log2(np.maximum(cohort_spread, _LEAST_SPREAD))) / 8
+    grid = np.rint(8 * np.log2(_scatter_of_cohort(surveyed))) / 8
     return Tensors(
         classes=statistics.targets,
         cross=statistics.cross,
@@ -126,14 +138,7 @@ def from_residues(packed: Arrays) -> Statistics:
     wrapped = triangle.to_matrix(packed["residues"], len(cross)) - expected
     gram = (expected + (wrapped + 2**15) % 2**16 - 2**15) * steps
     # No entry of a scatter is larger than its diagonal allows, so these are all that can have wrapped around.
-    reach = np.sqrt((packed["squares"] - between.diagonal()).clip(min=0) / steps.diagonal())
-    if (lost := np.flatnonzero(reach**2 > _LARGEST - stations)).size:
-        log.warning(
-            "%d of %d features vary far more between the stations than within them, so their correlations were lost "
-            "in the rounded sum. For the best head, begin a new run without algorithm.rounded",
-            len(lost),
-            len(cross),
-        )
-        gram[lost], gram[:, lost] = between[lost], between[:, lost]
+    if ((packed["squares"] - between.diagonal()) / steps.diagonal() > _LARGEST - stations).any():
+        raise ImpossibleError("the features scatter far more than their survey said")
     np.fill_diagonal(gram, packed["squares"])
     return Statistics(triangle.of(gram), cross, targets)

@@ -51,8 +51,6 @@ def build(config: Config, *, smoothed_positions: bool = False) -> InitialModel:
     if warning := config.model.warning or earlier_model.dropped_head_warning(config):
         log.warning("%s", warning)
     source = weights_source(config)
-    if source and config.model.weights is None and config.model.head_only:
-        _warn_of_mixed_bands(config)
     pretrained = weights.locate(source) if source else None
     blueprint = _blueprint(config, pretrained.settings if pretrained else {})
     resizes_positions = blueprint.image_size != (blueprint.encoder or Encoder()).image_size
@@ -62,16 +60,6 @@ def build(config: Config, *, smoothed_positions: bool = False) -> InitialModel:
     if pretrained:
         network.load(backbone, pretrained.fitted(network.layout(backbone)), share=blueprint.frozen)
     return _with_new_head(backbone, blueprint, config.seed)
-
-
-def _warn_of_mixed_bands(config: Config) -> None:
-    if config.data.channels > 3 and not config.data.rgb_bands:
-        log.warning(
-            "%s learnt from RGB pictures, and sees the mean of these %d bands as one grey. Name red, green and blue "
-            "in data.rgb_bands, such as [4, 3, 2] for Sentinel-2, and the other bands enter beside its features.",
-            config.model.name,
-            config.data.channels,
-        )
 
 
 def continued(config: Config, earlier: EarlierModel) -> InitialModel:

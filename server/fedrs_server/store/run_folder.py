@@ -117,9 +117,17 @@ class RunFolder:
         ours = {self.state, self.state / "lock", storage.draft_of(self._marker)}
         return self.path.is_dir() and all(path in ours or path.name == "lost+found" for path in self.path.rglob("*"))
 
+    def under_way(self) -> Config | None:
+        """Return the config of the run in this folder, if it has anything that a new beginning would lose."""
+        has_sums = any(self.seals.glob("*")) or any(self.contributions.glob("*"))
+        return configs.load(self.config) if self.config.exists() and (self._has_committed() or has_sums) else None
+
+    def _has_committed(self) -> bool:
+        return bool(checkpoints.files(self.state)) or self.model.exists()
+
     def _holds(self, config: Config) -> bool:
         """Whether this run has been here before. A different one is replaced only if it never finished a round."""
-        committed = bool(checkpoints.files(self.state)) or self.model.exists()
+        committed = self._has_committed()
         if not committed and not self.config.exists():
             return False
         stored = configs.load(self.config)

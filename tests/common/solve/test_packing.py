@@ -5,10 +5,13 @@ from operator import add
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import fedrs
+from fedrs_common.errors import ImpossibleError
 from fedrs_common.privacy.residues import RingWithResidues
-from fedrs_common.solve import Statistics, packing, ridge
+from fedrs_common.solve import Statistics, packing, ridge, triangle
 from fedrs_common.tensors import layout_of, summed
 from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import PayloadError
@@ -40,7 +43,7 @@ def plainly(shares):
 
 
 def under_masks(shares, survivors=None):
-    surveyed = sum(packing.spread([(rows, np.eye(CLASSES)[labels])]) for rows, labels in shares)
+    surveyed = summed(packing.survey([(rows, np.eye(CLASSES)[labels])]) for rows, labels in shares)
     packed = [packing.to_residues(sums_of(*share), surveyed) for share in shares[:survivors]]
     ring = RingWithResidues(layout_of(packed[0]), len(shares), "lossless", [], finer=False, hide_sizes=False)
     return packing.from_residues(ring.expand(summed(ring.shrink(own, np.random.default_rng(0)) for own in packed)))
@@ -95,18 +98,37 @@ def test_the_tuned_ridge_stays_above_the_error_of_a_masked_sum():
     assert len(set(regression.spectrum[:50])) == 1  # 150 images leave 50 axes that hold nothing but the error.
 
 
-def test_features_that_outgrow_the_survey_lose_only_their_correlations_and_that_is_said(caplog):
+@pytest.mark.parametrize("distance", [2, 10])
+def test_features_that_differ_far_more_between_stations_than_within_keep_their_correlations(distance):
     rows, labels = images(600)
-    rows[::2, 5:8] -= 2 * rows[:, 5:8].mean(axis=0)
-    shares = [(rows[start::4], labels[start::4]) for start in range(4)]
-    regression = regression_of(under_masks(shares))
-    assert "3 of 200 features vary far more between the stations" in caplog.text
-    assert regression.rounding_error < 0.01
-    assert regression.scale[2:] == pytest.approx(1 / rows.std(axis=0)[2:])
+    rows[::2, 5:8] -= distance * rows[:, 5:8].mean(axis=0)
+    summed_up = under_masks([(rows[start::4], labels[start::4]) for start in range(4)])
+    covariance = triangle.to_matrix(summed_up.gram / len(rows), WIDTH) - np.outer(rows.mean(axis=0), rows.mean(axis=0))
+    deviations = rows.std(axis=0)[2:]
+    assert covariance[2:, 2:] / np.outer(deviations, deviations) == pytest.approx(np.corrcoef(rows[:, 2:].T), abs=0.002)
+
+
+@given(st.lists(st.tuples(st.integers(1, 300), st.floats(-4, 2), st.floats(-4, 2)), min_size=3, max_size=6))
+def test_no_cohort_scatters_more_than_its_grid_holds(stations):
+    rng = np.random.default_rng(0)
+    shares = [
+        (10**mean * rng.normal(size=4) + 10**deviation * rng.normal(size=(count, 4)), rng.integers(CLASSES, size=count))
+        for count, mean, deviation in stations
+    ]
+    exact = reduce(add, (sums_of(*share) for share in shares))
+    assert under_masks(shares).gram == pytest.approx(exact.gram, abs=0.002 * exact.squares.max())
+
+
+def test_a_sum_that_scatters_more_than_its_survey_said_is_refused():
+    rows, labels = images(30)
+    surveyed = packing.survey([(rows, np.eye(CLASSES)[labels])])
+    with pytest.raises(ImpossibleError, match="survey"):
+        packing.from_residues(packing.to_residues(sums_of(100 * rows, labels), surveyed))
 
 
 def test_residues_that_were_masked_wrongly_are_noticed():
-    packed = packing.to_residues(sums_of(*images(30)), np.ones(WIDTH))
+    rows, labels = images(30)
+    packed = packing.to_residues(sums_of(rows, labels), packing.survey([(rows, np.eye(CLASSES)[labels])]))
     ring = RingWithResidues(layout_of(packed), 3, "lossless", [], finer=False, hide_sizes=False)
     wire = ring.shrink(packed, np.random.default_rng(0))
     wire["residues"][17] ^= 4
@@ -119,7 +141,7 @@ def test_residues_that_were_masked_wrongly_are_noticed():
 def test_a_run_uploads_less_for_the_same_accuracy_with_stations_that_come_in_turns(masked, saving):
     config = {
         "data": {"path": "sample", "image_size": 16, "limit_per_class": 15},
-        "model": {"frozen": True},
+        "model": {"frozen": True, "pretrained": False},
         "stations": {"count": 6, "per_round": 3},
         "training": {"algorithm": "fed3r", "rounds": 2},
         "privacy": {"secure_aggregation": masked},

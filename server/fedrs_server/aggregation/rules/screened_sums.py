@@ -1,4 +1,6 @@
-"""The rule `screened` for a solved head: the sum of the stations that pass, with no station's weight above a cap."""
+"""The rule `screened` for a solved head: the whole sums of the stations that pass."""
+
+from collections.abc import Mapping, Sequence
 
 from fedrs_common.config import Config
 from fedrs_common.errors import InputError
@@ -21,19 +23,23 @@ def combine(config: Config, updates: StoredAnswers[Tensors]) -> Tensors:
 
     total = updates.total(sketched)
     settled, others = updates.settled
-    earlier = _sketch(config, under("statistic", settled)) if others else None
-    rows = {station: sketch.rows for station, sketch in sketches.items()}
-    rows |= dict.fromkeys(others, earlier.rows / len(others)) if earlier else {}
-    cuts = {station: cap / rows[station] for station, cap in outliers.caps(rows).items() if station in sketches}
-    sketches |= {station: sketches[station] * cut for station, cut in cuts.items()}
-    found = screening.faulty(sketches, earlier, len(others))
-    updates.capped = sorted(cuts.keys() - found.keys())
-    if not found and not cuts:
+    found = faulty(sketches, _sketch(config, under("statistic", settled)) if others else None, list(others))
+    if not found:
         return total
     del total
     for station, why in found.items():
         updates.leave_out(station, Absence.screened(why))
-    return updates.total(lambda station, update: _cut(update, cuts[station]) if station in cuts else update)
+    return updates.total(lambda _, update: update)
+
+
+def faulty(
+    sketches: Mapping[int, Statistics], earlier: Statistics | None = None, others: Sequence[int] = ()
+) -> dict[int, str]:
+    """Judge the stations, of which no large one may outvote the rest. `earlier` is the sum of `others`."""
+    rows = {station: sketch.rows for station, sketch in sketches.items()}
+    rows |= dict.fromkeys(others, earlier.rows / len(others)) if earlier else {}
+    cut = {s: sketches[s] * (cap / rows[s]) for s, cap in outliers.caps(rows).items() if s in sketches}
+    return screening.faulty({**sketches, **cut}, earlier, len(others))
 
 
 def _sketch(config: Config, sums: Arrays) -> Statistics:
@@ -43,7 +49,3 @@ def _sketch(config: Config, sums: Arrays) -> Statistics:
             "others. Remove the rule."
         )
     return screening.sketch(Statistics.from_arrays(sums, config.classes))
-
-
-def _cut(update: Tensors, factor: float) -> Tensors:
-    return Tensors(update, **{name: update[name] * factor for name in update if name.startswith("statistic/")})

@@ -109,12 +109,18 @@ class Survey:
         found = {
             "bands": bands,
             "rgb_bands": self._rgb_bands(bands or ()),
-            "scale": self._scale(bands),
+            "scale": self.scale(bands),
             "nodata": nodata[0] if len(nodata) == 1 else nodata or None,
         }
         return {key: value for key, value in found.items() if value is not None}
 
-    def _scale(self, bands: list[int] | list[str] | None) -> list[Any] | None:
+    def peaks_differ_by(self) -> float:
+        """Return how many times the largest value of the brightest image is that of the darkest, without fills."""
+        peaks = [np.nanmax(np.abs(sample.values), initial=0) for sample in self._samples]
+        return float(max(peaks) / min(peak for peak in peaks if peak)) if any(peaks) else math.inf
+
+    def scale(self, bands: Sequence[int | str] | None) -> list[Any] | None:
+        """Return a value for `data.scale`, or None for eight bits that need none."""
         deep = [sample for sample in self._samples if sample.is_deep]
         samples = deep or self._samples
         # Beside integers with no tags, a range can only be one of stored steps.
@@ -172,8 +178,8 @@ class Survey:
             )
         elif len(suggested.get("bands", ())) > 3:
             yield (
-                "Nothing tells which bands are red, green and blue. For a pretrained encoder, name them in "
-                "data.rgb_bands: [4, 3, 2] for all of Sentinel-2's or Landsat 8's"
+                "Nothing tells which bands are red, green and blue, so a pretrained encoder is shown the first three, "
+                "beside statistics of all. data.rgb_bands names others, such as [4, 3, 2] for all of Sentinel-2's"
             )
         if self._stacked:
             yield f"A file or a page for each band in {_images(len(self._stacked))}, such as {self._stacked[0]}"

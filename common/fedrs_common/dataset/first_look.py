@@ -1,0 +1,83 @@
+"""What a few of the images at hand say of all: their size, their bands, the range of their values and its mean."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedrs_common.config.schema import Config
+from fedrs_common.config.sections import SAMPLE
+from fedrs_common.dataset import test_sets
+from fedrs_common.dataset.survey import Survey
+from fedrs_common.imagery import samples, sensor
+from fedrs_common.imagery.labels import catalogue
+from fedrs_common.imagery.labels.items import Item
+from fedrs_common.imagery.rasters.raster import Raster, UnreadableImageError
+from fedrs_common.imagery.reader import Reader
+
+_IMAGES_LOOKED_AT = 64
+_UNLIKE = 100
+"""Files whose brightest values differ by this factor have different units, so that no one scale suits them."""
+
+Rasters = Sequence[tuple[Path, Raster]]
+
+
+def images_at_hand(config: Config) -> Sequence[Item]:
+    """List the images that are dealt on this machine, or else those of its test set."""
+    if config.data.path and Path(config.data.path).exists():
+        return catalogue.dealt_images(config)
+    if config.data.test_path and Path(config.data.test_path).exists():
+        return catalogue.images(test_sets.located(config)[0][1], config, all_test=True)
+    return []
+
+
+def _decoded(items: Sequence[Item]) -> Iterator[tuple[Path, Raster]]:
+    for item in items[:: max(1, len(items) // _IMAGES_LOOKED_AT)]:
+        if item.path is not None:
+            with suppress(UnreadableImageError):  # It is named when its turn comes.
+                yield item.path, item.raster()
+
+
+def some_of(items: Sequence[Item]) -> Rasters:
+    """Decode a few of the images, each thinned out."""
+    return [(path, raster.thinned(128)) for path, raster in _decoded(items)]
+
+
+def largest_side(config: Config) -> int | None:
+    if config.data.path == SAMPLE:
+        return samples.SIDE
+    return max((min(raster.values.shape[1:]) for _, raster in _decoded(images_at_hand(config))), default=None)
+
+
+def band_count(config: Config, rasters: Rasters) -> int:
+    """Return the number of bands that the config gives, or else that of most images. A grey picture counts as three."""
+    if not rasters or config.data.bands or config.data.band_count:
+        return config.data.channels
+    counts = [3 if r.values.dtype == np.uint8 and len(r.content) == 1 else len(r.content) for _, r in rasters]
+    return max(counts, key=counts.count)
+
+
+def scale(config: Config, rasters: Rasters) -> list[Any] | None:
+    """Return the range of images of more than eight bits, or None if they have eight or are unlike each other."""
+    kinds = {raster.values.dtype for _, raster in rasters}
+    if len(kinds) != 1 or kinds == {np.dtype(np.uint8)}:
+        return None
+    survey = Survey(len(rasters))
+    for path, raster in rasters:
+        sensor.choose(raster, config.data.bands, config.data.channels, path)  # It names a file that lacks a band.
+        survey.add(raster, path)
+    return survey.scale(config.data.taken_bands) if survey.peaks_differ_by() < _UNLIKE else None
+
+
+def normalisation(config: Config, rasters: Rasters) -> dict[str, list[float]]:
+    """Return `mean` and `std` for images that are no pictures."""
+    data, reader = config.data, Reader.of(config)
+    pixels = [image[valid][::16] for image, valid in (reader.convert(raster, path) for path, raster in rasters)]
+    # Pretrained weights bring their own scaling, and under privacy none may come from the stations' images.
+    own_scaling = config.model.starts_from_weights or not config.disclosure.metrics
+    if not any(map(len, pixels)) or data.mean is not None or own_scaling or data.is_rgb:
+        return {}
+    fractions = np.concatenate(pixels) / np.iinfo(reader.dtype).max
+    return {"mean": fractions.mean(axis=0).round(4).tolist(), "std": fractions.std(axis=0).clip(1e-3).round(4).tolist()}
