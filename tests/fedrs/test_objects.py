@@ -185,7 +185,7 @@ def test_folders_that_lack_classes_are_matched_by_name(tmp_path, scenes):
 
     held = [images.CLASSES[1:], images.CLASSES[:1]]
     stations = [folder(images.write_even_folder(tmp_path / str(n), 4, names)) for n, names in enumerate(held)]
-    result = simulate({"data": {"image_size": 16}}, stations=stations, test=Subset(folder(scenes), range(0, 60, 5)))
+    result = simulate({"data": {"image_size": 16}}, stations=stations, test=Subset(folder(scenes), range(4, 60, 5)))
     assert result.model.classes == sorted(images.CLASSES)
     for station, names in enumerate(held):
         assert result.summary["partition"][str(station)] == [4 * (name in names) for name in result.model.classes]
