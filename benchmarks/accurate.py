@@ -1,4 +1,4 @@
-"""The preset `accurate` on three datasets, over three seeds.
+"""The default model, and the preset `accurate`, on three datasets, over three seeds.
 
 Usage: python -m benchmarks.accurate DATA_FOLDER WORK_FOLDER [CASE ...]
 
@@ -13,16 +13,15 @@ from fedrs.simulation import simulator
 from fedrs_common.dataset.resolve import assemble, resolved
 
 SEEDS = range(3)
-CHIPS = ["data.scale=[0, 10000]"]
+EVEN = "algorithm.balance=0"
 CASES = {
-    "ucm": ("ucm", ["stations.partition=ds3"]),
-    "eurosat-224": ("eurosat", []),
-    "eurosat": ("eurosat", ["data.image_size=112"]),
-    "eurosat-64": ("eurosat", ["data.image_size=64"]),
-    "chips": ("eurosat_ms", [*CHIPS, "data.rgb_bands=[4, 3, 2]"]),
-    "chips-64": ("eurosat_ms", [*CHIPS, "data.rgb_bands=[4, 3, 2]", "data.image_size=64"]),
-    "chips-64-three-bands": ("eurosat_ms", [*CHIPS, "data.bands=[4, 3, 2]", "data.image_size=64"]),
-    "chips-64-spread": ("eurosat_ms", [*CHIPS, "data.image_size=64"]),
+    "ucm-30": ("ucm", ["data.limit_per_class=30"]),
+    "chips": ("eurosat_ms", []),
+    "chips-true-colour": ("eurosat_ms", ["data.rgb_bands=[4, 3, 2]"]),
+    "ucm": ("ucm", [EVEN, "stations.partition=ds3"]),
+    "eurosat": ("eurosat", [EVEN]),
+    "eurosat-112": ("eurosat", [EVEN, "data.image_size=112"]),
+    "eurosat-64": ("eurosat", [EVEN, "data.image_size=64"]),
 }
 
 
@@ -32,7 +31,8 @@ def main(data, work, *cases):
         dataset, settings = CASES[case]
         scores = []
         for seed in SEEDS:
-            config = assemble(preset="accurate", data=f"{data}/{dataset}", assignments=[*settings, f"seed={seed}"])
+            preset = "accurate" if EVEN in settings else None
+            config = assemble(preset=preset, data=f"{data}/{dataset}", assignments=[*settings, f"seed={seed}"])
             summary = simulator.run(resolved(config), Path(work, f"{case}-{seed}"), features_in=Path(work, "features"))
             scores.append(100 * summary["accuracy"])
         print(f"| {case} | {', '.join(f'{score:.1f}' for score in scores)} | {fmean(scores):.1f} |", flush=True)

@@ -1,4 +1,4 @@
-"""fed3r on UC Merced: what rounding its statistics saves and costs, its calibration, and its class weights.
+"""fed3r on UC Merced: what rounding its statistics saves and costs, and its calibration.
 
 Usage: python -m benchmarks.closed_form UCM_FOLDER WORK_FOLDER [PRESET ...]
 
@@ -27,8 +27,6 @@ from fedrs_common.wire import chunks
 
 SEEDS, CLASSES = range(3), 21
 TASK = tasks.create([str(label) for label in range(CLASSES)])
-POWERS = (0.0, 0.25, 0.5, 1.0)
-MOST, FEWEST, TESTED = 80, 4, 20
 
 
 @dataclass
@@ -104,16 +102,6 @@ def rounding(images, seed, rounded, masked):
     return size / 1e6, 100 * found.accuracy, *errors
 
 
-def long_tail(images, seed, power):
-    """From MOST down to FEWEST training images a class, in a seeded order of the classes, and an even test set."""
-    rng = np.random.default_rng(seed)
-    by_class = [rng.permutation(np.flatnonzero(images.labels == label)) for label in range(CLASSES)]
-    sizes = rng.permutation(np.geomspace(MOST, FEWEST, CLASSES).round().astype(int))
-    train = np.concatenate([own[:size] for own, size in zip(by_class, sizes, strict=True)])
-    head, _ = solved(Fed3R(balance=power), [images[train]])
-    return 100 * scored(head, images[np.concatenate([own[-TESTED:] for own in by_class])]).details["balanced_accuracy"]
-
-
 def main(ucm, work, *presets):
     for preset in presets or ("one-shot", "accurate"):
         config = resolved(assemble(preset=preset, data=ucm, assignments=["stations.partition=ds3"]))
@@ -123,9 +111,6 @@ def main(ucm, work, *presets):
             size, accuracy, *errors = np.mean([rounding(images, seed, *how) for seed in SEEDS], axis=0)
             cells = " | ".join(f"{error:.3f}" for error in errors)
             print(f"| `{preset}` | {name} | {size:.2f} | {accuracy:.1f} | {cells} |", flush=True)
-        for power in POWERS:
-            balanced = np.mean([long_tail(images, seed, power) for seed in SEEDS])
-            print(f"`{preset}` on a long tail, balance {power:g}: {balanced:.1f}% balanced accuracy", flush=True)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from fedrs_common.solve import Statistics, screening, solve
 from fedrs_server.aggregation.rules import screened_sums
 
 SEEDS = range(10)
-POWERS = (0, 0.25, 0.5, 0.75)
+POWERS = (0, 0.25, 0.35, 0.5)
 SMALL = "data.image_size=56"
 TILES = [
     *("data.task=segment", "data.chip_size=448", "data.image_size=112", "stations.count=8"),

@@ -43,6 +43,8 @@ FROZEN = [
     "model.frozen=true",
     "model.features=cls+mean",
     "training.algorithm=fed3r",
+    "algorithm.balance=0",
+    "aggregation.rule=mean",
 ]
 CNN = ["model.name=cnn", "data.image_size=32", "training.rounds=8", "training.epochs=1", "training.lr=0.02"]
 RESNET = [

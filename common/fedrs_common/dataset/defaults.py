@@ -15,7 +15,7 @@ from fedrs_common.errors import InputError
 
 _SOLVED, _ENCODER, _ENCODER_OF_PATCHES = "fed3r", "dinov2-small", "mae"
 _PRETRAINED_SIZE = 224
-_BALANCE = {"classify": 0.5, "multilabel": 0.0, "segment": 0.35}
+_BALANCE = {"classify": 0.35, "multilabel": 0.25, "segment": 0.35}
 _MEANT_FOR_TRAINING = {
     ("model", "frozen"): (False,),
     ("model", "head"): ("mlp",),
