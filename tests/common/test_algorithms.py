@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from fedrs_common import algorithms
-from fedrs_common.algorithms.base import Fit, Summand
+from fedrs_common.algorithms.base import Fit, Summand, effective_steps
 from fedrs_common.errors import InputError
 from fedrs_common.tensors import Tensors
 from tests.support.processes import small_config
@@ -20,18 +20,25 @@ class Quadratic:
 
     optimum: float
     size: int = 1
-    steps: int = 1
+    batches: int = 1
     curvature: float = 1.0
     lr: float = 0.5
+    momentum: float = 0.0
     class_counts: np.ndarray = field(default_factory=lambda: np.array([1, 1]))
     surveyed: Summand = field(default_factory=Summand)
     extra_loss: object = None
 
+    @property
+    def steps(self):
+        return effective_steps(self.batches, self.momentum)
+
     def fit(self, weights, prox=0.0, shift=None, extra_loss=None):
-        self.extra_loss, w = extra_loss, weights
-        for _ in range(self.steps):
-            w = w - self.lr * (self.curvature * (w - self.optimum) + prox * (w - weights) + (shift or 0.0))
-        return Fit(w - weights, self.steps)
+        self.extra_loss, start, shift = extra_loss, weights["w"].item(), shift["w"].item() if shift else 0.0
+        w, velocity = start, 0.0
+        for _ in range(self.batches):
+            velocity = self.momentum * velocity + self.curvature * (w - self.optimum) + prox * (w - start) + shift
+            w -= self.lr * velocity
+        return Fit(Tensors(w=np.array([w - start])), self.steps)
 
     def embedder(self, weights):
         return lambda inputs: torch.tensor([[1.0, weights["w"].item()]])
@@ -61,9 +68,9 @@ class Federation:
         return next(iter(self.state.weights.values())).ravel()[0]
 
 
-def pair(steps=1):
+def pair(batches=1):
     """From 0, one step of 0.5 changes these by 1 and 3. Their weighted mean is (1 + 3 * 3) / 4 = 2.5."""
-    return [Quadratic(2, size=1, steps=steps), Quadratic(6, size=3, steps=steps)]
+    return [Quadratic(2, size=1, batches=batches), Quadratic(6, size=3, batches=batches)]
 
 
 def test_fedavg_weighs_by_size():
@@ -74,7 +81,7 @@ def test_fedavg_weighs_by_size():
 
 def test_fedprox_pulls_back_from_the_second_step_on():
     # With mu = 1, the gradient after one step is (1 - 2) + (1 - 0) = 0, and likewise at 3. FedAvg would reach 3.75.
-    assert Federation("fedprox", pair(steps=2), mu=1.0).round() == 2.5
+    assert Federation("fedprox", pair(batches=2), mu=1.0).round() == 2.5
 
 
 def test_fedavgm_keeps_a_velocity():
@@ -92,9 +99,10 @@ def test_fedadam_scales_the_step_by_its_second_moment():
 
 
 def test_fednova_normalises_by_steps():
-    sites = [Quadratic(2, size=1, steps=1), Quadratic(6, size=3, steps=2)]
-    # The changes per step are 1 and 4.5 / 2, with weighted mean 31 / 16. The weighted mean of the steps is 7 / 4.
-    assert Federation("fednova", sites).round() == pytest.approx(7 / 4 * 31 / 16)
+    sites = [Quadratic(2, size=1), Quadratic(6, size=3, batches=2, momentum=0.5)]
+    # The second moves by 3 and 3, in what counts as 2.5 steps. The changes per step are 1 and 2.4, with weighted mean
+    # 2.05. The weighted harmonic mean of the steps is 4 / (1 + 3 / 2.5).
+    assert Federation("fednova", sites).round() == pytest.approx(4 / 2.2 * 2.05)
 
 
 def test_scaffold_corrects_by_control_variates():
@@ -108,15 +116,30 @@ def test_scaffold_corrects_by_control_variates():
     assert fed.state.shared["control"]["w"].item() == -1.5
 
 
+def test_scaffold_moves_every_station_as_far_by_the_shared_variate():
+    level = [Quadratic(0, batches=batches, curvature=0.0, momentum=0.9) for batches in (3, 70)]
+    fed = Federation("scaffold", [Quadratic(6), *level])
+    assert fed.round([0]) == 3
+    # The shared variate is -6 / 3, and the others have no gradient of their own.
+    moved = [fed.algorithm.contribute(fed.state, {}, site).changes["delta"]["w"].item() for site in level]
+    assert moved == pytest.approx([0.5 * 2, 0.5 * 2])
+
+
 def test_feddyn_adds_the_mean_drift():
-    fed = Federation("feddyn", [*pair(), Quadratic(0), Quadratic(0)], alpha=1.0)
+    # Alpha is for 1,000 steps, so the pull on these stations of one step is 1.
+    fed = Federation("feddyn", [*pair(), Quadratic(0), Quadratic(0)], alpha=0.001)
     assert fed.round([0, 1]) == 2 + 4 / 4
     # Station 0's gradient at 3 is 1, and its drift adds 1, so it changes by -1. The mean drift falls to 0.75.
     assert fed.round([0]) == 3 - 1 + 0.75
 
 
+def test_feddyn_never_pulls_a_station_past_where_it_began():
+    # The first step goes to 1. The second is pulled back by all of that, and follows its gradient for 0.5.
+    assert Federation("feddyn", [Quadratic(2, batches=2)], alpha=1e30).round() == 0.5 + 0.5
+
+
 def test_feddc_applies_both_corrections():
-    fed = Federation("feddc", pair(), alpha=1.0)
+    fed = Federation("feddc", pair(), alpha=0.001)
     assert fed.round() == 2 + 2
     # Station 0 at 4: gradient 2, drift 1, correction -4 + 2. It changes by -0.5, and the mean drift falls to 1.75.
     assert fed.round([0]) == 4 - 0.5 + 1.75
@@ -124,7 +147,7 @@ def test_feddc_applies_both_corrections():
 
 
 def test_means_over_stations_are_diluted_when_stations_are_added():
-    fed = Federation("feddc", pair(), alpha=1.0)
+    fed = Federation("feddc", pair(), alpha=0.001)
     fed.round()
     grown = fed.algorithm.grown(fed.state, 4)
     assert (grown.stations, grown.shared["control"]["w"], grown.private["drift"]["w"]) == (4, -2, 1)
@@ -279,7 +302,7 @@ def test_fed3r_describes_the_ridge_that_gives_its_head(settings):
 
 def distance_from_the_optimum(name, commit_on_sending=False, **settings):
     rng = np.random.default_rng(0)
-    sites = [Quadratic(n, curvature=0.2 + 0.3 * n, steps=10, lr=0.05) for n in range(10)]
+    sites = [Quadratic(n, curvature=0.2 + 0.3 * n, batches=10, lr=0.05) for n in range(10)]
     fed = Federation(name, sites, **settings)
     for _ in range(400):
         reached = fed.round(lost=np.flatnonzero(rng.random(10) < 0.2), commit_on_sending=commit_on_sending)
@@ -288,12 +311,51 @@ def distance_from_the_optimum(name, commit_on_sending=False, **settings):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "settings"), [("scaffold", {}), ("feddyn", {"alpha": 0.3}), ("feddc", {"alpha": 0.1})]
+    ("name", "settings"), [("scaffold", {}), ("feddyn", {"alpha": 0.003}), ("feddc", {"alpha": 0.001})]
 )
 def test_corrected_methods_reach_the_optimum_with_a_fifth_of_the_updates_lost(name, settings):
     assert distance_from_the_optimum(name, **settings) < 1e-6
     assert distance_from_the_optimum(name, commit_on_sending=True, **settings) > 0.01
     assert distance_from_the_optimum("fedavg") > 0.1
+
+
+def unlike_stations(optima, curvatures):
+    """Return eleven small stations and a large one, which train as in FedRS-Bench: with momentum, at a low rate."""
+    return [
+        Quadratic(optimum, size, 3 * math.ceil(size / 32), curvature, lr=0.005, momentum=0.9)
+        for optimum, curvature, size in zip(optima, curvatures, [*range(20, 130, 10), 735], strict=True)
+    ]
+
+
+def in_cohorts_of_three(name, sites, rounds):
+    rng, fed = np.random.default_rng(0), Federation(name, sites)
+    return np.array([fed.round(rng.choice(len(sites), 3, replace=False)) for _ in range(rounds)])
+
+
+@pytest.mark.parametrize("name", ["scaffold", "feddyn", "feddc"])
+@pytest.mark.parametrize("curvatures", [[0.1] * 12, [3.0] * 11 + [0.01]], ids=["shallow", "another sensor"])
+def test_corrected_methods_settle_on_the_optimum_with_momentum_and_unlike_stations(name, curvatures):
+    sites = unlike_stations(range(12), curvatures)
+    optimum = np.average(range(12), weights=[site.steps * site.curvature for site in sites])
+    assert in_cohorts_of_three(name, sites, 1000)[-20:] == pytest.approx(optimum, abs=1e-3)
+
+
+@pytest.mark.parametrize(("name", "limit"), [("scaffold", 10), ("feddyn", 10), ("feddc", 10), ("fednova", None)])
+def test_corrected_gradients_are_clipped_with_no_key_set(name, limit):
+    assert small_config("sample", f"training.algorithm={name}").training.max_grad_norm == limit
+
+
+def test_fednova_goes_no_further_than_its_stations_when_a_large_one_takes_part():
+    sites = unlike_stations([1] * 12, [3.0] * 11 + [0.1])
+    own = [sites[n].fit(Tensors(w=np.zeros(1))).delta["w"].item() for n in (4, 8, 11)]
+    assert min(own) < Federation("fednova", sites).round([4, 8, 11]) < max(own)
+
+
+@pytest.mark.parametrize("name", ["scaffold", "feddc"])
+def test_a_large_station_is_not_flung_along_the_others_old_gradients(name):
+    # The large station's images say nothing of this weight, so nothing holds it back.
+    reached = in_cohorts_of_three(name, unlike_stations([1] * 12, [6.0] * 11 + [0.0]), 100)
+    assert abs(reached - 1).max() < 1
 
 
 @pytest.mark.parametrize(

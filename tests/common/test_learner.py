@@ -22,13 +22,13 @@ def noise(count):
     return np.random.default_rng(0).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
 
 
-def trained(data, name="cnn", seed=0, device=CPU, **settings):
+def trained(data, name="cnn", seed=0, device=CPU, pulse=lambda: None, **settings):
     blueprint = Blueprint(name=name, classes=("a", "b"), image_size=32)
     backbone = network.new_backbone(blueprint)
     model = network.new_network(blueprint, network.feature_width(backbone, blueprint), backbone)
     weights, buffers = network.split_state(model)
     learner = Learner(model, blueprint, Training(**{"epochs": 1, "batch_size": 4, **settings}), device)
-    return learner.train(data, weights, buffers, seed=seed)
+    return learner.train(data, weights, buffers, seed=seed, pulse=pulse)
 
 
 def test_prox_and_shift_enter_the_gradient_as_documented(tmp_path):
@@ -89,8 +89,9 @@ def test_the_seed_and_the_settings_alone_decide_the_result(tmp_path):
 
 @pytest.mark.parametrize(("images", "batch_size", "steps"), [(1, 4, 1), (5, 4, 1), (6, 4, 2), (3, 1, 3)])
 def test_batchnorm_trains_whatever_is_left_for_the_last_batch(tmp_path, images, batch_size, steps):
-    result = trained(cached(tmp_path, noise(images)), "resnet18", batch_size=batch_size)
-    assert result.steps == steps
+    taken = []
+    result = trained(cached(tmp_path, noise(images)), "resnet18", pulse=lambda: taken.append(1), batch_size=batch_size)
+    assert len(taken) == steps
     assert np.isfinite(result.loss)
 
 

@@ -103,6 +103,15 @@ def test_a_control_variate_is_the_gradient_whatever_the_rounds_rate(tmp_path, na
     assert flat(changes["control"])["1.weight"] == pytest.approx([gradient], rel=1e-5)
 
 
+@pytest.mark.parametrize(("images", "batches"), [(1, 1), (5, 1), (6, 2), (12, 3)])
+def test_a_constant_gradient_moves_the_weights_by_the_steps_that_a_site_announces(tmp_path, images, batches):
+    weights, site = site_of(tmp_path, model_with(), [0] * images, [0] * images, epochs=2, batch_size=4, momentum=0.5)
+    # A black image has no gradient, so the shift is all of it. The velocity is 1, then 1.5, then 1.75.
+    delta, steps = site.fit(weights, shift=weights.zeros() + 1)
+    assert site.steps == steps == sum(2 - 0.5**step for step in range(2 * batches))
+    assert flat(delta)["1.weight"] == [-0.5 * steps]
+
+
 def one_round(tmp_path, name, layers, stations):
     """Return the next shared weights, and what each station keeps."""
     config = parse({"data": {"classes": ["a", "b"]}, "training": {"algorithm": name}})

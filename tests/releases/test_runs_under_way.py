@@ -1,9 +1,14 @@
 """Runs that an earlier release's own source begins, and that today's finishes."""
 
+import json
+
 import numpy as np
 import pytest
 
 import fedrs
+from fedrs_client.work.memory import MemoryStore
+from fedrs_common.tensors import norm
+from fedrs_server.store.run_folder import RunFolder
 from tests.support.replay import head_of
 
 SMALL = {"data": {"path": "sample", "image_size": 16, "limit_per_class": 6}}
@@ -39,6 +44,11 @@ DIES_AFTER_SEALING = """
 import os
 from fedrs_server import masked_sum
 masked_sum._Exchange.open = lambda *_: os._exit(9)
+"""
+IN_TURN = """
+import json, sys, fedrs
+for name, config in json.loads(sys.argv[1]).items():
+    fedrs.simulate(config, name, threads=1)
 """
 
 
@@ -86,3 +96,30 @@ def test_a_sum_with_unbound_masks_opens_only_if_they_all_cancel(release, tmp_pat
     first, second = fedrs.simulate(config, tmp_path / "run").rounds
     assert (len(first["aggregated"]), len(second["aggregated"])) == (counted, 4 - drop)
     assert second["test_loss"] < 3
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_mended_algorithm_goes_on_with_the_coordinators_means_still_those_of_the_stations(release, tmp_path, number):
+    control, drift = ("shared", "control", "control"), ("private", "drift", "delta")
+    means = {"scaffold": [control], "feddyn": [drift], "feddc": [control, drift], "fednova": []}
+    shape = SMALL | {"stations": {"count": 3}, "compression": {"codec": "none"}}
+    configs = {name: shape | {"training": {"algorithm": name, "rounds": 2}} for name in means}
+    release(number, "-c", IN_TURN, json.dumps(configs), cwd=tmp_path).ends()
+    for name, config in configs.items():
+        result, folder = fedrs.simulate(with_rounds(config, 4), tmp_path / name), RunFolder(tmp_path / name)
+        assert [record["aggregated"] for record in result.rounds] == [[0, 1, 2]] * 4
+        assert result.rounds[-1]["loss"] < result.rounds[0]["loss"]
+        stores = [
+            MemoryStore(folder.station_state(station) / "runs" / result.summary["run_id"]) for station in range(3)
+        ]
+        for group, shared, own in means[name]:
+            mean = getattr(folder.restore().state, group)[shared]
+            assert norm(mean - sum(store.load(4)[own] for store in stores) / 3) < 1e-5 * norm(mean)
+
+
+def test_a_sealed_sum_of_fednovas_earlier_updates_is_never_taken_for_todays(release, tmp_path):
+    config = SMALL | {"stations": {"count": 4}, "training": {"algorithm": "fednova", "rounds": 2}}
+    config |= {"privacy": {"secure_aggregation": True}}
+    release(1, "-c", DIES_AFTER_SEALING + simulating(config), cwd=tmp_path).ends(9)
+    first, second = fedrs.simulate(config, tmp_path / "run").rounds
+    assert (len(first["aggregated"]), len(second["aggregated"])) == (0, 4)

@@ -29,6 +29,7 @@ def algorithm(name):
         (algorithm("scaffold"), times("change/control/", 100), "its control has a length of"),
         (algorithm("feddc"), times("count/stations", 3), "counts 3 stations"),
         (algorithm("fednova"), times("statistic/steps", 3), "steps, and its images give"),
+        (algorithm("fednova"), times("statistic/steps", 0), "counts 0 steps"),
         (algorithm("feddisco"), times("statistic/weight", 1000), "its weight is"),
         (FED3R, times("gram", 0.9), "no images could give its statistics"),
         (FED3R, times("gram", 0), "no images could give its statistics"),

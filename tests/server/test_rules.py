@@ -106,7 +106,7 @@ def test_screened_caps_a_vast_count_at_half_of_the_weight(tmp_path):
 
 def test_a_cap_cuts_the_steps_that_fednova_is_told_of_too(tmp_path):
     sizes = (100, 10, 10, 10, 10)
-    summands = [Summand({"per_step": change(n)}, {"images": n}, {"steps": 7.0 * n}) for n in sizes]
+    summands = [Summand({"per_step": change(n)}, {"images": n}, {"steps": n / 7}) for n in sizes]
     run, record = one_round(tmp_path, "screened", summands, "training.algorithm=fednova")
     assert (run.weight(), record["capped"]) == (pytest.approx(7), [0])
 

@@ -149,6 +149,10 @@ class Site(Protocol):
         """The round's learning rate, by `training.lr_schedule`."""
 
     @property
+    def steps(self) -> float:
+        """The `Fit.steps` that a fit at that rate will have."""
+
+    @property
     def surveyed(self) -> Summand:
         """The sum of the cohort's answers to `Algorithm.survey`."""
 

@@ -14,14 +14,14 @@ class FedDC(FedDyn):
     counts_steps = True
     station_means = ("control", "drift")
     self_correcting = ("control",)
-    gradient_limit = 10.0  # As in its authors' code. Without it, the two corrections feed each other and diverge.
 
     def start(self, weights: Tensors, stations: int) -> State:
         return replace(super().start(weights, stations), shared={"control": weights.zeros()})
 
     def contribute(self, state: State, memory: Memory, site: Site) -> Summand:
-        shift = self.alpha * recalled(memory, "delta", state) + scaffold.correction(state, memory)
-        fit = site.fit(state.weights, prox=self.alpha, shift=shift)
+        pull = self.pull(site)
+        shift = pull * recalled(memory, "delta", state) + scaffold.correction(state, memory, site)
+        fit = site.fit(state.weights, prox=pull, shift=shift)
         changes = {"delta": fit.delta, "control": scaffold.control_change(state, fit, site.lr)}
         return Summand(changes, counts={"stations": 1})
 

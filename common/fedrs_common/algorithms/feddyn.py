@@ -8,22 +8,36 @@ from fedrs_common.algorithms.base import Algorithm, Memory, Sender, Site, State,
 from fedrs_common.limits import LARGEST_FLOAT32, at_most
 from fedrs_common.tensors import Tensors
 
+_STEPS_OF_ALPHA = 1000
+"""The steps of a round that `alpha` is given for.
+
+Only alpha times the rate times the steps damps the drift, which otherwise swings until all that was learnt is lost. At
+the default rate, this many go as far as a round of the authors', which is 50 steps at 0.1.
+"""
+
 
 class FedDyn(Algorithm):
     """Each station's loss gains a term that, in the limit, moves its optimum onto the federation's.
 
-    A station's drift is the sum of its counted changes, and the coordinator keeps the mean over all stations.
+    A station's drift is the sum of its counted changes, and the coordinator keeps the mean over all stations. The pull
+    on a station is inverse to its steps, so a larger one counts for more, though the changes are not weighted.
     """
 
     station_means: ClassVar[tuple[str, ...]] = ("drift",)
+    gradient_limit = 10.0  # As in the code of FedDyn's and FedDC's authors.
 
     alpha: Annotated[PositiveFloat, at_most(LARGEST_FLOAT32)] = 0.01
 
     def start(self, weights: Tensors, stations: int) -> State:
         return State(weights, stations, private={"drift": weights.zeros()})
 
+    def pull(self, site: Site) -> float:
+        """Return the station's own alpha. Above 1 / lr, a step would overshoot the point that it is pulled to."""
+        return min(self.alpha * _STEPS_OF_ALPHA / site.steps, 1 / site.lr)
+
     def contribute(self, state: State, memory: Memory, site: Site) -> Summand:
-        fit = site.fit(state.weights, prox=self.alpha, shift=self.alpha * recalled(memory, "delta", state))
+        pull = self.pull(site)
+        fit = site.fit(state.weights, prox=pull, shift=pull * recalled(memory, "delta", state))
         return Summand(changes={"delta": fit.delta}, counts={"stations": 1})
 
     def weight(self, sent: Summand) -> float:

@@ -164,6 +164,7 @@ class BlankSite:
     task: LearningTask
     size: int = 1
     lr: float = 1.0
+    steps: float = 1.0
     surveyed: Summand = field(default_factory=Summand)
     round: int = 1
     has_trained: bool = False

@@ -27,7 +27,6 @@ _SCORING_BATCH, _GRIDS_SCORED = 64, 8
 class Trained:
     weights: Tensors
     buffers: Tensors
-    steps: int
     loss: float
     """The mean of the task's loss over the last epoch."""
 
@@ -75,7 +74,7 @@ class Learner:
         if min(len(examples), self.settings.batch_size) == 1:
             _freeze_batch_statistics(network)
         optimizer = self._optimizer(parameters, self.settings.lr if lr is None else lr)
-        rng, steps = np.random.default_rng(seed), 0
+        rng = np.random.default_rng(seed)
         with networks.seeded(seed), heap.retained():
             for _ in range(self.settings.epochs):
                 loss_sum = torch.zeros((), device=self._device)
@@ -88,11 +87,10 @@ class Learner:
                     if self.settings.max_grad_norm:
                         nn.utils.clip_grad_norm_(parameters, self.settings.max_grad_norm)
                     optimizer.step()
-                    steps += 1
         network.zero_grad()
         state = networks.arrays_of(network)
         weights, buffers = (Tensors({name: state[name].copy() for name in before}) for before in (weights, buffers))
-        return Trained(weights, buffers, steps, loss_sum.item() / len(examples))
+        return Trained(weights, buffers, loss_sum.item() / len(examples))
 
     def _backward(self, inputs: Tensor, labels: Tensor, own_loss: Loss | None, extra_loss: ExtraLoss | None) -> Tensor:
         """Return the task's loss, whatever is descended on, so that methods can be compared by it."""
@@ -119,11 +117,17 @@ class Learner:
         kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
         return kind(parameters, lr, weight_decay=settings.weight_decay, fused=True)
 
-    def _epoch(self, examples: Examples, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
+    def steps(self, images: int) -> int:
+        """Return how many steps `train` takes on that many images."""
+        return self.settings.epochs * (len(self._batch_cuts(images)) + 1)
+
+    def _batch_cuts(self, images: int) -> range:
         size = self.settings.batch_size
         # BatchNorm cannot take a batch of one, so a last image left over joins the batch before it.
-        starts = range(size, len(examples) - (size > 1), size)
-        for batch, labels in examples.select(np.split(rng.permutation(len(examples)), starts)):
+        return range(size, images - (size > 1), size)
+
+    def _epoch(self, examples: Examples, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
+        for batch, labels in examples.select(np.split(rng.permutation(len(examples)), self._batch_cuts(len(examples)))):
             if self.settings.augment and not self._takes_features:
                 turn = partial(_flipped_and_turned, choices=rng.integers(8, size=len(batch)))
                 batch, labels = turn(batch), self.task.turned(labels, turn)

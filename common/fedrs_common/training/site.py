@@ -38,6 +38,12 @@ class LocalSite:
     def lr(self) -> float:
         return self.learner.settings.lr_in(self.round)
 
+    @property
+    def steps(self) -> float:
+        settings = self.learner.settings
+        momentum = settings.momentum if settings.optimizer == "sgd" else 0.0
+        return effective_steps(self.learner.steps(len(self.examples)), momentum)
+
     def fit(
         self,
         weights: Tensors,
@@ -64,11 +70,10 @@ class LocalSite:
         )
         self.buffers, self.loss = trained.buffers, trained.loss
         settings = self.learner.settings
-        momentum = settings.momentum if settings.optimizer == "sgd" else 0.0
         delta = trained.weights - weights
         if settings.max_update_norm is not None and (length := norm(delta)) > settings.max_update_norm:
             delta, self.bounded = delta * (settings.max_update_norm / length), True
-        return Fit(delta, effective_steps(trained.steps, momentum) * (rate / self.lr))
+        return Fit(delta, self.steps * (rate / self.lr))
 
     def embedder(self, weights: Tensors) -> Callable[[Tensor], Tensor]:
         return self.learner.embedder({**weights, **self.buffers})

@@ -73,7 +73,7 @@ class Extremes:
 
     def note(self, station: int, update: Arrays, declared: Profile) -> None:
         algorithm, (images, labels) = self._encodings.algorithm, _amounts(update, declared)
-        sizes = self._changes(update, images)
+        sizes = self._changes(update)
         if algorithm.closed_form or not checks_its_update(algorithm):
             sizes |= _sums(update, max(images, labels))
         self._measures[station] = _Measures(images, labels, _powers(under("buffer", update)), sizes)
@@ -83,7 +83,7 @@ class Extremes:
             images, labels = _amounts(survey, declared)
             self._measures[station] = _Measures(images, labels, {}, _sums(survey, max(images, labels)))
 
-    def _changes(self, update: Arrays, images: int) -> dict[str, _Size]:
+    def _changes(self, update: Arrays) -> dict[str, _Size]:
         algorithm, weighing = self._encodings.algorithm, self._encodings.weighing
         if not weighing.changes:
             return {}
@@ -102,15 +102,15 @@ class Extremes:
         if checks_its_update(algorithm):
             return sizes
         # A newcomer sends all of what it will remember, such as a control, and the others only what is new in theirs.
-        ordinary = self._longest_control(length, images) if algorithm.remembers else 0.0
+        ordinary = self._longest_control(length) if algorithm.remembers else 0.0
         for name in further:
             sizes[f"change {name!r}"] = _Size(own_length(name), limit(name, _FURTHER_CHANGE), ordinary)
         return sizes
 
-    def _longest_control(self, change: float, images: int) -> float:
-        sender = self._encodings.checks.sender(images, round=self._round)
-        gradient = change / (sender.lr * sender.steps[0])
-        return 2 * (gradient + self._shared_length)
+    def _longest_control(self, change: float) -> float:
+        """A control may be the sum of a round's gradients, as SCAFFOLD's is."""
+        gradients = change / self._encodings.config.training.lr_in(self._round)
+        return 2 * (gradients + self._shared_length)
 
     def found(self) -> dict[int, FedrsError]:
         """Return what is wrong with each station whose answer has an extreme tensor."""

@@ -24,7 +24,8 @@ _LEFT_OUT: dict[str, dict[str, Any]] = {
 }
 """Release 2 left these keys out at their defaults, and release 1 lacked them."""
 _LEFT_OUT_OF_FED3R = {"rounded": False, "balance": 0.0}
-_FEDDC_GRADIENT_LIMIT = 10.0
+_GRADIENT_LIMIT = 10.0
+"""Release 1 did not clip FedDC's gradients, and neither release SCAFFOLD's or FedDyn's."""
 
 
 def spell_out(file: Path, began: int) -> dict[str, Any]:
@@ -34,6 +35,8 @@ def spell_out(file: Path, began: int) -> dict[str, Any]:
         config[section] = defaults | config.get(section, {})
     if isinstance(algorithm_of(config), Fed3R):
         config["algorithm"] = _LEFT_OUT_OF_FED3R | config.get("algorithm", {})
+    if config["training"]["algorithm"] in ("scaffold", "feddyn", "feddc"):
+        config["training"].setdefault("max_grad_norm", _GRADIENT_LIMIT)
     _spell_aliases_as_their_classes(config["data"])
     if began == 1:
         _leave_release_1(config, file.parent)
@@ -60,8 +63,6 @@ def _spell_aliases_as_their_classes(data: dict[str, Any]) -> None:
 def _leave_release_1(config: dict[str, Any], run: Path) -> None:
     """From here on the run follows today's rules, as every run does."""
     training, data = config["training"], config["data"]
-    if training.get("algorithm") == "feddc":
-        training.setdefault("max_grad_norm", _FEDDC_GRADIENT_LIMIT)
     if training.get("algorithm") in ("fed3r", "centralized", "local"):
         training.pop("max_update_norm", None)  # It did nothing there, and is now refused.
     if data.get("test_fraction") and not data.get("test_path") and data.get("path") != "sample":
