@@ -20,6 +20,7 @@ from fedrs_common.imagery.reader import Reader, resized
 from fedrs_common.imagery.trained import Unseen
 from fedrs_common.names import class_key, class_keys, natural
 from fedrs_common.tasks import UNLABELLED, Label
+from fedrs_common.tasks.truth import Truth, group_of, identity_of
 from fedrs_common.tensors import Array
 
 log = logging.getLogger(__name__)
@@ -112,11 +113,20 @@ class _DatasetItem(Item):
             return classes.index(self.class_name)
         if len(self.entry.label.spec.shape) == 1:
             return np.isin(classes, self.tags).astype(np.uint8)
+        return np.asarray(Image.fromarray(self._own_pixels()).resize((side, side), Image.Resampling.NEAREST))
+
+    def _own_pixels(self) -> Array:
         table = np.full(UNLABELLED + 1, UNLABELLED, np.uint8)
         table[list(self.run_indices)] = list(self.run_indices.values())
-        return np.asarray(
-            Image.fromarray(table[self.entry.label.read()]).resize((side, side), Image.Resampling.NEAREST)
-        )
+        return np.asarray(table[self.entry.label.read()])
+
+    def truth(self, reader: Reader, classes: Sequence[str]) -> Truth:
+        """A mask that is larger than the model's images is scored at their size, which counts no pixel twice."""
+        stored, shape = self.entry.pixels.digest.hex(), self.entry.label.spec.shape
+        if len(shape) < 2:
+            return Truth(identity_of(stored))
+        pixels = self._own_pixels() if max(shape) <= reader.size else np.asarray(self._label(reader.size, classes))
+        return Truth(identity_of(stored), np.asarray(group_of(stored)), pixels)
 
 
 def items(dataset: Contents, config: Config) -> list[_DatasetItem]:

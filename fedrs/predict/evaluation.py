@@ -121,16 +121,17 @@ def _counted(model: Classifier, chosen: Sequence[Item]) -> tuple[Tensors, list[t
     """Return the task's counts, and the files that cannot be read. One batch is in memory at a time."""
     counts, unreadable = model.task.no_counts(), []
     for start in tracked(range(0, len(chosen), BATCH), "Scoring"):
-        images, labels = [], []
+        images, labels, truths = [], [], []
         for item in chosen[start : start + BATCH]:
             assert item.path is not None
             try:
                 pixels, label = item.example(model.scene_codec.reader, model.classes)
+                truths.append(item.truth(model.scene_codec.reader, model.classes))
             except UnreadableImageError as error:
                 unreadable.append((item.path, error.reason))
             else:
                 images.append(model.prepare(pixels))
                 labels.append(label)
         if images:
-            model.task.count(counts, model.logits(images).cpu().numpy(), np.array(labels))
+            model.task.count(counts, model.logits(images).cpu().numpy(), np.array(labels), truths)
     return counts, unreadable

@@ -71,7 +71,7 @@ class Alone(Schedule):
     def score(self, fleet: Fleet, checkpoint: Checkpoint, *, insist: bool) -> Score | None:
         total = summed(self._scores(worker, self._own(worker, checkpoint).model) for worker in self._workers)
         task = self._workers[0].setup.plan.blueprint.task
-        return score_of(task, checkpoint.progress.round, total, fleet.live(0))
+        return score_of(task, checkpoint.progress.round, total, fleet.live(0), models=len(self._workers))
 
     def _scores(self, worker: Worker, model: Tensors) -> Tensors:
         if self._test_sets is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import tee
+from itertools import islice, tee
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from fedrs_common import storage
 from fedrs_common.features.table import Selection
 from fedrs_common.imagery import holdout
 from fedrs_common.imagery.rasters.ground import Footprint
+from fedrs_common.tasks.truth import Truth
 from fedrs_common.tensors import Array
 
 
@@ -20,6 +21,8 @@ class Examples:
     rows: Selection
     """Keyed by each image's content."""
     labels: Array
+    truths: Sequence[bytes] = ()
+    """Each held-out example's `Truth`, packed."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -40,6 +43,13 @@ class Examples:
     def batches(self, size: int, rows: Array | None = None) -> Iterator[tuple[Array, Array]]:
         chosen = np.arange(len(self)) if rows is None else rows
         return self.select(chosen[start : start + size] for start in range(0, len(chosen), size))
+
+    def tests(self, size: int, rows: Array | None = None) -> Iterator[tuple[Array, Array, list[Truth]]]:
+        """Yield what `batches` does, with each example's truth."""
+        chosen = iter(range(len(self)) if rows is None else rows)
+        for batch, labels in self.batches(size, rows):
+            packed = (self.truths[row] if self.truths else b"" for row in islice(chosen, len(labels)))
+            yield batch, labels, list(map(Truth.unpacked, packed))
 
     def digest(self, classes: Sequence[str]) -> str:
         """Name the images and their classes, whatever their files are called, their order, or the encoder.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from fedrs_common.config import Config
 from fedrs_common.config.schema import visible_patches
@@ -18,6 +19,7 @@ from fedrs_common.imagery.reader import Reader
 from fedrs_common.imagery.sensor import Sensor
 from fedrs_common.models.registry import PATCH
 from fedrs_common.tasks import Label
+from fedrs_common.tasks.truth import Truth
 from fedrs_common.tensors import Array
 from fedrs_common.wire.chunks import PayloadError
 from fedrs_proto.v1.data_pb2 import Scene
@@ -28,6 +30,7 @@ log = logging.getLogger(__name__)
 _FORMATS = {"JPEG": Scene.FORMAT_JPEG, "WEBP": Scene.FORMAT_WEBP}
 _LATER_FIELDS_BYTES = 17
 """At most, for a scene's index, label, side and format, and the length of its image."""
+_FIELD_HEAD_BYTES = 3
 
 
 class View(NamedTuple):
@@ -40,6 +43,8 @@ class View(NamedTuple):
     held_out: bool
     place: int = 0
     """The image's index in its share."""
+    truth: bytes = b""
+    """A held-out image's `Truth`, packed."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +112,7 @@ class SceneCodec:
         elif self.budget is None:
             scene.format, scene.image = _FORMATS[self.format], lossy.encode(pixels, self.format, self.quality)
         else:
-            room = self.budget - scene.ByteSize() - _LATER_FIELDS_BYTES - (reserved and reserved + 3)
+            room = self.budget - scene.ByteSize() - _LATER_FIELDS_BYTES - reserved
             scene.format, scene.image = Scene.FORMAT_WEBP, lossy.fitted(pixels, room, self.quality)
         return scene
 
@@ -120,16 +125,17 @@ class SceneCodec:
             ):
                 raise ValueError("it does not have the size and the mask of this run")
             label = _label_of(scene, self.size)
+            Truth.unpacked(scene.truth)
             if scene.format == Scene.FORMAT_LOSSLESS:
                 shape = (*self._coded_shape, self.reader.band_count)
                 pixels = lossless.decode(scene.packing, scene.image, shape, self.reader.dtype)
             else:
                 pixels = lossy.decode(scene.image, self.format, *self._coded_shape)
-        except (OSError, ValueError, SyntaxError, zlib.error) as error:
+        except (OSError, ValueError, SyntaxError, zlib.error, DecodeError) as error:
             raise PayloadError(f"scene {scene.index} cannot be used: {error}") from error
         if not self._visible:
-            return View(pixels, None, label, scene.held_out, scene.index)
-        return View(_joined(cut(pixels), 1), positions, label, scene.held_out, scene.index)
+            return View(pixels, None, label, scene.held_out, scene.index, scene.truth)
+        return View(_joined(cut(pixels), 1), positions, label, scene.held_out, scene.index, scene.truth)
 
     def scenes(self, share: Share, classes: Sequence[str], places: Sequence[int] | None = None) -> Iterator[Scene]:
         """Pack a share, or the images at some places in it."""
@@ -144,7 +150,9 @@ class SceneCodec:
 
     def _scene(self, whole: View) -> Scene:
         label = _labelled(whole.label)
-        scene = self.pack(whole.pixels, reserved=0 if label.pixel_labels else len(label.tags))
+        label.truth = whole.truth
+        fields = [] if label.pixel_labels else [label.tags, label.truth]
+        scene = self.pack(whole.pixels, reserved=sum(len(field) + _FIELD_HEAD_BYTES for field in fields if field))
         scene.MergeFrom(label)
         scene.index, scene.held_out = whole.place, whole.held_out
         return scene
@@ -170,7 +178,8 @@ def _whole_views(share: Share, classes: Sequence[str], reader: Reader, places: S
         item = items[place]
         try:
             pixels, label = item.example(reader, classes)
-            yield View(pixels, None, label, place >= len(share.train), place)
+            held_out = place >= len(share.train)
+            yield View(pixels, None, label, held_out, place, item.truth(reader, classes).packed() if held_out else b"")
         except UnreadableImageError as error:
             log.warning("Skipping an image: %s", error)
 

@@ -43,7 +43,8 @@ class Encodings:
     @cached_property
     def checks(self) -> AnswerChecks:
         config = self.config
-        return AnswerChecks(config, self.algorithm, tasks.create(config.classes, config.data.task, config.image_size))
+        task = tasks.create(config.classes, config.data.task, config.image_size, config.chip_size)
+        return AnswerChecks(config, self.algorithm, task)
 
     @property
     def compress(self) -> bool:

@@ -12,5 +12,5 @@ __all__ = ["BUILT_IN", "UNLABELLED", "Label", "LearningTask", "create"]
 BUILT_IN: dict[str, type[LearningTask]] = {"classify": Classify, "multilabel": Multilabel, "segment": Segment}
 
 
-def create(classes: Sequence[str], name: str = "classify", image_size: int = 0) -> LearningTask:
-    return BUILT_IN[name](tuple(classes), image_size)
+def create(classes: Sequence[str], name: str = "classify", image_size: int = 0, chip_size: int = 0) -> LearningTask:
+    return BUILT_IN[name](tuple(classes), image_size, chip_size)

@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fedrs_common import storage
 from fedrs_common.errors import ImpossibleError, quoted
 from fedrs_common.tasks.calibration import Calibration
+from fedrs_common.tasks.intervals import Interval
+from fedrs_common.tasks.truth import IDENTITIES, Truth, identity_of
 from fedrs_common.tensors import Array, Arrays, Tensors
 
 if TYPE_CHECKING:
@@ -26,7 +29,6 @@ _MLP_WIDTH = 1000
 
 class Metrics(NamedTuple):
     accuracy: float
-    """The one figure by which rounds are compared."""
     images: int
     details: dict[str, Any]
     """Further figures, under the keys that they have in the summary."""
@@ -45,6 +47,8 @@ def margins_of(confusion: Any) -> Array:
 
 
 class ClassScore(NamedTuple):
+    """A class with no test image or pixel is untested, and all of its figures are None."""
+
     name: str
     images: int
     precision: float | None
@@ -66,6 +70,8 @@ class LearningTask(ABC):
 
     classes: tuple[str, ...]
     image_size: int = 0
+    chip_size: int = 0
+    """The side of an image in its scene's own pixels, where that is known."""
 
     per_pixel: ClassVar[bool] = False
     """Whether a backbone gives it a grid of features, and its outputs have rows and columns."""
@@ -142,13 +148,27 @@ class LearningTask(ABC):
     def class_counts(self, labels: Array) -> Array:
         """Count the images or the pixels of each class."""
 
-    @abstractmethod
     def no_counts(self) -> Tensors:
         """Return the counts of no images, to which `count` adds."""
+        return Tensors(self._no_counts(), identity=np.zeros((), np.int64))
 
     @abstractmethod
-    def count(self, counts: Tensors, outputs: Array, labels: Array) -> None:
-        """Add a batch to `counts`."""
+    def _no_counts(self) -> Tensors:
+        """Return those of the counts that are this task's own."""
+
+    def count(self, counts: Tensors, outputs: Array, labels: Array, truths: Sequence[Truth] = ()) -> None:
+        """Add a batch to `counts`. With no `truths`, each image stands alone and has the pixels that the model saw."""
+        truths, identity = truths or [Truth()] * len(labels), int(counts["identity"])
+        self._count(counts, outputs, labels, truths)
+        for label, truth in zip(labels, truths, strict=True):
+            amounts = self.class_counts((label if truth.pixels is None else truth.pixels)[None])
+            for index in np.flatnonzero(amounts):
+                identity += int(amounts[index]) * identity_of(truth.identity, self.classes[index])
+        counts["identity"][...] = identity % IDENTITIES
+
+    @abstractmethod
+    def _count(self, counts: Tensors, outputs: Array, labels: Array, truths: Sequence[Truth]) -> None:
+        """Add a batch to those of the counts that are this task's own."""
 
     @abstractmethod
     def scored(self, counts: Arrays) -> tuple[int, int]:
@@ -158,9 +178,29 @@ class LearningTask(ABC):
         """Return the counts to send under secure aggregation, where zeros cost as much as any other number."""
         return counts
 
+    def metrics(self, counts: Arrays, models: int = 1) -> Metrics | None:
+        """Work out the metrics from a sum of counts, plain or `for_secure_sum`. Return None for no images.
+
+        Where the counts are those of several `models` on the same images, each image is still one sample.
+        """
+        if (found := self._metrics(counts)) is None:
+            return None
+        tested = sorted((own.name, own.images // models) for own in self.class_scores(found.details) if own.images)
+        identity = int(counts.get("identity", 0)) // models % IDENTITIES
+        interval = self._interval({name: array / models for name, array in counts.items()})
+        about = {"interval": list(interval), "test_set_id": storage.fingerprint(self.headline[0], identity, tested)[:8]}
+        return found._replace(details=found.details | about)
+
     @abstractmethod
-    def metrics(self, counts: Arrays) -> Metrics | None:
-        """Work out the metrics from a sum of counts, plain or `for_secure_sum`. Return None for no images."""
+    def _metrics(self, counts: Arrays) -> Metrics | None:
+        """Work out this task's own metrics.
+
+        Their `chance` is the first figure of a model that gives the same answers, each to an image drawn by lot.
+        """
+
+    @abstractmethod
+    def _interval(self, counts: Arrays) -> Interval:
+        """Return the 95% interval of the first figure, from the counts of some images."""
 
     @abstractmethod
     def class_scores(self, details: Mapping[str, Any]) -> list[ClassScore]:
@@ -171,6 +211,6 @@ class LearningTask(ABC):
         scores = []
         for index, (right, true, said) in enumerate(np.transpose(margins).tolist()):
             precision, recall, f1 = ratio(right, said), ratio(right, true), ratio(2 * right, true + said)
-            figure = recall if figures is None else figures[index]
-            scores.append(ClassScore(self.classes[index], true, precision, recall, f1, figure))
+            own = (precision, recall, f1, recall if figures is None else figures[index]) if true else (None,) * 4
+            scores.append(ClassScore(self.classes[index], true, *own))
         return scores

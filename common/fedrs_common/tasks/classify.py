@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from fedrs_common import seeds
 from fedrs_common.errors import ImpossibleError
-from fedrs_common.tasks import calibration
+from fedrs_common.tasks import calibration, intervals
 from fedrs_common.tasks.base import ClassScore, LearningTask, Metrics, balanced_accuracy, margins_of
+from fedrs_common.tasks.intervals import GROUPS, Interval
+from fedrs_common.tasks.truth import Truth
 from fedrs_common.tensors import Array, Arrays, Tensors
 
 if TYPE_CHECKING:
@@ -17,7 +20,10 @@ _MOST_CLASSES_IN_SECURE_SUM = 100
 
 
 class Classify(LearningTask):
-    """A label is a class's index. The counts are a confusion matrix, true classes in rows, and calibration's sums."""
+    """A label is a class's index. The counts are a confusion matrix, true classes in rows, and calibration's sums.
+
+    Chips of scenes are counted by group too, as wrong and right. An image that stands alone is in no group.
+    """
 
     def loss(self, outputs: "Tensor", labels: "Tensor", reduction: Literal["mean", "sum"] = "mean") -> "Tensor":
         from torch.nn.functional import cross_entropy
@@ -40,17 +46,24 @@ class Classify(LearningTask):
     def class_counts(self, labels: Array) -> Array:
         return np.bincount(labels, minlength=len(self.classes))
 
-    def no_counts(self) -> Tensors:
-        return Tensors(confusion=np.zeros((len(self.classes),) * 2, np.int64), **calibration.no_sums())
+    def _no_counts(self) -> Tensors:
+        confusion, groups = np.zeros((len(self.classes),) * 2, np.int64), np.zeros((2, GROUPS), np.int64)
+        return Tensors(confusion=confusion, groups=groups, **calibration.no_sums())
 
-    def count(self, counts: Tensors, outputs: Array, labels: Array) -> None:
-        np.add.at(counts["confusion"], (labels, outputs.argmax(axis=1)), 1)
+    def _count(self, counts: Tensors, outputs: Array, labels: Array, truths: Sequence[Truth]) -> None:
+        said = outputs.argmax(axis=1)
+        np.add.at(counts["confusion"], (labels, said), 1)
+        for is_right, truth in zip(said == labels, truths, strict=True):
+            if truth.groups is not None:
+                counts["groups"][int(is_right), truth.groups] += 1
         calibration.add(counts, outputs, labels)
 
     def scored(self, counts: Arrays) -> tuple[int, int]:
         right, true, said = _margins(counts)
         if true.sum() != said.sum() or (right > np.minimum(true, said)).any():
             raise ImpossibleError("its score has margins that no confusion matrix has")
+        if (_in_no_group(counts) < 0).any():
+            raise ImpossibleError("its score has more images in its groups than in all")
         return int(true.sum()), int(true.sum())
 
     def for_secure_sum(self, counts: Tensors) -> Tensors:
@@ -58,20 +71,36 @@ class Classify(LearningTask):
             return counts
         return Tensors({name: counts[name] for name in counts if name != "confusion"}, margins=_margins(counts))
 
-    def metrics(self, counts: Arrays) -> Metrics | None:
-        right, true, _ = _margins(counts)
+    def _metrics(self, counts: Arrays) -> Metrics | None:
+        right, true, said = _margins(counts)
         if not (images := int(true.sum())):
             return None
         details: dict[str, Any] = {
             "balanced_accuracy": balanced_accuracy(self.class_scores(counts)),
             "calibration_error": calibration.error(counts),
+            "chance": float((true / images) @ (said / images)),
             "confusion": None,
         }
-        details |= {name: array.tolist() for name, array in calibration.without(counts).items()}
+        details |= {name: counts[name].tolist() for name in ("confusion", "margins") if name in counts}
         return Metrics(int(right.sum()) / images, images, details, calibration.best(counts))
+
+    def _interval(self, counts: Arrays) -> Interval:
+        alone = _in_no_group(counts)
+        if not np.any(counts.get("groups", 0)):
+            return intervals.of_share(alone[1], alone.sum())
+        dealt = seeds.generator(0, "groups").multinomial(np.rint(alone).astype(int).clip(0), [1 / GROUPS] * GROUPS)
+        wrong, right = (counts["groups"] + dealt)[..., None]
+        return intervals.of_mean_share(right, wrong + right)
 
     def class_scores(self, details: Mapping[str, Any]) -> list[ClassScore]:
         return self._scores_from(_margins(details))
+
+
+def _in_no_group(counts: Arrays) -> Array:
+    """Return how many of the images that stand alone are wrong, and how many are right."""
+    right, true, _ = _margins(counts).sum(axis=1)
+    grouped = counts["groups"].sum(axis=1) if "groups" in counts else 0
+    return np.asarray(np.array([true - right, right]) - grouped)
 
 
 def _margins(counts: Mapping[str, Any]) -> Array:

@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from fedrs_common.errors import ImpossibleError
+from fedrs_common.tasks import intervals
 from fedrs_common.tasks.base import ClassScore, LearningTask, Metrics, ratio
+from fedrs_common.tasks.intervals import Interval
+from fedrs_common.tasks.truth import Truth
 from fedrs_common.tensors import Array, Arrays, Tensors
 
 if TYPE_CHECKING:
@@ -20,7 +23,10 @@ _FIRST_SAID = len(_EDGES) // 2 + 1
 
 
 class Multilabel(LearningTask):
-    """A label is 0 or 1 for each class. The counts are histograms of its logit, where it is absent and present."""
+    """A label is 0 or 1 for each class. The counts are histograms of its logit, where it is absent and present.
+
+    The sum of the squares of each image's wrong labels tells how far the classes go wrong together.
+    """
 
     figures = MappingProxyType({"mean_ap": "mean average precision", "f1": "F1", "accuracy": "accuracy of each label"})
     class_figure = "average precision"
@@ -51,10 +57,12 @@ class Multilabel(LearningTask):
     def class_counts(self, labels: Array) -> Array:
         return np.asarray(labels.reshape(-1, len(self.classes)).sum(axis=0, dtype=np.int64))
 
-    def no_counts(self) -> Tensors:
-        return Tensors(histograms=np.zeros((len(self.classes), 2, len(_EDGES) + 1), np.int64))
+    def _no_counts(self) -> Tensors:
+        histograms = np.zeros((len(self.classes), 2, len(_EDGES) + 1), np.int64)
+        return Tensors(histograms=histograms, squared_errors=np.zeros((), np.int64))
 
-    def count(self, counts: Tensors, outputs: Array, labels: Array) -> None:
+    def _count(self, counts: Tensors, outputs: Array, labels: Array, truths: Sequence[Truth]) -> None:
+        counts["squared_errors"] += np.square(((outputs > 0) != labels).sum(axis=1)).sum()
         np.add.at(counts["histograms"], (np.arange(len(self.classes)), labels, np.searchsorted(_EDGES, outputs)), 1)
 
     def scored(self, counts: Arrays) -> tuple[int, int]:
@@ -63,9 +71,11 @@ class Multilabel(LearningTask):
             raise ImpossibleError(
                 f"its score is over {images.min():,} images in one class, {images.max():,} in another"
             )
+        if counts["squared_errors"] > len(self.classes) * _errors(counts["histograms"]).sum():
+            raise ImpossibleError("its score has more wrong labels by image than by class")
         return int(images[0]), int(images.sum())
 
-    def metrics(self, counts: Arrays) -> Metrics | None:
+    def _metrics(self, counts: Arrays) -> Metrics | None:
         histograms = counts["histograms"]
         if not (images := int(histograms[0].sum())):
             return None
@@ -76,11 +86,24 @@ class Multilabel(LearningTask):
         details = {
             "mean_ap": fmean([own for own in precisions if own is not None] or [0.0]),
             "f1": ratio(2 * all_right, all_true + all_said) or 0.0,
+            "chance": fmean([true / images for true in margins[1].tolist() if true] or [0.0]),
             "average_precision": precisions,
             "margins": margins.tolist(),
             "confusion": None,
         }
         return Metrics(1 - (all_true + all_said - 2 * all_right) / (images * len(self.classes)), images, details)
+
+    def _interval(self, counts: Arrays) -> Interval:
+        histograms = counts["histograms"]
+        tested = histograms[histograms[:, 1].any(axis=1)]
+        if not len(tested):
+            return Interval(0.0, 1.0)
+        images = histograms[0].sum()
+        rates = _errors(histograms) / images
+        together, apart = counts["squared_errors"] / images - rates.sum() ** 2, rates @ (1 - rates)
+        variance = sum(_variance(*own) for own in tested) / len(tested) ** 2 * max(1.0, ratio(together, apart) or 1.0)
+        precisions = np.array([_average_precision(*own) for own in tested])
+        return intervals.of_mean(precisions, tested[:, 1].sum(axis=1), intervals.Z**2 * variance)
 
     def class_scores(self, details: Mapping[str, Any]) -> list[ClassScore]:
         return self._scores_from(details["margins"], details["average_precision"])
@@ -90,3 +113,19 @@ def _average_precision(absent: Array, present: Array) -> float | None:
     """The mean, over the images that have the class, of the precision among all that score as high."""
     right, said = present[::-1].cumsum(), (absent + present)[::-1].cumsum()
     return ratio(float(present[::-1] @ (right / said.clip(1))), float(right[-1]))
+
+
+def _variance(absent: Array, present: Array) -> float:
+    """Return the variance of a class's average precision, from how much each image moves it."""
+    absent, present = absent[::-1], present[::-1]
+    right, said = present.cumsum(), np.maximum((absent + present).cumsum(), 1e-9)
+    precision = right / said
+    # An image changes the precision at each one that has the class and scores no higher.
+    raised, lowered = ((present * share / said)[::-1].cumsum()[::-1] for share in (1 - precision, precision))
+    own = precision - present @ precision / right[-1]
+    return float((present @ np.square(own + raised) + absent @ np.square(lowered)) / right[-1] ** 2)
+
+
+def _errors(histograms: Array) -> Array:
+    """Count the images for which each class is wrong."""
+    return np.asarray(histograms[:, 0, _FIRST_SAID:].sum(axis=1) + histograms[:, 1, :_FIRST_SAID].sum(axis=1))

@@ -1,5 +1,6 @@
 """A class for each pixel."""
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from types import MappingProxyType
@@ -8,18 +9,23 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from fedrs_common.errors import ImpossibleError, quoted
-from fedrs_common.tasks import calibration
-from fedrs_common.tasks.base import CELLS, UNLABELLED, ClassScore, LearningTask, Metrics, margins_of, ratio
+from fedrs_common.tasks import calibration, intervals
+from fedrs_common.tasks.base import CELLS, UNLABELLED, ClassScore, LearningTask, Metrics, margins_of
+from fedrs_common.tasks.intervals import GROUPS, Interval
+from fedrs_common.tasks.truth import Truth, group_of
 from fedrs_common.tensors import Array, Arrays, Tensors
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-_CALIBRATED_EVERY = 251  # Pixels. It is prime, so that it falls on no one column.
+_CALIBRATED_EVERY = 251  # Of the model's pixels. It is prime, so that it falls on no one column.
 
 
 class Segment(LearningTask):
-    """A label is a class's index for each pixel. The counts are a confusion matrix of pixels."""
+    """A label is a class's index for each pixel. The counts are a confusion matrix of the scenes' own pixels.
+
+    For each group and class, they also have the intersection and the union of what is true and what was said.
+    """
 
     per_pixel = True
     figures = MappingProxyType({"mean_iou": "mean IoU", "accuracy": "pixel accuracy"})
@@ -81,38 +87,82 @@ class Segment(LearningTask):
             counts += np.bincount(own.ravel(), minlength=len(counts))
         return counts[: len(self.classes)]
 
-    def no_counts(self) -> Tensors:
+    def _no_counts(self) -> Tensors:
         return Tensors(
             confusion=np.zeros((len(self.classes),) * 2, np.int64),
+            groups=np.zeros((2, GROUPS, len(self.classes)), np.int64),
             chips=np.zeros((), np.int64),
             **calibration.no_sums(),
         )
 
-    def count(self, counts: Tensors, outputs: Array, labels: Array) -> None:
-        classes, labelled = len(self.classes), labels != UNLABELLED
-        pairs = labels[labelled].astype(np.int64) * classes + outputs.argmax(axis=1)[labelled]
-        counts["confusion"] += np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
+    def _count(self, counts: Tensors, outputs: Array, labels: Array, truths: Sequence[Truth]) -> None:
+        passed = 0
         counts["chips"] += len(labels)
-        some = np.flatnonzero(labelled)[::_CALIBRATED_EVERY]
-        image, row, column = np.unravel_index(some, labels.shape)
-        if len(some):
-            calibration.add(counts, outputs[image, :, row, column], labels[image, row, column])
+        for scores, label, truth in zip(outputs, labels, truths, strict=True):
+            own, decided = label if truth.pixels is None else truth.pixels, scores.argmax(axis=0)
+            rows, columns = np.nonzero(own != UNLABELLED)
+            down, across = _seen_at(rows, len(own), len(label)), _seen_at(columns, own.shape[1], label.shape[1])
+            true = own[rows, columns].astype(np.int64)
+            groups = group_of(zlib.crc32(scores[:, 0].tobytes())) if truth.groups is None else truth.groups
+            self._count_pixels(counts, true, decided[down, across], np.broadcast_to(groups, own.shape)[rows, columns])
+            every = _CALIBRATED_EVERY * own.size // label.size | 1
+            some, passed = slice(-passed % every, None, every), passed + len(true)
+            if len(true[some]):
+                calibration.add(counts, scores[:, down[some], across[some]].T, true[some])
+
+    def _count_pixels(self, counts: Tensors, true: Array, said: Array, groups: Array) -> None:
+        classes, is_right = len(self.classes), said == true
+        counts["confusion"] += _pairs(true, said, (classes, classes))
+        intersections, unions = counts["groups"]
+        intersections += _pairs(groups[is_right], true[is_right], unions.shape)
+        unions += _pairs(groups, true, unions.shape) + _pairs(groups[~is_right], said[~is_right], unions.shape)
 
     def scored(self, counts: Arrays) -> tuple[int, int]:
         chips, pixels = int(counts["chips"]), int(counts["confusion"].sum())
-        if pixels > chips * self.image_size**2:
+        if pixels > chips * max(self.image_size, self.chip_size) ** 2:
             raise ImpossibleError(f"its score is over {pixels:,} pixels, more than its {chips:,} images have")
+        right, true, said = margins_of(counts["confusion"])
+        intersections, unions = counts["groups"]
+        if (counts["groups"].sum(axis=1) != [right, true + said - right]).any() or (intersections > unions).any():
+            raise ImpossibleError("its score has other pixels in its groups than in all")
         return chips, pixels
 
-    def metrics(self, counts: Arrays) -> Metrics | None:
-        right, true, said = margins_of(counts["confusion"]).tolist()
-        if not sum(true):
+    def _metrics(self, counts: Arrays) -> Metrics | None:
+        right, true, said = margins_of(counts["confusion"])
+        if not true.any():
             return None
-        ious = [ratio(both, one + other - both) for both, one, other in zip(right, true, said, strict=True)]
-        mean = fmean(iou for iou in ious if iou is not None)
-        details = {"mean_iou": mean, "iou": ious, "confusion": counts["confusion"].tolist()}
-        details["calibration_error"] = calibration.error(counts)
-        return Metrics(sum(right) / sum(true), int(counts["chips"]), details, calibration.best(counts))
+        ious = _ious(right, true, said)
+        details = {
+            "mean_iou": _mean(ious),
+            "iou": ious,
+            "chance": _mean(_ious(true / true.sum() * said, true, said)),
+            "confusion": counts["confusion"].tolist(),
+            "calibration_error": calibration.error(counts),
+        }
+        return Metrics(int(right.sum()) / int(true.sum()), int(counts["chips"]), details, calibration.best(counts))
+
+    def _interval(self, counts: Arrays) -> Interval:
+        return intervals.of_mean_share(*counts["groups"][..., counts["confusion"].any(axis=1)])
 
     def class_scores(self, details: Mapping[str, Any]) -> list[ClassScore]:
         return self._scores_from(margins_of(details["confusion"]), details["iou"])
+
+
+def _seen_at(places: Array, side: int, model_side: int) -> Array:
+    """Return the model's rows or columns in which the middles of the scene's own lie."""
+    return np.asarray((2 * places + 1) * model_side // (2 * side))
+
+
+def _pairs(rows: Array, columns: Array, shape: tuple[int, ...]) -> Array:
+    """Count how often each row comes with each column."""
+    return np.bincount(rows.astype(np.int64) * shape[1] + columns, minlength=shape[0] * shape[1]).reshape(shape)
+
+
+def _ious(right: Array, true: Array, said: Array) -> list[float | None]:
+    """A class with no test pixel is untested, however many pixels were taken for it."""
+    unions = true + said - right
+    return [float(right[index] / unions[index]) if pixels else None for index, pixels in enumerate(true)]
+
+
+def _mean(ious: Sequence[float | None]) -> float:
+    return fmean(iou for iou in ious if iou is not None)

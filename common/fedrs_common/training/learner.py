@@ -161,12 +161,12 @@ class Learner:
         network = self._network.eval()
         networks.load(network, state)
         with torch.no_grad(), heap.retained():
-            for batch, labels in examples.batches(_GRIDS_SCORED if self.task.per_pixel else _SCORING_BATCH, rows):
+            for batch, labels, truths in examples.tests(_GRIDS_SCORED if self.task.per_pixel else _SCORING_BATCH, rows):
                 pulse()
                 inputs, targets = self._tensors(batch, labels)
                 scores = network(inputs)
                 loss_sum += self.task.loss(scores, targets, "sum").item()
-                self.task.count(counts, scores.cpu().numpy(), labels)
+                self.task.count(counts, scores.cpu().numpy(), labels, truths)
         return counts, loss_sum
 
 

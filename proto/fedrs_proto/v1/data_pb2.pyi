@@ -136,6 +136,7 @@ class Scene(_message.Message):
     LATTICE_FIELD_NUMBER: _builtins.int
     TAGS_FIELD_NUMBER: _builtins.int
     PIXEL_LABELS_FIELD_NUMBER: _builtins.int
+    TRUTH_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """Its place in the share. An unreadable image leaves a gap."""
     label: _builtins.int
@@ -156,6 +157,8 @@ class Scene(_message.Message):
     """In place of `label`, for several labels: a byte of 0 or 1 for each class."""
     pixel_labels: _builtins.bytes
     """In place of `label`, for segmentation: a class index or 255 for each pixel, row by row, compressed with zlib."""
+    truth: _builtins.bytes
+    """If it is held out: a Truth, serialised."""
     @_builtins.property
     def positions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The visible 16x16 patches, numbered row by row, in rising order. Empty on a lattice, or with no mask."""
@@ -175,11 +178,50 @@ class Scene(_message.Message):
         lattice: _builtins.int = ...,
         tags: _builtins.bytes = ...,
         pixel_labels: _builtins.bytes = ...,
+        truth: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "held_out", b"held_out", "image", b"image", "index", b"index", "label", b"label", "lattice", b"lattice", "packing", b"packing", "pixel_bytes", b"pixel_bytes", "pixel_labels", b"pixel_labels", "positions", b"positions", "size", b"size", "tags", b"tags"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "held_out", b"held_out", "image", b"image", "index", b"index", "label", b"label", "lattice", b"lattice", "packing", b"packing", "pixel_bytes", b"pixel_bytes", "pixel_labels", b"pixel_labels", "positions", b"positions", "size", b"size", "tags", b"tags", "truth", b"truth"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Scene: _TypeAlias = Scene  # noqa: Y015
+
+@_typing.final
+class Truth(_message.Message):
+    """What a held-out scene is scored with, besides its label."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IDENTITY_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    PLANES_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    identity: _builtins.int
+    """Sixteen bits that follow from the stored image. Their sum tells one test set from another."""
+    group: _builtins.int
+    """For a chip with one class: the group, of 32, that its polygon or block is hashed into."""
+    planes: _builtins.bytes
+    """For segmentation, at the scene's own resolution: each pixel's class, then each one's group, compressed with zlib."""
+    rows: _builtins.int
+    columns: _builtins.int
+    def __init__(
+        self,
+        *,
+        identity: _builtins.int = ...,
+        group: _builtins.int | None = ...,
+        planes: _builtins.bytes = ...,
+        rows: _builtins.int = ...,
+        columns: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "group", b"group"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "columns", b"columns", "group", b"group", "identity", b"identity", "planes", b"planes", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__group: _TypeAlias = _typing.Literal["group"]  # noqa: Y015
+    _WhichOneofArgType__group: _TypeAlias = _typing.Literal["_group", b"_group"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__group) -> _WhichOneofReturnType__group | None: ...
+
+Global___Truth: _TypeAlias = Truth  # noqa: Y015

@@ -115,7 +115,9 @@ def so_far(setup: "Setup", progress: Progress, entries: Sequence[Entry]) -> dict
         "partition": {str(station): list(p.class_counts) for station, p in profiles.items() if p.class_counts},
         "open_dropouts": [dropout._asdict() for dropout in setup.dropouts.all()],
         "classes": setup.config.classes,
-        **dict.fromkeys(("balanced_accuracy", "calibration_error", "temperature", "confusion")),
+        **dict.fromkeys(
+            ("interval", "test_set_id", "chance", "balanced_accuracy", "calibration_error", "temperature", "confusion")
+        ),
         "task": setup.config.data.task,
         "personal": bool(setup.personal),
         **{key: None for key in setup.plan.blueprint.task.figures if key != "accuracy"},

@@ -24,6 +24,7 @@ from fedrs_server.store.progress import Progress, Score
 
 _ATTEMPTS = 3
 _FEWEST_SCORERS = 10
+_OF_TEST_SET = ("interval", "test_set_id")
 _OF_STATIONS = ("mean_station_accuracy", "worst_station_accuracy", "worst_station")
 
 
@@ -100,13 +101,21 @@ class OnStations:
 
 
 def score_of(
-    task: LearningTask, round: int, total: Tensors, stations: list[int], accuracies: Mapping[int, float] | None = None
+    task: LearningTask,
+    round: int,
+    total: Tensors,
+    stations: list[int],
+    accuracies: Mapping[int, float] | None = None,
+    models: int = 1,
 ) -> Score | None:
-    """From a sum of scores, and the accuracy of each station if that is known. None if they are of no images."""
+    """From a sum of scores, and the accuracy of each station if that is known. None if they are of no images.
+
+    A baseline has several `models`, and scores each on all of the images.
+    """
     counts, loss_sum, train_images = layouts.summed_scores(total)
     if not np.isfinite(loss_sum):
         raise DivergedError(round, "the test loss is not finite")
-    metrics = task.metrics(counts)
+    metrics = task.metrics(counts, models)
     if metrics is None:
         return None
     named = {name: unflatten(by_source) for name, by_source in unflatten(under(BY_SET, total)).items()}
@@ -117,7 +126,9 @@ def score_of(
         loss=loss_sum / metrics.images,
         images=metrics.images,
         details=metrics.details | by_test_set(task, named) | by_station,
-        figures=[key for key in (*task.figures, *_OF_STATIONS) if key in metrics.details or key in by_station],
+        figures=[
+            key for key in (*task.figures, *_OF_TEST_SET, *_OF_STATIONS) if key in metrics.details or key in by_station
+        ],
         calibrated=metrics.calibrated,
         stations=stations,
         train_images=train_images,

@@ -1,5 +1,6 @@
 """A labelled image that has not been read yet, and a list of them."""
 
+import hashlib
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -13,10 +14,11 @@ from fedrs_common.imagery import decoding, samples
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.ground import Footprint
 from fedrs_common.imagery.rasters.plots import Plot
-from fedrs_common.imagery.rasters.raster import RGB_BANDS, Raster
+from fedrs_common.imagery.rasters.raster import RGB_BANDS, Raster, UnreadableImageError
 from fedrs_common.imagery.rasters.scenes import Files
 from fedrs_common.imagery.reader import Reader
 from fedrs_common.tasks import Label
+from fedrs_common.tasks.truth import Truth, identity_of
 from fedrs_common.tensors import Array
 
 Side: TypeAlias = Literal["train", "test", "val"]
@@ -25,6 +27,7 @@ SIDES: dict[str, Side] = {
     **dict.fromkeys(("test", "testing"), "test"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
 }
+_HASHED_BYTES = 2**20
 
 
 class Chip(Protocol):
@@ -48,6 +51,13 @@ class Chip(Protocol):
         """Changes when its place or its labels do."""
 
 
+class Units(Protocol):
+    """The parts of some scenes whose pixels are right and wrong together, such as polygons."""
+
+    def groups(self, chip: Chip) -> Array:
+        """Return the group of the chip's unit, or for `segment` that of each of its pixels."""
+
+
 @dataclass(frozen=True, slots=True)
 class Item:
     class_name: str
@@ -65,6 +75,7 @@ class Item:
     tags: tuple[str, ...] | None = None
     """Every class that it has, unless the task is `classify`."""
     chip: Chip | None = None
+    units: Units | None = field(default=None, compare=False)
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -78,6 +89,17 @@ class Item:
         """Return the pixels, and the label in the form of its task."""
         pixels, of_pixels = self.chip.read(self.files, reader, classes) if self.chip else (self._whole(reader), None)
         return pixels, self.label(classes) if of_pixels is None else of_pixels
+
+    def truth(self, reader: Reader, classes: Sequence[str]) -> Truth:
+        """Return what it is scored with. Call it once `example` has shown that the image can be read."""
+        stored = file_digest(self.path) if self.path else self.name
+        if self.chip is None or self.units is None:
+            return Truth(identity_of(stored))
+        groups = self.units.groups(self.chip)
+        if not groups.ndim:
+            return Truth(identity_of(stored, self.chip.stamp()), groups)
+        _, own_pixels = self.chip.read(self.files, replace(reader, size=self.chip.size), classes)
+        return Truth(identity_of(stored), groups, own_pixels)
 
     def label(self, classes: Sequence[str]) -> Label:
         """Return the label of the image as a whole."""
@@ -143,6 +165,15 @@ def footprint(items: Sequence[Item]) -> Footprint | None:
     if found is None or (chip := items[0].chip) is None:
         return found
     return Footprint.typical([Footprint(found.pixel_m, found.pixel_m * chip.size)])
+
+
+def file_digest(path: Path) -> str:
+    """Name a file by its size and its first bytes, so that a copy or a new name keeps it."""
+    try:
+        with path.open("rb") as file:
+            return f"{path.stat().st_size} {hashlib.sha256(file.read(_HASHED_BYTES)).hexdigest()}"
+    except OSError as error:
+        raise UnreadableImageError(path, str(error.strerror)) from error
 
 
 def nfc(text: str) -> str:

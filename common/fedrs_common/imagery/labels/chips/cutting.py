@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from fedrs_common.config import Config
 from fedrs_common.errors import InputError
-from fedrs_common.imagery.labels.chips import blocks, class_chips, grid, legend, pixel_chips, sources
+from fedrs_common.imagery.labels.chips import blocks, class_chips, grid, legend, pixel_chips, sources, units
 from fedrs_common.imagery.labels.chips.base import Code, Labels
 from fedrs_common.imagery.labels.chips.chip import LabelledWindow, Window
 from fedrs_common.imagery.labels.chips.draws import CHIPS_A_BLOCK, Draws
@@ -47,6 +47,7 @@ def listing(root: Path, config: Config, labels: Path | None, draws: Draws, *, al
     if isinstance(layer, Vectors):
         found.findings += [*layer.findings, *_off_the_scenes(layer, cutter.scenes, root)]
     found.skipped += cutter.failed
+    found.items = units.assigned(found.items, listed[0].labels)
     return found
 
 
