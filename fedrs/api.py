@@ -19,6 +19,8 @@ from fedrs.simulation import simulator
 from fedrs_common.algorithms import Algorithm
 from fedrs_common.config import layers
 from fedrs_common.errors import FedrsError, InputError
+from fedrs_common.process import run_warnings
+from fedrs_common.tasks.intervals import Interval
 from fedrs_server.aggregation.rules import Aggregator
 from fedrs_server.store.run_folder import RunFolder
 
@@ -44,6 +46,11 @@ class Result:
         accuracy: float | None = self.summary["accuracy"]
         return accuracy
 
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """The low and the high end of the 95% interval of the task's first figure, such as the accuracy."""
+        return Interval.of(self.summary)
+
     @cached_property
     def model(self) -> Classifier:
         """The run's model, as `load_model` gives it."""
@@ -57,6 +64,7 @@ class Result:
         return restored(models.of(station), backbone)
 
 
+@run_warnings.gathered()
 def simulate(
     config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -88,6 +96,7 @@ def simulate(
         stack.enter_context(torch.enable_grad())  # A notebook may have turned gradients off.
         on_round = on_round or (lambda _: None)
         summary = simulator.run(settings, folder, device=str(device), threads=threads, on_round=on_round, given=given)
+        run_warnings.log_unsaid(summary["warnings"])
         trained = SavedModels.at(folder), None if isinstance(model, str) else model
         return Result(summary, RunFolder(folder).records(), folder if out else None, trained)
 

@@ -3,6 +3,7 @@
 import jinja2
 
 from fedrs_common.process.logs import printable
+from fedrs_common.tasks.intervals import Interval
 
 
 def environment(loader: jinja2.BaseLoader) -> jinja2.Environment:
@@ -16,6 +17,7 @@ def environment(loader: jinja2.BaseLoader) -> jinja2.Environment:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     made.filters["percent"] = _percent
+    made.filters["interval"] = Interval.of
     return made
 
 

@@ -18,6 +18,7 @@ from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.models import registry, weights
+from fedrs_common.process import run_warnings
 from fedrs_common.training import initial_model
 from fedrs_server.aggregation import rules
 from fedrs_server.reports.summary import FORMAT as SUMMARY_FORMAT
@@ -59,6 +60,7 @@ def run(job: Job) -> str:
         return json.dumps({"error": str(error)})
 
 
+@run_warnings.gathered()
 def _run(job: Job) -> Result:
     folder = RunFolder(Path(job.folder))
     own_code.admit(json.loads(job.config))
@@ -76,6 +78,7 @@ def _run(job: Job) -> Result:
     shutil.rmtree(folder.state)
     if not job.keep_model:
         folder.model.unlink()
+        folder.best_model.unlink(missing_ok=True)
         folder.personal.unlink(missing_ok=True)
     return result
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from fedrs.migrations import summaries
 from fedrs_common import storage, tasks
+from fedrs_server.reports.likeness import on_last_test_set
 
 FORMAT = 1
 _FILE = "cell.json"
@@ -32,6 +33,6 @@ def headline(summary: Mapping[str, Any]) -> tuple[str, str]:
 
 
 def curve(summary: Mapping[str, Any], records: Sequence[Mapping[str, Any]]) -> list[list[float]]:
-    """Each scored round, with its headline score."""
+    """Each scored round, with its headline score. Editions that were scored on other images are no part of it."""
     key, _ = headline(summary)
-    return [[record["round"], record[key]] for record in records if record.get(key) is not None]
+    return [[record["round"], record[key]] for record in on_last_test_set(records) if record.get(key) is not None]

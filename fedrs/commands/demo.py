@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from fedrs.commands.running import launch
+from fedrs.commands.running import launch, warning_once
 from fedrs.commands.settings import config_options, download_if_named
 from fedrs_common.process import program
 from fedrs_common.process.program import PATH
@@ -17,6 +17,7 @@ from fedrs_common.process.program import PATH
 @program.dashboard_option
 @program.device_option
 @program.threads_option
+@warning_once()
 def demo(
     preset: str | None,
     file: Path | None,

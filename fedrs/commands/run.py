@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from fedrs.commands.running import launch, out_option
+from fedrs.commands.running import launch, out_option, warning_once
 from fedrs.commands.settings import config_options, configure
 from fedrs_common.process import program
 
@@ -16,6 +16,7 @@ from fedrs_common.process import program
 @program.dashboard_option
 @program.device_option
 @program.threads_option
+@warning_once()
 def run(
     preset: str | None,
     file: Path | None,

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fedrs.commands.settings import warn_of_model
 from fedrs_common.errors import FedrsError
-from fedrs_common.process import program
+from fedrs_common.process import logs, program, run_warnings
 from fedrs_common.process.program import PATH
 
 if TYPE_CHECKING:
@@ -19,13 +18,20 @@ if TYPE_CHECKING:
 out_option = click.option("--out", type=PATH, required=True, help="The run folder, which is resumed if it exists.")
 
 
+@contextmanager
+def warning_once() -> Iterator[None]:
+    """Gather a run's warnings from before its config is read, and show each once."""
+    logs.each_warning_once()
+    with run_warnings.gathered():
+        yield
+
+
 def launch(config: "Config", out: Path, device: str, threads: int | None, dashboard: str | None) -> None:
     from fedrs.launch import launcher
     from fedrs.output.display import Display
 
     display = Display(config)
     display.introduce("as processes, over gRPC with mutual TLS")
-    warn_of_model(config)
     with resumable(out):
         summary = launcher.run(config, out, device=device, threads=threads, display=display, dashboard=dashboard)
         display.conclude(summary, out)

@@ -1,12 +1,11 @@
 """`fedrs simulate`."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from fedrs.commands.running import out_option, resumable
+from fedrs.commands.running import out_option, resumable, warning_once
 from fedrs.commands.settings import config_options, configure
 from fedrs_common.process import logs, program
 
@@ -16,6 +15,7 @@ from fedrs_common.process import logs, program
 @out_option
 @program.device_option
 @program.threads_option
+@warning_once()
 def simulate(
     preset: str | None,
     file: Path | None,
@@ -31,7 +31,7 @@ def simulate(
     from fedrs.output.display import Display
     from fedrs.simulation import simulator
 
-    logs.to_stderr(logging.WARNING)
+    logs.only_warnings()
     display = Display(config)
     display.introduce("simulated in one process")
     with resumable(out), display:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import click
 
+from fedrs_common.process import run_warnings
 from fedrs_common.process.program import PARENT_VARIABLE
 
 _STOP_S = 10.0
@@ -58,8 +59,8 @@ class Child:
 
 
 @contextmanager
-def running(commands: Sequence[Command], logs: Path, preload: Sequence[str]) -> Iterator[list[Child]]:
-    """Start each command as a process.
+def running(commands: Sequence[Command], logs: Path, warnings: Path, preload: Sequence[str]) -> Iterator[list[Child]]:
+    """Start each command as a process, which adds its warnings to the file `warnings`.
 
     Forked from a parent that has imported PyTorch, a station starts at once and shares most of its memory.
     A fork after gRPC has started can hang, so in that case, and away from Linux, each starts afresh.
@@ -74,7 +75,7 @@ def running(commands: Sequence[Command], logs: Path, preload: Sequence[str]) -> 
         for command in commands:
             log = logs / f"{command.name}.log"
             ending = context.RawValue(Ending)
-            process = context.Process(target=_become, args=(command, log, ending, os.getpid()), daemon=True)
+            process = context.Process(target=_become, args=(command, log, warnings, ending, os.getpid()), daemon=True)
             process.start()
             children.append(Child(command.name, process, log, ending))
         yield children
@@ -82,7 +83,7 @@ def running(commands: Sequence[Command], logs: Path, preload: Sequence[str]) -> 
         _stop([child.process for child in children])
 
 
-def _become(command: Command, log: Path, ending: Ending, parent: int) -> None:
+def _become(command: Command, log: Path, warnings: Path, ending: Ending, parent: int) -> None:
     from setproctitle import setproctitle
 
     # It finds the title's place from the first environment variable, so it comes before any is removed.
@@ -94,7 +95,8 @@ def _become(command: Command, log: Path, ending: Ending, parent: int) -> None:
     for name in [name for name in os.environ if name.startswith("FEDRS_")]:
         del os.environ[name]
     os.environ[PARENT_VARIABLE] = str(parent)
-    _run(command, ending)
+    with run_warnings.kept_in(warnings, station=command.name):
+        _run(command, ending)
 
 
 def _run(command: Command, ending: Ending) -> None:

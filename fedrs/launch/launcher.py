@@ -14,6 +14,7 @@ from fedrs_common import addresses, storage
 from fedrs_common.config import Config, own_code
 from fedrs_common.credentials import federation, kits
 from fedrs_common.errors import FedrsError, InputError
+from fedrs_common.process import run_warnings
 from fedrs_server.reports.summary import FORMAT as SUMMARY_FORMAT
 from fedrs_server.run import dealing
 from fedrs_server.store.run_folder import RunFolder
@@ -31,7 +32,8 @@ def run(
     devices = gpus.devices(device, config.stations.count)
     with folder.claimed(config) as claimed:  # The coordinator takes the lock anew for itself.
         dealing.deal(claimed, folder, display.activity)
-    with storage.locked(folder.state / "launcher-lock", f"`fedrs run` is already running in {out}."):
+    busy = f"`fedrs run` is already running in {out}."
+    with storage.locked(folder.state / "launcher-lock", busy), folder.keeping_warnings():
         config_file = _federate(config, folder.state / "federation")
         compute = [["--device", name, "--threads", str(threads or default_threads(config))] for name in devices]
         shared = ["--config", str(config_file)]
@@ -44,7 +46,7 @@ def run(
         for station in range(config.stations.count):
             own = ["--id", str(station), "--state", str(folder.station_state(station)), *named]
             commands.append(Command(f"station-{station}", "fedrs-client", [*own, *shared, *compute[station]]))
-        with children.running(commands, folder.logs, preload) as started, display:
+        with children.running(commands, folder.logs, folder.warnings, preload) as started, display:
             _watch(config, config_file.parent, folder, started, display)
             _await_reports(folder, started[2:])
     if not folder.summary.exists():
@@ -88,6 +90,7 @@ def _watch(config: Config, home: Path, folder: RunFolder, started: Sequence[Chil
     with admin.control(kit.coordinator, kit) as control:
         while True:
             over = not coordinator.process.is_alive()
+            display.warn(run_warnings.read(folder.warnings))
             for record in folder.records()[shown:]:
                 display.round(record)
                 shown, began = shown + 1, True

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,11 @@ from fedrs_common import tasks
 from fedrs_common.config import Config
 from fedrs_common.dataset.resolve import is_synthetic
 from fedrs_common.imagery.reader import Reader
+from fedrs_common.process import run_warnings
 from fedrs_common.process.logs import by_reason, printable
+from fedrs_common.tasks.intervals import Interval
 from fedrs_proto.v1.control_pb2 import Status
-from fedrs_server.reports.summary import describe_round
+from fedrs_server.reports.summary import describe_best, describe_round
 
 _PLAIN_STATUS_EVERY_S = 15.0
 
@@ -44,6 +46,11 @@ class Display:
     def note(self, text: str) -> None:
         self._console.print(printable(text))
         self._said_at = time.monotonic()
+
+    def warn(self, warnings: Iterable[str]) -> None:
+        """Show those of a run's warnings that the terminal has not had."""
+        for warning in run_warnings.unsaid(warnings):
+            self.note(f"Warning: {warning}")
 
     def introduce(self, how: str) -> None:
         config, ratio = self._config, self._config.patches.mask_ratio
@@ -80,11 +87,7 @@ class Display:
         if summary["outcome"] != "finished":
             self.note(f"The run was {summary['outcome']} after round {summary['rounds']}.")
         if summary["accuracy"] is not None:
-            kind = "synthetic test scenes" if is_synthetic(self._config) else "test images"
-            self.note(f"Accuracy  {summary['accuracy']:.1%} on {summary['test_images']} {kind}")
-            for key, name in tasks.BUILT_IN[self._config.data.task].figures.items():
-                if key != "accuracy":
-                    self.note(f"          {summary[key]:.1%} {name}")
+            self._note_figures(summary)
             if summary.get("balanced_accuracy") is not None:
                 self.note(f"Balanced  {summary['balanced_accuracy']:.1%}, with each class counting the same")
             if len(summary.get("station_accuracy", ())) > 1:
@@ -115,6 +118,21 @@ class Display:
         self.note(f"Model     {out / 'model.safetensors'}")
         if summary.get("personal"):
             self.note("          is what the stations share. For one's own, give predict or evaluate --station ID")
+        if best := describe_best(summary):
+            self.note(f"Best      {best}")
+        self.warn(summary["warnings"])
+
+    def _note_figures(self, summary: Mapping[str, Any]) -> None:
+        task, interval = tasks.create(summary["classes"], self._config.data.task), Interval.of(summary)
+        kind = "synthetic test scenes" if is_synthetic(self._config) else "test images"
+        self.note(f"Accuracy  {summary['accuracy']:.1%} on {summary['test_images']} {kind}")
+        for key, name in task.figures.items():
+            if key != "accuracy":
+                self.note(f"          {summary[key]:.1%} {name}")
+            if interval and key == task.headline[0]:
+                self.note(f"          95% interval of the {name}: {interval}")
+        if untested := [score.name for score in task.class_scores(summary) if not score.images]:
+            self.note(f"Untested  {', '.join(untested)}: no test {task.unit}, and so in no mean")
 
 
 def _saved(sent: int, baseline: int) -> str:

@@ -85,7 +85,7 @@ def _held_out(model: Classifier, archive: Path, config: Config) -> dict[str, Any
     if (metrics := model.task.metrics(_counted(model, chosen)[0])) is None:
         return None
     scores = {"accuracy": metrics.accuracy, **metrics.details}
-    return {"images": metrics.images, **{key: scores[key] for key in model.task.figures}}
+    return {"images": metrics.images, **{key: scores[key] for key in (*model.task.figures, "interval")}}
 
 
 def _config(
@@ -103,7 +103,7 @@ def _class_keys(model: Classifier, model_path: Path) -> dict[str, str]:
     """The class for the key of each accepted name. A model in its run folder has that run's aliases."""
     own = {class_key(name): name for name in model.classes}
     run = RunFolder(model_path if model_path.is_dir() else model_path.parent)
-    if model_path not in (run.path, run.model) or not (run.config.exists() and run.summary.exists()):
+    if model_path not in (run.path, run.model, run.best_model) or not (run.config.exists() and run.summary.exists()):
         return own
     aliases = configs.load(run.config).data.class_keys
     return {key: name for key, name in aliases.items() if name in model.classes} | own

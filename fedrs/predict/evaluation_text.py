@@ -5,6 +5,7 @@ from typing import Any
 
 from fedrs_common import tasks
 from fedrs_common.tasks import LearningTask
+from fedrs_common.tasks.intervals import Interval
 
 _MOST_CONFUSIONS = 10
 _MOST_FILES = 20
@@ -16,6 +17,7 @@ def describe(report: Mapping[str, Any]) -> Iterator[str]:
     figures = ", ".join(f"{name} {report[key]:.1%}" for key, name in task.figures.items())
     yield f"{figures[0].upper()}{figures[1:]} on {_images(report['images'])} of {side}{report['data']}"
     yield from _whether_a_test(report, task)
+    yield f"95% interval of the {task(()).headline[1]}: {Interval.of(report)}"
     if report.get("balanced_accuracy") is not None:
         yield f"Balanced accuracy {report['balanced_accuracy']:.1%}"
     if report.get("calibration_error") is not None:
@@ -35,6 +37,7 @@ def _whether_a_test(report: Mapping[str, Any], task: type[LearningTask]) -> Iter
     if part := report["held_out"]:
         figures = ", ".join(f"{name} {part[key]:.1%}" for key, name in task.figures.items())
         yield f"If a station trained on this archive, the test is the {_images(part['images'])} held out: {figures}"
+        yield f"  with a 95% interval of {Interval.of(part)}"
 
 
 def _by_class(scores: Sequence[Mapping[str, Any]], task: type[LearningTask]) -> Iterator[str]:
@@ -45,7 +48,7 @@ def _by_class(scores: Sequence[Mapping[str, Any]], task: type[LearningTask]) -> 
     yield " ".join([f"{'Class':{width}}", *(f"{title:>10}" for title in (task.unit.title(), *columns.values()))])
     for score in scores:
         shares = ("-" if score[key] is None else f"{score[key]:.1%}" for key in columns)
-        cells = [f"{score['images']:,}", *shares] if score["images"] else [f"no {task.unit}"]
+        cells = [f"{score['images']:,}", *shares] if score["images"] else [f"no {task.unit}", "untested"]
         yield " ".join([f"{score['name']:{width}}", *(f"{cell:>10}" for cell in cells)])
 
 

@@ -23,7 +23,7 @@ from fedrs_common.errors import InputError
 from fedrs_common.imagery.partition import Share
 from fedrs_common.models.network import choose_device
 from fedrs_common.plugins import is_object
-from fedrs_common.process import heap
+from fedrs_common.process import heap, run_warnings
 from fedrs_server import assembly
 from fedrs_server.fleet import Fleet, StoppedError
 from fedrs_server.reports import summary
@@ -39,6 +39,7 @@ from fedrs_server.store.run_folder import RunFolder
 log = logging.getLogger(__name__)
 
 
+@run_warnings.gathered()
 def run(
     config: Config,
     out: Path,
@@ -59,7 +60,7 @@ def run(
     if any(is_object(path or "") and not passed for path, passed in datasets):
         raise InputError("This run's images were Python datasets. Pass them to fedrs.simulate again.")
     given.require_same(folder)
-    with folder.claimed(config) as claimed, _threads(threads or default_threads(config)):
+    with folder.claimed(config) as claimed, folder.keeping_warnings(), _threads(threads or default_threads(config)):
         given.note(folder)
         chosen, authority = choose_device(device), Authority.create()
         dealt = dealing.deal(claimed, folder, on_activity)

@@ -9,7 +9,7 @@ import click
 
 from fedrs_common import addresses
 from fedrs_common.errors import FedrsError, InputError
-from fedrs_common.process import heap, logs, program
+from fedrs_common.process import heap, logs, program, run_warnings
 from fedrs_common.process.program import PATH, address_option, option
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ def main() -> None:
 @program.device_option
 @program.threads_option
 @program.stay_option
+@run_warnings.gathered()
 def start(
     config_file: Path | None,
     run_path: Path | None,
@@ -81,6 +82,7 @@ def start(
         suppress(KeyboardInterrupt),
         nullcontext() if dashboard == "off" else Dashboard(dashboard) as site,
         folder.claimed(config) as run,
+        folder.keeping_warnings(),
         starter.data_server_child(config, config_file, address),
     ):
         from fedrs_common.models.network import choose_device

@@ -11,7 +11,7 @@ from fedrs_common.rpc.serving import within
 from fedrs_common.wire import ledger
 from fedrs_common.wire.ledger import Kind
 from fedrs_server.fleet import Fleet
-from fedrs_server.reports import summary
+from fedrs_server.reports import diagnosis, summary
 from fedrs_server.run.loop import Loop
 from fedrs_server.run.setup import Setup
 from fedrs_server.service.dismissal import PATIENCE_S, Dismissal
@@ -74,7 +74,8 @@ class Ending:
     @property
     def facts(self) -> dict[str, Any]:
         """What the summary gains at the end, as far as it is known."""
-        return {"outcome": self.outcome, "failure": self.failure, "left_out": self.written and self.written["left_out"]}
+        written = {key: self.written[key] for key in ("left_out", "warnings")} if self.written else {}
+        return {"outcome": self.outcome, "failure": self.failure, **written}
 
     def _write_model(self) -> None:
         if concluded := self.loop.conclude(self.fleet):
@@ -136,5 +137,9 @@ class Ending:
                 log.warning("Not in the model: %s", by_reason(written["left_out"]))
             model = self.setup.folder.model
             log.info("The run is over after round %d: %s. The model is %s", written["rounds"], self.outcome, model)
+            if best := summary.describe_best(written):
+                log.info("The best was %s", best)
+            for warning in diagnosis.of(self.setup.config, written):
+                log.warning("%s", warning)
         elif self.outcome not in _FAILURES:
             log.warning("The run was %s before its first round, so there is no model", self.outcome)

@@ -304,13 +304,14 @@ def test_a_station_whose_images_are_all_spoilt_can_go_on_with_those_that_it_had(
         ("features", cut, 32, 32),
         ("features", zero, 60, 60),
         ("index", flip, 0, 1),
-        ("index", cut, 0, 35),
+        ("index", cut, 0, 34),
         ("index", zero, 0, 60),
+        ("truths", flip, 0, 1),
     ],
 )
 def test_only_what_is_damaged_is_made_again_with_a_warning(start, tmp_path, caplog, table, damage, encoded, decoded):
     sound = start()
-    damage(next(tmp_path.glob(f"state/examples/{table}-*")))
+    damage(next(tmp_path.glob(f"state/examples/{table}*")))
     mended = start()
     assert mended[:2] == (encoded, decoded)
     assert caplog.text.count("is damaged") == 1
@@ -328,7 +329,7 @@ def test_runs_that_share_features_encode_each_image_once_and_get_the_same_bits(s
     assert start(data=part, state="third", shared_in=tmp_path / "study")[:2] == (0, 40)
     assert start(state="fourth", shared_in=tmp_path / "study")[:2] == (0, 60)
     np.testing.assert_array_equal(second.rows, start(state="alone", shared_in=tmp_path / "other study").rows)
-    assert [name.partition("-")[0] for name in sizes_in(tmp_path / "second")] == ["index"]
+    assert {name.partition("-")[0] for name in sizes_in(tmp_path / "second")} == {"index", "truths"}
 
 
 def test_a_station_names_a_thin_split_of_its_own_folder_at_every_start(start, archive, caplog):

@@ -22,7 +22,7 @@ def test_only_a_child_that_was_sent_home_is_not_lost(federation, tmp_path):
         Command("stopped", "fedrs-data-server", ["start", *config, "--listen", free_on_loopback(1)[0]]),
         Command("data-server", "fedrs-data-server", ["start", *config]),
     ]
-    with children.running(commands, tmp_path / "children", []) as (stopped, sent_home):
+    with children.running(commands, tmp_path / "children", tmp_path / "warnings", []) as (stopped, sent_home):
         wait_until(lambda: stopped.log.exists() and "Serving" in stopped.log.read_text())
         assert not stopped.lost
         stopped.process.terminate()
@@ -42,7 +42,8 @@ def test_only_a_child_that_was_sent_home_is_not_lost(federation, tmp_path):
     [(["--config", "Forêt\n.toml"], "There is no config file Forêt\\n.toml"), (["--listen", "x"], "'--listen'")],
 )
 def test_a_failed_child_hands_over_its_message_and_logs_it(tmp_path, arguments, message):
-    with children.running([Command("child", "fedrs-data-server", ["start", *arguments])], tmp_path, []) as (child,):
+    command = Command("child", "fedrs-data-server", ["start", *arguments])
+    with children.running([command], tmp_path, tmp_path / "warnings", []) as (child,):
         assert ended(child).process.exitcode == 2
         assert child.log.read_text().endswith(f"Error: {child.complaint()}\n")
         child.log.unlink()

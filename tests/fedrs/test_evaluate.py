@@ -58,7 +58,8 @@ def test_all_that_is_not_scored_is_named_and_counted(run, test_set, processes, t
     output = processes.start("fedrs", "evaluate", "station", "archive", "--device", "cpu").succeeds()
     assert {
         "Accuracy 87.5% on 8 images of archive",
-        "Desert no images",
+        "95% interval of the accuracy: 52.9% to 97.8%",
+        "Desert no images untested",
         "Forest 8 87.5% 100.0% 93.3%",
         "1 image of Forest taken for Sea",
         "Not scored: 6 images of Ocean, a class that the model does not know",

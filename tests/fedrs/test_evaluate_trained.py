@@ -74,7 +74,7 @@ def test_a_model_file_alone_claims_no_test_and_gives_the_held_out_part(run, scen
     folder, summary = run
     report = evaluated(tmp_path / shutil.copy(folder / "model.safetensors", tmp_path), scenes)
     assert (report["images"], report["is_test"], report["side"]) == (60, None, None)
-    assert report["held_out"] == {"images": 12, "accuracy": summary["accuracy"]}
+    assert report["held_out"] == {"images": 12, "accuracy": summary["accuracy"], "interval": summary["interval"]}
     assert "the test is the 12 images held out" in "".join(describe(report))
 
 

@@ -22,7 +22,7 @@ LEGEND = {"field": 1, "wood": 2}
 
 def speckled(root, pictures, side=64):
     """Write pictures whose labels change from pixel to pixel, and return how many each class has."""
-    masks = np.random.default_rng(0).integers(3, size=(pictures, side, side), dtype=np.uint8)
+    masks = np.random.default_rng(list(root.name.encode())).integers(3, size=(pictures, side, side), dtype=np.uint8)
     for number, mask in enumerate(masks):
         write_pair(root, str(number), Image.fromarray(mask), np.stack([100 * mask] * 3))
     return np.bincount(masks.ravel())[1:].tolist()

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_multiplexer import EventMultiple
 
 import fedrs
 from fedrs.bench import outline
-from fedrs.bench.report import curves, files, findings, latex, markdown, panels
+from fedrs.bench.report import curves, files, findings, latex, markdown, panels, tables
 from fedrs_common.errors import InputError
 from fedrs_server.reports.charts import plotting
 from fedrs_server.store.run_folder import RunFolder
@@ -284,3 +284,20 @@ def test_runs_become_a_figure_and_a_table_too(run, tmp_path):
     summary.unlink()
     with pytest.raises(InputError, match="has not ended"):
         findings.of_runs([tmp_path / "a"])
+
+
+def test_rows_of_other_test_sets_get_their_own_panel_and_no_part_in_a_verdict():
+    def row(name, accuracy, *test_set_ids):
+        about = {"interval": [accuracy - 0.02, accuracy + 0.02]}
+        seeds = [studies.result([accuracy], test_set_id=own, **about) for own in test_set_ids]
+        return findings.Row({"run": name}, "fedavg", results=seeds, seeds=2)
+
+    rows = [row("a", 0.7, "x", "y"), row("b", 0.69, "y"), row("easy", 0.9, "z", "y")]
+    (table,), (block,) = tables.of_grid(rows), panels.blocks({"grid": rows})
+    assert [[entry.text for entry in line[-2:]] for line in table.rows] == [
+        ["68.0% to 72.0%", "A"],
+        ["67.0% to 71.0%", "A"],
+        ["88.0% to 92.0%", "B"],
+    ]
+    assert table.notes[-1].text.startswith("The highest accuracy is that of a: 70.0%. The difference from b is within")
+    assert [[line.label for line in lines] for lines in block.panels.values()] == [["a", "b"], ["easy"]]

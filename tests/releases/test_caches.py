@@ -40,7 +40,7 @@ def started(state, backbone=PLAN.backbone_sha256):
     source = images.own_folder(TWO / "standing" / "images" / "0", PLAN.config, None)
     featurizer = Featurizer(PLAN.blueprint, encode, backbone, PLAN.config.model.precision)
     examples = images.examples(state, PLAN, source, featurizer, lambda done: None)
-    assert sorted(file.name.partition("-")[0] for file in state.examples.iterdir()) == ["features", "index"]
+    assert sorted(file.name.partition("-")[0] for file in state.examples.iterdir()) == ["features", "index", "truths"]
     return examples.train.inputs(), examples.held_out.inputs()
 
 

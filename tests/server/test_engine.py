@@ -3,14 +3,12 @@
 import numpy as np
 import pytest
 
-from fedrs_common.protocol import layouts
-from fedrs_common.tensors import Tensors
 from fedrs_proto.v1.coordinator_pb2 import PHASE_EVALUATE, PHASE_TRAIN, Refusal
 from fedrs_server.fleet import Absence, Dropped, Reach, StoppedError, ask
 from fedrs_server.run.failures import DivergedError, RunFailedError
 from fedrs_server.run.loop import Hooks
 from fedrs_server.store.progress import Outcome
-from tests.support.scripted import ScriptedFleet, TinyRun, update
+from tests.support.scripted import ScriptedFleet, TinyRun, scores, update
 
 
 @pytest.fixture
@@ -74,7 +72,7 @@ def test_a_crash_in_any_phase_resumes_without_training_a_committed_round_again(r
 def test_a_model_that_cannot_be_scored_is_taken_back(run):
     def script(station, task):
         if task.key == "evaluate-2-1":
-            return layouts.scores(Tensors(confusion=np.eye(2, dtype=np.int64)), np.inf)
+            return scores([[1, 0], [0, 1]], np.inf)
         return None
 
     tiny = run(script=script)

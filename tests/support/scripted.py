@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedrs_common import tasks
 from fedrs_common.algorithms.base import Summand
 from fedrs_common.config import parse
 from fedrs_common.config.layers import combined
@@ -9,6 +10,7 @@ from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.protocol import layouts
 from fedrs_common.protocol.encodings import Encodings
 from fedrs_common.protocol.plan import Plan
+from fedrs_common.tasks import calibration
 from fedrs_common.tensors import Tensors
 from fedrs_common.wire import chunks
 from fedrs_common.wire.spool import Spool
@@ -22,7 +24,13 @@ from fedrs_server.store.model_versions import ModelVersions
 from fedrs_server.store.progress import Progress
 from fedrs_server.store.run_folder import RunFolder
 
-SCORES = layouts.scores(Tensors(confusion=np.array([[2, 1], [0, 1]])), 4.0)
+
+def scores(confusion, loss):
+    counts = calibration.without(tasks.create("ab").no_counts())
+    return layouts.scores(Tensors(counts, confusion=np.array(confusion)), loss)
+
+
+SCORES = scores([[2, 1], [0, 1]], 4.0)
 
 
 def update(change):

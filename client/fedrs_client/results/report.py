@@ -65,7 +65,10 @@ class Report:
         else:
             images, beside = len(self.worker.examples.held_out), f", and {apart.figure:.1%} alone" if apart else ""
             figures = f"{self.worker.setup.learner.task.headline[1]} is {together.figure:.1%}{beside}"
-            log.info("On this station's %d held-out images the %s. See %s", images, figures, self.state.report)
+            sure = f"The federation's 95% interval here is {together.interval}"
+            log.info(
+                "On this station's %d held-out images the %s. %s. See %s", images, figures, sure, self.state.report
+            )
 
     def _alone(self, by_itself: Callable[[], Alone] | str) -> tuple[Scores | None, str]:
         if isinstance(by_itself, str):
@@ -79,15 +82,17 @@ class Report:
 
     def _facts(self, edition: Edition) -> dict[str, Any]:
         plan, examples = self.worker.setup.plan, self.worker.examples
-        train_counts = plan.blueprint.task.class_counts(examples.train.labels).tolist()
+        task = self.worker.setup.encodings.checks.task
+        train_counts = task.in_own_units(task.class_counts(examples.train.labels).tolist())
         return {
             "station": self.state.station,
             "name": self.name,
             "plan": plan,
-            "task": plan.blueprint.task,
+            "task": task,
             "edition": edition,
             "personal": bool(self.worker.setup.personal),
             "overall": edition.accuracy if edition.HasField("accuracy") else None,
+            "headline": edition.headline if edition.HasField("headline") else None,
             "held_out": len(examples.held_out),
             "trained_on": dict(zip(plan.blueprint.classes, train_counts, strict=True)),
             "few": _FEW_IMAGES,

@@ -11,6 +11,7 @@ from fedrs_client.work.worker import Worker
 from fedrs_common.features.examples import Examples
 from fedrs_common.models import network
 from fedrs_common.tasks.base import ClassScore, balanced_accuracy
+from fedrs_common.tasks.intervals import Interval
 from fedrs_common.tensors import Tensors
 from fedrs_common.training import model_file
 from fedrs_common.training.learner import Learner
@@ -25,6 +26,7 @@ class Scores:
     by_class: dict[str, ClassScore]
     figure: float
     """The task's first."""
+    interval: Interval
 
     @property
     def balanced_accuracy(self) -> float | None:
@@ -37,7 +39,8 @@ def of_weights(learner: Learner, held_out: Examples, model: Tensors) -> Scores |
     if metrics is None:
         return None
     by_class = {score.name: score for score in learner.task.class_scores(metrics.details)}
-    return Scores(metrics.accuracy, by_class, metrics.details.get(learner.task.headline[0], metrics.accuracy))
+    figure = metrics.details.get(learner.task.headline[0], metrics.accuracy)
+    return Scores(metrics.accuracy, by_class, figure, Interval(*metrics.details["interval"]))
 
 
 def of_file(file: Path, worker: Worker, device: torch.device) -> Scores | None:

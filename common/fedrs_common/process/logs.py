@@ -7,7 +7,10 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
+
+PACKAGES = ("fedrs", "fedrs_common", "fedrs_server", "fedrs_client", "fedrs_data_server")
 
 # Controls, line breaks, what turns the direction of the text after it, and what is no character at all.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u206f\ud800-\udfff\ufeff\ufff9-\ufffb\ufffe\uffff]")
@@ -38,8 +41,28 @@ def to_stderr(level: int = logging.INFO, *, as_json: bool = False) -> None:
     handler.setFormatter(_JsonFormatter() if as_json else _Formatter())
     handler.setLevel(level)
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    for package in ("fedrs", "fedrs_common", "fedrs_server", "fedrs_client", "fedrs_data_server"):
+    for package in PACKAGES:
         logging.getLogger(package).setLevel(logging.INFO)
+
+
+def only_warnings() -> None:
+    """Show no more of what is only information."""
+    for handler in logging.getLogger().handlers:
+        handler.setLevel(logging.WARNING)
+
+
+def each_warning_once() -> None:
+    """For a terminal on which one process speaks for many stations."""
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(partial(_is_news, set()))
+
+
+def _is_news(seen: set[str], record: logging.LogRecord) -> bool:
+    if record.levelno != logging.WARNING:
+        return True
+    is_new = record.getMessage() not in seen
+    seen.add(record.getMessage())
+    return is_new
 
 
 def are_json() -> bool:

@@ -148,6 +148,11 @@ class LearningTask(ABC):
     def class_counts(self, labels: Array) -> Array:
         """Count the images or the pixels of each class."""
 
+    def in_own_units(self, class_counts: Iterable[int]) -> list[int]:
+        """Turn counts of a model's pixels into the scenes' own, of which a chip may have fewer or more."""
+        scale = (self.chip_size / self.image_size) ** 2 if self.per_pixel and self.chip_size else 1
+        return [round(count * scale) for count in class_counts]
+
     def no_counts(self) -> Tensors:
         """Return the counts of no images, to which `count` adds."""
         return Tensors(self._no_counts(), identity=np.zeros((), np.int64))

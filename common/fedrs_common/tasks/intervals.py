@@ -6,7 +6,8 @@ group in turn. That is the delete-a-group jackknife: Kott, Journal of Official S
 """
 
 import math
-from typing import NamedTuple, Self
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -27,6 +28,11 @@ class Interval(NamedTuple):
     @classmethod
     def within_bounds(cls, low: float, high: float) -> Self:
         return cls(max(0.0, float(low)), min(1.0, float(high)))
+
+    @classmethod
+    def of(cls, figures: Mapping[str, Any]) -> Self | None:
+        """Return that of a summary, a record or a report, if it has one."""
+        return cls(*figures["interval"]) if figures.get("interval") else None
 
     def overlaps(self, other: "Interval") -> bool:
         return self.low <= other.high and other.low <= self.high

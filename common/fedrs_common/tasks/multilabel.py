@@ -103,7 +103,8 @@ class Multilabel(LearningTask):
         together, apart = counts["squared_errors"] / images - rates.sum() ** 2, rates @ (1 - rates)
         variance = sum(_variance(*own) for own in tested) / len(tested) ** 2 * max(1.0, ratio(together, apart) or 1.0)
         precisions = np.array([_average_precision(*own) for own in tested])
-        return intervals.of_mean(precisions, tested[:, 1].sum(axis=1), intervals.Z**2 * variance)
+        low, high = intervals.of_mean(precisions, tested[:, 1].sum(axis=1), intervals.Z**2 * variance)
+        return Interval.within_bounds(low - fmean(_flattery(*own) for own in tested), high)
 
     def class_scores(self, details: Mapping[str, Any]) -> list[ClassScore]:
         return self._scores_from(details["margins"], details["average_precision"])
@@ -124,6 +125,13 @@ def _variance(absent: Array, present: Array) -> float:
     raised, lowered = ((present * share / said)[::-1].cumsum()[::-1] for share in (1 - precision, precision))
     own = precision - present @ precision / right[-1]
     return float((present @ np.square(own + raised) + absent @ np.square(lowered)) / right[-1] ** 2)
+
+
+def _flattery(absent: Array, present: Array) -> float:
+    """Return what a class's average precision gains as each image counts in its own precision. Few images gain much."""
+    right, said = present[::-1].cumsum(), (absent + present)[::-1].cumsum()
+    without_itself = np.divide(right - 1, said - 1, np.ones(len(said)), where=said > 1)
+    return float(present[::-1] @ (right / np.maximum(said, 1e-9) - without_itself) / right[-1])
 
 
 def _errors(histograms: Array) -> Array:

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 
 from fedrs.bench import outline, results
 from fedrs.bench.outline import Outline
@@ -13,11 +15,14 @@ from fedrs.migrations import summaries
 from fedrs_common import storage
 from fedrs_common.config import layers
 from fedrs_common.errors import InputError, quoted, suggestion
+from fedrs_common.tasks.intervals import Interval
+from fedrs_server.reports import likeness
+from fedrs_server.reports.likeness import Yardstick
 from fedrs_server.reports.summary import FORMAT as SUMMARY_FORMAT
 from fedrs_server.store.run_folder import RunFolder
 
 
-@dataclass
+@dataclass(eq=False)
 class Row:
     """The runs of one setting, one for each seed."""
 
@@ -26,6 +31,28 @@ class Row:
     quotes: Sequence[Quote] = ()
     results: list[Result] = field(default_factory=list)
     seeds: int = 0
+    place: str | None = None
+    """Where a run's test images were."""
+
+    @cached_property
+    def yardsticks(self) -> list[Yardstick]:
+        """What each seed was measured with. A sample of the stations tells nothing of the whole test set."""
+        summaries = (result["summary"] for result in self.results)
+        return [
+            Yardstick.of(summary, summary["task"], self.place) for summary in summaries if not summary.get("sampled")
+        ]
+
+    def is_like(self, other: "Row") -> bool:
+        """Each seed may have a test set of its own, and either row may still lack some seeds."""
+        fewer, more = sorted((self.yardsticks, other.yardsticks), key=len)
+        return all(any(map(one.is_like, more)) for one in fewer)
+
+    @property
+    def interval(self) -> Interval | None:
+        """The mean of the seeds' intervals. Their test sets share images, so more seeds make it no narrower."""
+        found = [Interval.of(result["summary"]) for result in self.results]
+        ends = [interval for interval in found if interval]
+        return Interval(*map(fmean, zip(*ends, strict=True))) if ends and all(found) else None
 
     @property
     def missing(self) -> int:
@@ -55,6 +82,11 @@ class Findings:
                 known = ", ".join(map(repr, self.grids))
                 raise InputError(f"There is no grid {quoted(name)}.{suggestion(name, self.grids)} There are: {known}.")
         return replace(self, grids={name: self.grids[name] for name in names})
+
+
+def by_test_set(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """Return the rows that can be compared with each other, under a letter for each test set."""
+    return {likeness.letter(index): group for index, group in enumerate(likeness.grouped(rows, Row.is_like))}
 
 
 def has_diverged(result: Result) -> bool:
@@ -93,6 +125,7 @@ def of_runs(paths: Sequence[Path]) -> Findings:
         if records and records[-1]["round"] > summary["rounds"]:
             raise InputError(f"The run in {folder.path} has gone on since its summary. Let it end first, or stop it.")
         result = {"summary": summary, "curve": results.curve(summary, records), "scene_bytes": {}}
-        method = layers.read_toml(folder.config).get("training", {}).get("algorithm", "")
-        rows.append(Row({"run": name}, method, results=[result], seeds=1))
+        settings = layers.read_toml(folder.config)
+        method, data = settings.get("training", {}).get("algorithm", ""), settings.get("data", {})
+        rows.append(Row({"run": name}, method, [], [result], seeds=1, place=data.get("test_path") or data.get("path")))
     return Findings("Runs", {"Runs": rows})

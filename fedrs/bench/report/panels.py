@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from fedrs.bench import results
-from fedrs.bench.report.findings import Row, has_diverged
+from fedrs.bench.report.findings import Row, by_test_set, has_diverged
 from fedrs_common.algorithms import BASELINES
 
 _MOST_POINTS = 50
@@ -70,15 +70,27 @@ def _axis_of_lines(rows: Sequence[Row]) -> str:
 
 
 def _block(title: str, rows: Sequence[Row]) -> Block:
-    axis, panels = _axis_of_lines(rows), defaultdict[str, list[Line]](list)
+    axis, together, panels = _axis_of_lines(rows), defaultdict[str, list[Row]](list), {}
     has_federation = any(row.method not in BASELINES for row in rows)
     for row in rows:
         others = (_named(other, label) for other, label in row.labels.items() if other != axis)
+        together[", ".join(others)].append(row)
+    for panel, alike in _by_test_set(together):
         # A baseline's rounds are passes over all images, and do not belong on a federation's axis.
-        is_level = has_federation and row.method in BASELINES
-        panels[", ".join(others)].append(_line(_named(axis, row.labels[axis]), row, is_level))
+        levels = [row for row in alike if has_federation and row.method in BASELINES]
+        panels[panel] = [_line(_named(axis, row.labels[axis]), row, is_level=row in levels) for row in alike]
     scores = dict.fromkeys(results.headline(result["summary"])[1] for row in rows for result in row.results)
-    return Block(title, " or ".join(scores) or "accuracy", dict(panels))
+    return Block(title, " or ".join(scores) or "accuracy", panels)
+
+
+def _by_test_set(panels: Mapping[str, Sequence[Row]]) -> Iterator[tuple[str, list[Row]]]:
+    """Part each panel whose lines were scored on different images, or by different measures."""
+    for title, rows in panels.items():
+        groups = by_test_set(rows)
+        for alike in groups.values():
+            measure = next((results.headline(result["summary"])[1] for row in alike for result in row.results), "")
+            own = f"{measure} on the test set of {', '.join(alike[0].labels.values())}" if len(groups) > 1 else ""
+            yield ", ".join(filter(None, (title, own))), alike
 
 
 def _named(axis: str, label: str) -> str:

@@ -9,13 +9,16 @@ from typing import NamedTuple
 
 from fedrs.bench import papers, results
 from fedrs.bench.papers import Quote
-from fedrs.bench.report.findings import Row
+from fedrs.bench.report.findings import Row, by_test_set
 from fedrs.bench.results import Result
+from fedrs_server.reports import likeness
+from fedrs_server.reports.likeness import Entrant
 
 PREAMBLE = (
     "Each figure is the mean over seeds, ± the sample standard deviation. Final accuracy is that of the last round. "
     "Best of rounds picks the best scored round by the test set itself, as FedRS-Bench does, and so is optimistic."
 )
+_UNLIKE = "These scores are of different test sets or measures. Compare only those of one test set."
 
 
 class Measure(NamedTuple):
@@ -114,9 +117,29 @@ def _whole(rows: Sequence[Row]) -> Table:
             columns.append((measure.heading, [Entry(measure.text(row)) for row in rows]))
         if measure.column in compared:
             columns.append((_PAPERS_HEADINGS[measure.column], quoted))
+    if any(row.interval for row in rows):
+        columns.append((f"95% interval of {_measures(rows)}", [Entry(str(row.interval or "")) for row in rows]))
+    groups = by_test_set(rows)
+    if len(groups) > 1:
+        columns.append(("Test set", [Entry(next(name for name in groups if row in groups[name])) for row in rows]))
+        notes.append(Entry(_UNLIKE))
+    notes += [Entry(verdict) for alike in groups.values() if (verdict := _verdict(alike))]
     headings, entries = zip(*columns, strict=True)
     lines = [list(line) for line in zip(*entries, strict=True)]
     return Table(f"Seeds: {rows[0].seeds}", list(headings), lines, len(rows[0].labels), notes)
+
+
+def _measures(rows: Sequence[Row]) -> str:
+    return " or ".join(dict.fromkeys(results.headline(result["summary"])[1] for row in rows for result in row.results))
+
+
+def _verdict(rows: Sequence[Row]) -> str:
+    """Say which of the rows of one test set is ahead, where there are intervals to judge that by."""
+    entrants = []
+    for row in (row for row in rows if row.interval):
+        figure = fmean(result["summary"][results.headline(result["summary"])[0]] for result in row.results)
+        entrants.append(Entrant(" / ".join(row.labels.values()), figure, row.interval))
+    return likeness.verdict(entrants, _measures(rows))
 
 
 def _quoted(paper_figures: Sequence[PaperFigure | None]) -> tuple[list[Entry], list[Entry]]:
@@ -163,4 +186,5 @@ def _pivoted(rows: Sequence[Row]) -> Table:
         lines.setdefault(tuple(row.labels[axis] for axis in down), []).append(Entry(measure.text(row)))
     columns = dict.fromkeys(row.labels[across] for row in rows)
     entries = [[*map(Entry, labels), *figures] for labels, figures in lines.items()]
-    return Table(f"{measure.heading}, by {across}", [*down, *columns], entries, len(down))
+    notes = [Entry(_UNLIKE)] if len(by_test_set(rows)) > 1 else []
+    return Table(f"{measure.heading}, by {across}", [*down, *columns], entries, len(down), notes)

@@ -1,4 +1,4 @@
-"""Runs side by side, and which of them reached a score in the fewest bytes."""
+"""Runs side by side. Of those that share a test set: which scored best, and which got there in the fewest bytes."""
 
 import json
 import math
@@ -9,8 +9,10 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from fedrs_common.config.changes import flat
-from fedrs_server.reports import charts, wording
+from fedrs_common.tasks.intervals import Interval
+from fedrs_server.reports import charts, likeness, wording
 from fedrs_server.reports.charts import Chart, Line
+from fedrs_server.reports.likeness import Entrant
 from fedrs_server.reports.view import RunView
 
 _ALL = ("up", "down", "patches")
@@ -74,22 +76,28 @@ class Costs:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Peers:
+    """Runs whose last scores are of one measure, on one test set."""
+
     runs: Mapping[str, RunView]
-    warnings: Sequence[str] = ()
-
-    @property
-    def has_one_task(self) -> bool:
-        return len({run.config.data.task for run in self.runs.values()}) == 1
-
-    @property
-    def is_like_for_like(self) -> bool:
-        return self.has_one_task and len({frozenset(run.config.classes) for run in self.runs.values()}) == 1
 
     @property
     def figure(self) -> tuple[str, str]:
         """The key and the name of the score that the runs are compared by."""
-        return next(iter(self.runs.values())).task.headline if self.has_one_task else ("accuracy", "accuracy")
+        return next(iter(self.runs.values())).task.headline
+
+    @property
+    def verdict(self) -> str:
+        key, measure = self.figure
+        summaries = {name: run.summary for name, run in self.runs.items() if run.summary.get(key) is not None}
+        return likeness.verdict([Entrant(name, own[key], Interval.of(own)) for name, own in summaries.items()], measure)
+
+    def best_of_rounds(self, run: RunView) -> float | None:
+        """The best of many samples of the stations would be mostly luck, so those do not count."""
+        key = self.figure[0]
+        if key == "accuracy" and not run.changes_of_test_set:
+            return None if run.summary.get("sampled") else run.summary["best_accuracy"]
+        return max((r[key] for r in _comparable(run, key) if r.get("test_set_id", "whole")), default=None)
 
     @property
     def charts(self) -> list[Chart]:
@@ -118,8 +126,28 @@ class Comparison:
         """A baseline, which sends nothing, has no milestones."""
         key = self.figure[0]
         spent = accumulate(sum(record["bytes"][way] for way in ways) for record in run.records)
-        scored = ((count, r) for count, r in zip(spent, run.records, strict=True) if r.get(key) is not None)
+        by_round = {record["round"]: count for count, record in zip(spent, run.records, strict=True)}
+        scored = ((by_round[record["round"]], record) for record in _comparable(run, key))
         return [Milestone(count, record["round"], record[key]) for count, record in scored if count]
+
+
+def _comparable(run: RunView, key: str) -> list[Mapping[str, Any]]:
+    """Return the scored rounds, less those that were scored on other images than the last."""
+    last, scored = run.summary.get("test_set_id"), likeness.on_last_test_set(run.records)
+    return [r for r in scored if r.get(key) is not None and r.get("test_set_id") in (None, last)]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    runs: Mapping[str, RunView]
+    warnings: Sequence[str] = ()
+
+    @cached_property
+    def peers(self) -> dict[str, Peers]:
+        """The runs of each test set, under a letter."""
+        yardsticks = {name: run.yardstick for name, run in self.runs.items()}
+        groups = likeness.grouped(self.runs, lambda one, other: yardsticks[one].is_like(yardsticks[other]))
+        return {likeness.letter(n): Peers({name: self.runs[name] for name in own}) for n, own in enumerate(groups)}
 
     @property
     def differing(self) -> dict[str, list[str]]:

@@ -2,20 +2,25 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedrs_common import storage, tasks
 from fedrs_common.config import Config
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.imagery.rasters.ground import Footprint
+from fedrs_common.process import run_warnings
 from fedrs_common.process.logs import by_reason, ids
+from fedrs_common.tasks.intervals import Interval
 from fedrs_common.tensors import Tensors
 from fedrs_common.training import model_file
 from fedrs_common.wire import ledger
 from fedrs_common.wire.ledger import Entry
 from fedrs_server.fleet import Fleet
-from fedrs_server.reports import faults, render
+from fedrs_server.reports import diagnosis, faults, render
 from fedrs_server.reports.view import RunView
+from fedrs_server.store import checkpoints
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.progress import Outcome, Progress
 
@@ -41,28 +46,39 @@ def conclude(
         return None
     (checkpoint, left_out), folder = concluded, setup.folder
     entries, records = checkpoint.progress.booked, folder.records()
-    summary = so_far(setup, checkpoint.progress, entries) | {
+    weights_sha256 = weights_sha256 or write_model(setup, checkpoint)  # It may warn, and so it comes first.
+    summary: dict[str, Any] = so_far(setup, checkpoint.progress, entries) | {
         "outcome": str(outcome),
         "failure": failure or None,
-        "weights_sha256": weights_sha256 or write_model(setup, checkpoint),
+        "weights_sha256": weights_sha256,
         "left_out": {str(station): str(reason) for station, reason in left_out.items()},
     }
     view = RunView(setup.config, summary, records, entries)
     summary["faults"] = faults.for_summary(view.faults)
+    summary["warnings"] = [*diagnosis.of(setup.config, summary), *view.shortfalls, *summary["warnings"]]
     storage.write_json(folder.summary, FORMAT, summary)
     storage.write_text(folder.report, render.run(view))
     return {"format": FORMAT, **summary}
 
 
 def write_model(setup: "Setup", checkpoint: Checkpoint) -> str:
-    """Write the run's model file, and return the hash of its tensors."""
+    """Write the run's model file, and return the hash of its tensors. A better, earlier model goes beside it."""
+    folder, progress, best = setup.folder, checkpoint.progress, checkpoint.progress.best
+    if best and best.round != progress.round and (earlier := checkpoints.best(folder.state, best.round)):
+        _write(folder.best_model, setup, replace(earlier, progress=progress))
+    else:
+        folder.best_model.unlink(missing_ok=True)
+    return _write(folder.model, setup, checkpoint)
+
+
+def _write(path: Path, setup: "Setup", checkpoint: Checkpoint) -> str:
     frozen = {f"backbone.{name}": array for name, array in setup.frozen.items()}
     tensors = Tensors({**frozen, **checkpoint.model})
     footprint = _footprint(setup.config, checkpoint.progress)
     temperature = _calibration(setup.config, checkpoint.progress).get("temperature")
     scene_codec, labelling = SceneCodec.of(setup.config), model_file.Labelling.of(setup.config)
     return model_file.write(
-        setup.folder.model,
+        path,
         setup.plan.blueprint,
         scene_codec,
         tensors,
@@ -98,11 +114,14 @@ def _footprint(config: Config, progress: Progress) -> Footprint | None:
 def so_far(setup: "Setup", progress: Progress, entries: Sequence[Entry]) -> dict[str, Any]:
     """All of the summary that is known while the run goes on."""
     score, profiles = progress.score, dict(sorted(progress.profiles.items()))
+    task = setup.encodings.checks.task
     return {
         "run_id": setup.plan.run_id,
         "rounds": progress.round,
         "accuracy": score and score.accuracy,
         "best_accuracy": progress.best_accuracy,
+        "best": _best(setup, progress),
+        "warnings": run_warnings.read(setup.folder.warnings),
         "evaluated_round": score and score.round,
         "sampled": bool(score and score.sampled),
         **_image_counts(progress, setup.test_sets.images if setup.test_sets else None),
@@ -112,7 +131,7 @@ def so_far(setup: "Setup", progress: Progress, entries: Sequence[Entry]) -> dict
         "uncompressed_bytes": ledger.totals(entries, raw=True),
         "stations": {ledger.label(station): sums for station, sums in ledger.totals_by_station(entries).items()},
         "names": {str(station): profile.name for station, profile in profiles.items() if profile.name},
-        "partition": {str(station): list(p.class_counts) for station, p in profiles.items() if p.class_counts},
+        "partition": {str(s): task.in_own_units(p.class_counts) for s, p in profiles.items() if p.class_counts},
         "open_dropouts": [dropout._asdict() for dropout in setup.dropouts.all()],
         "classes": setup.config.classes,
         **dict.fromkeys(
@@ -125,6 +144,19 @@ def so_far(setup: "Setup", progress: Progress, entries: Sequence[Entry]) -> dict
         **_calibration(setup.config, progress),
         **progress.model_dump(include=_PRIVACY_KEYS, exclude_none=True),
         **progress.figures,
+    }
+
+
+def _best(setup: "Setup", progress: Progress) -> dict[str, Any] | None:
+    if (best := progress.best) is None:
+        return None
+    file = setup.folder.model if best.round == progress.round else setup.folder.best_model
+    return {
+        "round": best.round,
+        setup.plan.blueprint.task.headline[0]: best.figure,
+        "interval": list(best.interval),
+        "test_set_id": best.test_set_id,
+        "model": file.name if file.exists() else None,
     }
 
 
@@ -146,11 +178,26 @@ def _image_counts(progress: Progress, on_coordinator: int | None) -> dict[str, i
     }
 
 
+def describe_best(summary: Mapping[str, Any]) -> str:
+    """Describe the best score, if its model is kept beside the last."""
+    best = summary.get("best")
+    if not best or not best["model"] or best["round"] == summary["rounds"]:
+        return ""
+    key, name = tasks.create((), summary["task"]).headline
+    where = "" if best["test_set_id"] == summary["test_set_id"] else " on other test images"
+    return (
+        f"{best[key]:.1%} {name}{where} after round {best['round']}, in {best['model']}. "
+        "The test set picked it, so that figure flatters it"
+    )
+
+
 def describe_round(record: Mapping[str, Any], rounds: int | None) -> str:
     """Describe a round in one line. With no last round, the record is a standing federation's edition."""
     task = next(task for task in reversed(tasks.BUILT_IN.values()) if task.figures.keys() <= record.keys())
     facts = [f"{name} {record[key]:.1%}" for key, name in task.figures.items() if record[key] is not None]
     if rounds is None:
+        if interval := Interval.of(record):
+            facts[0] += f" ({interval})"
         return f"Edition {record['round']}: {', '.join([*facts, *_news(record)])}"
     if record["loss"] is not None:
         facts.append(f"loss {record['loss']:.3f}")

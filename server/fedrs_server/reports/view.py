@@ -18,7 +18,7 @@ from fedrs_common.tasks.base import ClassScore, balanced_accuracy
 from fedrs_common.wire.ledger import Entry, Kind
 from fedrs_proto.v1.control_pb2 import StationStatus, Status
 from fedrs_server.fleet import Dropped
-from fedrs_server.reports import charts, faults, wording
+from fedrs_server.reports import charts, faults, likeness, wording
 from fedrs_server.reports.charts import Chart, Line
 from fedrs_server.reports.station_rows import ONLINE, StationRow, station_rows
 from fedrs_server.run.attendance import Dropout, dropouts_in
@@ -68,7 +68,18 @@ class RunView:
         return "edition" if self.config.is_standing else "round"
 
     def line(self, name: str, key: str, by: str = "round") -> Line:
-        return Line(name, [(r[by], r[key]) for r in self.records if r.get(key) is not None and by in r])
+        drawn = [record for record in self.records if record.get(key) is not None and by in record]
+        changes = self.changes_of_test_set if key in (*self.task.figures, "test_loss") else ()
+        return Line(name, [(r[by], r[key]) for r in drawn], tuple(r[by] for r in drawn if r["round"] in changes))
+
+    @cached_property
+    def changes_of_test_set(self) -> frozenset[int]:
+        return frozenset(likeness.changes_of_test_set(self.records))
+
+    @property
+    def yardstick(self) -> likeness.Yardstick:
+        data = self.config.data
+        return likeness.Yardstick.of(self.summary, data.task, data.test_path or data.path)
 
     @property
     def charts(self) -> list[Chart]:
@@ -194,22 +205,31 @@ class RunView:
         return f"The last score lacks the held-out images of {_named(lacking)}" if lacking else None
 
     @property
+    def shortfalls(self) -> list[str]:
+        """What the records show to be missing from the last score, or from the model."""
+        found = [gap] if (gap := self.gap_in_score) else []
+        if self.config.disclosure.cohorts and (empty := [r["round"] for r in self.records if not r["aggregated"]]):
+            found.append(f"Rounds that added nothing to the model: {ids(empty)}")
+        return found
+
+    @property
     def warnings(self) -> list[str]:
-        found = []
+        """All that bears on the result, the gravest first."""
+        found = list(dict.fromkeys([*self.summary.get("warnings", ()), *self.shortfalls]))
         if left_out := self.summary.get("left_out"):
             by_reason = {why: [int(s) for s in left_out if left_out[s] == why] for why in sorted({*left_out.values()})}
             groups = (f"{why} ({_named(own)})" for why, own in by_reason.items())
             found.append(f"Not in the model: {', '.join(groups)}")
-        if gap := self.gap_in_score:
-            found.append(gap)
-        if self.config.disclosure.cohorts and (empty := [r["round"] for r in self.records if not r["aggregated"]]):
-            found.append(f"Rounds that added nothing to the model: {ids(empty)}")
+        return found
+
+    @property
+    def expiring_kits(self) -> list[str]:
         if self.status is None:
-            return found
+            return []
         expiries = {"the coordinator": self.status.kit_expires}
         expiries |= {f"station {s.id}": s.kit_expires for s in self._statuses if s.state != "revoked"}
         expiring = (expiry_warning(whose, datetime.fromtimestamp(at, UTC)) for whose, at in expiries.items() if at)
-        return found + [warning for warning in expiring if warning]
+        return [warning for warning in expiring if warning]
 
 
 def _named(stations: Collection[int]) -> str:

@@ -17,7 +17,7 @@ from fedrs_server.run.failures import DivergedError, RunFailedError
 from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.journal import Journal
-from fedrs_server.store.progress import Outcome, Profile, Progress, Record
+from fedrs_server.store.progress import Best, Outcome, Profile, Progress, Record, Score
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,8 @@ class Loop(ABC):
     def __init__(self, checkpoint: Checkpoint, resources: Resources, evaluator: Evaluator) -> None:
         self._config = resources.config
         self._folder = resources.folder
+        self._algorithm = resources.requests.encodings.algorithm
+        self._task = resources.requests.encodings.checks.task
         self._dropouts = resources.requests.dropouts
         self._journal = Journal(resources.folder, resources.traffic, resources.requests.versions)
         self._evaluator = evaluator
@@ -109,17 +111,34 @@ class Loop(ABC):
         score = self._evaluator.score(fleet, self._checkpoint, insist=insist)
         self._checkpoint = self._checkpoint.noting(profiles=self._profiles(fleet))
         if score is None:
-            if insist:
-                log.warning("The last model could not be scored. Start again while the stations are up to score it.")
             return {}
-        best = self.progress.best_accuracy  # The best of many samples would be mostly luck.
-        best = best if score.sampled else max(score.accuracy, best or 0.0)
-        self._checkpoint = self._checkpoint.noting(score=score, best_accuracy=best)
+        self._checkpoint = self._checkpoint.noting(score=score)
+        self._note_best(score)
         facts: Record = {"accuracy": score.accuracy, "test_loss": score.loss, "evaluated": score.stations}
         facts |= {key: score.details[key] for key in score.figures}
+        if score.sampled:  # It stands for the whole test set, and is not one of its own.
+            facts["test_set_id"] = None
         if "test_sets" in score.details:
             facts["test_sets"] = {name: found["accuracy"] for name, found in score.details["test_sets"].items()}
         return facts
+
+    def _note_best(self, score: Score) -> None:
+        """Only a trained model that all share is kept.
+
+        An earlier edition would show the statistics of a station that is withdrawn later, and stations keep no earlier
+        personal tensors.
+        """
+        best, accuracy, algorithm = self.progress.best, self.progress.best_accuracy, self._algorithm
+        latest = Best.of(score, self._task)
+        if algorithm.closed_form and not (best and best.test_set_id == latest.test_set_id):
+            best, accuracy = None, None  # Editions of other test images have no best between them.
+        if not score.sampled:  # The best of many samples would be mostly luck.
+            accuracy = max(score.accuracy, accuracy or 0.0)
+        if best is None or best.yields_to(latest):
+            best = latest
+            if not (algorithm.closed_form or algorithm.is_personal):
+                self._journal.keep_as_best(self._checkpoint)
+        self._checkpoint = self._checkpoint.noting(best=best, best_accuracy=accuracy)
 
     def _finish(self, fleet: Fleet, outcome: Outcome) -> Outcome:
         if not self.progress.round:

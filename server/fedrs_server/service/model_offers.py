@@ -5,7 +5,8 @@ import threading
 from collections.abc import Callable
 
 from fedrs_common import tensor_file
-from fedrs_proto.v1.coordinator_pb2 import Edition, Instruction, Presence
+from fedrs_common.tasks.intervals import Interval
+from fedrs_proto.v1.coordinator_pb2 import Edition, Estimate, Instruction, Presence
 from fedrs_server.run.setup import Setup
 from fedrs_server.service.stations import Listener, Stations
 from fedrs_server.store.checkpoints import Checkpoint
@@ -45,9 +46,16 @@ class ModelOffers(Listener):
                 header=tensor_file.head_of(file),
                 part=self._setup.versions.publish_exact(_PART, checkpoint.model),
                 accuracy=progress.score.accuracy if progress.score and progress.is_scored else None,
+                headline=self._headline(progress),
             )
             self._loop.call_soon_threadsafe(self._open, edition, progress)
         return weights_sha256
+
+    def _headline(self, progress: Progress) -> Estimate | None:
+        score = progress.score if progress.is_scored else None
+        if score is None or (interval := Interval.of(score.details)) is None:
+            return None
+        return Estimate(figure=score.figure(self._setup.plan.blueprint.task), low=interval.low, high=interval.high)
 
     def _open(self, edition: Edition, progress: Progress) -> None:
         contacts = self._stations.roster.contacts

@@ -1,6 +1,7 @@
 """A committed round on disk."""
 
 import logging
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from fedrs_common import tensor_file
+from fedrs_common import storage, tensor_file
 from fedrs_common.algorithms.base import State
 from fedrs_common.errors import DamagedFileError, InputError
 from fedrs_common.tensors import Tensors, flatten, under, unflatten
@@ -79,6 +80,36 @@ def discard_earlier(folder: Path) -> None:
         file.unlink()
 
 
+def _best_file(folder: Path, round: int) -> Path:
+    return folder / f"best-{round:08}.safetensors"
+
+
+def keep_as_best(folder: Path, round: int) -> None:
+    """Keep a round's checkpoint for as long as it is the best. A second name for its file costs no writing."""
+    kept = _best_file(folder, round)
+    kept.unlink(missing_ok=True)
+    try:
+        kept.hardlink_to(_file(folder, round))
+    except OSError:  # Not every file system has hard links.
+        shutil.copyfile(_file(folder, round), kept)
+        storage.sync(kept)
+
+
+def discard_best_but(folder: Path, round: int) -> None:
+    for file in set(folder.glob("best-*.safetensors")) - {_best_file(folder, round)}:
+        file.unlink()
+
+
+def best(folder: Path, round: int) -> Checkpoint | None:
+    """Load the checkpoint that was kept as the best, if it is there and whole."""
+    path = _best_file(folder, round)
+    try:
+        return _read(path)[0] if path.exists() else None
+    except DamagedFileError as error:
+        log.warning("%s is damaged (%s), so the best model is lost", path, error.problem)
+        return None
+
+
 def latest(folder: Path) -> tuple[Checkpoint, Appendices] | None:
     """Load the newest checkpoint that is whole."""
     found = files(folder)
@@ -95,7 +126,7 @@ def latest(folder: Path) -> tuple[Checkpoint, Appendices] | None:
 def _read(path: Path) -> tuple[Checkpoint, Appendices]:
     tensors, stored = tensor_file.read(path, FORMAT)
     header = stored.parsed(_Header)
-    if path != _file(path.parent, header.tally.round):
+    if path not in (named(path.parent, header.tally.round) for named in (_file, _best_file)):
         raise DamagedFileError(path, f"it says that it is of round {header.tally.round}")
     shared, private = (unflatten(under(group, tensors)) for group in ("shared", "private"))
     state = State(under("weight", tensors), header.stations, shared, private)

@@ -40,6 +40,10 @@ class Journal:
         """Commit a round whose record is still open. Its lines and its traffic follow with `commit`."""
         self._save(checkpoint, {ROUNDS: "", LEDGER: ""})
 
+    def keep_as_best(self, checkpoint: Checkpoint) -> None:
+        """Keep a committed model. It counts as the best once a commit names it."""
+        checkpoints.keep_as_best(self._folder.state, checkpoint.progress.round)
+
     def take_back(self, checkpoint: Checkpoint) -> Checkpoint:
         """Undo `commit_unscored`, and return the checkpoint before it."""
         checkpoints.discard(self._folder.state, checkpoint.progress.round)
@@ -56,6 +60,8 @@ class Journal:
             line = json.dumps({**record, "bytes": ledger.totals(fresh), "format": ROUND_FORMAT}) + "\n"
         checkpoint = checkpoint.noting(booked=entries, open_record=None)
         self._save(checkpoint, {ROUNDS: line, LEDGER: "".join(rows)})
+        if progress.best:
+            checkpoints.discard_best_but(self._folder.state, progress.best.round)
         return checkpoint
 
     def _save(self, checkpoint: Checkpoint, lines: dict[str, str]) -> None:

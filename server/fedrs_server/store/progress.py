@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict
 
+from fedrs_common.tasks import LearningTask
 from fedrs_common.tasks.calibration import Calibration
+from fedrs_common.tasks.intervals import Interval
 from fedrs_common.wire.ledger import Entry
 
 Record: TypeAlias = dict[str, Any]
@@ -71,6 +73,31 @@ class Score(BaseModel):
     sampled: bool = False
     """Whether only a sample of the live stations was asked."""
 
+    def figure(self, task: LearningTask) -> float:
+        """Return the task's first figure."""
+        return float(self.details.get(task.headline[0], self.accuracy))
+
+
+class Best(BaseModel):
+    """The round whose first figure is the highest so far."""
+
+    round: int
+    figure: float
+    interval: Interval
+    test_set_id: str
+
+    @classmethod
+    def of(cls, score: Score, task: LearningTask) -> Self:
+        about = {name: score.details[name] for name in ("interval", "test_set_id")}
+        return cls(round=score.round, figure=score.figure(task), **about)
+
+    def yields_to(self, later: "Best") -> bool:
+        """Scores of different images are judged by their intervals' low ends, so that a lucky few cannot win."""
+        if later.round == self.round:
+            return True
+        is_alike = later.test_set_id == self.test_set_id
+        return later.figure >= self.figure if is_alike else later.interval.low >= self.interval.low
+
 
 class Progress(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -98,6 +125,7 @@ class Progress(BaseModel):
     profiles: dict[int, Profile] = {}
     score: Score | None = None
     best_accuracy: float | None = None
+    best: Best | None = None
     booked: list[Entry] = []
     """The ledger's totals as far as ledger.csv has them."""
     grids: dict[str, list[float]] = {}

@@ -3,7 +3,7 @@
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from fedrs_common import outputs, storage
 from fedrs_common.config import Config, changes
 from fedrs_common.errors import InputError
 from fedrs_common.facts import Facts
+from fedrs_common.process import run_warnings
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN
 from fedrs_server import migrations
 from fedrs_server.store import checkpoints
@@ -77,6 +78,8 @@ class RunFolder:
         self.contributions = self.state / "contributions"
         self.facts = Facts(self.state / "facts.sqlite")
         self.model = path / "model.safetensors"
+        self.best_model = path / "best-model.safetensors"
+        self.warnings = self.state / "warnings.jsonl"
         self.personal = path / "personal.safetensors"
         self.summary = path / "summary.json"
         self.report = path / "report.html"
@@ -101,6 +104,10 @@ class RunFolder:
             storage.write_text(self.config, configs.to_toml(config))
             marker = self._marked()
             yield Run(marker.run_id, config, marker.smoothed_positions)
+
+    def keeping_warnings(self) -> AbstractContextManager[None]:
+        """Gather this process's warnings for the summary. Those of a start that committed no round are dropped."""
+        return run_warnings.kept_in(self.warnings, anew=not checkpoints.files(self.state))
 
     def _begin_anew(self) -> None:
         """The old config goes first and the new one comes last, so a kill in between leaves no half of a run."""

@@ -20,6 +20,8 @@ def colour(index: int) -> str:
 class Line(NamedTuple):
     name: str
     points: Sequence[tuple[float, float]]
+    breaks: tuple[float, ...] = ()
+    """The places along the x axis at which it begins anew, as the test images changed there."""
 
 
 class Axis(NamedTuple):
@@ -56,5 +58,5 @@ BYTES = Axis(
 
 def chart(title: str, lines: Sequence[Line], x: Axis, y: Axis) -> Chart:
     """Long lines are thinned from their last point back, which keeps a page light."""
-    thinned = tuple(Line(name, tuple(own[:: -(1 + len(own) // _MOST_POINTS)][::-1])) for name, own in lines)
+    thinned = tuple(Line(name, tuple(own[:: -(1 + len(own) // _MOST_POINTS)][::-1]), at) for name, own, at in lines)
     return Chart(title, thinned if any(line.points for line in lines) else (), x, y)

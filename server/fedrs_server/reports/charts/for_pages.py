@@ -11,10 +11,12 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
 
 from fedrs_common.process.logs import printable
+from fedrs_common.tensors import Array
 from fedrs_server.reports import charts
 from fedrs_server.reports.charts import Axis, Chart, plotting
 
@@ -41,16 +43,22 @@ def lines(chart: Chart, *, dashed: bool = False) -> str:
     """Lines that lie on each other show through the gaps of `dashed` ones."""
 
     def draw(axes: Any) -> None:
-        for index, (name, points) in enumerate(chart.lines):
+        for index, (name, points, breaks) in enumerate(chart.lines):
             if points:
                 dashes = plotting.line_style(index)["linestyle"] if dashed else "-"
                 style = {"color": charts.colour(index), "linestyle": dashes, "linewidth": 2, "markersize": 5}
-                marked = None if len(points) < 16 else [-1]
-                axes.plot(*zip(*points, strict=True), marker="o", markevery=marked, url=_tooltip(name), **style)
+                marked = None if len(points) < 16 or breaks else [-1]
+                axes.plot(*_with_gaps(points, breaks), marker="o", markevery=marked, url=_tooltip(name), **style)
         _scale(axes.xaxis, chart.x, *axes.dataLim.intervalx)
         _scale(axes.yaxis, chart.y, *axes.dataLim.intervaly)
 
     return _drawn(chart.title, draw)
+
+
+def _with_gaps(points: Sequence[tuple[float, float]], breaks: Sequence[float]) -> Array:
+    """Return a row of x and one of y. Matplotlib lifts its pen at a point that is not a number."""
+    table = np.array(points, np.float64)
+    return np.insert(table, np.searchsorted(table[:, 0], breaks), np.nan, axis=0).T
 
 
 def partition(counts: Mapping[str, Sequence[int]], classes: Sequence[str]) -> str:
