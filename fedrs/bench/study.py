@@ -20,6 +20,8 @@ from fedrs_common.errors import InputError, quoted, suggestion
 FORMAT = 1
 _SHIPPED = Path(__file__).with_name("studies")
 _MOST_CELLS = 10_000
+_REVISIONS = {"scaffold": 2, "feddyn": 2, "feddc": 2, "fednova": 2}
+"""Raised when a method's arithmetic changes, so that its stored cells are run again."""
 
 
 class _Grid(Section):
@@ -50,7 +52,10 @@ class Cell:
     @property
     def key(self) -> str:
         """The name of the cell's folder. It changes with the settings, so no result is taken for another's."""
-        settings = storage.fingerprint(self.config.model_dump(mode="json", exclude_defaults=True))
+        written = self.config.model_dump(mode="json", exclude_defaults=True)
+        if revision := _REVISIONS.get(self.config.training.algorithm):
+            written["revision"] = revision
+        settings = storage.fingerprint(written)
         readable = re.sub(r"[^a-z0-9.]+", "-", str(self).lower()).strip("-.")[:80]
         return f"{readable}-{settings[:8]}"
 

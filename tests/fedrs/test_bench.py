@@ -14,6 +14,7 @@ import pytest
 import fedrs
 from fedrs.bench import outline, study
 from fedrs.commands.bench import bench
+from fedrs_common import storage
 from fedrs_common.dataset.resolve import assemble
 from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.features.table import Table
@@ -199,3 +200,10 @@ def test_the_cnn_study_keeps_to_the_paper_and_its_accurate_is_the_preset(dataset
     for part in ("model", "data", "patches", "compression"):
         assert getattr(ours, part) == getattr(preset, part)
     assert (ours.training.algorithm, ours.stations.cohort) == (preset.training.algorithm, 47)
+
+
+@pytest.mark.parametrize(("method", "is_kept"), [("fedprox", True), ("scaffold", False), ("fednova", False)])
+def test_a_stored_cell_is_kept_only_if_its_method_is_unchanged(method, is_kept):
+    settings = {"data": {"path": "sample"}, "training": {"algorithm": method}}
+    key = study.Cell("grid", {}, assemble(base=[settings])).key
+    assert key.endswith(storage.fingerprint(settings)[:8]) == is_kept
