@@ -58,7 +58,7 @@ def test_every_option_is_on_a_page_that_names_its_command(program):
 
 
 def test_every_algorithm_has_a_row_with_its_keys():
-    lines = PAGES[ROOT / "docs" / "algorithms.md"].splitlines()
+    lines = PAGES[ROOT / "docs" / "algorithms.md"].partition("\n### ")[0].splitlines()
     for name in algorithms.BUILT_IN:
         (row,) = [line for line in lines if line.startswith(f"| `{name}` |")]
         assert re.findall(r"`(\w+)`", row.split("|")[2]) == list(type(algorithms.create(name, {})).model_fields)

@@ -6,13 +6,14 @@ from PIL import Image
 
 from fedrs_common.dataset.resolve import assemble
 from fedrs_common.errors import InputError
-from fedrs_common.imagery import patches, samples
+from fedrs_common.imagery import partition, patches, samples
 from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.imagery.reader import Reader
 from fedrs_common.wire.chunks import PayloadError
 from tests.support import images
+from tests.support.processes import small_config
 
 SCENE = samples.scene("Residential", 0, 224)
 
@@ -120,3 +121,15 @@ def test_no_scene_passes_its_budget_and_a_larger_one_gives_a_closer_picture(more
 def test_a_budget_that_cannot_be_kept_is_refused(setting, phrase):
     with pytest.raises(InputError, match=phrase):
         budgeted(1400, setting)
+
+
+@pytest.mark.parametrize("settings", [[], ["data.scale=255"]])
+def test_a_small_image_travels_at_its_own_size_and_arrives_as_the_data_server_would_enlarge_it(scenes, settings):
+    config = small_config(scenes, "data.image_size=224", *settings)
+    codec, share = SceneCodec.of(config), partition.deal(config)[0]
+    for scene, whole in zip(codec.scenes(share, config.classes), codec.views(share, config.classes), strict=True):
+        assert scene.ByteSize() < 32 * 32 * 3 * 2 + 100
+        assert np.array_equal(codec.unpack(scene).pixels, whole.pixels)
+    scene.own_size = 225
+    with pytest.raises(PayloadError, match="the size"):
+        codec.unpack(scene)

@@ -15,7 +15,7 @@ from fedrs_common.config.schema import visible_patches
 from fedrs_common.imagery import lossless, lossy, masks
 from fedrs_common.imagery.decoding import UnreadableImageError
 from fedrs_common.imagery.partition import Share
-from fedrs_common.imagery.reader import Reader
+from fedrs_common.imagery.reader import Reader, WithoutEnlarging
 from fedrs_common.imagery.sensor import Sensor
 from fedrs_common.models.registry import PATCH
 from fedrs_common.tasks import Label
@@ -80,6 +80,11 @@ class SceneCodec:
         return self.reader.size
 
     @property
+    def _is_exact(self) -> bool:
+        """Whether a station gets every pixel unchanged. It can then enlarge a small image as the data server would."""
+        return self.ratio == 0 and self.quality is None
+
+    @property
     def _visible(self) -> int:
         """Zero if nothing is masked."""
         return visible_patches(self.size, self.ratio, lattice=self.lattice) if self.ratio > 0 else 0
@@ -107,6 +112,8 @@ class SceneCodec:
             else:
                 scene.positions.extend(positions.tolist())
             pixels = _joined(cut(pixels)[positions], self._coded_shape[1] // PATCH)
+        elif len(pixels) < self.size:
+            scene.own_size = len(pixels)
         if self.quality is None or pixels.dtype != np.uint8:
             scene.format, (scene.packing, scene.image) = Scene.FORMAT_LOSSLESS, lossless.encode(pixels)
         elif self.budget is None:
@@ -122,11 +129,15 @@ class SceneCodec:
             if (
                 not _patch_count(scene) == len(positions) == self._visible
                 or (positions >= (self.size // PATCH) ** 2).any()
+                or scene.own_size > (self.size if self._is_exact else 0)
             ):
                 raise ValueError("it does not have the size and the mask of this run")
             label = _label_of(scene, self.size)
             Truth.unpacked(scene.truth)
-            if scene.format == Scene.FORMAT_LOSSLESS:
+            if scene.own_size:
+                shape = (scene.own_size, scene.own_size, self.reader.band_count)
+                pixels = self.reader.fitted(lossless.decode(scene.packing, scene.image, shape, self.reader.dtype))
+            elif scene.format == Scene.FORMAT_LOSSLESS:
                 shape = (*self._coded_shape, self.reader.band_count)
                 pixels = lossless.decode(scene.packing, scene.image, shape, self.reader.dtype)
             else:
@@ -139,14 +150,15 @@ class SceneCodec:
 
     def scenes(self, share: Share, classes: Sequence[str], places: Sequence[int] | None = None) -> Iterator[Scene]:
         """Pack a share, or the images at some places in it."""
-        return map(self._scene, _whole_views(share, classes, self.reader, places))
+        reader = WithoutEnlarging(**vars(self.reader)) if self._is_exact else self.reader
+        return map(self._scene, _whole_views(share, classes, reader, places))
 
     def views(self, share: Share, classes: Sequence[str], places: Sequence[int] | None = None) -> Iterator[View]:
         return map(self.as_if_sent, _whole_views(share, classes, self.reader, places))
 
     def as_if_sent(self, whole: View) -> View:
         """See a local image exactly as if the data server had sent it."""
-        return whole if self.ratio == 0 and self.quality is None else self.unpack(self._scene(whole))
+        return whole if self._is_exact else self.unpack(self._scene(whole))
 
     def _scene(self, whole: View) -> Scene:
         label = _labelled(whole.label)

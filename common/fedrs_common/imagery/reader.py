@@ -62,6 +62,9 @@ class Reader:
         pixels, valid = self.convert(raster, path)
         if not valid.any():
             raise UnreadableImageError(path, "all of it is nodata or transparent")
+        return self.fitted(pixels)
+
+    def fitted(self, pixels: Array) -> Array:
         return resized(pixels, self.size)
 
     def convert(self, raster: Raster, path: object) -> tuple[Array, Array]:
@@ -143,6 +146,13 @@ class Reader:
                 "Give data.scale a range for each band: `fedrs inspect` suggests them",
             )
         return pixels
+
+
+class WithoutEnlarging(Reader):
+    """A reader that leaves a small square image as it is, for whoever receives it to enlarge."""
+
+    def fitted(self, pixels: Array) -> Array:
+        return pixels if pixels.shape[0] == pixels.shape[1] < self.size else super().fitted(pixels)
 
 
 def _each(scale: Scale | None, count: int) -> list[sensor.Range | None]:

@@ -137,6 +137,7 @@ class Scene(_message.Message):
     TAGS_FIELD_NUMBER: _builtins.int
     PIXEL_LABELS_FIELD_NUMBER: _builtins.int
     TRUTH_FIELD_NUMBER: _builtins.int
+    OWN_SIZE_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """Its place in the share. An unreadable image leaves a gap."""
     label: _builtins.int
@@ -159,6 +160,8 @@ class Scene(_message.Message):
     """In place of `label`, for segmentation: a class index or 255 for each pixel, row by row, compressed with zlib."""
     truth: _builtins.bytes
     """If it is held out: a Truth, serialised."""
+    own_size: _builtins.int
+    """The side of a whole, lossless image that is smaller than `size`. The station enlarges it, bicubically."""
     @_builtins.property
     def positions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The visible 16x16 patches, numbered row by row, in rising order. Empty on a lattice, or with no mask."""
@@ -179,10 +182,11 @@ class Scene(_message.Message):
         tags: _builtins.bytes = ...,
         pixel_labels: _builtins.bytes = ...,
         truth: _builtins.bytes = ...,
+        own_size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "held_out", b"held_out", "image", b"image", "index", b"index", "label", b"label", "lattice", b"lattice", "packing", b"packing", "pixel_bytes", b"pixel_bytes", "pixel_labels", b"pixel_labels", "positions", b"positions", "size", b"size", "tags", b"tags", "truth", b"truth"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "held_out", b"held_out", "image", b"image", "index", b"index", "label", b"label", "lattice", b"lattice", "own_size", b"own_size", "packing", b"packing", "pixel_bytes", b"pixel_bytes", "pixel_labels", b"pixel_labels", "positions", b"positions", "size", b"size", "tags", b"tags", "truth", b"truth"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -14,7 +14,7 @@ from fedrs_common.imagery.rasters.orientation import Box
 from fedrs_common.imagery.rasters.plots import Plot
 from fedrs_common.imagery.rasters.raster import Raster, UnreadableImageError
 from fedrs_common.imagery.rasters.scenes import Files
-from fedrs_common.imagery.reader import Reader, resized
+from fedrs_common.imagery.reader import Reader
 from fedrs_common.names import class_key
 from fedrs_common.tasks import UNLABELLED
 from fedrs_common.tensors import Array
@@ -47,7 +47,7 @@ class Window:
         if not valid.any():
             raise self._blank("is all nodata")
         padding = [(0, self.size - self.box.height), (0, self.size - self.box.width), (0, 0)]
-        return resized(np.pad(pixels, padding), reader.size), valid
+        return reader.fitted(np.pad(pixels, padding)), valid
 
     def _blank(self, problem: str) -> UnreadableImageError:
         return UnreadableImageError(
