@@ -19,9 +19,9 @@ SEEDS = (0, 1, 2)
 WAYS = {
     "thin-link": ("thin-link", []),
     "thumbnails": ("thin-link", ["patches.mask_ratio=0", "data.image_size=96"]),
-    "one-shot": ("one-shot", []),
+    "one-shot": ("one-shot", ["algorithm.balance=0"]),
     "the masked-patch paper": ("masked-mae", []),
-    "every scene whole": ("accurate", ["patches.codec=jpeg", "algorithm.rounded=true"]),
+    "every scene whole": ("accurate", ["patches.codec=jpeg", "algorithm.rounded=true", "algorithm.balance=0"]),
 }
 
 

@@ -20,7 +20,7 @@ from fedrs_common.imagery import partition
 def main(table, work, *seeds):
     print("| Seed | Mean average precision, % | By scikit-learn, from the saved model | F1, % |")
     for seed in map(int, seeds or [0]):
-        settings = ["data.task=multilabel", "stations.partition=iid", f"seed={seed}"]
+        settings = ["data.task=multilabel", "stations.partition=iid", "algorithm.balance=0", f"seed={seed}"]
         config, out = resolved(assemble(preset="accurate", data=table, assignments=settings)), Path(work, str(seed))
         summary, model = simulator.run(config, out, features_in=Path(work, "features")), fedrs.load_model(out)
         held_out = [item for share in partition.deal(config) for item in share.held_out]
