@@ -33,7 +33,7 @@ def main(eurosat, work, *settings):
     print("| Seed | Closed form, % | After LoRA, % | Gain |")
     pairs, recipe = [], storage.fingerprint(settings)[:8]
     for seed in SEEDS:
-        began = 100 * run(f"solved-{seed}", "accurate", f"seed={seed}")["accuracy"]
+        began = 100 * run(f"solved-{seed}", "accurate", "algorithm.balance=0", f"seed={seed}")["accuracy"]
         onward = [f"seed={seed}", f"model.start_from={work}/solved-{seed}", "training.evaluate_every=1000", *settings]
         ended = 100 * run(f"lora-{recipe}-{seed}", "lora", *onward)["accuracy"]
         pairs.append((began, ended))

@@ -275,7 +275,7 @@ def test_a_scene_whose_name_is_not_utf_8_is_skipped_with_the_cure(tmp_path, capl
     source = write_raster(tmp_path / "in" / "a.tif", painted.scene(TRUTH))
     odd = shutil.copy(source, source.with_name(os.fsdecode(b"\xe9t\xe9.tif")))
     assert maps.write_maps(painted.model(), source.parent, tmp_path / "maps").skipped == [odd]
-    assert "Rename it" in caplog.text
+    assert b"Rename it" in caplog.text.encode()
 
 
 @pytest.mark.parametrize("task", ["segment", "multilabel"])

@@ -280,6 +280,8 @@ def test_a_study_is_reported_as_it_was(processes, tmp_path):
 def test_a_study_that_is_run_again_keeps_every_cell(processes, tmp_path):
     stored = FIXTURES / "study" / "folder"
     home = shutil.copytree(stored.parent, tmp_path / "study")
+    as_it_was = 'model.name = "cnn", model.pretrained = false, algorithm.balance = 0.0, aggregation.rule = "mean"'
+    (study := home / "study.toml").write_text(study.read_text().replace("frozen = true", f"frozen = true, {as_it_was}"))
     processes.start("fedrs", "bench", "study.toml", "--data", "sample", "--out", "folder", cwd=home).succeeds()
     assert contains(rows_of(home / "folder" / "results.csv"), rows_of(stored / "results.csv"))
     # Records hold the seconds that each round took, so those of a cell that ran again would differ.

@@ -69,7 +69,8 @@ class _Gatherer(logging.Handler):
         self._counts = Counter[str]()
 
     def emit(self, record: logging.LogRecord) -> None:
-        text, origin = record.getMessage(), f"{record.name}:{record.lineno}"
+        text = record.getMessage().encode(errors="backslashreplace").decode()  # A path need not be UTF-8.
+        origin = f"{record.name}:{record.lineno}"
         is_gathered = record.levelno == logging.WARNING and not f"{record.name}.".startswith(_NOT_GATHERED)
         if is_gathered and text in self.said:
             return

@@ -18,7 +18,7 @@ class UnreadableImageError(InputError):
     """The file is skipped and named, and the others are still used."""
 
     def __init__(self, path: Path, reason: object) -> None:
-        super().__init__(f"{path} cannot be read: {reason}")
+        super().__init__(f"{path} cannot be read: {reason}".encode(errors="backslashreplace").decode())
         self.reason = str(reason)
 
 
