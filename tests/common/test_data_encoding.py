@@ -102,4 +102,5 @@ def test_a_run_under_way_gains_the_key_and_its_model_is_scored_on_such_a_table(t
     table.write_bytes(content)
     summary = simulator.run(small_config(table, "stations.count=2", "training.rounds=2", "data.encoding=cp1250"), run)
     assert (summary["rounds"], summary["classes"]) == (2, CLASSES)
-    assert evaluation.evaluate(load_model(run), run, table, encoding="cp1250")["images"] == 24
+    report = evaluation.evaluate(load_model(run), run, table, encoding="cp1250")
+    assert (report["images"], report["trained_on"]) == (summary["test_images"], 24 - summary["test_images"])

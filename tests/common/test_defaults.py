@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import rasterio
 from PIL import Image
+from rasterio.enums import ColorInterp
 
 import fedrs
 from fedrs.datasets import inspection
@@ -43,7 +44,7 @@ def pictures(root, *sides):
     return root
 
 
-def chips(root, bands=6, names=(), dtype="uint16", tops=(2900, 2900)):
+def chips(root, bands=6, names=(), dtype="uint16", tops=(2900, 2900), colours=()):
     for name, top in zip("ab", tops, strict=True):
         (root / name).mkdir(parents=True)
         for number in range(3):
@@ -51,6 +52,8 @@ def chips(root, bands=6, names=(), dtype="uint16", tops=(2900, 2900)):
             with rasterio.open(root / name / f"{number}.tif", "w", "GTiff", 32, 32, bands, dtype=dtype) as file:
                 file.write(values.astype(dtype))
                 file.descriptions = names or file.descriptions
+                if colours:
+                    file.colorinterp = [ColorInterp[colour] for colour in colours]
     return root
 
 
@@ -145,6 +148,7 @@ def test_a_frozen_backbone_with_no_weights_is_refused_unless_that_is_meant():
         ({"names": ("nir", "red", "swir1", "green", "blue", "swir2")}, [], [2, 4, 5]),
         ({"names": ("B01", "B02", "B03", "B04", "B08", "B8A")}, [], [4, 3, 2]),
         ({"names": ("B01", "B02", "B03", "B04", "B08", "B8A")}, ["data.bands=[5, 4, 3, 2]"], [4, 3, 2]),
+        ({"bands": 4, "colours": ("undefined", "red", "green", "blue")}, [], [2, 3, 4]),
         ({}, ["data.bands=[4, 3, 2]"], [4, 3, 2]),
         ({}, ["data.rgb_bands=[6, 5, 4]"], [6, 5, 4]),
         ({"bands": 2}, [], [1, 2, 1]),

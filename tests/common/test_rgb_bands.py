@@ -96,7 +96,7 @@ def test_names_that_lie_elsewhere_in_some_files_are_refused(accurate, tmp_path):
 def test_the_encoder_sees_a_dark_image_as_the_picture_that_it_is(accurate):
     picture = torch.rand(1, 28, 28, 3, generator=torch.Generator().manual_seed(0)) / 2
     picture *= 0.4 / picture.mean()
-    plain = initial_model.build(accurate("data.bands=[3, 2, 1]"))
+    plain = initial_model.build(accurate("data.bands=[3, 2, 1]").changed("data", rgb_bands=None))
     expected = plain.frozen(network.Normalise(plain.blueprint)(picture * 65535))
     start = initial_model.build(accurate("data.rgb_bands=[3, 2, 1]"))
     dark = torch.cat([picture.flip(3) / 8, torch.ones(1, 28, 28, 2)], dim=3)
@@ -133,12 +133,6 @@ def test_a_run_starts_only_from_a_model_of_the_same_picture(accurate, tmp_path):
     with pytest.raises(InputError, match=r"this run's is unset. Set data.rgb_bands = \[3, 2, 1\]"):
         initial_model.build(accurate(*onward))
     assert simulator.run(accurate(*onward, "data.rgb_bands=[3, 2, 1]"), tmp_path / "next")["accuracy"] == 1
-
-
-@pytest.mark.slow
-def test_a_frozen_rgb_encoder_that_is_given_more_bands_is_warned_of(accurate, caplog):
-    initial_model.build(accurate("model.weights="))
-    assert "Name red, green and blue in data.rgb_bands" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -56,8 +56,8 @@ def test_a_vast_table_is_refused(tmp_path):
         catalogue.listing(tmp_path / "labels.csv")
 
 
-def test_predict_leaves_a_vast_file_at_its_out_unread(model, scenes, tmp_path):
-    with in_little_memory(), pytest.raises(InputError, match="not a table of predictions"):
+def test_predict_leaves_a_vast_file_at_its_out_as_it_is(model, scenes, tmp_path):
+    with in_little_memory(), pytest.raises(InputError, match="is left as it is"):
         predictions.write_table(model, scenes, hollow_file(tmp_path / "out.csv"))
 
 

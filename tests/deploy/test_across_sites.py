@@ -9,8 +9,10 @@ import subprocess
 from contextlib import ExitStack, suppress
 
 import pytest
+from huggingface_hub.constants import HF_HUB_CACHE
 
 from fedrs import load_model
+from fedrs_common.models import hub
 from tests.support import images
 from tests.support.processes import PATIENCE_S, wait_until
 from tests.support.tools import ROOT, SCRIPTS, output, tool
@@ -75,6 +77,8 @@ def run_on(tmp_path):
                 "HOME": str(home),
                 "PATH": f"{tmp_path}:{SCRIPTS}:{os.environ['PATH']}",
                 "OMP_NUM_THREADS": "1",
+                # No machine reaches the hub. The coordinator has the encoder, and the stations get it from there.
+                "HF_HUB_CACHE": HF_HUB_CACHE if name == "coordinator" else str(home / "hub"),
             }
             # `ip netns exec` gives the script a mount namespace, so only it sees this hosts file.
             script = f"mount --bind {tmp_path}/hosts /etc/hosts\n{script}"
@@ -101,11 +105,12 @@ def test_a_federation_across_sites_finishes_by_following_the_manual(run_on, tmp_
 
     for number, name in enumerate(("north", "south")):
         images.write_folder(tmp_path / name / "imagery", 6, first=10 * number)
+    hub.weights_file("facebook/dinov2-small")
     succeeds(setup)
     server, *stations = (run_on(*step) for step in (coordinator, north, south))
     wait_until(lambda: "Coordinating" in log("coordinator") or server.poll() is not None)
     succeeds(watch)
-    assert "of 10 rounds done" in log("admin")
+    assert "of 1 round" in log("admin")
     for step, station in zip((north, south), stations, strict=True):
         succeeds(step, station)
     wait_until(lambda: "The run is over" in log("coordinator"))

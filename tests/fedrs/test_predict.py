@@ -125,9 +125,8 @@ def test_a_misfit_on_the_data_server_reaches_the_user(processes, tmp_path):
 def test_a_pretrained_first_layer_is_adapted_to_other_bands(tiny_mae):
     def features(bands):
         settings = ("model.name=mae", f"model.weights={tiny_mae}", "data.image_size=64", f"data.band_count={bands}")
-        return initial_model.build(small_config(None, "data.classes=['a', 'b']", *settings)).frozen(
-            grey.expand(1, bands, 64, 64)
-        )
+        config = small_config(None, "data.classes=['a', 'b']", *settings).changed("data", rgb_bands=None)
+        return initial_model.build(config).frozen(grey.expand(1, bands, 64, 64))
 
     grey = torch.randn(1, 1, 64, 64)
     assert torch.allclose(features(13), features(3), atol=1e-4)
