@@ -18,6 +18,7 @@ from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import CHUNK_BYTES
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_server.store.run_folder import RunFolder
+from tests.support import images
 from tests.support.processes import small_config, wait_until
 from tests.support.proxy import Proxy
 from tests.support.puppet import Puppet
@@ -68,8 +69,8 @@ def test_an_upload_goes_on_after_a_restart_of_either_side(federation, scenes, vi
     assert proxy.bytes["up"] - 4 * fed.summary()["parameters"] < 1_500_000
 
 
-def test_a_patch_stream_goes_on_from_where_it_was_cut(federation):
-    fed = federation("data.image_size=128")
+def test_a_patch_stream_goes_on_from_where_it_was_cut(federation, tmp_path):
+    fed = federation("data.image_size=128", data=images.write_even_folder(tmp_path / "large", 20, size=128))
     with Proxy(fed.config.network.data_server) as proxy:
         proxy.cut_at["down"], proxy.bytes_per_second = 70_000, 1_000_000
         fed.coordinator()

@@ -113,7 +113,7 @@ def test_under_masks_a_later_group_rounds_its_statistics_on_a_grid_of_its_own(fe
             it.join(station)
         fed.rounds_done(editions)
     assert [record["changed"] for record in fed.run.records()] == [[0, 1, 2], [3, 4, 5]]
-    unrounded = fed.config.model_copy(update={"algorithm": {"ridge": 1.0}})
+    unrounded = fed.config.model_copy(update={"algorithm": fed.config.algorithm | {"rounded": False}})
     exact = fresh_head(unrounded, it.folders.values(), tmp_path / "fresh")
     wait_until(lambda: fed.run.summary.exists() and fed.summary()["rounds"] == 2, "the second edition")
     assert head_of(fed.run.model) == pytest.approx(exact, abs=0.02 * float(abs(exact).max()))

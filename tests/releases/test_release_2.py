@@ -277,13 +277,16 @@ def test_a_study_is_reported_as_it_was(processes, tmp_path):
     assert figures[0] == figures[1] != []
 
 
-def test_a_study_that_is_run_again_keeps_every_cell(processes, tmp_path):
+def test_a_study_that_is_run_again_keeps_every_cell_and_adds_those_whose_defaults_have_changed(processes, tmp_path):
     stored = FIXTURES / "study" / "folder"
     home = shutil.copytree(stored.parent, tmp_path / "study")
-    as_it_was = 'model.name = "cnn", model.pretrained = false, algorithm.balance = 0.0, aggregation.rule = "mean"'
-    (study := home / "study.toml").write_text(study.read_text().replace("frozen = true", f"frozen = true, {as_it_was}"))
-    processes.start("fedrs", "bench", "study.toml", "--data", "sample", "--out", "folder", cwd=home).succeeds()
-    assert contains(rows_of(home / "folder" / "results.csv"), rows_of(stored / "results.csv"))
-    # Records hold the seconds that each round took, so those of a cell that ran again would differ.
-    now, then = (sorted(map(records_of, f.glob("cells/*")), key=str) for f in (home / "folder", stored))
+    command = ["fedrs", "bench", "study.toml", "--data", "sample", "--set=model.pretrained=false", "--out", "folder"]
+    assert "4 cells, of which 2 are done" in processes.start(*command, cwd=home).succeeds()
+    now, then = (
+        [row for row in rows_of(f / "results.csv") if "fedavg" in row.values()] for f in (home / "folder", stored)
+    )
+    assert then
     assert contains(now, then)
+    # Records hold the seconds that each round took, so those of a cell that ran again would differ.
+    for cell in stored.glob("cells/*/"):
+        assert records_of(home / "folder" / "cells" / cell.name) == records_of(cell)

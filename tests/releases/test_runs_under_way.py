@@ -69,7 +69,9 @@ def test_a_solved_head_takes_in_the_stations_that_it_lacked(release, tmp_path, m
     release(number, "-c", simulating(with_rounds(config, 1)), cwd=tmp_path).ends()
     first, second = fedrs.simulate(with_rounds(config, 2), tmp_path / "run").rounds
     assert sorted(first["aggregated"] + second["aggregated"]) == [0, 1, 2, 3]
-    fedrs.simulate(with_rounds(config, 2), tmp_path / "fresh")
+    as_it_was = {"model": {"frozen": True, "pretrained": False}, "aggregation": {"rule": "mean"}}
+    as_it_was |= {"algorithm": {"ridge": 1.0, "balance": 0.0}} if name == "fed3r" else {}
+    fedrs.simulate(with_rounds(config | as_it_was, 2), tmp_path / "fresh")
     resumed, fresh = (head_of(tmp_path / run / "model.safetensors") for run in ("run", "fresh"))
     np.testing.assert_allclose(resumed, fresh, atol=1e-4 * abs(fresh).max())
 

@@ -13,7 +13,7 @@ from tests.support import tampering
 from tests.support.processes import small_config
 from tests.support.tampering import all_right, times, without
 
-FED3R = ("training.algorithm=fed3r", "model.frozen=true")
+FED3R = ("training.algorithm=fed3r", "model.frozen=true", "aggregation.rule=mean")
 
 
 def algorithm(name):
@@ -41,7 +41,7 @@ def algorithm(name):
 )
 def test_the_run_is_that_of_the_others(scenes, tmp_path, caplog, settings, fault, why):
     config = small_config(scenes, *settings)
-    part = "statistic/" if settings[:2] == FED3R else "change/"
+    part = "statistic/" if settings[:3] == FED3R else "change/"
     summary = tampering.run(config, tmp_path / "faulty", fault)
     alone = tampering.run(
         config.changed("training", rounds=1 if part == "statistic/" else 2), tmp_path / "alone", without(part)

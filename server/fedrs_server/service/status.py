@@ -89,7 +89,7 @@ class Observer:
 
     def _activity(self, station: int, contact: Contact) -> str:
         undone = "rolled back, and asked for nothing until its images change" * (station in self.stations.rolled_back)
-        return "; ".join(filter(None, (contact.activity, contact.holdup, undone)))
+        return "; ".join(filter(None, (contact.holdup or contact.activity, undone)))
 
     def _silence(self, contact: Contact, last: LastContact, now: float) -> float:
         """The wall clock can jump, so it is used only for a contact before this start."""
