@@ -99,7 +99,7 @@ class Display:
             reader = Reader.of(self._config)
             whole = summary["images"] * reader.size**2 * reader.band_count * reader.dtype.itemsize
             each = decimal(sent["patches"] // summary["images"])
-            saved = _saved(sent["patches"], whole)
+            saved = _saved(sent["patches"], whole if self._config.patches.mask_ratio else raw["patches"])
             self.note(f"Imagery   {decimal(sent['patches'])} sent, {each} a scene; {saved} of raw pixels")
         both, both_raw = sent["up"] + sent["down"], raw["up"] + raw["down"]
         self.note(

@@ -170,8 +170,11 @@ def test_bands_that_only_the_config_names_are_shown_in_their_colours():
     assert found["data.rgb_bands"] == ["B04", "B03", "B02"]
 
 
+@pytest.mark.filterwarnings("error:Pydantic")
 def test_the_range_of_deep_files_is_learnt_unless_they_have_different_units(tmp_path):
     assert settings_of(data=chips(tmp_path / "alike"))["data.scale"] == [0, 3000]
+    dim = np.array([2900] * 5 + [19]).reshape(6, 1, 1)
+    assert settings_of(data=chips(tmp_path / "dim", tops=(dim, dim)))["data.scale"] == [*[[0, 3000]] * 5, [0, 20]]
     with pytest.raises(InputError, match=r"Declare it with data\.scale"):
         settings_of(data=chips(tmp_path / "unlike", dtype="float32", tops=(2900, 0.29)))
 

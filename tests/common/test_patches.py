@@ -129,6 +129,7 @@ def test_a_small_image_travels_at_its_own_size_and_arrives_as_the_data_server_wo
     codec, share = SceneCodec.of(config), partition.deal(config)[0]
     for scene, whole in zip(codec.scenes(share, config.classes), codec.views(share, config.classes), strict=True):
         assert scene.ByteSize() < 32 * 32 * 3 * 2 + 100
+        assert patches.raw_size(scene) == 32 * 32 * 3 * whole.pixels.itemsize
         assert np.array_equal(codec.unpack(scene).pixels, whole.pixels)
     scene.own_size = 225
     with pytest.raises(PayloadError, match="the size"):

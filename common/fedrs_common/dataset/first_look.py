@@ -68,7 +68,10 @@ def scale(config: Config, rasters: Rasters) -> list[Any] | None:
     for path, raster in rasters:
         sensor.choose(raster, config.data.bands, config.data.channels, path)  # It names a file that lacks a band.
         survey.add(raster, path)
-    return survey.scale(config.data.taken_bands) if survey.peaks_differ_by() < _UNLIKE else None
+    if survey.peaks_differ_by() >= _UNLIKE:
+        return None
+    ranges: list[Any] = np.array(survey.scale(config.data.taken_bands), float).tolist()
+    return ranges
 
 
 def normalisation(config: Config, rasters: Rasters) -> dict[str, list[float]]:

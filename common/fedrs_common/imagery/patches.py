@@ -224,4 +224,4 @@ def _patch_count(scene: Scene) -> int:
 
 def raw_size(scene: Scene) -> int:
     """The size of the scene's visible pixels before compression."""
-    return scene.pixel_bytes * (_patch_count(scene) * PATCH**2 or scene.size**2)
+    return scene.pixel_bytes * (_patch_count(scene) * PATCH**2 or (scene.own_size or scene.size) ** 2)
