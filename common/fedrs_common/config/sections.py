@@ -431,6 +431,10 @@ class Compression(Section):
     history: Annotated[int, Field(ge=0), MayChange.FREELY] = 100
 
 
+DIFFERENTIAL_KEYS = {"clip", "noise_multiplier", "epsilon", "delta", "noise_at"}
+"""The keys of [privacy] that ask for differential privacy."""
+
+
 class Privacy(Section):
     secure_aggregation: bool = False
     min_cohort: Annotated[int, Field(ge=SMALLEST_SUM)] = SMALLEST_SUM
@@ -443,7 +447,7 @@ class Privacy(Section):
     @property
     def differential_keys(self) -> list[str]:
         """The keys that are set, and so ask for differential privacy."""
-        return list(self.model_dump(exclude_defaults=True, exclude={"secure_aggregation", "min_cohort"}))
+        return list(self.model_dump(exclude_defaults=True, include=DIFFERENTIAL_KEYS))
 
     @property
     def clip_norm(self) -> float:

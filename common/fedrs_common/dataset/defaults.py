@@ -9,7 +9,7 @@ from typing import Any
 
 from fedrs_common.config.layers import Layer, combined, parse
 from fedrs_common.config.schema import Config, ratio_for_budget
-from fedrs_common.config.sections import Privacy
+from fedrs_common.config.sections import DIFFERENTIAL_KEYS
 from fedrs_common.dataset import first_look
 from fedrs_common.errors import InputError
 
@@ -23,7 +23,6 @@ _MEANT_FOR_TRAINING = {
     ("compression", "codec"): ("fp16", "quantized", "topk"),
 }
 _OF_ANY_BACKBONE = {"frozen", "pretrained", "weights", "precision", "features", "head"}
-_OF_ANY_RUN = {"secure_aggregation", "min_cohort"}
 
 
 def filled_in(written: Layer, under_way: Config | None) -> Config:
@@ -72,7 +71,7 @@ def _asks_for_training(written: Layer) -> bool:
     return bool(
         _section(written, "model").keys() - _OF_ANY_BACKBONE
         or _section(written, "stations").get("train_s")
-        or _section(written, "privacy").keys() & (Privacy.model_fields.keys() - _OF_ANY_RUN)
+        or _section(written, "privacy").keys() & DIFFERENTIAL_KEYS
         or _section(written, "aggregation").get("rule", "mean") not in ("mean", "screened")
         or any(_section(written, name).get(key) in values for (name, key), values in _MEANT_FOR_TRAINING.items())
     )

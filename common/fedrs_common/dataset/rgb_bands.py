@@ -11,6 +11,7 @@ from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery import sensor
 from fedrs_common.imagery.rasters import band_names
 from fedrs_common.imagery.rasters.raster import Raster
+from fedrs_common.models import hub
 
 
 def _key(band: int | str) -> int | str:
@@ -40,7 +41,7 @@ def are_needed_by(model: Model) -> bool:
     path = Path(model.weights or "")
     with (
         suppress(OSError, SafetensorError),  # Whoever loads the weights says what is wrong with them.
-        safe_open(path / "model.safetensors" if path.is_dir() else path, "np") as file,
+        safe_open(path / hub.WEIGHTS if path.is_dir() else path, "np") as file,
     ):
         shapes = (file.get_slice(name).get_shape() for name in file.keys())  # noqa: SIM118 - It is no dict.
         return "fedrs" not in (file.metadata() or {}) and any(len(shape) == 4 and shape[1] == 3 for shape in shapes)

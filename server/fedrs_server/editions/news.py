@@ -32,7 +32,6 @@ def of(
     judged = absences(added)
     record: Record = asked.record | {"aggregated": changed}
     record |= {key: record.get(key, {}) | judged[key] for key in ("dropped", "why") if key in judged}
-    record |= {"capped": added.capped} if added.capped else {}
     # A station whose new statistics were refused is still in the edition, with those that it sent before.
     record["dropped"] = dropped = {s: why for s, why in record["dropped"].items() if int(s) not in inside}
     if config.is_standing:

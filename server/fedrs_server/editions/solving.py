@@ -28,7 +28,7 @@ def add_up(
         return Sum(*sum_of(offered, kept, resources))
     singles = _Singles(offered, partial(_read, kept, resources), Extremes(resources.requests.encodings), declared)
     total = resources.plain.combined(singles, declared)
-    return Sum(total, singles.stations, singles.absent, capped=singles.capped)
+    return Sum(total, singles.stations, singles.absent)
 
 
 def sum_of(contributions: Sequence[Contribution], kept: Contributions, resources: Resources) -> Settled:
