@@ -9,13 +9,14 @@ from pathlib import Path
 from fedrs_client.store.losses import Counts
 from fedrs_client.work.memory import MemoryStore
 from fedrs_client.work.secure_sum import SecureSum
-from fedrs_common import storage
+from fedrs_common import owner_only, storage
 from fedrs_common.credentials.kits import Kit
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.trained import FILE, Trained
 from fedrs_common.protocol.plan import Plan
 
 FORMAT = 1
+_MARKER = "station.json"
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,24 @@ class StateFolder:
         self.assignment = path / "assignment.json"
         self._taken_in = path / "taken-in.json"
 
+    @classmethod
+    def at(cls, path: Path) -> "StateFolder":
+        """Return the state that some station keeps there, to read it. The station may be running."""
+        if not (path / _MARKER).is_file():
+            raise InputError(
+                f"{path} is not a station's state: it has no {_MARKER}. Name the folder that the station has as "
+                "--state, which is stations/ID by default and RUN/state/stations/ID under `fedrs run`."
+            )
+        return cls(path, storage.read_json(path / _MARKER, FORMAT)["station"])
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        marker, lock = self.path / "station.json", self.path / "lock"
+        marker, lock = self.path / _MARKER, self.path / "lock"
         ours = ("lock", "lost+found", storage.draft_of(marker).name)
         if not marker.exists() and self.path.exists() and any(p.name not in ours for p in self.path.iterdir()):
             raise InputError(f"{self.path} is neither empty nor a station's state. Choose another with --state.")
-        with storage.locked(lock, f"Another process is running as a station in {self.path}. Stop it first."):
+        busy = f"Another process is running as a station in {self.path}. Stop it first."
+        with owner_only.folder(self.path), storage.locked(lock, busy):
             if not marker.exists():
                 storage.write_json(marker, FORMAT, {"station": self.station})
             if (owner := storage.read_json(marker, FORMAT)["station"]) != self.station:

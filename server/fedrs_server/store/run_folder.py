@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from fedrs_common import config as configs
-from fedrs_common import outputs, storage
+from fedrs_common import outputs, owner_only, storage
 from fedrs_common.config import Config, changes
 from fedrs_common.errors import InputError
 from fedrs_common.facts import Facts
@@ -95,7 +95,7 @@ class RunFolder:
             raise InputError(f"{self.path} is neither empty nor a run folder. Choose another folder.")
         outputs.require_folder(self.path, "folder")
         busy = f"A coordinator is running in {self.path}. Stop it, or wait."
-        with storage.locked(self.state / "lock", busy), closing(self.facts):
+        with owner_only.folder(self.path), storage.locked(self.state / "lock", busy), closing(self.facts):
             for folder in (self.path, self.state, self.seals, self.buffer):
                 storage.delete_drafts(folder)
             migrations.upgrade(self.path, self.facts)
