@@ -12,8 +12,9 @@ from fedrs_client.connection.heartbeat import Heartbeat
 from fedrs_client.connection.inbox import Inbox, RunOverError, TaskOverError
 from fedrs_client.connection.link import Link
 from fedrs_client.intake import HeldBackError, Intake, intake_for
+from fedrs_client.migrations import ledgers
 from fedrs_client.options import Options
-from fedrs_client.results.ledger import Ledger
+from fedrs_client.policy.ledger import Ledger
 from fedrs_client.results.model import ModelCopy
 from fedrs_client.results.report import Report
 from fedrs_client.store.assignment import Assignment
@@ -31,7 +32,9 @@ log = logging.getLogger(__name__)
 
 def serve(options: Options) -> bool:
     """Return whether it left because the run is over."""
-    ledger, assignment = Ledger(options.state.ledger), Assignment(options.state.assignment)
+    ledgers.upgrade(options.state.ledger)
+    ledger = Ledger(options.state.ledger, options.kit, options.coordinator, own_images=options.data is not None)
+    assignment = Assignment(options.state.assignment)
     inbox = Inbox(*assignment.load(), keep=assignment.save)
     dial = partial(Link, options.coordinator, options.kit, Role.COORDINATOR, options.limits, inbox.fail)
     # Heartbeats have a connection of their own. On a slow link they would queue for minutes behind a transfer.
