@@ -21,7 +21,7 @@ def folder(path: Path, *, only: Collection[str] | None = None) -> Iterator[None]
     is all that the process and its children make until the block ends.
     """
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    entries = list(path.iterdir())
+    entries = [entry for entry in path.iterdir() if entry.name != "lost+found"]
     ours = [entry for entry in entries if only is None or entry.name in only]
     if ours == entries and not path.stat().st_mode & stat.S_ISVTX and _close(path):
         yield

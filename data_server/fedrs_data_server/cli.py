@@ -1,13 +1,13 @@
 """The fedrs-data-server command."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from fedrs_common import addresses
+from fedrs_common import addresses, owner_only
 from fedrs_common.errors import InputError
 from fedrs_common.process import program
 from fedrs_common.process.program import PATH, address_option, option
@@ -46,6 +46,7 @@ def start(
 ) -> bool:
     """Deal the images at data.path, and send each station the visible patches of its share."""
     from fedrs_common.credentials import kits
+    from fedrs_common.imagery import trained
     from fedrs_data_server.server import serve
 
     config = _config(config_file, data)
@@ -53,7 +54,9 @@ def start(
     own_kit, state = kits.find(kits.Party(kits.Role.DATA_SERVER), kit, home), state or home / "data-server-state"
     address = addresses.listening(listen, config.network.data_server)
     program.interrupt_on_sigterm()
-    with suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        with suppress(OSError):  # It can serve with no folder, and the dealer says what that costs.
+            stack.enter_context(owner_only.folder(state, only=[trained.FILE]))
         return asyncio.run(serve(config, own_kit, address, coordinator or config.network.coordinator, state, stay=stay))
     return False
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from fedrs_common import outputs, storage
+from fedrs_common import outputs, owner_only, storage
 from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.process import program
 from fedrs_common.process.logs import printable
@@ -73,6 +73,7 @@ def bench(
     at_once, failed, began = jobs or max(1, host.cores() // threads), 0, time.monotonic()
     program.interrupt_on_sigterm()
     with (
+        owner_only.folder(out),
         storage.locked(out / "lock", f"A study is running in {out}. Stop it, or wait."),
         closing(runners.on_ray(todo, ray_address) if ray_address else runners.locally(todo, at_once)) as outcomes,
     ):

@@ -53,6 +53,12 @@ def test_images_are_unpacked_however_they_were_written(tmp_path, images, options
     assert {file.name: file.read_bytes() for file in folder.iterdir()} == {"0.png": b"one", "1.png": b"two"}
 
 
+def test_other_users_cannot_read_what_is_unpacked(tmp_path, cache):
+    cache.mkdir(mode=0o755, parents=True)
+    parquet.unpacked(dataset(tmp_path / "data", [b"one", b"two"]), "NIID-1", {})
+    assert cache.stat().st_mode & 0o777 == 0o700
+
+
 @pytest.mark.parametrize(
     ("images", "phrase"),
     [

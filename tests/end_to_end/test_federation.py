@@ -44,6 +44,8 @@ def test_stations_that_start_first_train_a_model_and_everyone_leaves(federation)
     assert header["blueprint"]["classes"] == images.CLASSES
     assert sum(int(row["sent"]) for row in ledger(fed)) == sum(summary["bytes"].values())
     assert {row["kind"] for row in ledger(fed)} == {"model", "update", "patches", "control"}
+    for folder in (fed.run.path, fed.home / "data-server-state", fed.home / "stations" / "0"):
+        assert folder.stat().st_mode & 0o777 == 0o700
 
 
 def test_stations_with_their_own_folders_map_classes_by_name(federation, processes, scenes, tmp_path):

@@ -141,6 +141,7 @@ def test_a_study_goes_on_past_a_cell_that_fails(bench_here, tmp_path, capsys):
     ]
     for name, start in {"curves.png": b"\x89PNG", "curves.pdf": b"%PDF", "results.tex": b"% Written"}.items():
         assert (tmp_path / "runs" / "study" / name).read_bytes().startswith(start)
+    assert (tmp_path / "runs" / "study").stat().st_mode & 0o777 == 0o700
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock
 from platformdirs.unix import Unix
 
-from fedrs_common import nesting, storage
+from fedrs_common import nesting, owner_only, storage
 from fedrs_common.dataset import parquet_pages
 from fedrs_common.errors import InputError
 from fedrs_common.limits import MIB
@@ -41,8 +41,7 @@ def unpacked(root: Path, split: str, test_sets: Mapping[str, str]) -> Path:
     stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     cache = Unix("fedrs").user_cache_path  # It is ~/.cache on macOS too.
     target = cache / f"dataset-{storage.fingerprint(FORMAT, stamps)}"
-    cache.mkdir(parents=True, exist_ok=True)
-    with FileLock(target.with_suffix(".lock")):
+    with owner_only.folder(cache), FileLock(target.with_suffix(".lock")):
         if not target.exists():
             log.info("Unpacking %s of %s into %s", split, root, target)
             draft = target.with_suffix(".draft")
