@@ -2,6 +2,7 @@
 
 import click
 
+from fedrs.commands.audit import audit
 from fedrs.commands.bench import bench
 from fedrs.commands.datasets import feature_shift, partition
 from fedrs.commands.demo import demo
@@ -22,6 +23,7 @@ _COMMANDS = [
     simulate,
     init,
     kit,
+    audit,
     report,
     inspect,
     evaluate,

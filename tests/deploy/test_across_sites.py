@@ -95,7 +95,8 @@ def run_on(tmp_path):
 @pytest.mark.slow
 def test_a_federation_across_sites_finishes_by_following_the_manual(run_on, tmp_path):
     manual = (ROOT / "docs" / "deployment.md").read_text()
-    setup, coordinator, north, south, watch, fetch = re.findall(r"```sh\n# on (\w+)\n(.*?)```", manual, re.DOTALL)
+    steps = re.findall(r"```sh\n# on (\w+)\n(.*?)```", manual, re.DOTALL)
+    *setup, coordinator, north, south, watch, fetch, audit = steps
 
     def log(name):
         return (tmp_path / f"{name}.log").read_text()
@@ -106,7 +107,8 @@ def test_a_federation_across_sites_finishes_by_following_the_manual(run_on, tmp_
     for number, name in enumerate(("north", "south")):
         images.write_folder(tmp_path / name / "imagery", 6, first=10 * number)
     hub.weights_file("facebook/dinov2-small")
-    succeeds(setup)
+    for step in setup:
+        succeeds(step)
     server, *stations = (run_on(*step) for step in (coordinator, north, south))
     wait_until(lambda: "Coordinating" in log("coordinator") or server.poll() is not None)
     succeeds(watch)
@@ -116,8 +118,12 @@ def test_a_federation_across_sites_finishes_by_following_the_manual(run_on, tmp_
     wait_until(lambda: "The run is over" in log("coordinator"))
     succeeds(fetch)
     succeeds(coordinator, server)
+    succeeds(audit)
+    assert "The ledger is whole" in log("north")
+    assert "coordinator.example.org:7600 of federation" in log("north")
 
     summary = json.loads((tmp_path / "coordinator" / "run" / "summary.json").read_text())
     assert (summary["outcome"], summary["names"]) == ("finished", {"0": "North", "1": "South"})
     assert load_model(tmp_path / "admin" / "model.safetensors").classes == images.CLASSES
     assert [len(list((tmp_path / name).rglob("key.pem"))) for name in ("coordinator", "north", "south")] == [1, 1, 1]
+    assert not list((tmp_path / "admin").rglob("station-*/key.pem"))

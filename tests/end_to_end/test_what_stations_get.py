@@ -145,6 +145,14 @@ def test_a_masked_run_leaves_a_report_and_a_ledger_even_if_one_report_cannot_be_
     browser.show((state(fed, 0) / "report.html").as_uri(), PHONE)
     assert name in browser.text("h1")
     assert_readable(browser)
+    assert browser.value("it.getBoundingClientRect().bottom", "#answers") <= PHONE[1]
+    assert f"{figure(page, 'together')} with the federation, and {figure(page, 'alone')} alone" in browser.text(
+        "#better"
+    )
+    audited = " ".join(fed.start("fedrs", "audit", state(fed, 0)).succeeds().split())
+    assert f"Statistics and scores went to {fed.address}" in browser.text("#left")
+    assert all(browser.text(part) and browser.text(part) in audited for part in ("#left", "#outside"))
+    assert "masked, not noised" in browser.text("#protection")
 
 
 @pytest.mark.parametrize("learning", [ONE_SHOT, ("training.rounds=3", "training.optimizer=adam", "training.lr=1e-4")])
@@ -165,6 +173,8 @@ def test_alone_is_what_a_federation_of_that_one_station_reaches(federation, proc
     for process in [single.coordinator(), single.station(0, "--data", folder)]:
         process.succeeds()
     assert figure(pages[0], "alone") == f"{single.summary()['accuracy']:.1%}" != figure(pages[0], "together")
+    verdicts = [re.search(r'id="better">\s*(.*?):', page)[1] for page in pages]
+    assert verdicts == ["No", "Too close to tell"] if learning is ONE_SHOT else verdicts[1] == "Not measured"
     assert ("--train-alone" in pages[1]) == (learning is not ONE_SHOT)
 
 

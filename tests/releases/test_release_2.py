@@ -230,6 +230,7 @@ def test_a_federation_resumes_to_the_models_that_release_2_reached(name, process
     for ledger in it.stored.glob("stations/*/ledger.csv"):
         then = rows_of(ledger)
         assert contains(rows_of(it.state(ledger.parent.name) / "ledger.csv")[: len(then)], then)
+    assert "signed only later" in processes.start("fedrs", "audit", it.state(0)).succeeds()
 
 
 def test_a_station_of_the_stored_standing_federation_can_be_withdrawn(processes, tmp_path):

@@ -1,4 +1,4 @@
-"""report.html: the federation's model on the station's own images, beside the station alone. It is never sent."""
+"""report.html: the federation's model on the station's own images, beside the station alone, and what has left."""
 
 import logging
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 import torch
 
-from fedrs_client.results import alone, scores
+from fedrs_client.results import alone, audit, scores
 from fedrs_client.results.alone import Alone
 from fedrs_client.results.scores import Scores
 from fedrs_client.store.state_folder import StateFolder
@@ -95,6 +95,7 @@ class Report:
             "headline": edition.headline if edition.HasField("headline") else None,
             "held_out": len(examples.held_out),
             "trained_on": dict(zip(plan.blueprint.classes, train_counts, strict=True)),
+            "audit": audit.of(self.state),
             "few": _FEW_IMAGES,
             "written": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         }
