@@ -14,6 +14,15 @@ from fedrs_common.process.program import PATH, address_option, option
 _STARTER_WAIT_S = 5.0
 
 
+class _Epsilon(click.ParamType[float]):
+    name = "epsilon"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if not 0.01 <= (epsilon := float(click.FLOAT.convert(value, param, ctx))) <= 1000:
+            self.fail(f"it takes a number from 0.01 to 1000, such as 8, and not {value}.", param, ctx)
+        return epsilon
+
+
 @click.command(cls=program.Command)
 @click.version_option(package_name="fedrs")
 @option("--id", "station", type=click.IntRange(min=0), help="The station's id.  [default: that of --kit]")
@@ -34,8 +43,10 @@ _STARTER_WAIT_S = 5.0
     default=None,
     envvar="FEDRS_REQUIRE_SECURE_AGGREGATION",
     show_envvar=True,
-    help="Refuse a run that would see this station's update.  [default: the kit's]",
+    help="Refuse or allow a run that would see this station's update.  [default: refused for its own images]",
 )
+@option("--max-epsilon", type=_Epsilon(), help="The most that a sample may spend in its life.  [default: 8]")
+@option("--allow-exact", is_flag=True, help="Send statistics with no noise, if the run asks for that.")
 @option("--min-cohort", type=click.IntRange(min=3), help="The smallest masked sum to enter.  [default: the kit's]")
 @option("--max-rate", type=click.IntRange(min=500), metavar="BYTES", help="Bytes a second, both ways together.")
 @option("--byte-budget", type=click.IntRange(min=1), metavar="BYTES", help="Bytes a run, both ways together.")
@@ -62,6 +73,8 @@ def main(
     weights: str | None,
     own_code: tuple[str, ...],
     require_secure_aggregation: bool | None,
+    max_epsilon: float | None,
+    allow_exact: bool,
     min_cohort: int | None,
     max_rate: int | None,
     byte_budget: int | None,
@@ -97,9 +110,11 @@ def main(
         plugins.admit(reference, home.folder)
     own = OwnConfig.checked(home.settings, Sensor(bands, scale, nodata), labels, encoding)
     own_kit = kits.find(kits.Party(kits.Role.STATION, station), kit, home.folder)
+    allow_plain_updates, of_kit = require_secure_aggregation is False, own_kit.policy
     if require_secure_aggregation is None:
-        require_secure_aggregation = own_kit.policy.require_secure_aggregation or min_cohort is not None
-    own_kit = replace(own_kit, policy=kits.Policy(require_secure_aggregation, min_cohort or own_kit.policy.min_cohort))
+        require_secure_aggregation = of_kit.require_secure_aggregation or min_cohort is not None
+    policy = kits.Policy(require_secure_aggregation, min_cohort or of_kit.min_cohort, allow_exact or of_kit.allow_exact)
+    own_kit = replace(own_kit, policy=policy)
     folder = StateFolder(state or home.folder / "stations" / str(station), station)
     if data is not None and not folder.has_taken_in(data):  # Or else it may only be unmounted, and is waited for.
         # A wrong folder is reported now, and not when the coordinator is first reached.
@@ -108,12 +123,14 @@ def main(
     program.interrupt_on_sigterm()
     with suppress(KeyboardInterrupt), folder.claimed():
         from fedrs_client.options import Options
+        from fedrs_client.policy.terms import Terms
         from fedrs_client.station import serve
         from fedrs_common.models.network import choose_device
 
         return serve(
             Options(
                 kit=own_kit,
+                terms=Terms(policy, data is not None, allow_plain_updates, max_epsilon),
                 name=name,
                 state=folder,
                 coordinator=coordinator or home.coordinator(own_kit),

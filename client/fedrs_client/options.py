@@ -7,6 +7,7 @@ import torch
 
 from fedrs_client.connection.byte_limits import ByteLimits
 from fedrs_client.own_config import OwnConfig
+from fedrs_client.policy.terms import Terms
 from fedrs_client.store.state_folder import StateFolder
 from fedrs_common.credentials.kits import Kit
 
@@ -14,6 +15,7 @@ from fedrs_common.credentials.kits import Kit
 @dataclass(frozen=True)
 class Options:
     kit: Kit
+    terms: Terms
     name: str
     state: StateFolder
     coordinator: str

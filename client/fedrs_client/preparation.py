@@ -10,6 +10,8 @@ from fedrs_client.connection.link import Check, Link
 from fedrs_client.intake import Intake
 from fedrs_client.migrations import state_folder as migration
 from fedrs_client.options import Options
+from fedrs_client.policy.budget import Budget
+from fedrs_client.policy.releases import Releases, features_of
 from fedrs_client.store import backbone, images
 from fedrs_client.store.state_folder import StateFolder
 from fedrs_client.work.worker import Worker, WorkerSetup
@@ -38,6 +40,7 @@ def prepare(
     check: Check,
     report: Callable[[str], None],
     intake: Intake,
+    budget: Budget | None,
 ) -> Worker:
     state = options.state
     for other_run in set(state.transfers.glob("*/")) - {state.transfers / plan.run_id}:
@@ -60,7 +63,8 @@ def prepare(
     with intake.reading():
         examples = images.examples(state, plan, source, featurizer, progress, intake.admit)
     setup = WorkerSetup.of(plan, options.device, frozen)
-    return Worker(setup, state.station, examples, state.memory(plan), state.secure_sum(plan, options.kit))
+    releases = Releases(budget, plan, features_of(plan, options.own.sensor(plan.config)), examples) if budget else None
+    return Worker(setup, state.station, examples, state.memory(plan), state.secure_sum(plan, options.kit), releases)
 
 
 def _source(plan: Plan, options: Options, inbox: Inbox, check: Check, report: Callable[[str], None]) -> Source:
@@ -78,15 +82,9 @@ def _source(plan: Plan, options: Options, inbox: Inbox, check: Check, report: Ca
 
 
 def readiness(worker: Worker, options: Options) -> pb.Readiness:
-    plan, examples = worker.setup.plan, worker.examples
-    said = pb.Readiness(run_id=plan.run_id, backbone_sha256=plan.backbone_sha256, dealt=options.data is None)
-    if plan.config.disclosure.counts:
-        said.train_images, said.test_images = len(examples.train), len(examples.held_out)
-        said.class_counts.extend(plan.blueprint.task.class_counts(examples.train.labels))
-        said.pixel_m, said.scene_m = examples.footprint or (0, 0)
-        if plan.config.is_standing:
-            said.holdings = examples.holdings(plan.run_id)
-    else:
+    plan, said = worker.setup.plan, worker.declaration()
+    said.run_id, said.backbone_sha256, said.dealt = plan.run_id, plan.backbone_sha256, options.data is None
+    if worker.secure_sum or plan.config.private:
         said.witness.CopyFrom(witness(worker, options.state))
     return said
 

@@ -1,6 +1,7 @@
 """A station's life: join, prepare its images, and answer tasks until the run ends, and keep the model."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,14 +15,15 @@ from fedrs_client.connection.link import Link
 from fedrs_client.intake import HeldBackError, Intake, intake_for
 from fedrs_client.migrations import ledgers
 from fedrs_client.options import Options
-from fedrs_client.policy.ledger import Ledger
+from fedrs_client.policy.budget import Budget
+from fedrs_client.policy.ledger import Ledger, Spend
 from fedrs_client.results.model import ModelCopy
 from fedrs_client.results.report import Report
 from fedrs_client.store.assignment import Assignment
 from fedrs_client.work.worker import Worker
 from fedrs_common import plugins
-from fedrs_common.config import Config, own_code
-from fedrs_common.credentials.kits import Policy, Role
+from fedrs_common.config import own_code
+from fedrs_common.credentials.kits import Role
 from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.process.program import RUN_OVER
 from fedrs_common.protocol.plan import Plan
@@ -117,6 +119,7 @@ class _Run:
         self._copy = ModelCopy(plan, options.state, station.link, options.limits, self._frozen_backbone, self._check)
         self._held: pb.Edition | None = None
         """The edition that the state folder has got under this plan."""
+        self._budget: Budget | None = None
 
     def take_part(self) -> None:
         options = self._options
@@ -145,18 +148,25 @@ class _Run:
         options, plan, heartbeat = self._options, self._plan, self._heartbeat
         options.limits.join(plan.run_id)
         self._station.link.adapt_to(plan.config)
-        _require_policy(options.kit.policy, plan.config)
         for noun, name in own_code.for_stations(plan.config).items():
             if plugins.is_withheld(noun, name):
                 heartbeat.report(f"left: its operator has not named the {noun} with --plugin")
                 plugins.require_given(noun, name)
+        try:
+            options.terms.require(plan.config)
+        except InputError:
+            heartbeat.report("left: its terms do not allow this run. Its log has the cure")
+            raise
+        self._budget = options.state.budget(plan, options.terms, has_spent=self._station.ledger.most_spent > 0)
 
     def _prepare_if_due(self, intake: Intake) -> Worker | None:
         """Return a worker with the images as they are now, if it is time to read them and they are taken in."""
         if intake.is_due():
             backbone, check, report = self._frozen_backbone, self._while_preparing, self._heartbeat.report
             with suppress(HeldBackError):
-                return preparation.prepare(self._plan, self._options, self._inbox, backbone, check, report, intake)
+                return preparation.prepare(
+                    self._plan, self._options, self._inbox, backbone, check, report, intake, self._budget
+                )
         return None
 
     def _while_preparing(self, pause: float = 0.0) -> None:
@@ -176,7 +186,7 @@ class _Run:
             report.write(self._held)
         self._check()
         readiness = preparation.readiness(worker, options)
-        ledger.declaration(self._plan, readiness)
+        _with_spend(worker, partial(ledger.declaration, self._plan, readiness))
         self._heartbeat.declare(self._plan_text, readiness)
         counts = len(worker.examples.train), len(worker.examples.held_out)
         log.info("Ready on %s, with %d images to train on and %d held out", options.device, *counts)
@@ -222,7 +232,7 @@ class _Outgoing:
 
     def answer(self, task: pb.Task, answer_id: str, size: int) -> None:
         self._await_coordinator(task)
-        self.station.ledger.answer(self.worker.setup.plan, task, answer_id, size)
+        _with_spend(self.worker, partial(self.station.ledger.answer, self.worker.setup.plan, task, answer_id, size))
         if task.privacy_step or self.worker.secure_sum:
             self.station.heartbeat.bear_witness(preparation.witness(self.worker, self.station.options.state))
 
@@ -241,14 +251,9 @@ class _Outgoing:
             inbox.check(self.plan_text, task)
 
 
-def _require_policy(policy: Policy, config: Config) -> None:
-    if policy.require_secure_aggregation and not config.privacy.secure_aggregation:
-        raise InputError(
-            "This station requires secure aggregation, and the run does not use it. Turn it on at the coordinator, "
-            "or accept that with --allow-plain-aggregation."
-        )
-    if config.privacy.secure_aggregation and config.stations.cohort < policy.min_cohort:
-        raise InputError(
-            f"This station enters no sum of fewer than {policy.min_cohort} stations, and the run's cohorts have "
-            f"{config.stations.cohort}. Raise stations.per_round at the coordinator, or lower --min-cohort."
-        )
+def _with_spend(worker: Worker, note: Callable[[Spend | None], None]) -> None:
+    """Write a line of the ledger, with what the samples have paid for it if the run has noise."""
+    if worker.releases is None:
+        note(None)
+    else:
+        worker.releases.budget.tell(note)

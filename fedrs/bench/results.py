@@ -29,7 +29,7 @@ def store(folder: Path, result: Result) -> None:
 
 def headline(summary: Mapping[str, Any]) -> tuple[str, str]:
     """The key and the name of the score by which a run's learning task is judged."""
-    return next(iter(tasks.BUILT_IN[summary["task"]].figures.items()))
+    return tasks.by_figures(summary)(()).headline
 
 
 def curve(summary: Mapping[str, Any], records: Sequence[Mapping[str, Any]]) -> list[list[float]]:

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,6 +43,7 @@ def _signing_options(command: Callback) -> Callback:
         ),
         click.option("--host", "hosts", multiple=True, help="One more name or address for a server. Repeatable."),
         click.option("--request", type=PATH, help="Sign the key in this request, and make none."),
+        click.option("--allow-exact", is_flag=True, help="Let the station send statistics with no noise."),
         click.option("--authority", type=PATH, help="[default: authority]"),
         _config_option,
         click.argument("party", callback=_party),
@@ -78,6 +80,7 @@ def _sign(
     request: Path | None,
     hosts: Sequence[str],
     days: int,
+    allow_exact: bool,
 ) -> None:
     from cryptography import x509
 
@@ -96,6 +99,8 @@ def _sign(
         raise InputError(f"There is no kit at {held} to renew. Check the name, or use `fedrs kit add`.")
     if hosts and party.role not in (kits.Role.COORDINATOR, kits.Role.DATA_SERVER):
         raise InputError("Only the two servers have host names. Leave out --host.")
+    if allow_exact and party.station is None:
+        raise InputError("Only stations send statistics. Leave out --allow-exact.")
     if (held / "cert.pem").exists():
         before = x509.load_pem_x509_certificate((held / "cert.pem").read_bytes())
         if before.issuer != signer.certificate.subject:
@@ -105,6 +110,7 @@ def _sign(
         hosts = [*hosts_of(before), *hosts]
     public_key = requested_key(request, party) if request else None
     issued = federation.issue(signer, config, party, held, hosts, life=timedelta(days=days), public_key=public_key)
+    issued = replace(issued, policy=replace(issued.policy, allow_exact=allow_exact))
     old = held.with_name(f".{held.name}.old")
     if renewing:
         shutil.rmtree(old, ignore_errors=True)

@@ -10,7 +10,6 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from fedrs_common import tasks
 from fedrs_common.config import Config
 from fedrs_common.dataset.resolve import is_synthetic
 from fedrs_common.imagery.reader import Reader
@@ -106,7 +105,10 @@ class Display:
             f"Training  {decimal(sent['up'])} up, {decimal(sent['down'])} down; {_saved(both, both_raw)} uncompressed"
         )
         if "epsilon" in summary:
-            self.note(f"Privacy   epsilon {summary['epsilon']:.3g} at delta {summary['delta']:g}, for each station")
+            unit = self._config.privacy_unit
+            self.note(f"Privacy   epsilon {summary['epsilon']:.3g} at delta {summary['delta']:g}, for each {unit}")
+        if summary.get("count_noise"):
+            self.note("          The stations' counts and scores have noise too, and the interval allows for it")
         if "insider_epsilon" in summary:
             self.note(f"          epsilon {summary['insider_epsilon']:.3g} against a station, which sees its cohorts")
         if summary.get("left_out"):
@@ -123,7 +125,7 @@ class Display:
         self.warn(summary["warnings"])
 
     def _note_figures(self, summary: Mapping[str, Any]) -> None:
-        task, interval = tasks.create(summary["classes"], self._config.data.task), Interval.of(summary)
+        task, interval = self._config.scored_task, Interval.of(summary)
         kind = "synthetic test scenes" if is_synthetic(self._config) else "test images"
         self.note(f"Accuracy  {summary['accuracy']:.1%} on {summary['test_images']} {kind}")
         for key, name in task.figures.items():

@@ -84,12 +84,7 @@ class LocalStations:
 
     @cached_property
     def _profiles(self) -> Mapping[int, Profile]:
-        if not self._setup.config.disclosure.counts:
+        config = self._setup.config
+        if not (config.disclosure.counts or config.noised):
             return {}
-        task, profiles = self._setup.plan.blueprint.task, {}
-        for worker in self._workers:
-            train, held_out = worker.examples.train, worker.examples.held_out
-            digest = worker.examples.holdings(self._setup.plan.run_id)
-            class_counts = tuple(task.class_counts(train.labels).tolist())
-            profiles[worker.station] = Profile("", len(train), len(held_out), class_counts, digest)
-        return profiles
+        return {worker.station: Profile.of("", worker.declaration(), len(config.classes)) for worker in self._workers}

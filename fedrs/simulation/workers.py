@@ -13,6 +13,8 @@ import torch
 from fedrs.host import cores
 from fedrs.simulation import faults
 from fedrs.simulation.receipts import Receipt
+from fedrs_client.policy.releases import Releases, features_of
+from fedrs_client.policy.terms import Terms
 from fedrs_client.store import images
 from fedrs_client.store.state_folder import StateFolder
 from fedrs_client.work.worker import Worker, WorkerSetup
@@ -64,6 +66,7 @@ def prepare_workers(
             receipt = Receipt(state.path / "received.json", plan.run_id, name)
             # A fault may change the images, and another run in this folder may have had another.
             source = sources.received(f"{name} {type(fault).__name__}", count, partial(received, station, receipt))
+            source = replace(source, owners=sources.owners_in(shares[station], plan.config.image_size))
             examples = images.examples(
                 state, plan, source, featurizer, lambda done: report(f"station {station}: scene {done} of {count}")
             )
@@ -72,8 +75,10 @@ def prepare_workers(
         traffic.extend(Entry(station, Direction.DOWN, Kind.PATCHES, *sizes) for sizes in receipt.sizes)
         kit = authority.issue(Party(Role.STATION, station), state.path, "")
         kit = replace(kit, policy=Policy(min_cohort=plan.config.privacy.min_cohort))
-        worker = Worker(shared, station, examples, state.memory(plan), state.secure_sum(plan, kit))
-        return fault.worker(worker)
+        worker = fault.worker(Worker(shared, station, examples, state.memory(plan), state.secure_sum(plan, kit)))
+        if budget := state.budget(plan, Terms(kit.policy)):
+            return replace(worker, releases=Releases(budget, plan, features_of(plan), worker.examples))
+        return worker
 
     # Only a backbone's work runs free of the interpreter's lock, and so gains from more threads.
     with ThreadPoolExecutor(max(1, cores() // torch.get_num_threads()) if featurizer.encode else 1) as pool:

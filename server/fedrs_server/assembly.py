@@ -29,7 +29,7 @@ def resources_of(setup: Setup, authority_pem: bytes) -> Resources:
 
 
 def evaluator_of(setup: Setup, resources: Resources) -> Evaluator:
-    task = setup.plan.blueprint.task
+    task = setup.config.scored_task
     if setup.test_sets is not None:
         return OnCoordinator(setup.test_sets, task)
     return OnStations(resources.requests, task, setup.config.stations, Sample.under(setup.config))

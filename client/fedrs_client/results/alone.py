@@ -28,9 +28,10 @@ def solved(worker: Worker) -> Alone:
     setup, examples = worker.setup, worker.examples.train
     start, buffers = network.split_state(initial_network(setup.plan), setup.frozen)
     site = LocalSite(setup.learner, examples, len(examples), 0, buffers, Summand(), lambda: None)
-    state = setup.algorithm.start(start, 1)
-    state = setup.algorithm.update(state, setup.algorithm.contribute(state, {}, site))
-    how = f"the same head, solved from this station's {len(examples):,} training images."
+    exact = setup.plan.config.changed("privacy", epsilon=None).make_algorithm()  # Nothing of it leaves.
+    state = exact.start(start, 1)
+    state = exact.update(state, exact.contribute(state, {}, site))
+    how = f"the same head, solved from this station's {len(examples):,} training images, with no noise."
     return Alone(_finite(Tensors({**state.weights, **buffers})), how)
 
 

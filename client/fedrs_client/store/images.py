@@ -79,9 +79,9 @@ def own_folder(
     if own and (said := {key: value for key, value in vars(own).items() if value is not None}):
         log.info("Reading its own images with %s", ", ".join(f"{key} {list(value)}" for key, value in said.items()))
     items = catalogue.matched(catalogue.images(folder, config, trained.draws), config, folder)
-    share = partition.separated(items, config, trained, report)
-    source = sources.already_split(share.in_reading_order(), config, own)
-    return replace(source, folder=folder, footprint=footprint(items))
+    share = partition.separated(items, config, trained, report).in_reading_order()
+    source, owners = sources.already_split(share, config, own), sources.owners_in(share, config.image_size, trained)
+    return replace(source, folder=folder, footprint=footprint(items), owners=owners)
 
 
 def dealt(plan: Plan, link: Link, folder: Path, check: Check, report: Callable[[str], None]) -> Source:

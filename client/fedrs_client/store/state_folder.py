@@ -3,9 +3,11 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from fedrs_client.policy.budget import Budget
+from fedrs_client.policy.terms import Terms
 from fedrs_client.store.losses import Counts
 from fedrs_client.work.memory import MemoryStore
 from fedrs_client.work.secure_sum import SecureSum
@@ -86,6 +88,8 @@ class StateFolder:
         # Another run's record spares decoding the files that it knows.
         stored = file if file.exists() else max(self.path.glob(f"runs/*/{FILE}"), key=os.path.getmtime, default=file)
         trained = Trained.of_run(stored, plan.run_id, self.model if plan.starts_from_a_model else None)
+        if plan.config.noised and stored.exists():  # Batches outlive a run, and so must the sides of the split.
+            trained = replace(Trained.read(stored), run_id=plan.run_id)
         try:
             yield trained
         finally:
@@ -97,6 +101,13 @@ class StateFolder:
             storage.write_text(self.path / FILE, file.read_text("utf-8"))
         else:
             (self.path / FILE).unlink(missing_ok=True)
+
+    def budget(self, plan: Plan, terms: Terms, *, has_spent: bool = False) -> Budget | None:
+        """The station's own images have one budget for life. Those that it is dealt have one for each run."""
+        if not plan.config.noised:
+            return None
+        folder = self.path if terms.has_own_images else self.path / "runs" / plan.run_id
+        return Budget(folder / "budget", terms.limit(plan.config), must_exist=has_spent and terms.has_own_images)
 
     def memory(self, plan: Plan) -> MemoryStore:
         return MemoryStore(self.path / "runs" / plan.run_id)

@@ -1,16 +1,18 @@
 """One task at one station, with all that any kind of answer may draw on."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from fedrs_client.policy.releases import Releases
 from fedrs_client.work.memory import MemoryStore
 from fedrs_client.work.setup import WorkerSetup
 from fedrs_common import seeds
 from fedrs_common.algorithms.base import State, Summand
 from fedrs_common.config import Config
 from fedrs_common.features.examples import StationExamples
+from fedrs_common.privacy import graph
 from fedrs_common.protocol import layouts
 from fedrs_common.tensors import Arrays, Tensors
 from fedrs_common.training.site import LocalSite
@@ -28,10 +30,20 @@ class Job:
     """The tensors that the task lists, such as the model."""
     pulse: Callable[[], None]
     """It is called often, and raises to abandon the work."""
-    is_masked: bool = False
-    """Whether secure aggregation hides the answer from the coordinator, so that the station must check it itself."""
-    fewest_honest: int = 1
-    """The fewest stations that the answer is sure to be summed with, this one included."""
+    releases: Releases | None = None
+    """Under noise, the only source of what may leave."""
+    cohort: Sequence[int] = ()
+    """The stations of the secure sum that the answer goes into, if it goes into one."""
+
+    @property
+    def is_masked(self) -> bool:
+        """Whether secure aggregation hides the answer from the coordinator, so that the station must check it."""
+        return bool(self.cohort)
+
+    @property
+    def fewest_honest(self) -> int:
+        """The fewest stations that the answer is sure to be summed with, this one included."""
+        return graph.fewest_honest(len(self.cohort)) if self.cohort else 1
 
     @property
     def config(self) -> Config:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from fedrs_client.policy.releases import Releases
 from fedrs_client.work import answers
 from fedrs_client.work.declining import DeclinedError
 from fedrs_client.work.job import Job
@@ -12,12 +13,11 @@ from fedrs_client.work.secure_sum import SecureSum
 from fedrs_client.work.setup import WorkerSetup
 from fedrs_common.errors import ImpossibleError
 from fedrs_common.features.examples import StationExamples
-from fedrs_common.privacy.graph import fewest_honest
 from fedrs_common.privacy.masks import ProtocolError
 from fedrs_common.tensors import Arrays, Tensors
 from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import OutOfRangeError
-from fedrs_proto.v1.coordinator_pb2 import Refusal, Task
+from fedrs_proto.v1.coordinator_pb2 import Readiness, Refusal, Task
 from fedrs_proto.v1.secure_pb2 import Terms
 from fedrs_proto.v1.tensors_pb2 import Chunk
 
@@ -36,6 +36,25 @@ class Worker:
     memory: MemoryStore
     secure_sum: SecureSum | None
     """The station's side of secure aggregation. With one, no tensor leaves without its masks."""
+    releases: Releases | None = None
+    """Under noise, the only source of what may leave."""
+
+    def declaration(self) -> Readiness:
+        """Return what the station says of its samples, which is exact, noisy or nothing."""
+        plan, examples, said = self.setup.plan, self.examples, Readiness()
+        config = plan.config
+        if self.releases is not None:
+            samples, by_class = self.releases.counts()
+            said.train_images = max(0, round(samples))
+            if not config.privacy.secure_aggregation:
+                said.class_counts.extend(by_class.round().clip(min=0).astype(int))
+                said.holdings = self.releases.holdings if config.is_standing else ""
+        elif config.disclosure.counts:
+            said.train_images, said.test_images = len(examples.train), len(examples.held_out)
+            said.class_counts.extend(plan.blueprint.task.class_counts(examples.train.labels))
+            said.pixel_m, said.scene_m = examples.footprint or (0, 0)
+            said.holdings = examples.holdings(plan.run_id) if config.is_standing else ""
+        return said
 
     def own_model(self, model: Arrays, last_counted: int) -> Tensors:
         """Return the coordinator's model, with this station's personal tensors if it has any."""
@@ -45,7 +64,7 @@ class Worker:
         """Return what to upload, or raise DeclinedError. `pulse` is called often, and raises to abandon the work."""
         if task.withhold:
             raise DeclinedError(Refusal.REASON_WITHHELD)
-        job = Job(self.setup, self.station, self.examples, self.memory, task, parts, pulse)
+        job = Job(self.setup, self.station, self.examples, self.memory, task, parts, pulse, self.releases)
         try:
             return _plain(job) if self.secure_sum is None else _masked(job, self.secure_sum)
         except (OutOfRangeError, ImpossibleError) as error:
@@ -57,9 +76,9 @@ class Worker:
         is_out_of_range = isinstance(error, OutOfRangeError)
         has_diverged = is_out_of_range and not self.setup.algorithm.closed_form
         reason = Refusal.REASON_DIVERGED if has_diverged else Refusal.REASON_IMPOSSIBLE
-        if self.secure_sum is None:
+        if self.secure_sum is None and self.releases is None:
             return DeclinedError(reason, str(error))
-        # Which tensor it was, and how, would describe this station's data outside the secure sum.
+        # Which tensor it was, and how, would describe this station's data outside the secure sum or the noise.
         log.warning("This station cannot answer %s: %s", task.key, error)
         return DeclinedError(reason, _UNFIT if is_out_of_range else _FAULTY)
 
@@ -79,8 +98,7 @@ def _masked(job: Job, secure_sum: SecureSum) -> Iterable[Chunk]:
     ring = job.setup.encodings.masked(secure_sum.terms(task))
 
     def integers(terms: Terms) -> Tensors:
-        hidden = replace(job, is_masked=True, fewest_honest=fewest_honest(len(terms.cohort)))
-        return answers.encoded(hidden, ring.of_station(job.station), gauge=terms.gauge)
+        return answers.encoded(replace(job, cohort=terms.cohort), ring.of_station(job.station), gauge=terms.gauge)
 
     masked = secure_sum.mask(task, parts, integers)
     return chunks.stream(ring.packed(masked), compress=False)  # Masked integers look random, and do not compress.

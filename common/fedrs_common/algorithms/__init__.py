@@ -13,13 +13,15 @@ from fedrs_common.complaints import explain
 from fedrs_common.errors import InputError
 from fedrs_common.plugins import Registry, is_withheld
 
-__all__ = ["ALWAYS_PRIVATE", "BASELINES", "BUILT_IN", "Algorithm", "create"]
+__all__ = ["ALWAYS_PRIVATE", "BASELINES", "BUILT_IN", "SOLVED", "Algorithm", "create"]
 
 _CLASSES = (
     *("FedAvg", "FedAvgM", "FedProx", "Scaffold", "FedNova", "FedDyn"),
     *("FedDC", "Moon", "FedDisco", "FedAdam", "FedDP", "Fed3R", "FedPer", "FedBN"),
 )
 BUILT_IN = {name.lower(): f"{__name__}.{name.lower()}:{name}" for name in _CLASSES}
+SOLVED = "fed3r"
+"""The default, and the one closed-form algorithm whose statistics can have noise."""
 ALWAYS_PRIVATE = "feddp"
 """The others are under differential privacy only if a key of [privacy] asks for it."""
 BASELINES = ("centralized", "local")

@@ -76,7 +76,7 @@ class _RoundedForSecureSum(Fed3R):
         return Summand(statistics=packing.survey(site.regression()))
 
     def pack(self, summand: Summand, surveyed: Summand) -> Summand:
-        return Summand(packed=packing.to_residues(_statistics(summand), _arrays(surveyed)))
+        return Summand(packed=packing.to_residues(_statistics(summand), arrays_of(surveyed)))
 
     def unpack(self, sent: Summand) -> Summand:
         return _summand(packing.from_residues(sent.packed))
@@ -87,8 +87,8 @@ def _summand(statistics: Statistics) -> Summand:
 
 
 def _statistics(summand: Summand) -> Statistics:
-    return Statistics.from_arrays(_arrays(summand))
+    return Statistics.from_arrays(arrays_of(summand))
 
 
-def _arrays(summand: Summand) -> Tensors:
+def arrays_of(summand: Summand) -> Tensors:
     return Tensors({name: np.asarray(value) for name, value in summand.statistics.items()})

@@ -7,8 +7,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from fedrs_common import algorithms, tasks
+from fedrs_common.algorithms.noisy_fed3r import NoisyFed3R
 from fedrs_common.algorithms.unloaded import Unloaded
 from fedrs_common.config.sections import (
+    KEYS_OF_NOISY_UPDATES,
     SAMPLE,
     Aggregation,
     Compression,
@@ -31,6 +33,7 @@ FORMAT = 1
 _LARGEST_SCENE_BYTES = 3.5 * 2**20  # A scene travels in one message.
 _LONGEST_WEBP_STRIP = 1023
 _BYTES_A_PATCH = 20  # More patches at a lower quality beat fewer at a higher one, down to about this.
+_EPSILONS = 0.01, 1000
 _MOST_PLANNED_ROUNDS = 1e300  # The accountant multiplies floats by it.
 
 
@@ -41,7 +44,7 @@ class Disclosure:
     cohorts: bool
     """Who takes part in a round."""
     counts: bool
-    """How many images of each class a station has."""
+    """Exactly how many images of each class a station has."""
     metrics: bool
     """Losses, scores and anything else that has no noise on it."""
 
@@ -90,13 +93,31 @@ class Config(Section):
 
     @property
     def private(self) -> bool:
-        """Whether the run is under differential privacy."""
-        return self.training.algorithm == algorithms.ALWAYS_PRIVATE or bool(self.privacy.differential_keys)
+        """Whether trained rounds are under differential privacy, which is for a station as a whole."""
+        is_asked_for = self.training.algorithm == algorithms.ALWAYS_PRIVATE or bool(self.privacy.differential_keys)
+        return is_asked_for and not self.noised
+
+    @property
+    def noised(self) -> bool:
+        """Whether a head is solved from noisy statistics, which gives each sample differential privacy."""
+        return self.training.algorithm == algorithms.SOLVED and self.privacy.epsilon is not None
+
+    @property
+    def scored_task(self) -> tasks.LearningTask:
+        """The learning task, with the figures by which the run as a whole is scored."""
+        if self.data.task == "multilabel" and self.noised and not self.data.test_path:
+            return tasks.MultilabelByF1(tuple(self.classes))
+        return tasks.create(self.classes, self.data.task, self.image_size, self.chip_size)
+
+    @property
+    def privacy_unit(self) -> Literal["sample", "station"]:
+        """What the run's epsilon is for, if it has one."""
+        return "sample" if self.noised else "station"
 
     @property
     def disclosure(self) -> Disclosure:
-        public = not self.private
-        return Disclosure(cohorts=public, counts=public and not self.privacy.secure_aggregation, metrics=public)
+        exact = not (self.private or self.noised)
+        return Disclosure(cohorts=not self.private, counts=exact and not self.privacy.secure_aggregation, metrics=exact)
 
     @property
     def schedule(self) -> str:
@@ -151,6 +172,8 @@ class Config(Section):
 
     def make_algorithm(self) -> algorithms.Algorithm:
         algorithm = algorithms.create(self.training.algorithm, self.algorithm)
+        if self.noised:
+            algorithm = NoisyFed3R(**algorithm.model_dump())
         return algorithm.under_masks() if self.privacy.secure_aggregation else algorithm
 
     def changed(self, section: str, **values: Any) -> Self:
@@ -322,6 +345,28 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _noise_can_be_honoured(self) -> Self:
+        privacy, algorithm = self.privacy, self.make_algorithm()
+        if privacy.exact and not (algorithm.closed_form or isinstance(algorithm, Unloaded)):
+            raise ValueError(f"privacy.exact is for a solved head, and {self.training.algorithm} trains. Remove it")
+        if not self.noised:
+            return self
+        if privacy.exact:
+            raise ValueError("privacy.exact asks for no noise, and privacy.epsilon for some. Remove one")
+        if not _EPSILONS[0] <= (privacy.epsilon or 0) <= _EPSILONS[1]:
+            raise ValueError(f"privacy.epsilon takes {_EPSILONS[0]} to {_EPSILONS[1]} for a solved head, such as 8")
+        if keys := KEYS_OF_NOISY_UPDATES.intersection(privacy.differential_keys):
+            raise ValueError(f"privacy.{min(keys)} is for trained rounds. A solved head needs only privacy.epsilon")
+        if self.data.limit_per_class and self.data.path is None:
+            raise ValueError(
+                "under data.limit_per_class one sample can push another out, which the noise does not cover. "
+                "Remove the key"
+            )
+        if self.faults.kind in ("scaled", "reversed"):
+            raise ValueError(f"a noisy batch bounds each sample, so it has no fault {self.faults.kind!r}. Use another")
+        return self
+
+    @model_validator(mode="after")
     def _privacy_can_be_honoured(self) -> Self:
         if not self.private:
             return self
@@ -329,7 +374,7 @@ class Config(Section):
             raise ValueError(
                 f"privacy.{self.privacy.differential_keys[0]} asks for differential privacy, which does not cover "
                 f"{self.training.algorithm}: a station may send nothing but its change, and remember nothing. "
-                "Use fedavg, fedavgm, fedadam or fedprox"
+                "Use fedavg, fedavgm, fedadam or fedprox, or fed3r with privacy.epsilon"
             )
         if self.privacy.epsilon and not self.privacy.noise_multiplier and self.training.rounds > _MOST_PLANNED_ROUNDS:
             raise ValueError(

@@ -431,11 +431,15 @@ class Compression(Section):
     history: Annotated[int, Field(ge=0), MayChange.FREELY] = 100
 
 
-DIFFERENTIAL_KEYS = {"clip", "noise_multiplier", "epsilon", "delta", "noise_at"}
-"""The keys of [privacy] that ask for differential privacy."""
+KEYS_OF_NOISY_UPDATES = {"clip", "noise_multiplier", "noise_at"}
+"""The keys of [privacy] that have a use only in trained rounds."""
+
+EPSILON, DELTA = 8.0, 1e-5
+"""What a labelled sample gives up in its life, unless the config and its station both say otherwise."""
 
 
 class Privacy(Section):
+    exact: Annotated[bool, MayChange.FREELY] = False
     secure_aggregation: bool = False
     min_cohort: Annotated[int, Field(ge=SMALLEST_SUM)] = SMALLEST_SUM
     clip: Positive | None = None
@@ -447,7 +451,7 @@ class Privacy(Section):
     @property
     def differential_keys(self) -> list[str]:
         """The keys that are set, and so ask for differential privacy."""
-        return list(self.model_dump(exclude_defaults=True, include=DIFFERENTIAL_KEYS))
+        return list(self.model_dump(exclude_defaults=True, include={*KEYS_OF_NOISY_UPDATES, "epsilon", "delta"}))
 
     @property
     def clip_norm(self) -> float:
@@ -455,4 +459,4 @@ class Privacy(Section):
 
     @property
     def delta_or_default(self) -> float:
-        return self.delta or 1e-5
+        return self.delta or DELTA

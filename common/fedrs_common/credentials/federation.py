@@ -8,6 +8,7 @@ from typing import Any
 from fedrs_common import addresses, outputs, storage
 from fedrs_common.config import Config, read, to_toml
 from fedrs_common.config.layers import Layer
+from fedrs_common.config.sections import EPSILON
 from fedrs_common.credentials.authority import Authority
 from fedrs_common.credentials.kits import KITS_FOLDER, Kit, Party, Policy, Role
 from fedrs_common.errors import InputError
@@ -71,4 +72,6 @@ def create(home: Path, config: Config) -> None:
     authority.save(home / AUTHORITY_FOLDER)
     for kit in issued:
         kit.save()
+    if config.noised and config.data.path is None and config.privacy.epsilon == EPSILON:
+        config = config.changed("privacy", epsilon=None)  # It is the default, and would stand in the way of `exact`.
     storage.write_text(home / CONFIG_FILE, to_toml(config, home))

@@ -1,7 +1,7 @@
 """A kit: one party's certificate and key, the authority's certificate, and where the coordinator is."""
 
 import logging
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from pathlib import Path
@@ -65,6 +65,8 @@ class Policy:
     require_secure_aggregation: bool = False
     min_cohort: int = SMALLEST_SUM
     """The fewest survivors of a masked sum."""
+    allow_exact: bool = False
+    """Whether statistics of its own images may leave with no noise."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,7 @@ def load(folder: Path) -> Kit:
         issuer = x509.load_pem_x509_certificate(authority)
         public_key = load_pem_private_key(key, password=None).public_key()
         policy = Policy(bool(settings["require_secure_aggregation"]), int(settings["min_cohort"]))
+        policy = replace(policy, allow_exact=settings.get("allow_exact") is True)
         kit = Kit(folder, party_of(parsed), settings["coordinator"], authority, certificate, key, policy)
     except FileNotFoundError as error:
         raise InputError(f"The kit {folder} lacks {Path(error.filename).name}. {cure}") from error

@@ -1,4 +1,4 @@
-"""The settings that fedrs chooses where a user has written none: the model, how its head is solved, and the rule.
+"""The settings that fedrs chooses where a user has written none: the model, its solve, its privacy and the rule.
 
 A field's own default never changes, as stored configs may rely on it. What is chosen here lies under the user's
 settings like a preset, and is spelled out in the run's config. A run that is under way keeps what it began with.
@@ -7,13 +7,14 @@ settings like a preset, and is spelled out in the run's config. A run that is un
 import math
 from typing import Any
 
+from fedrs_common.algorithms import SOLVED
 from fedrs_common.config.layers import Layer, combined, parse
 from fedrs_common.config.schema import Config, ratio_for_budget
-from fedrs_common.config.sections import DIFFERENTIAL_KEYS
+from fedrs_common.config.sections import EPSILON, KEYS_OF_NOISY_UPDATES
 from fedrs_common.dataset import first_look
 from fedrs_common.errors import InputError
 
-_SOLVED, _ENCODER, _ENCODER_OF_PATCHES = "fed3r", "dinov2-small", "mae"
+_ENCODER, _ENCODER_OF_PATCHES = "dinov2-small", "mae"
 _PRETRAINED_SIZE = 224
 _BALANCE = {"classify": 0.35, "multilabel": 0.25, "segment": 0.35}
 _MEANT_FOR_TRAINING = {
@@ -35,8 +36,16 @@ def filled_in(written: Layer, under_way: Config | None) -> Config:
         return parse(settings)
 
     config = choose(_model(written))
-    if config.training.algorithm == _SOLVED:
+    if config.training.algorithm == SOLVED:
         config = choose(_solving(config, written))
+    if config.data.path is None and not config.make_algorithm().closed_form:
+        try:
+            config = choose({"privacy": {"secure_aggregation": True}})
+        except InputError as error:
+            raise InputError(
+                f"Updates that are trained on the stations' own images are masked by default. {error} To send them "
+                "plain, set privacy.secure_aggregation = false, and start each station with --allow-plain-aggregation."
+            ) from None
     if config.model.has_random_features and "pretrained" not in _section(written, "model"):
         if not (config.model.has_published_weights or under_way):
             raise InputError(
@@ -67,11 +76,11 @@ def _as_in(run: Config, layer: Layer) -> Layer:
 def _asks_for_training(written: Layer) -> bool:
     """Whether any key has a use only in trained rounds."""
     if training := _section(written, "training"):
-        return training.get("algorithm") != _SOLVED
+        return training.get("algorithm") != SOLVED
     return bool(
         _section(written, "model").keys() - _OF_ANY_BACKBONE
         or _section(written, "stations").get("train_s")
-        or _section(written, "privacy").keys() & DIFFERENTIAL_KEYS
+        or _section(written, "privacy").keys() & KEYS_OF_NOISY_UPDATES
         or _section(written, "aggregation").get("rule", "mean") not in ("mean", "screened")
         or any(_section(written, name).get(key) in values for (name, key), values in _MEANT_FOR_TRAINING.items())
     )
@@ -92,7 +101,7 @@ def _model(written: Layer) -> Layer:
     encoder = {"name": _ENCODER_OF_PATCHES if is_masked else _ENCODER, "features": "cls" if is_mapped else "cls+mean"}
     if not solves:
         return {"model": encoder}
-    return {"model": {**encoder, "frozen": True}, "training": {"algorithm": _SOLVED}, "algorithm": {"rounded": True}}
+    return {"model": {**encoder, "frozen": True}, "training": {"algorithm": SOLVED}, "algorithm": {"rounded": True}}
 
 
 def _solving(config: Config, written: Layer) -> Layer:
@@ -100,6 +109,8 @@ def _solving(config: Config, written: Layer) -> Layer:
     # Among a map's stations, sound ground can differ so much that it looks like wrong labels.
     if not config.privacy.secure_aggregation and config.data.task != "segment":
         layer["aggregation"] = {"rule": "screened"}
+    if config.data.path is None and not config.privacy.exact:
+        layer["privacy"] = {"epsilon": EPSILON}
     if not _section(written, "training"):
         layer["training"] = {"rounds": math.ceil(config.stations.count / config.stations.cohort)}
     return layer

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from fedrs_common.algorithms import BASELINES
+from fedrs_common.algorithms import BASELINES, SOLVED
 from fedrs_common.config import own_code
 from fedrs_common.config.layers import Layer, combined, parse
 from fedrs_common.config.schema import Config
@@ -13,6 +13,7 @@ from fedrs_common.config.sections import SAMPLE
 from fedrs_common.dataset import defaults, first_look, layout, rgb_bands
 from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.labels import catalogue, folders
+from fedrs_common.imagery.labels.chips.vector_files import is_vector_file
 from fedrs_common.imagery.labels.items import Item, footprint
 from fedrs_common.names import class_key, natural
 
@@ -109,9 +110,29 @@ def deployable(config: Config, under_way: Config | None = None) -> Config:
             f"Under {config.training.algorithm} the coordinator has no whole model to score on data.test_path. "
             "Remove that key, so that each station scores its own, or use `fedrs simulate`."
         )
+    _require_agreed_statistics(config, under_way)
+    if config.noised and config.data.path and config.data.labels and is_vector_file(Path(config.data.labels)):
+        raise InputError(
+            "Noise is for each polygon or point, and a data server sends only chips. To see what it costs, use "
+            "`fedrs simulate`."
+        )
     if config.stations.contacts:
         log.warning("stations.contacts is for `fedrs simulate`. Real stations come and go as their links let them")
     return resolved(config, under_way)
+
+
+def _require_agreed_statistics(config: Config, under_way: Config | None) -> None:
+    """Stations send statistics of their own images with noise, unless `privacy.exact` asks for none."""
+    if config.data.path or config.noised or config.privacy.exact or not config.make_algorithm().closed_form:
+        return
+    if under_way and config.training.algorithm == SOLVED:
+        cause, with_noise = "This run has exact statistics", "begin a new run in another folder (--run)"
+    else:
+        cause, with_noise = f"{config.training.algorithm} sends exact statistics", f"use {SOLVED}"
+    raise InputError(
+        f"{cause}, which show which samples the stations hold. To go on so, set privacy.exact = true and start each "
+        f"station with --allow-exact. For statistics with noise, {with_noise}."
+    )
 
 
 def is_synthetic(config: Config) -> bool:

@@ -111,7 +111,8 @@ class Cache:
         else:
             labels[:] = [source.class_indices[place] for place in places]
         truths = self._truths.read(_truth_sizes(source, images)) if any(image.held_out for image in images) else []
-        return Examples(self._rows.select([image.content for image in images]), labels, truths)
+        rows = self._rows.select([image.content for image in images])
+        return Examples(rows, labels, truths, lambda example: source.owners(places[example]))
 
     def _room_for_labels(self, count: int) -> Array:
         """Labels for each pixel may be larger than memory, so they are mapped from a file that has no name."""

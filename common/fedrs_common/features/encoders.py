@@ -90,6 +90,12 @@ def encoder(
     return Encoder(backbone, blueprint, device, candidates)
 
 
+def feature_length(backbone: nn.Module, blueprint: Blueprint, device: torch.device) -> float:
+    """Return about how long a row of the backbone's features is."""
+    features = encoder(backbone, blueprint, device)(*_trial_scenes(blueprint))
+    return float(f"{np.linalg.norm(features, axis=-1).mean():.2g}") or 1.0
+
+
 def _trial_scenes(blueprint: Blueprint) -> tuple[Array, Array | None]:
     size = blueprint.image_size
     colours = np.stack([samples.scene(name, 0, size) for name in ("River", "Residential")])

@@ -1,6 +1,6 @@
 """What a model trains and scores on: rows of a cache, with their labels."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, tee
 
@@ -9,6 +9,7 @@ import numpy as np
 from fedrs_common import storage
 from fedrs_common.features.table import Selection
 from fedrs_common.imagery import holdout
+from fedrs_common.imagery.labels.items import Owner
 from fedrs_common.imagery.rasters.ground import Footprint
 from fedrs_common.tasks.truth import Truth
 from fedrs_common.tensors import Array
@@ -23,6 +24,8 @@ class Examples:
     labels: Array
     truths: Sequence[bytes] = ()
     """Each held-out example's `Truth`, packed."""
+    owners: Callable[[int], list[Owner]] = lambda example: []
+    """The samples that an example has labels of, where its source knows them."""
 
     def __len__(self) -> int:
         return len(self.labels)

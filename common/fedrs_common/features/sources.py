@@ -9,12 +9,13 @@ from typing import TypeAlias
 from fedrs_common import storage
 from fedrs_common.config import Config
 from fedrs_common.imagery import shares
-from fedrs_common.imagery.labels.items import Item
+from fedrs_common.imagery.labels.items import Item, Owner
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.patches import SceneCodec, View
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.ground import Footprint
 from fedrs_common.imagery.sensor import Sensor
+from fedrs_common.imagery.trained import Trained
 
 Views: TypeAlias = Callable[[Sequence[int]], Iterable[View]]
 """A function from places in a source to those of their images that can be read."""
@@ -30,6 +31,8 @@ class Source:
     folder: Path | None = None
     """A station's own folder, whose split nobody else has seen."""
     footprint: Footprint | None = None
+    owners: Callable[[int], list[Owner]] = lambda place: []
+    """The samples that each place has labels of. With none, an image is a sample that is known by its row."""
 
     def __len__(self) -> int:
         return len(self.stamps)
@@ -49,6 +52,18 @@ def already_split(share: Share, config: Config, own: Sensor | None = None) -> So
         return received(storage.fingerprint(shares.fingerprint(share, config, own), versions), len(items), views)
     sides = ["train"] * len(share.train) + ["held out"] * len(share.held_out)
     return _of_files(items, sides, config, scene_codec, views)
+
+
+def owners_in(share: Share, image_size: int, trained: Trained | None = None) -> Callable[[int], list[Owner]]:
+    """With `trained`, a whole image is known by its stored values, and so whatever a run's size and bands are."""
+    items = [*share.train, *share.held_out]
+
+    def owners(place: int) -> list[Owner]:
+        if (item := items[place]).chip and item.units:
+            return item.units.owners(item.chip, image_size)
+        return [Owner(storage.fingerprint(trained.identify(item).content.hex()))] if trained and item.path else []
+
+    return owners
 
 
 def _of_files(items: Sequence[Item], sides: Sequence[str], config: Config, codec: SceneCodec, views: Views) -> Source:

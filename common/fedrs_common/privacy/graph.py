@@ -19,6 +19,12 @@ def fewest_honest(members: int) -> int:
     return threshold(members) - (members - 1) // 3
 
 
+def exclude_each_other(cohort: Collection[int], other: Collection[int]) -> bool:
+    """Whether the sums of two cohorts cannot both be opened, if each honest station confirms only one."""
+    in_both = threshold(len(cohort)) + threshold(len(other)) - len({*cohort, *other})
+    return in_both > (min(len(cohort), len(other)) - 1) // 3
+
+
 class Graph:
     """Stations on a circle in an order that the sum's id fixes, each joined to the nearest on both sides.
 

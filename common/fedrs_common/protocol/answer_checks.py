@@ -12,7 +12,7 @@ from fedrs_common.config import Config
 from fedrs_common.errors import ImpossibleError
 from fedrs_common.limits import LARGEST_FLOAT32
 from fedrs_common.protocol.layouts import BOUNDED, summed_scores
-from fedrs_common.tasks import LearningTask, calibration
+from fedrs_common.tasks import LearningTask, calibration, tallies
 from fedrs_common.tensors import Arrays, under
 
 VARIANCE = "running_var"
@@ -67,6 +67,10 @@ class AnswerChecks:
 
     def check_scores(self, scores: Arrays, held_out: int | None = None, train: int | None = None) -> None:
         counts, loss, train_images = summed_scores(scores)
+        if self.config.noised:
+            if counts[tallies.VARIANCE] <= 0:
+                raise ImpossibleError("its score says that it has no noise")
+            return
         images, labels = self.task.scored(counts)
         if held_out is not None and images > held_out:
             raise ImpossibleError(f"its score is over {images:,} images, and it declared {held_out:,} held out")

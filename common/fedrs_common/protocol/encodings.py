@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from fedrs_common import tasks
 from fedrs_common.algorithms.base import PACKED, Algorithm, Summand
 from fedrs_common.config import Config
 from fedrs_common.config.sections import Compression
@@ -42,9 +41,7 @@ class Encodings:
 
     @cached_property
     def checks(self) -> AnswerChecks:
-        config = self.config
-        task = tasks.create(config.classes, config.data.task, config.image_size, config.chip_size)
-        return AnswerChecks(config, self.algorithm, task)
+        return AnswerChecks(self.config, self.algorithm, self.config.scored_task)
 
     @property
     def compress(self) -> bool:

@@ -11,7 +11,8 @@ from fedrs_common.algorithms.base import Algorithm, Fit, State, Summand, own_rat
 from fedrs_common.errors import InputError
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.protocol.weighing import Weighing
-from fedrs_common.tasks import LearningTask, calibration
+from fedrs_common.tasks import LearningTask, calibration, tallies
+from fedrs_common.tasks.base import Metrics
 from fedrs_common.tensors import Array, Arrays, Layout, Tensors, flatten, layout_of, prefixed, under, unflatten
 from fedrs_proto.v1 import coordinator_pb2 as pb
 
@@ -65,9 +66,14 @@ def summed_scores(total: Arrays) -> tuple[Tensors, float, int]:
     return counts, loss_sum, train_images
 
 
+def metrics_of(task: LearningTask, counts: Arrays, models: int = 1) -> Metrics | None:
+    """Work out the metrics of the counts in a sum of scores, which are exact or noisy."""
+    return tallies.metrics(task, counts) if tallies.SUMS in counts else task.metrics(counts, models)
+
+
 def accuracy_of(task: LearningTask, scores: Arrays) -> float | None:
     """Return the accuracy that some scores give, or None if they are of no images."""
-    metrics = task.metrics(summed_scores(scores)[0])
+    metrics = metrics_of(task, summed_scores(scores)[0])
     return None if metrics is None else metrics.accuracy
 
 
@@ -107,7 +113,7 @@ class Layouts:
         if config.training.max_update_norm:
             _require_change(config.training.algorithm, site)
         weighing.require_clear(config)
-        if config.disclosure.metrics:
+        if not config.private:
             bounded = None if config.training.max_update_norm is None else False
             trained = update(summand, uploaded(buffers, personal), 0.0, 0, bounded)
         elif summand.statistics or summand.packed:
@@ -123,10 +129,11 @@ class Layouts:
             SHARED: layout_of(flatten(state.shared)),
             SURVEY: surveyed,
         }
+        no_counts = tallies.of_nothing(task) if config.noised else sendable_counts(plan, task.no_counts())
         answers = {
             pb.PHASE_SURVEY: surveyed,
             pb.PHASE_TRAIN: layout_of(trained),
-            pb.PHASE_EVALUATE: layout_of(scores(sendable_counts(plan, task.no_counts()), 0.0)),
+            pb.PHASE_EVALUATE: layout_of(scores(no_counts, 0.0)),
         }
         has_more = site.has_trained or summand.changes or under("buffer", trained) or algorithm.has_memory
         return Layouts(parts, answers, summand.counts, weighing, statistics_only=not has_more)

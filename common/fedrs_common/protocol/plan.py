@@ -11,7 +11,7 @@ from fedrs_common.models.blueprint import Blueprint
 
 # Stations make file names of these.
 Hexadecimal = Annotated[str, Field(pattern="^[0-9a-f]{0,64}$")]
-_BESIDE = {"config", "starts_from_a_model"}
+_BESIDE = {"config", "starts_from_a_model", "feature_length"}
 """What is compared otherwise than as a whole, or shapes no update."""
 
 
@@ -28,6 +28,8 @@ class Plan(BaseModel):
     """The hash of the frozen weights. Empty if there are none."""
     starts_from_a_model: bool = False
     """Whether the run has a `model.start_from`, so that what trained a station's last model is no test for it."""
+    feature_length: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
+    """Under noise, about how long a row of features is. It is measured on generated scenes, and so tells of nobody."""
 
     @property
     def commitment(self) -> str:

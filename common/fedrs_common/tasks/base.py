@@ -198,10 +198,11 @@ class LearningTask(ABC):
 
     @abstractmethod
     def _metrics(self, counts: Arrays) -> Metrics | None:
-        """Work out this task's own metrics.
+        """Work out this task's own metrics."""
 
-        Their `chance` is the first figure of a model that gives the same answers, each to an image drawn by lot.
-        """
+    @abstractmethod
+    def chance(self, margins: Array, images: int) -> float:
+        """Return the first figure of a model that gives the same answers, each to an image drawn by lot."""
 
     @abstractmethod
     def _interval(self, counts: Arrays) -> Interval:

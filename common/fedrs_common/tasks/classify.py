@@ -72,17 +72,21 @@ class Classify(LearningTask):
         return Tensors({name: counts[name] for name in counts if name != "confusion"}, margins=_margins(counts))
 
     def _metrics(self, counts: Arrays) -> Metrics | None:
-        right, true, said = _margins(counts)
+        right, true, _ = _margins(counts)
         if not (images := int(true.sum())):
             return None
         details: dict[str, Any] = {
             "balanced_accuracy": balanced_accuracy(self.class_scores(counts)),
             "calibration_error": calibration.error(counts),
-            "chance": float((true / images) @ (said / images)),
+            "chance": self.chance(_margins(counts), images),
             "confusion": None,
         }
         details |= {name: counts[name].tolist() for name in ("confusion", "margins") if name in counts}
         return Metrics(int(right.sum()) / images, images, details, calibration.best(counts))
+
+    def chance(self, margins: Array, images: int) -> float:
+        _, true, said = margins
+        return float((true / true.sum()) @ (said / said.sum()))
 
     def _interval(self, counts: Arrays) -> Interval:
         alone = _in_no_group(counts)

@@ -86,12 +86,15 @@ class Multilabel(LearningTask):
         details = {
             "mean_ap": fmean([own for own in precisions if own is not None] or [0.0]),
             "f1": ratio(2 * all_right, all_true + all_said) or 0.0,
-            "chance": fmean([true / images for true in margins[1].tolist() if true] or [0.0]),
+            "chance": self.chance(margins, images),
             "average_precision": precisions,
             "margins": margins.tolist(),
             "confusion": None,
         }
         return Metrics(1 - (all_true + all_said - 2 * all_right) / (images * len(self.classes)), images, details)
+
+    def chance(self, margins: Array, images: int) -> float:
+        return fmean([true / images for true in margins[1].tolist() if true] or [0.0])
 
     def _interval(self, counts: Arrays) -> Interval:
         histograms = counts["histograms"]
@@ -108,6 +111,20 @@ class Multilabel(LearningTask):
 
     def class_scores(self, details: Mapping[str, Any]) -> list[ClassScore]:
         return self._scores_from(details["margins"], details["average_precision"])
+
+
+class MultilabelByF1(Multilabel):
+    """As it is scored under noise, which would drown the histograms that an average precision needs."""
+
+    figures = MappingProxyType({"f1": "F1", "accuracy": "accuracy of each label"})
+    class_figure = "recall"
+
+    def chance(self, margins: Array, images: int) -> float:
+        _, true, said = margins
+        return float(2 * (true @ said) / images / (true + said).sum())
+
+    def class_scores(self, details: Mapping[str, Any]) -> list[ClassScore]:
+        return self._scores_from(details["margins"])
 
 
 def _average_precision(absent: Array, present: Array) -> float | None:

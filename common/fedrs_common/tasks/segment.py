@@ -135,17 +135,21 @@ class Segment(LearningTask):
         details = {
             "mean_iou": _mean(ious),
             "iou": ious,
-            "chance": _mean(_ious(true / true.sum() * said, true, said)),
+            "chance": self.chance(margins_of(counts["confusion"]), int(counts["chips"])),
             "confusion": counts["confusion"].tolist(),
             "calibration_error": calibration.error(counts),
         }
         return Metrics(int(right.sum()) / int(true.sum()), int(counts["chips"]), details, calibration.best(counts))
 
+    def chance(self, margins: Array, images: int) -> float:
+        _, true, said = margins
+        return _mean(_ious(true / true.sum() * said, true, said))
+
     def _interval(self, counts: Arrays) -> Interval:
         return intervals.of_mean_share(*counts["groups"][..., counts["confusion"].any(axis=1)])
 
     def class_scores(self, details: Mapping[str, Any]) -> list[ClassScore]:
-        return self._scores_from(margins_of(details["confusion"]), details["iou"])
+        return self._scores_from(details.get("margins") or margins_of(details["confusion"]), details["iou"])
 
 
 def _seen_at(places: Array, side: int, model_side: int) -> Array:

@@ -1,7 +1,7 @@
 """A network on a device, and the loops that train and score it. Many stations can take turns with one."""
 
 import copy
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -143,13 +143,21 @@ class Learner:
         return embed
 
     def logits(self, examples: Examples, state: Arrays, rows: Array, pulse: Callable[[], None]) -> Array:
-        network, found = self._network.eval(), []
-        networks.load(network, state)
-        with torch.no_grad(), heap.retained():
-            for batch, labels in examples.select(np.split(rows, range(_SCORING_BATCH, len(rows), _SCORING_BATCH))):
+        found = []
+        with heap.retained():
+            for outputs, _ in self.outputs(examples.batches(_SCORING_BATCH, rows), state):
                 pulse()
-                found.append(network(self._tensors(batch, labels)[0]).cpu().numpy())
+                found.append(outputs)
         return np.concatenate(found)
+
+    def outputs(self, batches: Iterable[tuple[Array, Array]], state: Arrays) -> Iterator[tuple[Array, Array]]:
+        """Yield the model's outputs for each batch, with its labels."""
+        network = self._network.eval()
+        networks.load(network, state)
+        for batch, labels in batches:
+            with torch.no_grad():
+                found = network(self._tensors(batch, labels)[0]).cpu().numpy()
+            yield found, labels
 
     def score(
         self, examples: Examples, state: Arrays, pulse: Callable[[], None] = lambda: None, rows: Array | None = None

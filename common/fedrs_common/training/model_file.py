@@ -55,6 +55,14 @@ class Labelling(BaseModel):
         return cls(chip_size=chip_size, legend=legend, label_field=data.label_field, holdout=Holdout.of(config))
 
 
+class Guarantee(BaseModel):
+    """The differential privacy with which the model was made, and whether it is for each sample or each station."""
+
+    epsilon: float
+    delta: float
+    unit: str
+
+
 def at(path: Path) -> Path:
     """The file itself, or the one in a run folder or a station's state folder."""
     return path / "model.safetensors" if path.is_dir() else path
@@ -69,6 +77,7 @@ def write(
     temperature: float | None = None,
     labelling: Labelling | None = None,
     untrained: Collection[str] = (),
+    guarantee: Guarantee | None = None,
 ) -> str:
     """Write the model, and return the hash of its tensors.
 
@@ -91,6 +100,7 @@ def write(
     measured = {"footprint": footprint and footprint._asdict(), "temperature": temperature}
     header |= {"labelling": labelling.model_dump()} if labelling else {}
     header |= {_UNTRAINED: sorted(untrained)} if untrained else {}
+    header |= {"privacy": guarantee.model_dump()} if guarantee else {}
     return tensor_file.write(path, FORMAT, tensors, {**header, **measured})
 
 

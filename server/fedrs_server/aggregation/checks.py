@@ -85,7 +85,7 @@ class CheckedAnswers(StoredAnswers[Tensors]):
 
     def _require_possible(self, answer: Tensors, profile: Profile | None, round: int) -> None:
         encodings, checks = self._encodings, self._encodings.checks
-        if not encodings.config.disclosure.metrics:
+        if encodings.config.private:
             return  # Such an update is a change alone.
         images, class_counts = (profile.train_images, profile.class_counts) if profile else (None, ())
         sender = checks.sender(images, class_counts, self.start.state if self.start else None, round)

@@ -260,7 +260,7 @@ class _Steps:
     def _checked(self, total: Tensors, stations: int) -> Tensors:
         """Each station has checked its own answer, so this finds only one whose checks are broken too."""
         total = require_in_range(self._encodings.unpacked(require_in_range(total)))
-        if not self._disclosure.metrics:
+        if self._encodings.config.private:
             return total
         phase, checks = self._request.common.phase, self._encodings.checks
         cohort = checks.cohort(total, stations, stations * WIDE_STEP, self._request.common.round)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from fedrs_common.process.logs import ids
 from fedrs_server.aggregation.answers import Settled
 from fedrs_server.aggregation.summation import Sum
-from fedrs_server.editions import solving
+from fedrs_server.editions import foresight, solving
 from fedrs_server.editions.asking import Asked
 from fedrs_server.fleet import Fleet
 from fedrs_server.run.attendance import record_of
@@ -44,6 +44,8 @@ class InCohorts(Cohorts):
             return asked  # Its statistics were kept before a restart.
         if progress.new_classes or not self._kept_stations() <= set(progress.last_counted):
             return Asked.nobody(edition)
+        if not progress.round and not self._summation.sealed_round():
+            self._foresee(fleet)
         self._faulty.clear()
         if (delivered := self.gather(fleet, checkpoint, give_up)) is None:
             return None
@@ -51,6 +53,13 @@ class InCohorts(Cohorts):
         asked = Asked(edition, record_of(draw, answers), sorted(self._faulty.difference(answers.counted)))
         self._keep(asked, answers)
         return asked
+
+    def _foresee(self, fleet: Fleet) -> None:
+        heard, stations = list(fleet.profiles().values()), self._config.stations
+        takes_latecomers = self._config.is_standing or self._config.training.rounds > 1
+        expected = len(fleet.members) if takes_latecomers else min(len(heard), stations.cohort)
+        if failure := foresight.shortfall(self._config, heard, expected):
+            raise failure
 
     def _keep(self, asked: Asked, answers: Sum) -> None:
         """The cohort's sum, what the record will say of it, and its bytes are committed together."""

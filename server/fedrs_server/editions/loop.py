@@ -62,6 +62,8 @@ class EditionLoop(Loop):
         state, figures = solving.solve(self._resources, before.state, added.total, asked.edition)
         progress, facts = news.of(asked, added, offered, before.progress, self._config)
         progress = progress.changed(profiles=profiles, figures=figures)
+        if (epsilon := self._config.privacy.epsilon) is not None:
+            progress = progress.changed(epsilon=epsilon, delta=self._config.privacy.delta_or_default)
         with self._folder.facts.together():  # A withdrawal is either seen here, or sees whom this edition counts.
             if not set(added.counted).issubset(fleet.withdrawn):
                 self._open_round(fleet, replace(before, state=state, progress=progress), facts, began)

@@ -8,9 +8,10 @@ from fedrs_common.tensors import Tensors
 from fedrs_common.wire.spool import Spool
 from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Task
 from fedrs_proto.v1.tensors_pb2 import Chunk
-from fedrs_server.editions import news
+from fedrs_server.editions import foresight, news
 from fedrs_server.editions.asking import Asked
 from fedrs_server.fleet import Absence, Answers, Dropped, Fleet, Reach
+from fedrs_server.run.failures import RunFailedError
 from fedrs_server.run.lasting_tasks import LastingTasks
 from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
@@ -35,6 +36,8 @@ class OneByOne:
         """The digest of each station's images whose statistics were refused, and are not asked for again."""
         self._newly_refused: dict[int, Absence] = {}
         """The stations that were refused since the last edition, with the reason."""
+        self._heard: set[int] = set()
+        """The stations that have been online and ready since the coordinator started."""
 
     def begin(self, fleet: Fleet, progress: Progress, *, is_over: bool) -> None:
         self._tasks.resume(fleet, lambda station, task: not self._has_answered(station, task.holdings))
@@ -52,9 +55,8 @@ class OneByOne:
             return has_waited or is_urgent or Reach.ONLINE not in answers.awaited.values()
 
         def has_news(answers: Answers) -> bool:
-            return bool(
-                answers.arrived or answers.absent or give_up() or self._to_ask(fleet, answers) or is_time(answers)
-            )
+            has_work = answers.arrived or answers.absent or give_up() or self._to_ask(fleet, answers)
+            return bool(has_work or self._failure(fleet) or is_time(answers))
 
         while True:
             answers = fleet.collect(has_news)
@@ -64,6 +66,8 @@ class OneByOne:
                 return None
             elif declared := self._to_ask(fleet, answers):
                 self._tasks.issue(fleet, {s: self._task(progress, said) for s, said in declared.items()}, declared)
+            elif failure := self._failure(fleet):
+                raise failure
             elif is_time(answers):
                 refused, self._newly_refused = self._newly_refused, {}
                 return Asked.nobody(progress.round + 1, refused)
@@ -75,12 +79,29 @@ class OneByOne:
 
     def _to_ask(self, fleet: Fleet, answers: Answers) -> dict[int, Profile]:
         """What stations now say of their images, where statistics of those have been neither sent nor asked for."""
-        profiles, wanted = fleet.profiles(), {}
+        profiles, wanted = fleet.profiles(), dict[int, Profile]()
+        self._heard.update(answers.idle)
+        if self._shortfall(fleet):
+            return wanted
         for station in profiles.keys() & {*answers.idle, *answers.awaited}:
             task, said = self._tasks.open.get(station), profiles[station]
             if not (task.holdings == said.digest if task else self._has_answered(station, said.digest)):
                 wanted[station] = said
         return wanted
+
+    def _shortfall(self, fleet: Fleet) -> RunFailedError | None:
+        """Until the first statistics are asked for, noise may yet drown those of the stations that have been heard."""
+        if self._kept.all() or self._tasks.open:
+            return None
+        return foresight.shortfall(self._config, fleet.profiles().values(), len(fleet.members))
+
+    def _failure(self, fleet: Fleet) -> RunFailedError | None:
+        """What a station said before a restart is not held against it, as it may since have got more samples."""
+        return self._shortfall(fleet) if len(self._heard) >= self._founders(fleet) else None
+
+    def _founders(self, fleet: Fleet) -> int:
+        stations = self._config.stations
+        return min(stations.wait_for or stations.count, len(fleet.members))
 
     def _task(self, progress: Progress, said: Profile) -> Task:
         task = self._requests.task(PHASE_TRAIN, progress.round + 1, 1, [MODEL])
@@ -101,13 +122,11 @@ class OneByOne:
                 self._refused[station], self._newly_refused[station] = asked[station], why
 
     def _is_due(self, fleet: Fleet, progress: Progress) -> bool:
-        stations, withdrawn = self._config.stations, fleet.withdrawn
+        withdrawn = fleet.withdrawn
         offered = [each for each in self._kept.all() if each.stations[0] not in withdrawn]
         is_outdated = progress.contributions != news.digests(offered) or bool(progress.new_classes)
         answered = {each.stations[0] for each in offered}.union(self._refused)
-        has_founders = progress.round > 0 or len(answered) >= min(
-            stations.wait_for or stations.count, len(fleet.members)
-        )
+        has_founders = progress.round > 0 or len(answered) >= self._founders(fleet)
         return bool(offered) and has_founders and (is_outdated or _withdraws(fleet, progress))
 
     def has_heard_all(self, fleet: Fleet, progress: Progress) -> bool:

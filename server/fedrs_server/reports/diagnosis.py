@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fedrs_common import tasks
 from fedrs_common.config import Config
 from fedrs_server.store.progress import Outcome
 
@@ -21,7 +20,7 @@ def of(config: Config, summary: Mapping[str, Any]) -> list[str]:
         found.append("The last model could not be scored. Start again while the stations are up to score it.")
     if summary["chance"] is None:
         return found
-    task = tasks.create(summary["classes"], config.data.task)
+    task = config.scored_task
     (key, name), chance, best = task.headline, summary["chance"], summary["best"]
     tested = sum(bool(score.images) for score in task.class_scores(summary))
     is_near_chance = tested > 1 and summary[key] < min(chance + _LEAST_SKILL * (1 - chance), 3 * chance + 1e-9)
@@ -59,6 +58,8 @@ def _why_it_never_rose(config: Config, summary: Mapping[str, Any]) -> str:
     images, classes = summary["train_images"], len(summary["classes"])
     if config.faults.kind:
         return _SIMULATED_FAULTS
+    if config.noised:
+        return "the noise drowns the samples. Add labels, join classes, or share the noise under masks."
     if config.private:
         return "the noise of differential privacy drowns the updates. Use more stations a round, or a larger epsilon."
     if summary.get("faults") and not config.make_algorithm().closed_form:

@@ -86,7 +86,14 @@ def _write(path: Path, setup: "Setup", checkpoint: Checkpoint) -> str:
         temperature,
         labelling,
         setup.personal,
+        _guarantee(setup.config, checkpoint.progress),
     )
+
+
+def _guarantee(config: Config, progress: Progress) -> model_file.Guarantee | None:
+    if progress.epsilon is None or progress.delta is None:
+        return None
+    return model_file.Guarantee(epsilon=progress.epsilon, delta=progress.delta, unit=config.privacy_unit)
 
 
 def _calibration(config: Config, progress: Progress) -> dict[str, float]:
@@ -115,6 +122,7 @@ def so_far(setup: "Setup", progress: Progress, entries: Sequence[Entry]) -> dict
     """All of the summary that is known while the run goes on."""
     score, profiles = progress.score, dict(sorted(progress.profiles.items()))
     task = setup.encodings.checks.task
+    counted = profiles if setup.config.disclosure.counts else {}
     return {
         "run_id": setup.plan.run_id,
         "rounds": progress.round,
@@ -131,7 +139,7 @@ def so_far(setup: "Setup", progress: Progress, entries: Sequence[Entry]) -> dict
         "uncompressed_bytes": ledger.totals(entries, raw=True),
         "stations": {ledger.label(station): sums for station, sums in ledger.totals_by_station(entries).items()},
         "names": {str(station): profile.name for station, profile in profiles.items() if profile.name},
-        "partition": {str(s): task.in_own_units(p.class_counts) for s, p in profiles.items() if p.class_counts},
+        "partition": {str(s): task.in_own_units(p.class_counts) for s, p in counted.items() if p.class_counts},
         "open_dropouts": [dropout._asdict() for dropout in setup.dropouts.all()],
         "classes": setup.config.classes,
         **dict.fromkeys(
@@ -139,7 +147,7 @@ def so_far(setup: "Setup", progress: Progress, entries: Sequence[Entry]) -> dict
         ),
         "task": setup.config.data.task,
         "personal": bool(setup.personal),
-        **{key: None for key in setup.plan.blueprint.task.figures if key != "accuracy"},
+        **{key: None for key in task.figures if key != "accuracy"},
         **(score.details if score else {}),
         **_calibration(setup.config, progress),
         **progress.model_dump(include=_PRIVACY_KEYS, exclude_none=True),
@@ -153,7 +161,7 @@ def _best(setup: "Setup", progress: Progress) -> dict[str, Any] | None:
     file = setup.folder.model if best.round == progress.round else setup.folder.best_model
     return {
         "round": best.round,
-        setup.plan.blueprint.task.headline[0]: best.figure,
+        setup.config.scored_task.headline[0]: best.figure,
         "interval": list(best.interval),
         "test_set_id": best.test_set_id,
         "model": file.name if file.exists() else None,
@@ -169,6 +177,8 @@ def _image_counts(progress: Progress, on_coordinator: int | None) -> dict[str, i
         train, held_out = score.train_images, score.images
         by_contributors = score.stations is None or set(score.stations) == set(progress.last_counted)
         learnt_from = train if by_contributors else 0
+    elif score and "count_noise" in score.details:  # Held-out samples are counted only in their noisy scores.
+        held_out = score.images
     # A baseline scores each image once for each station's model.
     scored = min(held_out, score.images) if score else held_out
     return {
@@ -183,7 +193,7 @@ def describe_best(summary: Mapping[str, Any]) -> str:
     best = summary.get("best")
     if not best or not best["model"] or best["round"] == summary["rounds"]:
         return ""
-    key, name = tasks.create((), summary["task"]).headline
+    key, name = tasks.by_figures(summary)(()).headline
     where = "" if best["test_set_id"] == summary["test_set_id"] else " on other test images"
     return (
         f"{best[key]:.1%} {name}{where} after round {best['round']}, in {best['model']}. "
@@ -193,7 +203,7 @@ def describe_best(summary: Mapping[str, Any]) -> str:
 
 def describe_round(record: Mapping[str, Any], rounds: int | None) -> str:
     """Describe a round in one line. With no last round, the record is a standing federation's edition."""
-    task = next(task for task in reversed(tasks.BUILT_IN.values()) if task.figures.keys() <= record.keys())
+    task = tasks.by_figures(record)
     facts = [f"{name} {record[key]:.1%}" for key, name in task.figures.items() if record[key] is not None]
     if rounds is None:
         if interval := Interval.of(record):

@@ -188,7 +188,7 @@ class RunView:
 
     @property
     def task(self) -> tasks.LearningTask:
-        return tasks.create(self.summary["classes"], self.config.data.task)
+        return tasks.by_figures(self.summary)(tuple(self.summary["classes"]))
 
     @property
     def balanced_accuracy(self) -> float | None:

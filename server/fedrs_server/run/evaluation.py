@@ -11,7 +11,7 @@ from fedrs_common.config import Config
 from fedrs_common.config.sections import Stations
 from fedrs_common.dataset.scores import by_test_set
 from fedrs_common.protocol import layouts
-from fedrs_common.tasks import LearningTask
+from fedrs_common.tasks import LearningTask, tallies
 from fedrs_common.tensors import Tensors, under, unflatten
 from fedrs_proto.v1.coordinator_pb2 import Refusal
 from fedrs_server.fleet import Fleet, idle
@@ -115,7 +115,7 @@ def score_of(
     counts, loss_sum, train_images = layouts.summed_scores(total)
     if not np.isfinite(loss_sum):
         raise DivergedError(round, "the test loss is not finite")
-    metrics = task.metrics(counts, models)
+    metrics = layouts.metrics_of(task, counts, models)
     if metrics is None:
         return None
     named = {name: unflatten(by_source) for name, by_source in unflatten(under(BY_SET, total)).items()}
@@ -123,7 +123,7 @@ def score_of(
     return Score(
         round=round,
         accuracy=metrics.accuracy,
-        loss=loss_sum / metrics.images,
+        loss=None if tallies.SUMS in counts else loss_sum / metrics.images,
         images=metrics.images,
         details=metrics.details | by_test_set(task, named) | by_station,
         figures=[

@@ -12,6 +12,7 @@ from fedrs_common.algorithms import Algorithm
 from fedrs_common.config import Config
 from fedrs_common.config.sections import Aggregation, Faults
 from fedrs_common.errors import InputError
+from fedrs_common.features.encoders import feature_length
 from fedrs_common.features.featurizer import Featurizer
 from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.trained import FILE, Trained
@@ -89,6 +90,8 @@ def prepare(
         backbone_sha256=backbone_sha256,
         starts_from_a_model=config.model.start_from is not None,
     )
+    if config.noised and start.frozen is not None:
+        plan = plan.model_copy(update={"feature_length": feature_length(start.frozen, start.blueprint, device)})
     algorithm, own = config.make_algorithm(), personal.names(config, start.network, frozen)
     weights, buffers = network.split_state(start.network, frozen, own)
     progress = Progress(backbone_sha256=plan.backbone_sha256)

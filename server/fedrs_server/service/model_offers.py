@@ -55,7 +55,7 @@ class ModelOffers(Listener):
         score = progress.score if progress.is_scored else None
         if score is None or (interval := Interval.of(score.details)) is None:
             return None
-        return Estimate(figure=score.figure(self._setup.plan.blueprint.task), low=interval.low, high=interval.high)
+        return Estimate(figure=score.figure(self._setup.config.scored_task), low=interval.low, high=interval.high)
 
     def _open(self, edition: Edition, progress: Progress) -> None:
         contacts = self._stations.roster.contacts

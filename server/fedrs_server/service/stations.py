@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
@@ -145,13 +144,7 @@ class Stations:
         self._changed.set()
 
     def enrol(self, station: int, readiness: Readiness) -> None:
-        name = self.roster.contacts[station].name
-        counts = tuple(readiness.class_counts) if len(readiness.class_counts) == self._classes else ()
-        sides = (readiness.pixel_m, readiness.scene_m)
-        pixel_m, scene_m = sides if all(0 < side < math.inf for side in sides) else (0.0, 0.0)
-        profile = Profile(
-            name, readiness.train_images, readiness.test_images, counts, readiness.holdings, pixel_m, scene_m
-        )
+        profile = Profile.of(self.roster.contacts[station].name, readiness, self._classes)
         self.declared[station] = Declaration(profile, readiness)
         self.roster.enrolled.add(station)
         self.rolled_back.discard(station)

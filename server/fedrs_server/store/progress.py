@@ -1,5 +1,6 @@
 """How far a run has come: everything that is stored of it and is not a tensor."""
 
+import math
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -10,6 +11,7 @@ from fedrs_common.tasks import LearningTask
 from fedrs_common.tasks.calibration import Calibration
 from fedrs_common.tasks.intervals import Interval
 from fedrs_common.wire.ledger import Entry
+from fedrs_proto.v1.coordinator_pb2 import Readiness
 
 Record: TypeAlias = dict[str, Any]
 """A line of rounds.jsonl."""
@@ -30,7 +32,7 @@ class Outcome(StrEnum):
 
 
 class Profile(NamedTuple):
-    """What a station has said of itself. The counts are empty where the run does not disclose them."""
+    """What a station has said of itself. The counts are noisy, or empty, where the run does not disclose them."""
 
     name: str = ""
     train_images: int = 0
@@ -41,6 +43,13 @@ class Profile(NamedTuple):
     pixel_m: float = 0.0
     scene_m: float = 0.0
     """The side of a scene on the ground. It and `pixel_m` are zero unless the station's own files say."""
+
+    @classmethod
+    def of(cls, name: str, said: Readiness, classes: int) -> Self:
+        counts = tuple(said.class_counts) if len(said.class_counts) == classes else ()
+        sides = (said.pixel_m, said.scene_m)
+        pixel_m, scene_m = sides if all(0 < side < math.inf for side in sides) else (0.0, 0.0)
+        return cls(name, said.train_images, said.test_images, counts, said.holdings, pixel_m, scene_m)
 
 
 @dataclass(frozen=True)
@@ -59,7 +68,8 @@ class Draw:
 class Score(BaseModel):
     round: int
     accuracy: float
-    loss: float
+    loss: float | None
+    """None under noise, where stations send none."""
     images: int
     details: dict[str, Any]
     """Keys for the summary, such as the confusion matrix."""

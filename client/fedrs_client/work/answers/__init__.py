@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fedrs_client.work.answers import private, scores, statistics, survey, trained
+from fedrs_client.work.answers import noisy, private, scores, statistics, survey, trained
 from fedrs_client.work.answers.scores import agreement
 from fedrs_client.work.job import Job
 from fedrs_common.tensors import Tensors
@@ -24,7 +24,9 @@ def encoded(job: Job, encoding: Encoding, *, gauge: bool = False) -> Tensors:
 
 
 def _kind(job: Job, gauge: bool) -> Callable[[Job, Encoding], Tensors]:
-    if not job.config.disclosure.metrics:
+    if job.config.noised:
+        return noisy.answer
+    if job.config.private:
         return private.answer
     if gauge:
         return trained.gauge

@@ -6,13 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from fedrs_common.imagery import decoding, samples
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.ground import Footprint
+from fedrs_common.imagery.rasters.outlines import Outline
 from fedrs_common.imagery.rasters.plots import Plot
 from fedrs_common.imagery.rasters.raster import RGB_BANDS, Raster, UnreadableImageError
 from fedrs_common.imagery.rasters.scenes import Files
@@ -51,11 +52,23 @@ class Chip(Protocol):
         """Changes when its place or its labels do."""
 
 
+class Owner(NamedTuple):
+    """A sample that has labels in an image. Noise hides each sample, with all of its images and pixels."""
+
+    key: str
+    outline: Outline | None = None
+    marks: bytes = b""
+    """Which of the model's pixels of the image are the sample's, packed. It is empty if all are."""
+
+
 class Units(Protocol):
     """The parts of some scenes whose pixels are right and wrong together, such as polygons."""
 
     def groups(self, chip: Chip) -> Array:
         """Return the group of the chip's unit, or for `segment` that of each of its pixels."""
+
+    def owners(self, chip: Chip, image_size: int) -> list[Owner]:
+        """Return the samples that have labels in the chip."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -55,7 +55,7 @@ class Plot(NamedTuple):
 
     def on(self, other: "Plot", columns: Array, rows: Array) -> Array:
         """Return the columns and rows that some of its points have on another's grid. They are NaN beyond its CRS."""
-        points = _projected(np.array(self.transform @ (columns, rows)), self.frame, other.frame)
+        points = projected(np.array(self.transform @ (columns, rows)), self.frame, other.frame)
         return np.array(~other.transform @ tuple(points))
 
 
@@ -139,7 +139,7 @@ def _by_frame(plots: Sequence[Plot]) -> dict[str, list[int]]:
 def _bounds(plots: Sequence[Plot], places: Sequence[int], frame: str, margin: float) -> Array:
     """Return west, south, east and north in `frame`, for plots that have one frame among themselves."""
     corners = np.concatenate([plots[place].corners(margin) for place in places], axis=1)
-    points = _projected(corners, plots[places[0]].frame, frame).reshape(2, -1, 4)
+    points = projected(corners, plots[places[0]].frame, frame).reshape(2, -1, 4)
     return np.concatenate([points.min(axis=2), points.max(axis=2)]).T
 
 
@@ -150,7 +150,7 @@ def _meeting(bounds: Array, others: Array) -> Iterator[tuple[int, int]]:
     return zip(*shapely.STRtree(theirs).query(ours).tolist(), strict=True)
 
 
-def _projected(points: Array, frame: str, other: str) -> Array:
+def projected(points: Array, frame: str, other: str) -> Array:
     from rasterio import Env, warp
 
     if frame == other:

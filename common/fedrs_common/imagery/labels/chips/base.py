@@ -28,6 +28,8 @@ class Spot(NamedTuple):
     column: float
     row: float
     label: int
+    feature: int | None = None
+    """Which of a file's polygons, lines or points it is of."""
 
 
 class Labels(Protocol):

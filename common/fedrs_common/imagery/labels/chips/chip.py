@@ -1,7 +1,7 @@
 """A square of a scene as a model takes it, with a class for each pixel if the task asks for that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -28,6 +28,8 @@ class Window:
     box: Box
     """Smaller than `size` only if the scene is. The chip is then padded, so that the ground keeps its scale."""
     size: int
+    feature: int | None = field(default=None, kw_only=True)
+    """Which of a file's polygons, lines or points gave it its class."""
 
     @property
     def plot(self) -> Plot:
@@ -88,13 +90,13 @@ class LabelledWindow(Window):
         labels[within(self.cell, self.box)] = as_classes[np.where(counted, cell, NO_LABEL)]
         if (labels == UNLABELLED).all():
             raise self._blank("has labels only on nodata")
-        return pixels, _resized_labels(labels, reader.size)
+        return pixels, resized_labels(labels, reader.size)
 
     def stamp(self) -> str:
         return repr((*self.box, self.size, *self.cell, self.names, self.checksum))
 
 
-def _resized_labels(labels: Array, size: int) -> Array:
+def resized_labels(labels: Array, size: int) -> Array:
     """Resize by the nearest pixel. Where that has no label a neighbour's is taken, or shrinking would lose points."""
     nearest = ((np.arange(size) + 0.5) * len(labels) / size).astype(int)
     result: Array = labels[np.ix_(nearest, nearest)]

@@ -14,6 +14,7 @@ class Sample(NamedTuple):
     source: Source
     box: Box
     label: int
+    feature: int | None
 
 
 class Cut(NamedTuple):
@@ -29,7 +30,7 @@ def cut(source: Source, size: int, nodata: tuple[float, ...] | None) -> Cut:
         box = grid.inside(scene, spot.column - size / 2, spot.row - size / 2, size)
         row, column = min(int(spot.row) - box.top, box.height - 1), min(int(spot.column) - box.left, box.width - 1)
         if scene.has_data(box, nodata)[row, column]:
-            samples[box, spot.label] = Sample(source, box, spot.label)
+            samples[box, spot.label] = Sample(source, box, spot.label, spot.feature)
         else:
             on_nodata += 1
     return Cut(list(samples.values()), unlisted, on_nodata)

@@ -88,9 +88,9 @@ class _Cutter:
                 "A smaller data.chip_size keeps more"
             )
         items, names = [], {labels: self._names(labels) for labels in {source.labels for source in listed}}
-        for (source, box, label), side in zip(samples, sides, strict=True):
+        for (source, box, label, feature), side in zip(samples, sides, strict=True):
             if side:
-                name, chip = names[source.labels][label], Window(source.scene, box, size)
+                name, chip = names[source.labels][label], Window(source.scene, box, size, feature=feature)
                 items.append(_item(source, f"{box.top:06},{box.left:06},{label}", chip, side, name, None))
         return items
 

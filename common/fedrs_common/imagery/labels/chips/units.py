@@ -6,12 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
+from fedrs_common.imagery.labels.chips import owners
 from fedrs_common.imagery.labels.chips.base import NO_LABEL, Labels
 from fedrs_common.imagery.labels.chips.chip import LabelledWindow, Window
 from fedrs_common.imagery.labels.chips.draws import CHIPS_A_BLOCK
 from fedrs_common.imagery.labels.chips.scene import Scene
 from fedrs_common.imagery.labels.chips.vectors import Vectors
-from fedrs_common.imagery.labels.items import Item, file_digest
+from fedrs_common.imagery.labels.items import Item, Owner, file_digest
 from fedrs_common.tasks.truth import group_of
 from fedrs_common.tensors import Array
 
@@ -43,6 +44,10 @@ class _Units:
         if not isinstance(chip, LabelledWindow):
             return np.asarray(found[chip.box.height // 2, chip.box.width // 2])
         return np.pad(found, [(0, chip.size - chip.box.height), (0, chip.size - chip.box.width)])
+
+    def owners(self, chip: object, image_size: int) -> list[Owner]:
+        assert isinstance(chip, Window)
+        return owners.of(chip, self.labels, image_size)
 
     def _of_pixels(self, chip: Window) -> Array:
         scene, box = chip.scene, chip.box

@@ -24,6 +24,20 @@ class _Laid(NamedTuple):
     labels: Array
     features: Array
 
+    def burned(self, values: Array, box: Box) -> Array:
+        """Give each pixel the value of the smallest shape that holds its middle."""
+        import shapely
+        from rasterio import Affine, features
+
+        pixels = np.full((box.height, box.width), NO_LABEL, np.int32)
+        frame = (box.left - 1, box.top - 1, box.left + box.width + 1, box.top + box.height + 1)
+        near = np.sort(self.tree.query(shapely.box(*frame)))
+        # A shape may have a million corners, of which a chip needs a few.
+        parts = shapely.clip_by_rect(self.tree.geometries[near], *frame)
+        if shapes := [(part, int(value)) for part, value in zip(parts, values[near], strict=True) if not part.is_empty]:
+            features.rasterize(shapes, out=pixels, transform=Affine.translation(box.left, box.top))
+        return pixels
+
 
 @dataclass(frozen=True, eq=False)
 class Vectors:
@@ -60,32 +74,35 @@ class Vectors:
 
     def read(self, scene: Scene, box: Box) -> Labelled:
         """A pixel has the class of the smallest shape that holds its middle, such as a pond in a forest."""
-        import shapely
-        from rasterio import Affine, features
+        laid = _laid(self, scene)
+        return Labelled(laid.burned(laid.labels, box).astype(np.int16), Counter())
 
-        laid, indices = _laid(self, scene), np.full((box.height, box.width), NO_LABEL, np.int16)
-        frame = (box.left - 1, box.top - 1, box.left + box.width + 1, box.top + box.height + 1)
-        near = np.sort(laid.tree.query(shapely.box(*frame)))
-        # A shape may have a million corners, of which a chip needs a few.
-        parts = shapely.clip_by_rect(laid.tree.geometries[near], *frame)
-        shapes = [(part, int(label)) for part, label in zip(parts, laid.labels[near], strict=True) if not part.is_empty]
-        if shapes:
-            features.rasterize(shapes, out=indices, transform=Affine.translation(box.left, box.top))
-        return Labelled(indices, Counter())
+    def read_features(self, scene: Scene, box: Box) -> Array:
+        """Return the feature that gives each pixel its class, or NO_LABEL."""
+        laid = _laid(self, scene)
+        return laid.burned(laid.features, box)
+
+    def shape_of(self, feature: int, scene: Scene | None = None) -> Any:
+        """Return all parts of a feature as the file has them, or those on a scene in its columns and rows."""
+        import shapely
+
+        laid = scene and _laid(self, scene)
+        shapes, features = (laid.tree.geometries, laid.features) if laid else (self.shapes, self.features)
+        return shapely.normalize(shapely.geometrycollections(shapes[features == feature]))
 
     def spots(self, scene: Scene, size: int, unlisted: Counter[Code]) -> Iterator[Spot]:
         """A shape gets each chip of a grid that is mostly of its class, and if there is none, one on its middle."""
         import shapely
 
         laid, frame = _laid(self, scene), shapely.box(0, 0, scene.width, scene.height)
-        for whole, label in zip(laid.tree.geometries, laid.labels.tolist(), strict=True):
+        for whole, label, feature in zip(laid.tree.geometries, laid.labels.tolist(), laid.features, strict=True):
             shape = shapely.intersection(shapely.make_valid(whole), frame)
-            covered = [Spot(*middle, label) for middle in self._covered(scene, shape, label, size)]
+            covered = [Spot(*middle, label, int(feature)) for middle in self._covered(scene, shape, label, size)]
             if covered:
                 yield from covered
             elif not shape.is_empty:
                 middle = shape.centroid if shape.intersects(shape.centroid) else shape.point_on_surface()
-                yield Spot(middle.x, middle.y, label)
+                yield Spot(middle.x, middle.y, label, int(feature))
 
     def _covered(self, scene: Scene, shape: Any, label: int, size: int) -> Iterator[tuple[float, float]]:
         import shapely

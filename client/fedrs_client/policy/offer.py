@@ -1,0 +1,100 @@
+"""Which of a station's samples a run gets: those of stored batches, and those that are due for a new one."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Self
+
+import numpy as np
+
+from fedrs_client.policy.budget import Budget, Release, labels_of
+from fedrs_common.config.sections import DELTA
+from fedrs_common.errors import InputError
+from fedrs_common.features.samples import Sample
+from fedrs_common.privacy import costs, gaussian
+from fedrs_common.protocol.plan import Plan
+
+log = logging.getLogger(__name__)
+
+COUNT, SURVEY, BATCH, MASKED_BATCH, SCORES = "count", "survey", "batch", "masked batch", "scores"
+"""The kinds of release."""
+_FEWEST_OF_ONE_CLASS, _FEWEST_A_CLASS, _LEAST_GROWTH = 25, 10, 0.25
+"""New samples are worth another noise once one class or the average class has so many, and grows by this share."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    batches: list[Release]
+    """The stored batches that count. Under masks, they are the station's tries at this run's sum."""
+    due: list[Sample]
+    waiting: int = 0
+    """How many new samples are too few for a batch so far."""
+
+    @classmethod
+    def of(cls, budget: Budget, plan: Plan, features: str, samples: Mapping[str, Sample]) -> Self:
+        """Raise InputError if the station has nothing left to give."""
+        config, cost = plan.config, costs.of_sample(plan.config.privacy)
+        if config.privacy.secure_aggregation:
+            tries = [each for each in budget.releases if each.purpose.subject == plan.run_id]
+            if tries:
+                return cls(tries, [samples[key] for key in tries[0].labels if key in samples])
+            batches = []
+        else:
+            noisy_enough = (batch for batch in budget.of_kind(BATCH, features) if batch.cost <= cost)
+            batches = [batch for batch in noisy_enough if _still_stands(batch, samples, config.classes)]
+        batched = {key for batch in batches for key in batch.labels}
+        new = [sample for key, sample in samples.items() if key not in batched]
+        uncounted, unsurveyed = budget.lacking(new, COUNT), budget.lacking(new, SURVEY, features)
+        owed = costs.COUNT * uncounted + costs.SURVEY * unsurveyed + costs.BATCH
+        due = list(compress(new, budget.affords(new, cost * owed)))
+        if not due and not batches:
+            raise InputError(_why_nothing_is_left(budget, plan, features, new))
+        if len(due) < len(new):
+            log.warning("%d samples are left out, as they or their ground have been spent", len(new) - len(due))
+        if batches and not _is_worth_a_batch(due, [samples[key] for key in batched if key in samples]):
+            return cls(batches, [], waiting=len(due))
+        return cls(batches, due)
+
+    @property
+    def keys(self) -> set[str]:
+        return {key for batch in self.batches for key in batch.labels} | {sample.key for sample in self.due}
+
+
+def _still_stands(batch: Release, samples: Mapping[str, Sample], classes: Sequence[str]) -> bool:
+    """No sample can be taken out of a batch. So it counts until most of them are gone, or have other labels."""
+    left = sum(key in samples and labels_of(samples[key], classes) == was for key, was in batch.labels.items())
+    if 2 * left < len(batch.labels):
+        log.warning("A batch is left out, as only %d of its %d samples are as they were", left, len(batch.labels))
+    return 2 * left >= len(batch.labels)
+
+
+def _is_worth_a_batch(new: Sequence[Sample], batched: Sequence[Sample]) -> bool:
+    if not new:
+        return False
+    more, have = (np.sum([sample.class_counts > 0 for sample in some], axis=0) for some in (new, batched))
+    for_one_class = (more >= np.maximum(_FEWEST_OF_ONE_CLASS, _LEAST_GROWTH * have)).any()
+    return bool(for_one_class or more.mean() >= max(_FEWEST_A_CLASS, _LEAST_GROWTH * have.mean()))
+
+
+def _why_nothing_is_left(budget: Budget, plan: Plan, features: str, samples: Sequence[Sample]) -> str:
+    privacy, cost = plan.config.privacy, costs.of_sample(plan.config.privacy)
+    batch = next((each for each in reversed(budget.releases) if each.purpose.kind in (BATCH, MASKED_BATCH)), None)
+    if batch is None:
+        cause, cure = "on other releases", "Add labelled samples"
+    elif batch.purpose.kind == MASKED_BATCH:
+        cause, cure = "on the masked sum of another run", "Resume that run"
+    elif privacy.secure_aggregation:
+        cause, cure = "on batches for runs without masks", "Ask the coordinator for a run without masks"
+    elif batch.purpose.features != features:
+        cause = "on other features than this run's"
+        cure = "Ask the coordinator for the earlier model, image size and bands, whose batches are sent again for free"
+    elif batch.cost > cost:
+        cause, cure = "on batches with less noise than this run asks for", "Ask the coordinator for the earlier epsilon"
+    else:
+        cause, cure = "with other labels, or as parts of other samples", "Restore them as they were"
+    needed = gaussian.epsilon_of(float(budget.spent(samples).max()) + cost, DELTA)
+    return (
+        f"This station's samples have spent their privacy budget {cause}. {cure}, or let them spend again with "
+        f"--max-epsilon {np.ceil(10 * needed) / 10:g}."
+    )
