@@ -37,6 +37,10 @@ def init(folder: Path, preset: str | None, file: Path | None, data: str | None, 
             click.echo(f"Warning: there is no folder {path} here. It must exist where its server runs.", err=True)
     click.echo(f"Made a federation of {config.stations.count} stations in {folder}. There, run:")
     named = "".join(f" --plugin {name}" for name in own_code.for_stations(config).values())
+    if config.data.path is None and config.privacy.exact:
+        named += " --allow-exact"
+    elif config.data.path is None and not (config.noised or config.privacy.secure_aggregation):
+        named += " --allow-plain-aggregation"
     for step in _WITH_DATA_SERVER if config.data.path else _WITH_OWN_IMAGES:
         click.echo(f"  {step}{named if step.startswith('fedrs-client') else ''}")
     if bare:

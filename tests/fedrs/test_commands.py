@@ -97,3 +97,19 @@ def test_run_ends_when_too_few_stations_are_left(processes, scenes):
         station.terminate()
     assert launcher.wait() == 1
     assert "Too few stations are left" in launcher.output
+
+
+@pytest.mark.parametrize(
+    ("settings", "options"),
+    [
+        ([], ""),
+        (["privacy.exact=true"], " --allow-exact"),
+        (["model.name=cnn"], ""),
+        (["model.name=cnn", "privacy.secure_aggregation=false"], " --allow-plain-aggregation"),
+    ],
+)
+def test_init_shows_a_stations_command_with_the_consent_that_the_run_needs(processes, settings, options):
+    init = processes.start(
+        "fedrs", "init", "home", *(f"--set={each}" for each in ["data.classes=['a', 'b']", *settings])
+    )
+    assert f"  fedrs-client --id 0 --data FOLDER{options}\n" in init.succeeds()
