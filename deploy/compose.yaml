@@ -105,6 +105,7 @@ services:
 volumes:
   coordinator:
   data-server:
+  # A station with its own images keeps their privacy budget here, for life. Do not remove its volume.
   station-0:
   station-1:
   station-2:

@@ -105,7 +105,7 @@ def test_a_federation_across_sites_finishes_by_following_the_manual(run_on, tmp_
         assert (process or run_on(*step)).wait(PATIENCE_S) == 0, log(step[0])
 
     for number, name in enumerate(("north", "south")):
-        images.write_folder(tmp_path / name / "imagery", 6, first=10 * number)
+        images.write_folder(tmp_path / name / "imagery", 30, first=100 * number)
     hub.weights_file("facebook/dinov2-small")
     for step in setup:
         succeeds(step)
@@ -120,10 +120,12 @@ def test_a_federation_across_sites_finishes_by_following_the_manual(run_on, tmp_
     succeeds(coordinator, server)
     succeeds(audit)
     assert "The ledger is whole" in log("north")
+    assert "no sample has spent more than epsilon 8 " in " ".join(log("north").split())
     assert "coordinator.example.org:7600 of federation" in log("north")
 
     summary = json.loads((tmp_path / "coordinator" / "run" / "summary.json").read_text())
     assert (summary["outcome"], summary["names"]) == ("finished", {"0": "North", "1": "South"})
+    assert summary["epsilon"] == 8
     assert load_model(tmp_path / "admin" / "model.safetensors").classes == images.CLASSES
     assert [len(list((tmp_path / name).rglob("key.pem"))) for name in ("coordinator", "north", "south")] == [1, 1, 1]
     assert not list((tmp_path / "admin").rglob("station-*/key.pem"))

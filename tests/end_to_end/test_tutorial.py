@@ -1,5 +1,6 @@
-"""The commands of docs/tutorial.md, word for word but for the port."""
+"""The commands of docs/tutorial.md, word for word but for the port and a small image size, which saves time."""
 
+import json
 import re
 import shlex
 import signal
@@ -36,19 +37,24 @@ def terminal(processes, tmp_path):
 def test_three_agencies_follow_the_tutorial_through_their_second_month(terminal, tmp_path):
     steps = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.DOTALL)
     init, serve, *clients, look, new_images, new_class, new_station, leave, end = steps
-    for number, name in enumerate(("north", "south", "east", "west", "south-december")):
-        images.write_folder(tmp_path / name, 6, first=10 * number)
-    images.write_folder(tmp_path / "north-december", 6, ["Farmland"])
+    for number, name in enumerate(("north", "south", "east", "west")):
+        images.write_folder(tmp_path / name, 30, first=100 * number)
+    images.write_folder(tmp_path / "south-december", 20, first=500)
+    images.write_folder(tmp_path / "north-december", 40, ["Farmland"])
     run = RunFolder(tmp_path / "consortium" / "run")
 
     def edition_with_news_of(station):
         seen = len(run.records())
         return lambda: any(station in record["changed"] for record in run.records()[seen:])
 
-    terminal(f"{init.strip()} --set network.coordinator={addresses.free_on_loopback(1)[0]}").succeeds()
+    (address,) = addresses.free_on_loopback(1)
+    terminal(f"{init.strip()} --set network.coordinator={address} --set data.image_size=56").succeeds()
     coordinator, north, south, _ = map(terminal, (serve, *clients))
     wait_until((tmp_path / "north-state" / "report.html").exists, "the first edition")
-    assert "Forest" in terminal(look).succeeds()
+    audited, scored = (" ".join(terminal(line).succeeds().split()) for line in look.splitlines())
+    assert "The ledger is whole" in audited
+    assert "no sample has spent more than epsilon 8 " in audited
+    assert "Forest" in scored
 
     has_come = edition_with_news_of(1)
     terminal(new_images)
@@ -65,6 +71,7 @@ def test_three_agencies_follow_the_tutorial_through_their_second_month(terminal,
     for process in (coordinator, north, south, west):
         process.succeeds()
     assert run.records()[-1]["aggregated"] == [0, 1, 3]
+    assert json.loads(run.summary.read_text())["epsilon"] == 8
     assert (tmp_path / "west-state" / "model.safetensors").read_bytes() == run.model.read_bytes()
     assert load_model(run.model).classes == [*images.CLASSES, "Farmland"]
-    assert (tmp_path / "west.csv").read_text().count("\n") == 1 + 18
+    assert (tmp_path / "west.csv").read_text().count("\n") == 1 + 90

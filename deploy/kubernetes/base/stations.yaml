@@ -46,6 +46,8 @@ spec:
             - {name: state, mountPath: /state}
       volumes:
         - {name: kits, secret: {secretName: kit-stations, defaultMode: 0440}}
+  # A station with its own images keeps their privacy budget in its claim, for life.
+  persistentVolumeClaimRetentionPolicy: {whenDeleted: Retain, whenScaled: Retain}
   volumeClaimTemplates:
     - metadata: {name: state}
       spec:
