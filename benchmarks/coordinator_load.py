@@ -26,7 +26,7 @@ from fedrs_common.wire import chunks, pieces
 from fedrs_proto.v1 import coordinator_pb2 as pb
 from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
 from tests.support import images
-from tests.support.processes import Federation, Processes, wait_until
+from tests.support.processes import PLAIN, Federation, Processes, wait_until
 from tests.support.proxy import Proxy
 
 CLIENT_PROCESSES = 2
@@ -96,7 +96,7 @@ def federation(stations, *settings, clients=True):
             "training.evaluate_every=100000",
             "compression.codec=none",
         ]
-        fed = Federation(Path(scratch, "federation"), processes, None, [*fixed, *settings])
+        fed = Federation(Path(scratch, "federation"), processes, None, [*PLAIN, *fixed, *settings])
         coordinator = fed.coordinator()
         coordinator.says("Waiting for stations")
         idle, folders = (

@@ -22,7 +22,7 @@ from fedrs_common.imagery import partition
 from fedrs_common.process import heap
 from tests.support import painted
 from tests.support.images import write_raster
-from tests.support.processes import Federation, Processes
+from tests.support.processes import PLAIN, Federation, Processes
 
 TILE, CHIP, MOSAIC = 10_980, 64, 20
 DENSE_CHIP, DENSE_CLASSES = 224, 10
@@ -44,7 +44,7 @@ def one_station(data, folder, per_class):
     settings = ["stations.count=1", "training.rounds=1", "training.batch_size=32", "training.optimizer=adam"]
     settings += ["training.lr=0.002", f"data.image_size={CHIP}", f"data.limit_per_class={per_class}"]
     with Processes(folder / f"logs-{per_class}") as processes:
-        fed = Federation(folder / str(per_class), processes, data, settings)
+        fed = Federation(folder / str(per_class), processes, data, [*PLAIN, *settings])
         coordinator = fed.coordinator()
         coordinator.says("Waiting for stations")
         began, station = time.monotonic(), fed.station(0, "--data", data, "--stay")

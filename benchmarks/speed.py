@@ -94,7 +94,8 @@ def compare(flower_python, model, folder):
         print(f"\n| {weights / 1e6:.2f}M weights | CPU-seconds a round | Seconds a round | Server's peak, MB |")
         running = [fed.start("fedrs-server", "start", PYTHONPATH=str(folder))]
         for station in range(STATIONS):
-            running.append(fed.start("fedrs-client", "--id", station, "--data", scenes, PYTHONPATH=str(folder)))
+            options = "--id", station, "--data", scenes, "--allow-plain-aggregation"
+            running.append(fed.start("fedrs-client", *options, PYTHONPATH=str(folder)))
         measure("fedrs", [process.pid for process in running], fed.run.rounds, rounds)
     rival("Flower, named tensors", flower_python, "flower.py", kit, shapes, folder, rounds)
     rival("Flower, one vector", flower_python, "flower.py", kit, [[weights]], folder, rounds)

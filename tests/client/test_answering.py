@@ -16,6 +16,7 @@ from fedrs_client.connection.transfers import Download, Upload
 from fedrs_client.intake import Intake
 from fedrs_client.options import Options
 from fedrs_client.own_config import OwnConfig
+from fedrs_client.policy.terms import Terms
 from fedrs_client.store.state_folder import StateFolder
 from fedrs_common.credentials.kits import Role
 from fedrs_common.wire import chunks, pieces
@@ -45,10 +46,12 @@ def station(federation, scenes, tmp_path):
         link = stack.enter_context(Link(proxy.address, fed.kit(0), Role.COORDINATOR, limits, inbox.fail))
         state, cpu = StateFolder(tmp_path / "state", 0), torch.device("cpu")
         stack.enter_context(state.claimed())
+        kit = fed.kit(0)
+        terms = Terms(kit.policy, has_own_images=True, allow_plain_updates=True)
         options = Options(
-            fed.kit(0), "", state, proxy.address, None, scenes, OwnConfig(), None, None, cpu, limits, False, False
+            kit, terms, "", state, proxy.address, None, scenes, OwnConfig(), None, None, cpu, limits, False, False
         )
-        worker = preparation.prepare(puppet.plan, options, inbox, lambda: None, go_on, lambda text: None, Intake())
+        worker = preparation.prepare(puppet.plan, options, inbox, lambda: None, go_on, lambda _: None, Intake(), None)
         answers, refusals = [], []
         outgoing = SimpleNamespace(
             answer=lambda task, *said: answers.append(said), refusal=lambda task, refusal: refusals.append(refusal)

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from tests.support.processes import PATIENCE_S
+from tests.support.processes import PATIENCE_S, PLAIN
 
 # In an interpreter of its own, since the tests' fork server has imported everything.
 STATION = """
@@ -20,9 +20,10 @@ UNUSED = {
 
 
 def test_a_station_goes_through_a_run_of_the_cnn_without_libraries_that_it_does_not_use(federation, scenes):
-    fed = federation("stations.count=1", "training.rounds=1", "data.classes=['Desert', 'Forest', 'Sea']", data=None)
+    settings = ("stations.count=1", "training.rounds=1", "data.classes=['Desert', 'Forest', 'Sea']")
+    fed = federation(*PLAIN, *settings, data=None)
     fed.coordinator()
-    command = [sys.executable, "-c", STATION, "--id", "0", "--data", scenes]
+    command = [sys.executable, "-c", STATION, "--id", "0", "--data", scenes, "--allow-plain-aggregation"]
     station = subprocess.run(command, cwd=fed.home, capture_output=True, text=True, timeout=PATIENCE_S, check=True)
     assert (fed.home / "stations" / "0" / "report.html").exists()
     assert {"torch", "grpc", *UNUSED}.intersection(station.stdout.split()) == {"torch", "grpc"}

@@ -66,7 +66,8 @@ def chips(root, bands=6, names=(), dtype="uint16", tops=(2900, 2900), colours=()
         (["patches.mask_ratio=0.8"], {"model.name": "mae"}),
         (["patches.scene_bytes=1400"], {"model.name": "mae", "patches.mask_ratio": 0.6734}),
         (["privacy.secure_aggregation=true"], {"aggregation.rule": "mean"}),
-        (["stations.schedule=standing"], {}),
+        (["stations.schedule=standing"], {"privacy.epsilon": 8}),
+        (["privacy.epsilon=3"], {"privacy.epsilon": 3}),
         (["stations.per_round=4"], {"training.rounds": 3}),
         (["algorithm.rounded=false", "algorithm.balance=0"], {"algorithm.rounded": False, "algorithm.balance": 0}),
         (["aggregation.rule=mean"], {"aggregation.rule": "mean"}),
@@ -93,10 +94,10 @@ def test_the_default_for_maps_is_the_preset_for_them():
         "model.head=mlp",
         "model.frozen=false",
         "model.pretrained=false",
-        "stations.schedule=buffered",
+        "stations.schedule=buffered privacy.secure_aggregation=false",
         "compression.codec=quantized",
-        "aggregation.rule=krum",
-        "privacy.epsilon=3 data.test_path=elsewhere",
+        "aggregation.rule=krum privacy.secure_aggregation=false",
+        "privacy.epsilon=3 privacy.clip=1 data.test_path=elsewhere",
     ],
 )
 def test_a_config_that_asks_for_training_trains_the_cnn_under_the_plain_mean(assignments):
@@ -104,6 +105,12 @@ def test_a_config_that_asks_for_training_trains_the_cnn_under_the_plain_mean(ass
     assert (found["model.name"], found["model.frozen"], found["data.image_size"]) == ("cnn", False, 64)
     assert found["training.algorithm"] in ("fedavg", "fedprox")
     assert found["aggregation.rule"] in ("mean", "krum")
+
+
+@pytest.mark.parametrize("assignment", ["stations.schedule=buffered", "aggregation.rule=krum", "stations.count=2"])
+def test_training_on_own_images_that_cannot_be_masked_is_refused_with_the_way_to_send_plain_updates(assignment):
+    with pytest.raises(InputError, match=r"masked by default.*secure_aggregation = false.*--allow-plain-aggregation"):
+        settings_of("model.name=cnn", assignment)
 
 
 @pytest.mark.parametrize("section", ["model", "training", "data", "privacy", "algorithm", "patches"])

@@ -154,7 +154,7 @@ def test_a_station_decodes_a_file_for_its_side_only_once_over_restarts_and_runs(
     def started(run_id):
         holdout.identity.cache_clear()
         decoded.clear()
-        with StateFolder(tmp_path / "state", 0).trained(Plan.model_construct(run_id=run_id)) as trained:
+        with StateFolder(tmp_path / "state", 0).trained(Plan.model_construct(run_id=run_id, config=config)) as trained:
             return own_folder(archive, config, None, trained), len(decoded)
 
     source, at_first = started("a")

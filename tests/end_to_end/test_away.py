@@ -6,7 +6,7 @@ import signal
 from fedrs_proto.v1.control_pb2 import StatusRequest
 from fedrs_server import admin
 from tests.support import images
-from tests.support.processes import wait_until
+from tests.support.processes import EXACT, wait_until
 from tests.support.replay import fresh_head, head_of, is_same_head, replayed_weights
 
 AWAY = ("stations.away_s=600", "stations.grace_s=0.1", "stations.deadline_s=60")
@@ -43,7 +43,7 @@ def test_three_stations_that_never_meet_finish_a_masked_run_and_each_holds_the_m
         "algorithm.ridge=1.0",
         "privacy.secure_aggregation=true",
     )
-    fed = federation(*AWAY, *settings, f"data.classes={images.CLASSES}", data=None)
+    fed = federation(*AWAY, *EXACT, *settings, f"data.classes={images.CLASSES}", data=None)
     folders = [images.write_folder(tmp_path / f"images-{station}", 10, first=100 * station) for station in range(3)]
     coordinator, left = fed.coordinator(), set()
     for number, station in enumerate(itertools.cycle(range(3))):

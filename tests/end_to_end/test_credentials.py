@@ -80,7 +80,9 @@ def test_a_running_station_leaves_when_revoked_and_one_added_on_request_takes_pa
     assert sorted(file.name for file in reply.iterdir()) == ["ca.pem", "cert.pem", "kit.json"]
     shutil.copytree(reply, site, dirs_exist_ok=True)
     assert stat.S_IMODE((site / "key.pem").stat().st_mode) == 0o600
-    processes.start("fedrs-client", "--kit", site, "--data", scenes)
+    processes.start(
+        "fedrs-client", "--kit", site, "--data", scenes, *["--allow-plain-aggregation"] * (masked == "false")
+    )
     counted_from_now(fed, 40)
     assert fed.run.records()[-1]["cohort"] == [0, 2, 3, 40]
     fed.start("fedrs", "kit", "renew", 40).rejects("keeps its own key")

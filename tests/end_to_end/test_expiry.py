@@ -23,7 +23,7 @@ from fedrs_data_server.reporter import Reporter
 from fedrs_proto.v1.control_pb2 import StatusRequest
 from fedrs_proto.v1.coordinator_pb2 import Readiness
 from fedrs_server import admin
-from tests.support.processes import PATIENCE_S
+from tests.support.processes import PATIENCE_S, PLAIN
 
 
 def expired(fed, party):
@@ -59,7 +59,7 @@ def test_each_party_that_is_turned_away_says_that_its_own_kit_has_expired(federa
 
 @pytest.mark.parametrize("masked", ["true", "false"])
 def test_a_connected_station_with_an_expired_kit_leaves_only_for_a_masked_sum(federation, scenes, masked):
-    fed = federation(f"privacy.secure_aggregation={masked}")
+    fed = federation(f"privacy.secure_aggregation={masked}", "--allow-plain-aggregation")
     fed.coordinator(), fed.station(0, "--data", scenes), fed.station(1, "--data", scenes)
     with attending(fed, fed.kit(2)) as (link, inbox, stream):
         plan = inbox.next_plan(even_if_over=True)
@@ -73,7 +73,7 @@ def test_a_connected_station_with_an_expired_kit_leaves_only_for_a_masked_sum(fe
 
 
 def test_a_station_waits_for_the_coordinators_kit_to_be_renewed_and_says_why(federation, scenes):
-    fed = federation("stations.count=1", "training.rounds=1")
+    fed = federation(*PLAIN, "stations.count=1", "training.rounds=1")
     stale = grpc.server(ThreadPoolExecutor(1))
     stale.add_secure_port(fed.address, channels.server_credentials(expired(fed, Role.COORDINATOR)))
     stale.start()

@@ -9,6 +9,7 @@ from fedrs_common import tensor_file
 from fedrs_common.tensors import sha256
 from fedrs_common.training import model_file
 from tests.support import images
+from tests.support.processes import PLAIN
 from tests.support.proxy import Proxy
 
 QUICK_TO_LEARN = ("training.optimizer=adam", "training.lr=0.002")
@@ -50,13 +51,14 @@ def test_stations_that_start_first_train_a_model_and_everyone_leaves(federation)
 
 def test_stations_with_their_own_folders_map_classes_by_name(federation, processes, scenes, tmp_path):
     settings = ["stations.count=2", "training.rounds=8", "training.epochs=2", f"data.test_path={scenes}"]
-    fed = federation(OWN_FOLDERS, *QUICK_TO_LEARN, *settings, data=None)
+    fed = federation(*PLAIN, OWN_FOLDERS, *QUICK_TO_LEARN, *settings, data=None)
     running = [fed.coordinator()]
     for station, classes in enumerate([["Forest", "Sea"], ["Desert", "Sea", "Forest"]]):
         site = tmp_path / f"site-{station}"
         shutil.copytree(fed.kit(station).folder, site / "kit")
         images.write_folder(site / "archive", 16, classes, first=30 + 16 * station)
-        running.append(processes.start("fedrs-client", "--kit", "kit", cwd=site, FEDRS_DATA="archive"))
+        command = "fedrs-client", "--kit", "kit", "--allow-plain-aggregation"
+        running.append(processes.start(*command, cwd=site, FEDRS_DATA="archive"))
     for process in running:
         process.succeeds()
     assert fed.summary()["accuracy"] > 0.9

@@ -9,6 +9,7 @@ from shapely import Point
 from fedrs_common.imagery import samples
 from tests.support.images import CLASSES, write_raster
 from tests.support.labels import write_vectors
+from tests.support.processes import PLAIN
 
 
 def test_a_station_cuts_its_scene_by_the_labels_that_it_is_given(federation, scenes, tmp_path):
@@ -18,7 +19,7 @@ def test_a_station_cuts_its_scene_by_the_labels_that_it_is_given(federation, sce
     labels = write_vectors(tmp_path / "survey.geojson", points, "EPSG:4326")
     settings = [f"data.classes={CLASSES}", "data.chip_size=32", f"data.test_path={scenes}", "stations.count=1"]
     training = ["training.optimizer=adam", "training.lr=0.002", "training.rounds=4", "training.epochs=4"]
-    fed = federation(*settings, *training, data=None)
+    fed = federation(*PLAIN, *settings, *training, data=None)
     for process in [fed.coordinator(), fed.station(0, "--data", scene, "--labels", labels)]:
         process.succeeds()
     assert fed.summary()["train_images"] == 48
@@ -29,7 +30,8 @@ def test_a_station_scores_its_model_and_the_next_runs_only_on_what_it_never_trai
     federation, processes, scenes, tmp_path
 ):
     def finished(name, *settings):
-        fed = federation(f"data.classes={CLASSES}", "stations.count=1", "training.rounds=1", *settings, data=None)
+        alone = (f"data.classes={CLASSES}", "stations.count=1", "training.rounds=1")
+        fed = federation(*PLAIN, *alone, *settings, data=None)
         station = fed.station(0, "--data", scenes, "--state", tmp_path / "state")
         for process in [fed.coordinator("--run", tmp_path / name), station]:
             process.succeeds()

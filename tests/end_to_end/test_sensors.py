@@ -8,6 +8,7 @@ import pytest
 import fedrs
 from fedrs_common.imagery import samples
 from tests.support import images
+from tests.support.processes import EXACT, PLAIN
 
 
 def test_a_station_of_jpegs_and_one_of_13_bands_learn_all_ten_classes(real_data, federation, processes, tmp_path):
@@ -24,7 +25,8 @@ def test_a_station_of_jpegs_and_one_of_13_bands_learn_all_ten_classes(real_data,
                 (tmp_path / site / name / path.name).symlink_to(path)
     model = ["model.name=resnet18", "model.pretrained=true", "model.frozen=true", "data.image_size=96"]
     data = [f"data.classes={classes}", f"data.test_path={tmp_path / 'test'}"]
-    fed = federation(*model, *data, "stations.count=2", "training.algorithm=fed3r", "training.rounds=1", data=None)
+    solved = [*EXACT, "training.algorithm=fed3r", "training.rounds=1"]
+    fed = federation(*model, *data, *solved, "stations.count=2", data=None)
     sensor = ["--bands", "4,3,2", "--scale", 0, 2750]
     running = [
         fed.coordinator(),
@@ -48,7 +50,7 @@ def test_a_stations_own_config_says_how_its_files_are_read(federation, tmp_path)
             scene = samples.scene(name, number, 32).transpose(2, 0, 1)[::-1] * np.uint16(10)
             images.write_raster(tmp_path / "own" / name / f"{number}.tif", scene, descriptions=("B02", "B03", "B04"))
     tests = images.write_folder(tmp_path / "test", 4, first=50)
-    learns = ["training.rounds=3", "training.epochs=3", "training.lr=0.01", "stations.count=1"]
+    learns = [*PLAIN, "training.rounds=3", "training.epochs=3", "training.lr=0.01", "stations.count=1"]
     fed = federation(f"data.classes={images.CLASSES}", f"data.test_path={tests}", *learns, data=None)
     coordinator, file = fed.coordinator(), tmp_path / "station.toml"
     station = ["--kit", fed.kit(0).folder, "--config", file, "--data", tmp_path / "own"]

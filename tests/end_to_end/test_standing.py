@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.support import images
-from tests.support.processes import wait_until
+from tests.support.processes import EXACT, wait_until
 from tests.support.puppet import Puppet
 from tests.support.replay import fresh_head, head_of, is_same_head
 
@@ -16,6 +16,7 @@ STANDING = (
     "model.frozen=true",
     "network.heartbeat_s=0.2",
     f"data.classes={images.CLASSES}",
+    *EXACT,
 )
 MORE_CLASSES = ["Desert", "Farmland", "Forest", "Sea"]
 

@@ -1,7 +1,7 @@
 """Stations whose tables are in other encodings than the federation's."""
 
 from tests.support import images
-from tests.support.processes import wait_until
+from tests.support.processes import EXACT, wait_until
 
 NAMES = {"Forest": "Las", "Sea": "Łąka"}
 STANDING = ("stations.schedule=standing", "training.algorithm=fed3r", "model.frozen=true", "network.heartbeat_s=0.2")
@@ -15,7 +15,7 @@ def write_table(folder, encoding, count):
 
 
 def test_each_station_reads_and_watches_its_table_in_its_own_encoding(federation, tmp_path):
-    fed = federation(*STANDING, "data.classes=['Las', 'Łąka']", "data.encoding=cp1251", data=None)
+    fed = federation(*STANDING, *EXACT, "data.classes=['Las', 'Łąka']", "data.encoding=cp1251", data=None)
     encodings = ("cp1250", "utf-16", "utf-8")
     tables = [write_table(tmp_path / encoding, encoding, 8) for encoding in encodings]
     (tmp_path / "plain.toml").touch()

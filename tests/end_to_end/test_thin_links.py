@@ -11,7 +11,7 @@ from fedrs_common import tensor_file
 from fedrs_common.tensors import sha256
 from fedrs_common.training import model_file
 from tests.support.impatient.cli import SCALE
-from tests.support.processes import wait_until
+from tests.support.processes import PLAIN, wait_until
 from tests.support.proxy import Proxy
 
 AWAY = ("stations.away_s=600", "stations.grace_s=600")
@@ -22,7 +22,7 @@ IMPATIENT = "tests.support.impatient"
 def alone(federation, scenes):
     """One station and one round, with tensors that are sent as they are."""
     settings = ("stations.count=1", "training.rounds=1", "compression.codec=none", f"data.test_path={scenes}")
-    return lambda *assignments: federation(*settings, *assignments)
+    return lambda *assignments: federation(*PLAIN, *settings, *assignments)
 
 
 def spooled(fed):

@@ -9,6 +9,7 @@ import pytest
 
 from fedrs_common.process import run_warnings
 from tests.support import images
+from tests.support.processes import PLAIN
 
 SETTINGS = (
     "model.name=cnn",
@@ -51,7 +52,8 @@ def test_each_warning_is_told_once_in_each_place_and_a_score_near_chance_comes_l
 
 
 def test_a_station_of_a_deployment_keeps_its_warnings_to_itself(federation, tmp_path):
-    fed, own = federation("stations.count=1", "training.rounds=1"), images.write_folder(tmp_path / "own", 10)
+    fed = federation(*PLAIN, "stations.count=1", "training.rounds=1")
+    own = images.write_folder(tmp_path / "own", 10)
     (own / "Sea" / "secret-site.png").touch()
     coordinator, station = fed.coordinator(), fed.station(0, "--data", own)
     assert "secret-site" in station.succeeds()

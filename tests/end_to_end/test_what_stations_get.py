@@ -11,7 +11,7 @@ from fedrs_client.store.assignment import Assignment
 from fedrs_proto.v1.coordinator_pb2 import Refusal
 from tests.support import images
 from tests.support.browser import PHONE, assert_readable
-from tests.support.processes import Federation, wait_until
+from tests.support.processes import EXACT, PLAIN, Federation, wait_until
 from tests.support.proxy import Proxy
 from tests.support.puppet import Puppet
 
@@ -49,7 +49,7 @@ def figure(page, name):
 
 def test_the_coordinator_waits_for_a_station_that_was_away_also_over_a_restart(federation, scenes):
     settings = (f"data.test_path={scenes}", "compression.codec=quantized", "training.rounds=1")
-    fed = federation(*settings, "stations.away_s=3600", "stations.grace_s=0")
+    fed = federation(*PLAIN, *settings, "stations.away_s=3600", "stations.grace_s=0")
     coordinator, _, present = fed.coordinator(), fed.data_server(), [fed.station(0), fed.station(1)]
     with Puppet(fed, 2) as puppet:
         task = puppet.ready().next()
@@ -116,7 +116,7 @@ def test_a_station_that_cannot_afford_the_model_says_so_and_leaves(federation):
 
 
 def test_a_masked_run_leaves_a_report_and_a_ledger_even_if_one_report_cannot_be_written(federation, browser, tmp_path):
-    fed = federation(*ONE_SHOT, OWN_FOLDERS, "privacy.secure_aggregation=true", data=None)
+    fed = federation(*ONE_SHOT, *EXACT, OWN_FOLDERS, "privacy.secure_aggregation=true", data=None)
     name = "<script>alert(1)</script>\u200c\u3000" + "long" * 30
     classes = [["Forest", "Sea"], images.CLASSES, images.CLASSES]
     folders = [images.write_folder(tmp_path / str(n), 25, own, first=100 * n) for n, own in enumerate(classes)]
@@ -160,7 +160,8 @@ def test_alone_is_what_a_federation_of_that_one_station_reaches(federation, proc
     folder = images.write_folder(tmp_path / "own", 40)
     for number, file in enumerate(sorted((folder / "Sea").iterdir())[:15]):  # So that no model is faultless.
         file.rename(folder / images.CLASSES[number % 2] / f"mislabelled{file.name}")
-    settings = (*learning, OWN_FOLDERS, "data.test_fraction=0.4", "compression.codec=none")
+    unguarded = EXACT if learning is ONE_SHOT else PLAIN
+    settings = (*learning, *unguarded, OWN_FOLDERS, "data.test_fraction=0.4", "compression.codec=none")
     fed = federation(*settings, "stations.count=2", data=None)
     other = images.write_folder(tmp_path / "other", 150, ["Forest"], first=500)
     (other / "Forest").rename(other / "Desert")  # It misleads the federation.
@@ -180,7 +181,7 @@ def test_alone_is_what_a_federation_of_that_one_station_reaches(federation, proc
 
 def test_a_station_that_is_restarted_while_away_has_its_answer_ready_and_lists_it_once(federation, scenes):
     settings = ("stations.count=1", "stations.away_s=3600", "training.rounds=1", "training.epochs=40")
-    fed = federation(*settings, OWN_FOLDERS, f"data.test_path={scenes}", data=None)
+    fed = federation(*PLAIN, *settings, OWN_FOLDERS, f"data.test_path={scenes}", data=None)
     coordinator = fed.coordinator()
     with Proxy(fed.address) as link:
         station = fed.station(0, "--data", scenes, "--coordinator", link.address)
@@ -204,7 +205,7 @@ def test_a_station_that_is_restarted_while_away_has_its_answer_ready_and_lists_i
 @pytest.mark.parametrize("classes", [["Desert", "Sea"], ["Farmland", "Forest"]])
 def test_a_remembered_run_does_not_keep_a_station_from_a_new_one(federation, scenes, tmp_path, classes):
     """With the second classes, the station's new images do not even fit the plan that it remembers."""
-    fed = federation("stations.count=2", "stations.wait_for=2", "stations.away_s=3600", OWN_FOLDERS, data=None)
+    fed = federation(*PLAIN, "stations.count=2", "stations.wait_for=2", "stations.away_s=3600", OWN_FOLDERS, data=None)
     first, station = fed.coordinator(), fed.station(0, "--data", scenes)
     first.says("Station 0 is ready")
     first.kill(), station.kill()

@@ -15,7 +15,7 @@ from fedrs.cli import main
 from fedrs_common.dataset import parquet, sources
 from fedrs_common.dataset.resolve import assemble
 from fedrs_common.imagery import partition
-from tests.support.processes import small_config
+from tests.support.processes import PLAIN, small_config
 
 # Each source's folder, and its class folders as its authors spell them. Those after the bar are no part of FedRS.
 SOURCES = {
@@ -169,7 +169,8 @@ def test_a_single_folder_is_split_as_a_run_would_deal_it(scenes, tmp_path, schem
 
 
 def test_real_stations_take_the_folders_and_the_run_scores_both_test_sets(small, federation):
-    fed = federation("stations.count=2", f"data.classes={sources.CLASSES}", f"data.test_path={small}", data=None)
+    settings = ("stations.count=2", f"data.classes={sources.CLASSES}", f"data.test_path={small}")
+    fed = federation(*PLAIN, *settings, data=None)
     for process in [fed.coordinator(), *(fed.station(n, "--data", small / "NIID-1" / f"client_{n}") for n in range(2))]:
         process.succeeds()
     summary, model = fed.summary(), fedrs.load_model(fed.run.path)

@@ -9,6 +9,7 @@ from tests.support.puppet import Puppet
 
 def without_newer_keys(fed):
     fed.edit('encoding = "utf-8"\n', "")
+    fed.edit("exact = false\n", "")
     return fed
 
 

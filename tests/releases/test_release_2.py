@@ -26,6 +26,13 @@ SCENE_TIME = 1_700_000_000
 """Caches are named by their files' times, which git does not keep."""
 TOLERANCE = 1e-4
 """As a share of a tensor's largest value. Stations compute in float32, which another processor rounds otherwise."""
+CONSENT = {
+    "standing": ["--allow-exact"],
+    "masked": ["--allow-exact"],
+    "once": [],
+    "buffered": ["--allow-plain-aggregation"],
+}
+"""What the stations of each federation must now be started with. Those of `once` have no images of their own."""
 
 
 def rows_of(table):
@@ -77,8 +84,15 @@ class Restored:
         for key in ("coordinator", "data_server"):
             line = f'{key} = "{getattr(network, key)}"'
             config.write_text(re.sub(rf"(?m)^{key} = .*$", line, config.read_text()))
-        self.coordinator = None
+        self.coordinator, self._options = None, []
         self._last_model = (self.run / "model.safetensors").read_bytes()
+
+    def agreed(self):
+        """Take the steps that let a run go on with exact statistics or plain updates."""
+        self._options = CONSENT[self.stored.name]
+        if "--allow-exact" in self._options:
+            self.fed.edit("[privacy]\n", "[privacy]\nexact = true\n")
+        return self
 
     def state(self, station):
         return self.fed.home / "stations" / str(station)
@@ -87,7 +101,7 @@ class Restored:
         self.coordinator = self.fed.coordinator()
 
     def start_stations(self, *stations):
-        return [start_station(self.fed, station) for station in stations]
+        return [start_station(self.fed, station, *self._options) for station in stations]
 
     def wait_until(self, condition, what):
         def holds():
@@ -220,7 +234,7 @@ def assert_history_is_kept(run, stored):
 
 @pytest.mark.parametrize("name", RESUME)
 def test_a_federation_resumes_to_the_models_that_release_2_reached(name, processes, tmp_path):
-    it, (facts, arrays) = Restored(name, tmp_path / name, processes), recorded()
+    it, (facts, arrays) = Restored(name, tmp_path / name, processes).agreed(), recorded()
     for stage, (reached, record) in enumerate(zip(RESUME[name](it), facts["records"][name], strict=True)):
         assert reached["record"] == record
         assert "head.weight" in reached["tensors"]
@@ -233,8 +247,33 @@ def test_a_federation_resumes_to_the_models_that_release_2_reached(name, process
     assert "signed only later" in processes.start("fedrs", "audit", it.state(0)).succeeds()
 
 
+@pytest.mark.parametrize("name", ["standing", "masked"])
+def test_a_federation_that_was_sending_exact_statistics_stops_on_both_sides_with_both_ways_on(
+    name, processes, tmp_path
+):
+    it = Restored(name, tmp_path / name, processes)
+    it.fed.coordinator().rejects("privacy.exact = true", "--allow-exact", "with noise, begin a new run")
+    assert records_of(it.run) == records_of(it.stored / "run")
+
+    remembering = start_station(it.fed, 0)  # It has the stored plan, and no coordinator.
+    remembering.says("set privacy.exact = true at the coordinator and start this station with --allow-exact")
+    remembering.says("set privacy.epsilon = 8 and begin a new run")
+    it.agreed().start_coordinator()
+    for station in (remembering, start_station(it.fed, 3)):
+        station.rejects("start this station with --allow-exact", "remove privacy.exact and begin a new run")
+    assert it.sent_since(0) == [0]
+    assert not any(3 in record["changed"] for record in records_of(it.run)[len(records_of(it.stored / "run")) :])
+
+
+def test_a_station_that_was_sending_plain_updates_stops_with_both_ways_on(processes, tmp_path):
+    it = Restored("buffered", tmp_path / "buffered", processes)
+    it.start_coordinator()
+    start_station(it.fed, 0).rejects("privacy.secure_aggregation = true", "--allow-plain-aggregation")
+    assert (it.sent_since(0), records_of(it.run)) == ([0], records_of(it.stored / "run"))
+
+
 def test_a_station_of_the_stored_standing_federation_can_be_withdrawn(processes, tmp_path):
-    it, (_, arrays) = Restored("standing", tmp_path / "standing", processes), recorded()
+    it, (_, arrays) = Restored("standing", tmp_path / "standing", processes).agreed(), recorded()
     assert difference(head_after_withdrawal(it), arrays["withdrawal"]) < TOLERANCE
 
 

@@ -17,7 +17,7 @@ from safetensors.numpy import load_file
 import fedrs
 from fedrs_common.config.layers import combined
 from tests.support import images
-from tests.support.processes import wait_until
+from tests.support.processes import EXACT, wait_until
 
 FIXTURES = Path(__file__).with_name("2")
 GOLDEN = FIXTURES / "solved-heads.safetensors"
@@ -137,7 +137,7 @@ def test_a_standing_federation_with_a_plug_in_takes_in_a_new_class(masked, feder
         *("stations.schedule=standing", f"training.algorithm={code[0]}", f"model.name={code[1]}", "model.frozen=true"),
         *("model.precision=float32", f"data.classes={images.CLASSES}", f"data.image_size={SIDE}"),
         *(f"data.test_path={test_images}", f"privacy.secure_aggregation={str(masked).lower()}"),
-        *("stations.count=6", "stations.wait_for=3", "network.heartbeat_s=0.2"),
+        *("stations.count=6", "stations.wait_for=3", "network.heartbeat_s=0.2", *EXACT),
         data=None,
     )
     shutil.copy(FIXTURES / "own_code.py", fed.home)

@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 from tests.support import images
-from tests.support.processes import Federation, Processes, wait_until
+from tests.support.processes import EXACT, Federation, Processes, wait_until
 from tests.support.proxy import Proxy
 from tests.support.replay import ENDLESS, fresh_head, head_of, is_same_head, replayed_weights
 
@@ -34,7 +34,7 @@ KINDS = {
     "away": (*TRAINED, SCAFFOLD, AWAY),
     "away-masked": (*TRAINED, SCAFFOLD, MASKS, AWAY),
     "buffered": (*TRAINED, "training.algorithm=fedavgm", "stations.schedule=buffered", "stations.per_round=2", AWAY),
-    "standing": (*CLOSED_FORM, "stations.schedule=standing", AWAY),
+    "standing": (*CLOSED_FORM, *EXACT, "stations.schedule=standing", AWAY),
 }
 LONG_FORM = {"rounds": 100, "masked": 100, "away": 100, "away-masked": 200, "buffered": 300, "standing": 200}
 

@@ -71,6 +71,7 @@ def view(stations=135, rounds=12, *settings, records=None, outcome=None):
     statuses = [status_of(station, rounds) for station in everyone]
     scores = {str(station): 0.3 + station * 7 % 50 / 100 for station in everyone}
     summary = {
+        **dict.fromkeys(config.scored_task.figures),
         "station_accuracy": scores,
         "mean_station_accuracy": sum(scores.values()) / stations,
         "worst_station_accuracy": 0.3,

@@ -25,6 +25,8 @@ SMALL = (
     "training.batch_size=8",
     "network.heartbeat_s=1",
 )
+EXACT = ("privacy.exact=true", "--allow-exact")
+PLAIN = ("privacy.secure_aggregation=false", "--allow-plain-aggregation")
 
 _context = multiprocessing.get_context("forkserver")
 
@@ -124,9 +126,11 @@ class Processes:
 
 
 class Federation:
-    """A folder as `fedrs init` makes it, on free ports."""
+    """A folder as `fedrs init` makes it, on free ports. Every station gets the options that are among `settings`."""
 
-    def __init__(self, home, processes, data, assignments):
+    def __init__(self, home, processes, data, settings):
+        self._options = [each for each in settings if each.startswith("--")]
+        assignments = [each for each in settings if each not in self._options]
         coordinator, data_server = addresses.free_on_loopback(2)
         network = [f"network.coordinator={coordinator}", f"network.data_server={data_server}"]
         self.config = small_config(data, *network, *assignments)
@@ -144,7 +148,7 @@ class Federation:
         return self.start("fedrs-data-server", "start", *arguments)
 
     def station(self, station, *arguments):
-        return self.start("fedrs-client", "--id", station, *arguments)
+        return self.start("fedrs-client", "--id", station, *self._options, *arguments)
 
     def stations(self, *arguments):
         return [self.station(station, *arguments) for station in range(self.config.stations.count)]
