@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from fedrs_common.process import encoding_option, program, sensor_options
+from fedrs_common.process import encoding_option, logs, program, sensor_options
 from fedrs_common.process.program import PATH, address_option, option
 
 _STARTER_WAIT_S = 5.0
@@ -52,6 +52,7 @@ class _Epsilon(click.ParamType[float]):
 @option("--byte-budget", type=click.IntRange(min=1), metavar="BYTES", help="Bytes a run, both ways together.")
 @option("--train-alone", is_flag=True, help="When the run is over, train on its own images only, for its report.")
 @option("--accept-removals", is_flag=True, help="In a standing federation, send on even a large loss of its images.")
+@option("--dry-run", is_flag=True, help="Show all that would leave the station, and send none of it.")
 @program.device_option
 @program.threads_option
 @program.log_format_option
@@ -80,6 +81,7 @@ def main(
     byte_budget: int | None,
     train_alone: bool,
     accept_removals: bool,
+    dry_run: bool,
     device: str,
     threads: int | None,
     stay: bool,
@@ -127,25 +129,30 @@ def main(
         from fedrs_client.station import serve
         from fedrs_common.models.network import choose_device
 
-        return serve(
-            Options(
-                kit=own_kit,
-                terms=Terms(policy, data is not None, allow_plain_updates, max_epsilon),
-                name=name,
-                state=folder,
-                coordinator=coordinator or home.coordinator(own_kit),
-                data_server=data_server or own.data_server,
-                data=data,
-                own=own,
-                weights=weights,
-                weights_hint=home.text("model", "weights"),
-                device=choose_device(device, threads),
-                limits=ByteLimits(folder.path / "spent.json", max_rate=max_rate, budget=byte_budget),
-                stay=stay,
-                train_alone=train_alone,
-                accept_removals=accept_removals,
-            )
+        options = Options(
+            kit=own_kit,
+            terms=Terms(policy, data is not None, allow_plain_updates, max_epsilon),
+            name=name,
+            state=folder,
+            coordinator=coordinator or home.coordinator(own_kit),
+            data_server=data_server or own.data_server,
+            data=data,
+            own=own,
+            weights=weights,
+            weights_hint=home.text("model", "weights"),
+            device=choose_device(device, threads),
+            limits=ByteLimits(folder.path / "spent.json", max_rate=max_rate, budget=byte_budget),
+            stay=stay,
+            train_alone=train_alone,
+            accept_removals=accept_removals,
         )
+        if not dry_run:
+            return serve(options)
+        from fedrs_client.dry_run import what_would_leave
+
+        own_file = config_file or Path(federation.CONFIG_FILE)
+        for line in what_would_leave(options, own_file if own.is_federations else None):
+            click.echo(logs.printable(line))
     return False
 
 

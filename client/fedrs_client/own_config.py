@@ -51,6 +51,10 @@ class OwnConfig:
         sensor = flags.over(Sensor.of(data))
         return cls(written, sensor, labels, encoding or data.encoding, written.get("network.data_server"))
 
+    @property
+    def is_federations(self) -> bool:
+        return "stations.count" in self.written
+
     def sensor(self, config: Config) -> Sensor:
         """Return what differs from the federation's way of reading pixels."""
         common = vars(Sensor.of(config.data))
@@ -68,14 +72,13 @@ class OwnConfig:
 
     def require_effect(self, config: Config, *, has_own_images: bool) -> None:
         """Refuse keys that would have no effect. The federation's file may just be old, so there they are warned of."""
-        is_federations = "stations.count" in self.written
         planned, idle = changes.flat(config), list(self._idle_ways_of_reading(config, has_own_images))
-        compared = changes.fixed(config).keys() - _NOT_IN_THE_PLAN if is_federations else self.written
+        compared = changes.fixed(config).keys() - _NOT_IN_THE_PLAN if self.is_federations else self.written
         for key, value in self.written.items():
             repeats_plan = bool(planned[key]) if key in _PATHS else value == planned.get(key)
             if key in compared and key not in _READ and not repeats_plan:
                 idle.append(f"{key} would have no effect, as the coordinator decides it.{_CURES.get(key, '')}")
-        if idle and is_federations:
+        if idle and self.is_federations:
             log.warning("In this station's copy of the federation's config, %s", " ".join(idle))
         elif idle:
             raise InputError(f"In this station's config, {' '.join(idle)} A station reads only {', '.join(_READ)}.")

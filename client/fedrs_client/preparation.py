@@ -1,6 +1,5 @@
 """Getting ready for a run: the station's images, the frozen weights, and what it tells the coordinator."""
 
-import shutil
 from collections.abc import Callable
 
 from torch import nn
@@ -41,15 +40,16 @@ def prepare(
     report: Callable[[str], None],
     intake: Intake,
     budget: Budget | None,
+    share: Source | None = None,
 ) -> Worker:
+    """Read the station's images. `share` stands for what a data server would send."""
     state = options.state
-    for other_run in set(state.transfers.glob("*/")) - {state.transfers / plan.run_id}:
-        shutil.rmtree(other_run)
+    state.delete_other_runs_transfers(plan)
     check()
     migration.upgrade(state, SceneCodec.of(plan.config))
     options.own.require_effect(plan.config, has_own_images=options.data is not None)
     with intake.reading():
-        source = _source(plan, options, inbox, check, report)
+        source = _source(plan, options, inbox, check, report) if share is None else share
     held = frozen_backbone()
     frozen = None if held is None else network.frozen_part(held, plan.blueprint)
     featurizer = Featurizer.of(plan, held, options.device)

@@ -17,12 +17,11 @@ from fedrs_client.migrations import ledgers
 from fedrs_client.options import Options
 from fedrs_client.policy.budget import Budget
 from fedrs_client.policy.ledger import Ledger, Spend
+from fedrs_client.policy.terms import RefusedPlanError
 from fedrs_client.results.model import ModelCopy
 from fedrs_client.results.report import Report
 from fedrs_client.store.assignment import Assignment
 from fedrs_client.work.worker import Worker
-from fedrs_common import plugins
-from fedrs_common.config import own_code
 from fedrs_common.credentials.kits import Role
 from fedrs_common.errors import FedrsError, InputError
 from fedrs_common.process.program import RUN_OVER
@@ -77,6 +76,9 @@ def _follow(station: _Station) -> None:
             _Run(station, plan_text).take_part()
         except InputError as error:
             if inbox.has_heard(plan_text):
+                # Any other error may name the station's files, or tell of its samples.
+                reason = str(error) if isinstance(error, RefusedPlanError) else "It cannot go on, and its log says why."
+                station.heartbeat.report_leaving(reason)
                 raise
             log.warning("This station cannot go on with run %s, and waits for the coordinator: %s", plan.run_id, error)
             inbox.await_contact()
@@ -145,18 +147,10 @@ class _Run:
             report.complete(self._held)
 
     def _join(self) -> None:
-        options, plan, heartbeat = self._options, self._plan, self._heartbeat
+        options, plan = self._options, self._plan
         options.limits.join(plan.run_id)
         self._station.link.adapt_to(plan.config)
-        for noun, name in own_code.for_stations(plan.config).items():
-            if plugins.is_withheld(noun, name):
-                heartbeat.report(f"left: its operator has not named the {noun} with --plugin")
-                plugins.require_given(noun, name)
-        try:
-            options.terms.require(plan.config)
-        except InputError:
-            heartbeat.report("left: its terms do not allow this run. Its log has the cure")
-            raise
+        options.terms.require(plan.config)
         self._budget = options.state.budget(plan, options.terms, has_spent=self._station.ledger.most_spent > 0)
 
     def _prepare_if_due(self, intake: Intake) -> Worker | None:

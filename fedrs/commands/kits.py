@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fedrs_common import outputs
-from fedrs_common.errors import InputError
+from fedrs_common.errors import DamagedFileError, InputError
 from fedrs_common.process import program
 from fedrs_common.process.program import PATH, Callback
 
@@ -43,7 +44,11 @@ def _signing_options(command: Callback) -> Callback:
         ),
         click.option("--host", "hosts", multiple=True, help="One more name or address for a server. Repeatable."),
         click.option("--request", type=PATH, help="Sign the key in this request, and make none."),
-        click.option("--allow-exact", is_flag=True, help="Let the station send statistics with no noise."),
+        click.option(
+            "--allow-exact/--refuse-exact",
+            default=None,
+            help="Whether the station may send statistics with no noise.  [default: as its last kit, or refused]",
+        ),
         click.option("--authority", type=PATH, help="[default: authority]"),
         _config_option,
         click.argument("party", callback=_party),
@@ -80,7 +85,7 @@ def _sign(
     request: Path | None,
     hosts: Sequence[str],
     days: int,
-    allow_exact: bool,
+    allow_exact: bool | None,
 ) -> None:
     from cryptography import x509
 
@@ -99,8 +104,10 @@ def _sign(
         raise InputError(f"There is no kit at {held} to renew. Check the name, or use `fedrs kit add`.")
     if hosts and party.role not in (kits.Role.COORDINATOR, kits.Role.DATA_SERVER):
         raise InputError("Only the two servers have host names. Leave out --host.")
-    if allow_exact and party.station is None:
-        raise InputError("Only stations send statistics. Leave out --allow-exact.")
+    if allow_exact is not None and party.station is None:
+        raise InputError(f"Only stations send statistics. Leave out --{'allow' if allow_exact else 'refuse'}-exact.")
+    if allow_exact is None:
+        allow_exact = _allows_exact(held)
     if (held / "cert.pem").exists():
         before = x509.load_pem_x509_certificate((held / "cert.pem").read_bytes())
         if before.issuer != signer.certificate.subject:
@@ -121,10 +128,22 @@ def _sign(
             file.rename(held / file.name)
     shutil.rmtree(old, ignore_errors=True)
     click.echo(f"Wrote the kit of {party} to {held}. It is valid until {issued.certificate.not_valid_after_utc:%F}.")
+    if allow_exact:
+        click.echo("It lets the station send statistics with no noise, if a run has privacy.exact.")
     if request:
         click.echo("It has no key. Copy its three files into the folder that the request came from.")
     if (party.station or 0) >= config.stations.count:
         click.echo("Its id is past stations.count, so it has no share of a data server. It needs its own --data.")
+
+
+def _allows_exact(kit: Path) -> bool:
+    """Read the kit's settings alone, as it may have no key here. Settings that are lost allow nothing."""
+    from fedrs_common import storage
+    from fedrs_common.credentials import kits
+
+    with suppress(FileNotFoundError, DamagedFileError):
+        return storage.read_json(kit / "kit.json", kits.FORMAT).get("allow_exact") is True
+    return False
 
 
 @kit.command()

@@ -22,6 +22,8 @@ from fedrs_proto.v1.coordinator_pb2_grpc import CoordinatorStub
 log = logging.getLogger(__name__)
 
 _ACTIVITY_EVERY_S = 1.0
+_CLOSING_S, _CLOSING_WITH_A_REASON_S = 1.0, 10.0
+"""How long the coordinator is given to read the stream's last messages."""
 _Outbox = queue.SimpleQueue[pb.Presence | None]
 
 
@@ -42,6 +44,7 @@ class Heartbeat:
         self._holdup: dict[str, str] = {}
         """By the plan under which it was said, as it may have counts."""
         self._activity_at = 0.0
+        self._closing_s = _CLOSING_S
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._keep_attending, name="heartbeat", daemon=True)
 
@@ -52,7 +55,7 @@ class Heartbeat:
     def __exit__(self, *_: object) -> None:
         self._closed.set()
         self._outbox.put(None)
-        self._thread.join(timeout=1.0)
+        self._thread.join(timeout=self._closing_s)
 
     def declare(self, plan_text: str, readiness: pb.Readiness | None) -> None:
         with self._lock:
@@ -80,6 +83,11 @@ class Heartbeat:
         if time.monotonic() - self._activity_at >= _ACTIVITY_EVERY_S:
             self._activity_at = time.monotonic()
             self._outbox.put(pb.Presence(activity=activity))
+
+    def report_leaving(self, reason: str) -> None:
+        """Say why the station is about to exit. Unlike an activity, this is never skipped."""
+        self._closing_s = _CLOSING_WITH_A_REASON_S
+        self._outbox.put(pb.Presence(leaving=reason))
 
     def report_holdup(self, plan_text: str, holdup: str) -> None:
         """Say why the station's folder is not taken in, now and on each later stream. An empty text clears it."""

@@ -4,7 +4,7 @@ import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from fedrs_client.policy.chain import Files
+from fedrs_client.policy.chain import Files, Row
 from fedrs_client.policy.chain_writer import ChainWriter
 from fedrs_common import storage
 from fedrs_common.credentials.kits import Kit
@@ -54,63 +54,62 @@ class Ledger:
     def answer(self, plan: Plan, task: pb.Task, answer_id: str, size: int, spend: Spend | None = None) -> None:
         if (plan.run_id, name := f"answer-{answer_id}") in self._listed:
             return
-        step = task.secure.WhichOneof("step")
-        if step in _KEYS:
-            self._add(plan, task, "keys", size, _KEYS[step], name)
-        else:
-            what, detail = _contents(plan, task) if spend is None else _noisy_contents(task)
-            self._add(plan, task, what, size, detail, name, spend, masked=step == "envelopes")
+        words = words_for_answer(plan, task, is_paid_for=spend is not None)
+        self._add(plan, task, words, size, name, None if words["what"] == "keys" else spend)
 
     def refusal(self, plan: Plan, task: pb.Task, refusal: pb.Refusal) -> None:
         reason = pb.Refusal.Reason.Name(refusal.reason).removeprefix("REASON_").replace("_", " ").lower()
         detail = ": ".join(filter(None, [reason, refusal.detail]))
         if (plan.run_id, name := f"refusal-{storage.fingerprint(plan.run_id, task.key, detail)}") not in self._listed:
-            self._add(plan, task, "refusal", refusal.ByteSize(), detail, name)
+            self._add(plan, task, _words("refusal", detail), refusal.ByteSize(), name)
 
     def declaration(self, plan: Plan, readiness: pb.Readiness, spend: Spend | None = None) -> None:
         """List the station's declaration if it differs from the last, as it is repeated on every connection."""
-        detail = _declared(plan, readiness, noisy=spend is not None)
+        words = words_for_declaration(plan, readiness, is_paid_for=spend is not None)
         content = readiness.holdings if spend is None else readiness.SerializeToString(deterministic=True).hex()
-        name = f"declaration-{storage.fingerprint(plan.run_id, detail, content)}"
+        name = f"declaration-{storage.fingerprint(plan.run_id, words['detail'], content)}"
         if name != self._last_declaration or (spend is not None and spend.most > self.most_spent):
-            self._add(plan, None, "declaration", readiness.ByteSize(), detail, name, spend)
+            self._add(plan, None, words, readiness.ByteSize(), name, spend)
             self._last_declaration = name
 
     def _add(
-        self,
-        plan: Plan,
-        task: pb.Task | None,
-        what: str,
-        size: int,
-        detail: str,
-        name: str,
-        spend: Spend | None = None,
-        *,
-        masked: bool = False,
+        self, plan: Plan, task: pb.Task | None, words: Row, size: int, name: str, spend: Spend | None = None
     ) -> None:
-        # The noise on a private update hides the station as a whole, and no sample pays for it.
-        noises_updates = plan.config.private and plan.config.privacy.noise_at != "coordinator"
-        noised = spend is not None or (what == "update" and noises_updates)
-        row = {"run": plan.run_id, "what": what, "bytes": size, "detail": _inert(detail), "id": name}
-        row |= {"masked": "yes" if masked else "no", "noised": "yes" if noised else "no"}
+        row = {**words, "run": plan.run_id, "bytes": size, "detail": _inert(words["detail"]), "id": name}
         if task is not None:
             row |= {"round": task.round, "task": _inert(task.key)}
         self._chain.add({**row, **self._in_every_line, **(asdict(spend) if spend else {})})
         self._listed.add((plan.run_id, name))
 
 
-def _declared(plan: Plan, readiness: pb.Readiness, *, noisy: bool) -> str:
+def words_for_answer(plan: Plan, task: pb.Task, *, is_paid_for: bool) -> Row:
+    """Return the cells that say what an answer is, for its line and for a dry run."""
+    if (step := task.secure.WhichOneof("step")) in _KEYS:
+        return _words("keys", _KEYS[step])
+    what, detail = _noisy_contents(task) if is_paid_for else _contents(plan, task)
+    # The noise on a private update hides the station as a whole, and no sample pays for it.
+    noises_updates = plan.config.private and plan.config.privacy.noise_at != "coordinator"
+    return _words(what, detail, masked=step == "envelopes", noised=is_paid_for or (what == "update" and noises_updates))
+
+
+def words_for_declaration(plan: Plan, readiness: pb.Readiness, *, is_paid_for: bool) -> Row:
+    """Return the cells that say what a declaration is, for its line and for a dry run."""
     counts = zip(plan.blueprint.classes, readiness.class_counts, strict=False)
     by_class = "; ".join(f"{name} {count}" for name, count in counts if count)
-    if noisy:
-        detail = ": ".join(filter(None, ["a noisy count of its samples by class", by_class]))
+    if is_paid_for:
+        count = "a noisy count of its samples" + " by class" * (not plan.config.privacy.secure_aggregation)
+        detail = ": ".join(filter(None, [count, by_class]))
     elif readiness.train_images:
         detail = f"{readiness.test_images} images held out and {readiness.train_images} to train on: {by_class}"
     else:
         detail = NO_COUNTS
     if readiness.scene_m:
         detail += f". Its scenes cover {readiness.scene_m:g} m a side, in pixels of {readiness.pixel_m:g} m"
-    return detail
+    return _words("declaration", detail, noised=is_paid_for)
+
+
+def _words(what: str, detail: str, *, masked: bool = False, noised: bool = False) -> Row:
+    return {"what": what, "detail": detail, "masked": "yes" if masked else "no", "noised": "yes" if noised else "no"}
 
 
 def _noisy_contents(task: pb.Task) -> tuple[str, str]:

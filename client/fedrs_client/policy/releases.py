@@ -122,14 +122,7 @@ class Releases:
         if stored := next((each for each in self.budget.releases if each.purpose == purpose), None):
             return stored.read()
         held_out = Samples(self._examples.held_out, self._task)
-        config = self._plan.config
-        has_editions = config.is_standing or config.stations.cohort < config.stations.count
-        cost = self._cost * (costs.SCORES_OF_AN_EDITION if has_editions else costs.SCORES)
-        apart = [sample for key, sample in held_out.by_key.items() if key not in self._train.by_key]
-        trained_ground = [outline for sample in self._train.by_key.values() for outline in sample.outlines]
-        paying = list(compress(apart, self.budget.affords(apart, cost) & ~lying_on(apart, trained_ground)))
-        if len(paying) < len(apart):
-            log.info("%d of %d held-out samples are spent, and score no more", len(apart) - len(paying), len(apart))
+        paying, cost = self.scorers(held_out)
 
         def tally() -> Tensors:
             total = tallies.of_nothing(self._task)[tallies.SUMS]
@@ -140,6 +133,18 @@ class Releases:
             return Tensors({tallies.SUMS: noisy, tallies.VARIANCE: np.array(deviation**2)})
 
         return self.budget.release(purpose, paying, cost, tally).read()
+
+    def scorers(self, held_out: Samples) -> tuple[list[Sample], float]:
+        """Return the held-out samples that can pay for the scores of one more model, and what that costs each."""
+        config = self._plan.config
+        has_editions = config.is_standing or config.stations.cohort < config.stations.count
+        cost = self._cost * (costs.SCORES_OF_AN_EDITION if has_editions else costs.SCORES)
+        apart = [sample for key, sample in held_out.by_key.items() if key not in self._train.by_key]
+        trained_ground = [outline for sample in self._train.by_key.values() for outline in sample.outlines]
+        paying = list(compress(apart, self.budget.affords(apart, cost) & ~lying_on(apart, trained_ground)))
+        if len(paying) < len(apart):
+            log.info("%d of %d held-out samples are spent, and score no more", len(apart) - len(paying), len(apart))
+        return paying, cost
 
     @property
     def _targets(self) -> int:

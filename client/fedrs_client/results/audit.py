@@ -13,6 +13,8 @@ from fedrs_client.policy.ledger import NO_COUNTS
 from fedrs_client.store.state_folder import StateFolder
 from fedrs_common.errors import DamagedFileError
 
+KEYS = "what sets up and opens a masked sum"
+"""What the four lines of keys hold together."""
 _OF_SAMPLES = {"declaration": "counts", "statistics": "statistics", "update": "trained updates", "scores": "scores"}
 """The lines that can tell something of the station's samples, and what each kind is called."""
 _PROTECTIONS = {
@@ -65,7 +67,7 @@ def of(state: StateFolder) -> Audit:
     faults += [f"Line {number} records that {_when([row])} {row['detail']}." for number, row in gaps.items()]
 
     sent = [row for number, row in found.rows.items() if number not in gaps]
-    telling = [row for row in sent if _tells_of_samples(row)]
+    telling = [row for row in sent if tells_of_samples(row)]
     count = max([*found.rows, head.lines] if head else [0]) if not found.fault else 0
     return Audit(
         faults=faults,
@@ -73,7 +75,7 @@ def of(state: StateFolder) -> Audit:
         left=_left(telling),
         protection=_protection(telling),
         spent=_spent(found),
-        outside=_outside(telling),
+        outside=outside(telling),
         by_run={
             to: list(map(_item, _grouped(rows, _likeness).values())) for to, rows in _grouped(sent, _heading).items()
         },
@@ -96,7 +98,7 @@ def _soundness(found: Checked) -> list[str]:
     return said
 
 
-def _tells_of_samples(row: Row) -> bool:
+def tells_of_samples(row: Row) -> bool:
     return row["what"] in _OF_SAMPLES and row["detail"] != NO_COUNTS
 
 
@@ -110,7 +112,7 @@ def _left(rows: Sequence[Row]) -> str:
 
 
 def _protection(rows: Sequence[Row]) -> str:
-    groups = _grouped(rows, _protected)
+    groups = _grouped(rows, protected)
     if len(groups) == 1:
         return f"All of it was {next(iter(groups))}."
     return " ".join(f"{how.capitalize()}: {_kinds(some)}." for how, some in groups.items())
@@ -124,7 +126,7 @@ def _spent(found: Checked) -> str:
     return f"On what was noised, no sample has spent more than epsilon {found.most:g}{at} in all."
 
 
-def _outside(rows: Sequence[Row]) -> str:
+def outside(rows: Sequence[Row]) -> str:
     bare = [row for row in rows if not row["epsilon"] and row["images"] != "dealt"]
     if not bare:
         return ""
@@ -144,19 +146,19 @@ def _heading(row: Row) -> str:
 
 def _likeness(row: Row) -> str:
     """Lines of one run that agree in this are told as one."""
-    varies = row["what"] in ("keys", "refusal") or (row["what"] == "declaration" and _tells_of_samples(row))
-    return f"{row['what']} {_protected(row)} {'' if varies else row['detail']}"
+    varies = row["what"] in ("keys", "refusal") or (row["what"] == "declaration" and tells_of_samples(row))
+    return f"{row['what']} {protected(row)} {'' if varies else row['detail']}"
 
 
 def _item(rows: Sequence[Row]) -> str:
     last, size = rows[-1], sum(int(row["bytes"]) for row in rows if row["bytes"].isdecimal())
     often = "once" if len(rows) == 1 else f"{len(rows):,} times"
-    holds = "what sets up and opens a masked sum" if last["what"] == "keys" else last["detail"]
+    holds = KEYS if last["what"] == "keys" else last["detail"]
     if last["what"] != "keys" and any(row["detail"] != holds for row in rows):
         holds = f"the last was: {holds}"
     said = f"{last['what'].capitalize()}, {often}, {_when(rows)}, {size:,} bytes: {holds.rstrip('.')}."
-    if _tells_of_samples(last):
-        said += f" {_protected(last).capitalize()}."
+    if tells_of_samples(last):
+        said += f" {protected(last).capitalize()}."
     if paid := [row for row in rows if row["signer"] and row["epsilon"] and int(row["samples"])]:
         samples, epsilon = sum(int(row["samples"]) for row in paid), max(float(row["epsilon"]) for row in paid)
         said += f" It cost {samples:,} {'sample' if samples == 1 else 'samples'} at most epsilon {epsilon:g} each."
@@ -165,7 +167,7 @@ def _item(rows: Sequence[Row]) -> str:
     return said
 
 
-def _protected(row: Row) -> str:
+def protected(row: Row) -> str:
     return _PROTECTIONS.get((row["masked"], row["noised"]), "with no record of masks or noise")
 
 

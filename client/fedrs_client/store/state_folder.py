@@ -1,6 +1,7 @@
 """A station's own folder, and what is kept where in it."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -81,19 +82,27 @@ class StateFolder:
     def note_taken_in(self, taken_in: TakenIn) -> None:
         storage.write_json(self._taken_in, FORMAT, asdict(taken_in))
 
-    @contextmanager
-    def trained(self, plan: Plan) -> Iterator[Trained]:
-        """Yield what the station has trained on in this run, and save it before any more is trained on."""
+    def trained_so_far(self, plan: Plan) -> Trained:
         file = self.path / "runs" / plan.run_id / FILE
         # Another run's record spares decoding the files that it knows.
         stored = file if file.exists() else max(self.path.glob(f"runs/*/{FILE}"), key=os.path.getmtime, default=file)
         trained = Trained.of_run(stored, plan.run_id, self.model if plan.starts_from_a_model else None)
         if plan.config.noised and stored.exists():  # Batches outlive a run, and so must the sides of the split.
             trained = replace(Trained.read(stored), run_id=plan.run_id)
+        return trained
+
+    @contextmanager
+    def trained(self, plan: Plan) -> Iterator[Trained]:
+        """Yield what the station has trained on in this run, and save it before any more is trained on."""
+        trained = self.trained_so_far(plan)
         try:
             yield trained
         finally:
-            trained.write(file)
+            trained.write(self.path / "runs" / plan.run_id / FILE)
+
+    def delete_other_runs_transfers(self, plan: Plan) -> None:
+        for other_run in set(self.transfers.glob("*/")) - {self.transfers / plan.run_id}:
+            shutil.rmtree(other_run)
 
     def keep_trained_with_model(self, plan: Plan) -> None:
         """Put this run's record beside the model, in place of that of the model before."""

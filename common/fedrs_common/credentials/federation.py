@@ -72,6 +72,6 @@ def create(home: Path, config: Config) -> None:
     authority.save(home / AUTHORITY_FOLDER)
     for kit in issued:
         kit.save()
-    if config.noised and config.data.path is None and config.privacy.epsilon == EPSILON:
+    if config.noised and config.data.path is None and (config.privacy.epsilon, config.privacy.delta) == (EPSILON, None):
         config = config.changed("privacy", epsilon=None)  # It is the default, and would stand in the way of `exact`.
     storage.write_text(home / CONFIG_FILE, to_toml(config, home))

@@ -31,6 +31,8 @@ class Rule:
     """The kind of the pieces that it takes."""
     down: Callable[[Any], Kind] | None = None
     """Gives the kind of the pieces that it sends, from the request."""
+    is_booked: bool = True
+    """False for a call that must leave no trace of its station in the ledger."""
 
 
 class Serialised(NamedTuple):
@@ -88,6 +90,8 @@ class Gate(grpc.aio.ServerInterceptor):
         behaviour, parse = getattr(handler, shape), handler.request_deserializer or bytes
 
         def enter(request: Any, context: Context, station: int | None) -> tuple[Any, Callable[[Any], bytes]]:
+            station = station if rule.is_booked else None
+
             # Messages are converted here and not by gRPC, because to ask one for its size serialises it again.
             def received(data: bytes) -> Any:
                 message = parse(data)
@@ -131,6 +135,7 @@ class Gate(grpc.aio.ServerInterceptor):
                 await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"a station may have {MAX_STREAMS} calls open")
             self._calls[party.station] += 1
             context.add_done_callback(lambda _: self._calls.subtract([party.station]))  # type: ignore[arg-type]
+        if party.station is not None and rule.is_booked:
             up, down = overhead.CALL_UP, overhead.CALL_DOWN
             if context.peer() not in self._peers[party.station]:
                 self._peers[party.station].append(context.peer())

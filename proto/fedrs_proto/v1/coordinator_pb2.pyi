@@ -41,6 +41,21 @@ PHASE_EVALUATE: Phase.ValueType  # 3
 Global___Phase: _TypeAlias = Phase  # noqa: Y015
 
 @_typing.final
+class PlanRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanRequest: _TypeAlias = PlanRequest  # noqa: Y015
+
+@_typing.final
 class Presence(_message.Message):
     """With no field set, a heartbeat."""
 
@@ -52,6 +67,7 @@ class Presence(_message.Message):
     DISMISSED_FIELD_NUMBER: _builtins.int
     EDITION_FIELD_NUMBER: _builtins.int
     HOLDUP_FIELD_NUMBER: _builtins.int
+    LEAVING_FIELD_NUMBER: _builtins.int
     activity: _builtins.str
     """What it is doing until then, for people to read."""
     dismissed: _builtins.bool
@@ -62,6 +78,8 @@ class Presence(_message.Message):
     """In a standing federation: why it has not taken in what its folder now holds, for people to read.
     It stands until the stream ends or another replaces it, and an empty one clears it.
     """
+    leaving: _builtins.str
+    """Why it is leaving before the run is over, for people to read. It says nothing of the station's samples."""
     @_builtins.property
     def hello(self) -> Global___Hello:
         """In the first message only."""
@@ -79,10 +97,11 @@ class Presence(_message.Message):
         dismissed: _builtins.bool = ...,
         edition: _builtins.str = ...,
         holdup: _builtins.str | None = ...,
+        leaving: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_holdup", b"_holdup", "hello", b"hello", "holdup", b"holdup", "readiness", b"readiness"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_holdup", b"_holdup", "activity", b"activity", "dismissed", b"dismissed", "edition", b"edition", "hello", b"hello", "holdup", b"holdup", "readiness", b"readiness"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_holdup", b"_holdup", "activity", b"activity", "dismissed", b"dismissed", "edition", b"edition", "hello", b"hello", "holdup", b"holdup", "leaving", b"leaving", "readiness", b"readiness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__holdup: _TypeAlias = _typing.Literal["holdup"]  # noqa: Y015
     _WhichOneofArgType__holdup: _TypeAlias = _typing.Literal["_holdup", b"_holdup"]  # noqa: Y015

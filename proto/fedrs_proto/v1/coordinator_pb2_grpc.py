@@ -56,6 +56,11 @@ class CoordinatorStub:
                 request_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Refusal.SerializeToString,
                 response_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.FromString,
                 _registered_method=True)
+        self.GetPlan = channel.unary_unary(
+                '/fedrs.v1.Coordinator/GetPlan',
+                request_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.PlanRequest.SerializeToString,
+                response_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Welcome.FromString,
+                _registered_method=True)
 
 
 class CoordinatorServicer:
@@ -90,6 +95,13 @@ class CoordinatorServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetPlan(self, request, context):
+        """What `Attend` would begin with, for a dry run. The station does not join, and nothing is kept of the call.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CoordinatorServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -112,6 +124,11 @@ def add_CoordinatorServicer_to_server(servicer, server):
                     servicer.Decline,
                     request_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Refusal.FromString,
                     response_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.SerializeToString,
+            ),
+            'GetPlan': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPlan,
+                    request_deserializer=fedrs__proto_dot_v1_dot_coordinator__pb2.PlanRequest.FromString,
+                    response_serializer=fedrs__proto_dot_v1_dot_coordinator__pb2.Welcome.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -223,6 +240,33 @@ class Coordinator:
             '/fedrs.v1.Coordinator/Decline',
             fedrs__proto_dot_v1_dot_coordinator__pb2.Refusal.SerializeToString,
             fedrs__proto_dot_v1_dot_coordinator__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPlan(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedrs.v1.Coordinator/GetPlan',
+            fedrs__proto_dot_v1_dot_coordinator__pb2.PlanRequest.SerializeToString,
+            fedrs__proto_dot_v1_dot_coordinator__pb2.Welcome.FromString,
             options,
             channel_credentials,
             insecure,

@@ -42,6 +42,8 @@ class CoordinatorStub:
     """A range of the bytes of an answer. With no data, it only asks how many have arrived."""
     Decline: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.Refusal, _coordinator_pb2.Receipt]
     """Says that no answer will come, so that the round need not wait."""
+    GetPlan: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.PlanRequest, _coordinator_pb2.Welcome]
+    """What `Attend` would begin with, for a dry run. The station does not join, and nothing is kept of the call."""
 
 @_typing.type_check_only
 class CoordinatorAsyncStub(CoordinatorStub):
@@ -56,6 +58,8 @@ class CoordinatorAsyncStub(CoordinatorStub):
     """A range of the bytes of an answer. With no data, it only asks how many have arrived."""
     Decline: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.Refusal, _coordinator_pb2.Receipt]  # type: ignore[assignment]
     """Says that no answer will come, so that the round need not wait."""
+    GetPlan: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.PlanRequest, _coordinator_pb2.Welcome]  # type: ignore[assignment]
+    """What `Attend` would begin with, for a dry run. The station does not join, and nothing is kept of the call."""
 
 class CoordinatorServicer(metaclass=_abc_1.ABCMeta):
     """What stations call. No message names its sender: a station's id is the one in its certificate."""
@@ -91,5 +95,13 @@ class CoordinatorServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_coordinator_pb2.Receipt, _abc.Awaitable[_coordinator_pb2.Receipt]]:
         """Says that no answer will come, so that the round need not wait."""
+
+    @_abc_1.abstractmethod
+    def GetPlan(
+        self,
+        request: _coordinator_pb2.PlanRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_coordinator_pb2.Welcome, _abc.Awaitable[_coordinator_pb2.Welcome]]:
+        """What `Attend` would begin with, for a dry run. The station does not join, and nothing is kept of the call."""
 
 def add_CoordinatorServicer_to_server(servicer: CoordinatorServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

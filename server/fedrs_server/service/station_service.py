@@ -22,7 +22,7 @@ from fedrs_server.store.model_versions import ModelVersions
 
 log = logging.getLogger(__name__)
 
-RULES = {"Attend": Rule(Role.STATION), **transfer_service.RULES}
+RULES = {"Attend": Rule(Role.STATION), "GetPlan": Rule(Role.STATION, is_booked=False), **transfer_service.RULES}
 
 
 class StationService(TransferService, coordinator_pb2_grpc.CoordinatorServicer):
@@ -48,6 +48,9 @@ class StationService(TransferService, coordinator_pb2_grpc.CoordinatorServicer):
         finally:
             listener.cancel()
             self._stations.disconnect(connection)
+
+    async def GetPlan(self, request: pb.PlanRequest, context: Context) -> pb.Welcome:
+        return self._welcome.welcome
 
     async def _connect(self, hello: pb.Hello, context: Context) -> Connection:
         station, expires = calling_station(context), kit_expiry(context)

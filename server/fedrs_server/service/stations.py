@@ -24,6 +24,7 @@ Outbox = asyncio.Queue[Instruction | None]
 """What is to be sent down one station's stream. None closes the stream."""
 
 TEXT_LIMIT = 300
+_REASON_LIMIT = 500
 _ROLLED_BACK = (
     "The coordinator has rolled back this station's latest statistics, and uses those before. "
     "Check the station's images and labels: it is asked again when they change."
@@ -116,6 +117,9 @@ class Stations:
             contact.holdup = message.holdup[:TEXT_LIMIT]
             if contact.holdup:
                 log.info("Station %d is %s", connection.station, printable(contact.holdup))
+        if message.leaving:
+            contact.holdup, contact.activity = "", f"left: {message.leaving[:_REASON_LIMIT]}"
+            log.warning("Station %d has %s", connection.station, printable(contact.activity))
         contact.dismissed |= message.dismissed
         for listener in self.listeners:
             listener.heard(connection.station, message)
