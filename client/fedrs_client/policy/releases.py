@@ -31,8 +31,6 @@ log = logging.getLogger(__name__)
 
 Pulse = Callable[[], None]
 _Make = Callable[[list[Sample], sums.Noise], Tensors]
-_LEAST_SHARED_SCATTER = 0.1
-"""A masked sum has room for the scatter in any case."""
 
 
 def features_of(plan: Plan, own: Sensor | None = None) -> str:
@@ -107,7 +105,7 @@ class Releases:
             raise ProtocolError("its samples may be in a sum of another cohort, and a second would spend them twice")
         honest, samples = graph.fewest_honest(len(cohort)), max(float(surveyed["octaves"][0]), 0)
         found = strength.of_shared_noise(samples, len(cohort) / honest, len(self._classes), self._cost)
-        share, noise = max(strength.scatter_share(found), _LEAST_SHARED_SCATTER), Gaussian(cost, shared_by=honest)
+        share, noise = strength.shared_scatter_share(found), Gaussian(cost, shared_by=honest)
         bearings = sums.Bearings.of(surveyed)
         batch = sums.batch(self._rows(due, pulse), self._targets, bearings, share, noise, about_means=False)
         # At most one of its tries is ever opened, so only the first is paid for.

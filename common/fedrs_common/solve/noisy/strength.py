@@ -32,3 +32,8 @@ def of_shared_noise(samples: float, noises: float, classes: int, cost: float) ->
 def scatter_share(strength: float) -> float:
     """Return the share of a batch's cost to spend on the scatter."""
     return 0.0 if strength < _FOR_SCATTER else 0.5 * math.sqrt(min(1.0, strength / _FOR_HALF))
+
+
+def shared_scatter_share(strength: float) -> float:
+    """A masked sum has room for the scatter in any case."""
+    return scatter_share(max(strength, _FOR_SCATTER))

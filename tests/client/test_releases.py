@@ -1,0 +1,285 @@
+"""Nothing is spent twice, and a station gives all that it can."""
+
+import shutil
+from itertools import count
+
+import numpy as np
+import pytest
+from PIL import Image
+from shapely import Point, box
+
+from fedrs_client.policy import budget as budgets
+from fedrs_client.policy.releases import features_of
+from fedrs_common import storage
+from fedrs_common.errors import InputError
+from fedrs_common.features.samples import Samples
+from fedrs_common.privacy.masks import ProtocolError
+from fedrs_common.tasks import UNLABELLED
+from tests.support import images
+from tests.support.labels import write_scene, write_vectors
+from tests.support.noised import Station, nothing
+
+FIRST = ["count", "survey", "batch"]
+ALL_TRAIN, MASKED = "data.test_path=elsewhere", "privacy.secure_aggregation=true"
+
+
+@pytest.fixture
+def data(tmp_path):
+    return images.write_even_folder(tmp_path / "images", 10)
+
+
+@pytest.fixture
+def start(tmp_path, data):
+    return lambda *settings, **options: Station(data, tmp_path / "state", *settings, **options)
+
+
+def test_a_training_sample_pays_its_budget_once_and_a_held_out_one_a_quarter(start):
+    station = start()
+    station.send(), station.score()
+    assert station.kinds == [*FIRST, "scores"]
+    assert sorted(station.spent_by_key().values()) == pytest.approx([0.25] * 6 + [1] * 24)
+
+
+def renamed(data):
+    for file in list(data.glob("*/*.png")):
+        file.rename(file.with_name(f"new {file.name}"))
+
+
+def copied(data):
+    for file in list(data.glob("*/*.png")):
+        Image.open(file).save(file.with_suffix(".bmp"))
+
+
+@pytest.mark.parametrize(
+    ("change", "settings"),
+    [
+        (renamed, ()),
+        (copied, ()),
+        (lambda data: (data / "Sea" / "0.png").unlink(), ()),
+        (lambda data: images.write_folder(data, 3, first=900), ()),
+        (str, ("seed=5", "data.test_fraction=0.5", "stations.count=7", "stations.schedule=standing")),
+        (str, (ALL_TRAIN, "algorithm.balance=0.0", "model.precision=float32")),
+    ],
+)
+def test_a_new_run_gets_the_very_same_bytes_for_nothing(start, data, change, settings):
+    sent = start().send()
+    change(data)
+    station = start(*settings, run="0b")
+    assert (station.send(), station.kinds) == (sent, FIRST)
+
+
+def test_what_was_in_a_batch_is_never_held_out_under_another_seed(start):
+    trained = set(start().examples.train.rows.keys)
+    assert trained.isdisjoint(start("seed=5", "data.test_fraction=0.5", run="0b").examples.held_out.rows.keys)
+
+
+class KilledError(Exception):
+    pass
+
+
+def test_a_kill_before_any_write_spends_nothing_twice(tmp_path, data, monkeypatch):
+    replacing = storage.replacing
+    for fatal in count():
+        writes, state, shown = count(), tmp_path / f"state-{fatal}", []
+
+        def mortal(path, fatal=fatal, writes=writes):
+            if "budget" in str(path.relative_to(tmp_path)) and next(writes) == fatal:
+                raise KilledError
+            return replacing(path)
+
+        def live(state=state):
+            station = Station(data, state)
+            yield station.releases.counts()[0]
+            station.budget.tell(lambda spend: None)
+            yield station.send()
+            yield station.score()["noisy/sums"].tolist()
+
+        monkeypatch.setattr(storage, "replacing", mortal)
+        try:
+            for each in live():
+                shown.append(each)
+        except KilledError:
+            assert list(live())[: len(shown)] == shown
+        station = Station(data, state)
+        assert station.kinds == [*FIRST, "scores"]
+        assert max(station.spent_by_key().values()) == pytest.approx(1)
+        if len(shown) == 3:
+            break
+    assert fatal == 10
+
+
+def test_new_samples_wait_until_they_are_worth_a_batch_of_their_own(start, data):
+    first = start(ALL_TRAIN)
+    holdings = first.releases.holdings
+    first.send()
+    images.write_folder(data, 24, ["Sea"], first=900)
+    waiting = start(ALL_TRAIN).releases
+    assert (waiting.offer.waiting, waiting.holdings) == (24, holdings)
+    images.write_folder(data, 1, ["Sea"], first=999)
+    station = start(ALL_TRAIN)
+    before = station.releases.holdings
+    station.send()
+    assert holdings != before == station.releases.holdings == start(ALL_TRAIN).releases.holdings
+    assert [len(release.labels) for release in station.budget.releases] == [30] * 3 + [25] * 3
+    assert list(station.spent_by_key().values()) == pytest.approx([1] * 55)
+
+
+def test_nobody_can_work_out_the_name_of_a_stations_holdings_from_its_images(tmp_path, data):
+    assert Station(data, tmp_path / "one").releases.holdings != Station(data, tmp_path / "other").releases.holdings
+
+
+def test_a_stored_batch_is_laid_on_new_classes_by_name(start):
+    before = start().releases.statistics(nothing)
+    after = start("data.classes=['Sea', 'Farmland', 'Desert', 'Forest']", run="0b").releases.statistics(nothing)
+    assert after.counts.tolist() == [before.counts[2], 0, *before.counts[:2]]
+
+
+def test_a_batch_stops_counting_when_most_of_its_samples_are_gone_and_counts_again_when_they_return(start, data):
+    first = start(ALL_TRAIN).send()
+    images.write_folder(data, 30, ["Sea"], first=900)
+    both = start(ALL_TRAIN).send()
+    shutil.copytree(data, data.with_name("copy"))
+    for number in range(900, 916):  # They were in the wrong folder.
+        (data / "Sea" / f"{number}.png").rename(data / "Forest" / f"{number}.png")
+    assert start(ALL_TRAIN).send() == first != both
+    shutil.rmtree(data)
+    data.with_name("copy").rename(data)
+    station = start(ALL_TRAIN)
+    assert (station.send(), station.kinds) == (both, FIRST * 2)
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [("data.image_size=32", "other features"), ("privacy.epsilon=4", "less noise"), (MASKED, "without masks")],
+)
+def test_spent_samples_serve_no_other_plan_unless_the_station_raises_its_limit(start, setting, cause):
+    start().send()
+    with pytest.raises(InputError, match=rf"spent their privacy budget .*{cause}.*--max-epsilon") as refusal:
+        start(setting, run="0b")
+    needed = float(str(refusal.value).split()[-1].rstrip("."))
+    assert 8 < needed < 13
+    assert len(start(setting, run="0b", max_epsilon=needed).releases.offer.due) == 24
+
+
+def test_a_count_alone_leaves_the_samples_whole_for_any_later_plan(start):
+    start().releases.counts()
+    station = start("data.image_size=32", run="0b")
+    station.send()
+    assert (station.kinds, max(station.spent_by_key().values())) == (FIRST, pytest.approx(1))
+
+
+def test_held_out_samples_score_each_model_once_until_they_are_spent(start):
+    station = start()
+    assert (station.score(0)["noisy/sums"] == start().score(0)["noisy/sums"]).all()
+    for seed in range(1, 6):
+        station.score(seed)
+    assert [len(release.labels) for release in station.budget.releases] == [6, 6, 6, 6, 0, 0]
+
+
+def test_a_masked_batch_is_paid_for_once_and_never_offered_to_a_cohort_that_could_open_it_again(start):
+    def offer_to(cohort, **options):
+        releases = start(MASKED, **options).releases
+        releases.counts()
+        releases.masked_batch(releases.survey(nothing), cohort, nothing)
+
+    offer_to(range(10))
+    offer_to(range(9))
+    with pytest.raises(ProtocolError, match="twice"):
+        offer_to([0, 1, 2])
+    with pytest.raises(InputError, match="masked sum of another run"):
+        offer_to(range(10), run="0b")
+    assert max(start(MASKED).spent_by_key().values()) == pytest.approx(1)
+
+
+def flip(file):
+    content = bytearray(file.read_bytes())
+    content[-30] ^= 1
+    file.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda state: (state / "budget.json").unlink(),
+        lambda state: (state / "budget.json").write_text(""),
+        lambda state: (state / "budget.json").write_text((state / "budget.json").read_text().replace(": 3", ": 2")),
+        lambda state: shutil.rmtree(state / "budget"),
+        lambda state: (state / "budget" / "000001.safetensors").unlink(),
+        lambda state: (state / "budget" / "000003.safetensors").unlink(),
+        lambda state: (state / "budget" / "000003.safetensors").write_bytes(b""),
+        lambda state: flip(state / "budget" / "000003.safetensors"),
+    ],
+)
+def test_a_damaged_budget_never_counts_as_unspent(start, tmp_path, damage):
+    start().send()
+    damage(tmp_path / "state")
+    for _ in range(2):
+        with pytest.raises(InputError, match=r"budget cannot be read, so all of its samples count as spent.*Restore"):
+            start()
+
+
+def test_a_budget_that_is_wholly_lost_is_missed_by_the_ledger(start, tmp_path):
+    start().send()
+    shutil.rmtree(tmp_path / "state" / "budget")
+    (tmp_path / "state" / "budget.json").unlink()
+    with pytest.raises(InputError, match=r"budget.json is missing"):
+        start(has_spent=True)
+
+
+def test_the_ledger_hears_of_each_spending_once(start):
+    station, told = start(), []
+    station.releases.counts()
+    station.budget.tell(told.append)
+    station.send()
+    station.budget.tell(told.append)
+    start().budget.tell(told.append)
+    assert [(spend.samples, round(spend.most, 1)) for spend in told] == [(24, 0.6), (24, 8), (0, 8)]
+
+
+def test_the_names_in_a_stored_budget_never_change(start):
+    """With other names, every station would spend its samples again, or lose its batches."""
+    station = start()
+    station.send()
+    assert (budgets.FORMAT, features_of(station.plan), min(station.spent_by_key())) == (1, "FEATURES", "KEY")
+
+
+SHAPES = [("Forest", box(2, 2, 60, 30)), ("Sea", box(64, 2, 70, 9)), ("Desert", Point(80.5, 80.5))]
+
+
+def mapped(tmp_path, task, shapes=SHAPES, *settings, name="labels.gpkg", crs="EPSG:32632", **options):
+    for date in ("june", "july"):
+        write_scene(tmp_path / "scenes" / f"{date}.tif")
+    labels = write_vectors(tmp_path / name, shapes, crs)
+    settings = (f"data.task={task}", ALL_TRAIN, *settings)
+    return Station(tmp_path / "scenes", tmp_path / "state", *settings, labels=labels, **options)
+
+
+@pytest.mark.parametrize("task", ["classify", "segment"])
+def test_a_polygon_or_a_point_is_one_sample_with_all_its_chips_and_dates(tmp_path, task):
+    station = mapped(tmp_path, task)
+    samples = Samples(station.examples.train, station.plan.blueprint.task)
+    by_class = {int(*np.flatnonzero(sample.class_counts)): sample for sample in samples.by_key.values()}
+    assert (len(samples.by_key), len(by_class[0].examples), len(by_class[2].examples)) == (3, 2, 2)
+    assert len(by_class[1].examples) > 4
+    if task == "segment":
+        ((_, labels),) = samples.read([by_class[2]])
+        assert (set(np.unique(labels)), (labels == 2).sum()) == ({2, UNLABELLED}, 2 * 6 * 7)
+
+
+@pytest.mark.parametrize("task", ["classify", "segment"])
+def test_a_polygon_that_is_edited_or_reprojected_is_not_spent_again(tmp_path, task):
+    mapped(tmp_path, task).send()
+    edited = [("Forest", box(3, 2, 61, 33)), *SHAPES[1:], ("Sea", box(2, 60, 9, 66))]
+    station = mapped(tmp_path, task, edited, name="other.gpkg", crs="EPSG:4326", run="0b")
+    assert [sample.class_counts.argmax() for sample in station.releases.offer.due] == [2]
+
+
+def test_the_ground_of_a_label_raster_is_not_spent_again_in_chips_of_another_size(tmp_path):
+    write_scene(tmp_path / "scene.tif", 64, 64)
+    labels = images.write_raster(tmp_path / "labels.tif", np.indices((1, 64, 64))[1].astype(np.uint8) // 32 + 1)
+    settings = ("data.task=segment", ALL_TRAIN, "data.legend.Sea=1", "data.legend.Forest=2")
+    station = Station(tmp_path / "scene.tif", tmp_path / "state", *settings, labels=labels)
+    station.send()
+    assert len(station.spent_by_key()) == 16
+    with pytest.raises(InputError, match="other features"):
+        Station(tmp_path / "scene.tif", tmp_path / "state", *settings, "data.chip_size=24", labels=labels)
