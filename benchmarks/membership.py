@@ -108,17 +108,13 @@ def main(eurosat, work):
     work = Path(work)
     files, rows, labels, lots, members = candidates(eurosat, work)
     print("| Statistics | First edition | Sum of the tenth | Each lot, from all ten |")
-    for name, test, setting in (
-        ("Exact", against_exact, "algorithm.rounded=true"),
-        ("Epsilon 8", against_noisy, "privacy.epsilon=8"),
-    ):
+    cases = ("Exact", against_exact, "algorithm.rounded=true"), ("Epsilon 8", against_noisy, "privacy.epsilon=8")
+    for name, test, setting in cases:
         seen = lots_as_seen(files, lots, members, work, name.lower().replace(" ", "-"), setting)
         each = [(lots == lot, statistics) for lot, statistics in enumerate(seen)]
         views = each[:STATIONS], [(lots >= 0, summed(seen))], each
-        print(
-            f"| {name} | {' | '.join(f'{found(test, rows, labels, members, view):.1%}' for view in views)} |",
-            flush=True,
-        )
+        shares = (f"{found(test, rows, labels, members, view):.1%}" for view in views)
+        print(f"| {name} | {' | '.join(shares)} |", flush=True)
 
 
 if __name__ == "__main__":

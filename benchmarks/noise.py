@@ -2,8 +2,8 @@
 
 Usage: python -m benchmarks.noise DATA_FOLDER TAGS_TABLE WORK_FOLDER [runs|curves|tasks|screening ...]
 
-DATA_FOLDER holds eurosat, ucm, dubai and landsat_polygons. TAGS_TABLE is that of benchmarks.multilabel. `runs` are whole
-simulations. The others call the stations' sums and the solve, with noise of the same size from NumPy, which is quicker.
+DATA_FOLDER holds eurosat, ucm, dubai and landsat_polygons. TAGS_TABLE is that of benchmarks.multilabel. `runs` are
+whole simulations. The others call the stations' sums and the solve, with quicker noise of the same size from NumPy.
 """
 
 import functools
@@ -114,7 +114,7 @@ class Archive:
         surveyed, honest = summed(self._survey(share, rng, cost) for share in shares), graph.fewest_honest(len(shares))
         found = strength.of_shared_noise(sum(map(len, shares)), len(shares) / honest, self.shape[0], cost)
         found = strength.shared_scatter_share(found)
-        noises = (QuickGaussian(rng, costs.BATCH * cost, honest) for _ in shares)
+        noises = (QuickGaussian(rng, costs.LEAST_BATCH * cost, honest) for _ in shares)
         parts = (self._batch(share, surveyed, found, next(noises), about_means=False) for share in shares)
         return NoisyStatistics.of_batch(shared.unpacked(summed(map(shared.packed, parts))))
 
@@ -194,10 +194,8 @@ def screened(archives):
             shares = it.dealt(stations, rng, 300, alpha)
             rows, targets = zip(*shares[0], strict=True) if shares[0] else ((), ())
             wrong = [np.roll(own, 1, axis=1) for own in targets], [targets[at] for at in rng.permutation(len(rows))]
-            *sound, swapped, shuffled = map(
-                screening.sketch,
-                it.batches([*shares, *(list(zip(rows, own, strict=True)) for own in wrong)], rng, cost),
-            )
+            faulty = [list(zip(rows, own, strict=True)) for own in wrong]
+            *sound, swapped, shuffled = map(screening.sketch, it.batches([*shares, *faulty], rng, cost))
             lost += len(screening.faulty(dict(enumerate(sound)), None, 0))
             for kind, first in (("swapped", swapped), ("shuffled", shuffled)):
                 found[kind] += 0 in screening.faulty(dict(enumerate([first, *sound[1:]])), None, 0)

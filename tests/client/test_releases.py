@@ -283,3 +283,24 @@ def test_the_ground_of_a_label_raster_is_not_spent_again_in_chips_of_another_siz
     assert len(station.spent_by_key()) == 16
     with pytest.raises(InputError, match="other features"):
         Station(tmp_path / "scene.tif", tmp_path / "state", *settings, "data.chip_size=24", labels=labels)
+
+
+def test_where_a_chip_is_shrunk_each_point_keeps_its_own_class(tmp_path):
+    points = [("Sea", Point(0.5, 0.5)), ("Forest", Point(1.5, 0.5)), ("Desert", Point(1.5, 1.5))]
+    station = mapped(tmp_path, "segment", points, "data.chip_size=96")
+    counts = sorted(sample.class_counts.tolist() for sample in station.releases.offer.due)
+    assert counts == [[0, 0, 2], [0, 2, 0], [2, 0, 0]]
+
+
+def test_no_point_moves_another_across_the_split(tmp_path):
+    def sides(points, name):
+        labels = write_vectors(tmp_path / f"{name}.gpkg", [("Sea", point) for point in points])
+        station = Station(scene, tmp_path / name, "data.test_fraction=0.5", labels=labels)
+        both = station.examples.train, station.examples.held_out
+        return [set(Samples(side, station.plan.blueprint.task).by_key) for side in both]
+
+    scene = write_scene(tmp_path / "scene.tif", 256, 256)
+    points = [Point(*place) for place in np.random.default_rng(0).uniform(8, 248, (400, 2))]
+    parts = sides(points[::2], "even"), sides(points[1::2], "odd")
+    for side, (even, odd) in zip(sides(points, "all"), zip(*parts, strict=True), strict=True):
+        assert side == even | odd != set()

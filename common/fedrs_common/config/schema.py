@@ -362,6 +362,11 @@ class Config(Section):
                 "under data.limit_per_class one sample can push another out, which the noise does not cover. "
                 "Remove the key"
             )
+        if self.data.path is None and self.held_out_fraction and not 0.05 <= self.held_out_fraction <= 0.5:
+            raise ValueError(
+                "with so few samples on one side of the split, a seed could single one out. Under noise, set "
+                "data.test_fraction from 0.05 to 0.5, or data.test_path"
+            )
         if self.faults.kind in ("scaled", "reversed"):
             raise ValueError(f"a noisy batch bounds each sample, so it has no fault {self.faults.kind!r}. Use another")
         return self

@@ -10,6 +10,7 @@ from fedrs_common.features.examples import Examples
 from fedrs_common.imagery.labels.items import Owner
 from fedrs_common.imagery.rasters import plots
 from fedrs_common.imagery.rasters.outlines import Outline, on_same_ground
+from fedrs_common.names import class_key
 from fedrs_common.tasks import UNLABELLED, LearningTask
 from fedrs_common.tensors import Array
 
@@ -22,8 +23,8 @@ class Sample:
     key: str
     outlines: tuple[Outline, ...]
     examples: Array
-    marks: tuple[bytes, ...]
-    """For each of those examples, which of its pixels are this sample's."""
+    parts: tuple[Owner, ...]
+    """What the sample has of each of those examples."""
     class_counts: Array
 
 
@@ -32,6 +33,7 @@ class Samples:
 
     def __init__(self, examples: Examples, task: LearningTask) -> None:
         self._examples, self._task = examples, task
+        self._indices = {class_key(name): index for index, name in enumerate(task.classes)}
         owned = defaultdict[str, list[tuple[int, Owner]]](list)
         for example, row in enumerate(examples.rows.keys.astype(str).tolist()):
             for owner in examples.owners(example) or [Owner(row)]:
@@ -41,20 +43,21 @@ class Samples:
     def _sample(self, key: str, parts: list[tuple[int, Owner]]) -> Sample:
         outlines = tuple(dict.fromkeys(owner.outline for _, owner in parts if owner.outline))
         parts = parts[:: (len(parts) - 1) // _MOST_EXAMPLES + 1]
-        examples, marks = np.array([example for example, _ in parts]), tuple(owner.marks for _, owner in parts)
-        return Sample(key, outlines, examples, marks, self._task.class_counts(self._labels(examples, marks)))
+        examples, owners = np.array([example for example, _ in parts]), tuple(owner for _, owner in parts)
+        return Sample(key, outlines, examples, owners, self._task.class_counts(self._labels(examples, owners)))
 
-    def _labels(self, examples: Array, marks: Iterable[bytes]) -> Array:
+    def _labels(self, examples: Array, parts: Iterable[Owner]) -> Array:
         labels = np.array(self._examples.labels[examples])
-        for label, own in zip(labels, marks, strict=True):
-            if own:
-                label[~plots.unpacked(own, label.shape)] = UNLABELLED
+        for label, own in zip(labels, parts, strict=True):
+            if own.marks:
+                index = self._indices.get(class_key(own.class_name), UNLABELLED)
+                label[...] = np.where(plots.unpacked(own.marks, label.shape), index, UNLABELLED)
         return labels
 
     def read(self, samples: list[Sample]) -> Iterator[tuple[Array, Array]]:
         """Yield each sample's inputs, and its own labels alone."""
         inputs = self._examples.rows.read(sample.examples for sample in samples)
-        return zip(inputs, (self._labels(sample.examples, sample.marks) for sample in samples), strict=True)
+        return zip(inputs, (self._labels(sample.examples, sample.parts) for sample in samples), strict=True)
 
 
 def lying_on(samples: Sequence[Sample], ground: Sequence[Outline]) -> Array:

@@ -4,8 +4,10 @@ from typing import Protocol
 
 from fedrs_common.privacy import gaussian
 
-COUNT, SURVEY, BATCH = 0.01, 0.05, 0.94
+COUNT, SURVEY, BATCH = 0.01, 0.04, 0.95
 """A training sample is in one release of each kind."""
+LEAST_BATCH = 0.89
+"""A sample whose count and survey were for a run that came to nothing still has this much. A masked batch costs it."""
 SCORES, SCORES_OF_AN_EDITION = 1 / 4, 1 / 16
 """A held-out sample pays this for each model that it scores: in a run of one edition, and in a run of many."""
 

@@ -103,7 +103,7 @@ class InCohorts(Cohorts):
         if answers.final and not answers.counted:
             raise RunFailedError(
                 f"The masked sum of stations {ids(draw.cohort)} was lost, and they may enter no other in this run. "
-                "Begin a new one."
+                f"Begin a new one{', for which they must raise --max-epsilon' * self._config.noised}."
             )
         return answers
 

@@ -90,10 +90,12 @@ class OneByOne:
         return wanted
 
     def _shortfall(self, fleet: Fleet) -> RunFailedError | None:
-        """Until the first statistics are asked for, noise may yet drown those of the stations that have been heard."""
+        """Nobody is asked until those that have declared are enough. After the founders, the others count as alike."""
         if self._kept.all() or self._tasks.open:
             return None
-        return foresight.shortfall(self._config, fleet.profiles().values(), len(fleet.members))
+        heard = fleet.profiles().values()
+        stations = len(fleet.members) if len(heard) >= self._founders(fleet) else len(heard)
+        return foresight.shortfall(self._config, heard, stations)
 
     def _failure(self, fleet: Fleet) -> RunFailedError | None:
         """What a station said before a restart is not held against it, as it may since have got more samples."""

@@ -59,6 +59,8 @@ class Owner(NamedTuple):
     outline: Outline | None = None
     marks: bytes = b""
     """Which of the model's pixels of the image are the sample's, packed. It is empty if all are."""
+    class_name: str = ""
+    """The class of those pixels. Where a chip is shrunk, its own label may be that of a neighbour."""
 
 
 class Units(Protocol):

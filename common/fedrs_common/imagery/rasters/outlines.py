@@ -10,6 +10,9 @@ import numpy as np
 from fedrs_common.imagery.rasters.plots import PICTURE, Plot, projected
 from fedrs_common.tensors import Array
 
+_SLIVER = 0.05
+"""Neighbours may overlap by this share of the smaller one, as they were drawn or simplified."""
+
 
 class Outline(NamedTuple):
     frame: str
@@ -22,13 +25,13 @@ class Outline(NamedTuple):
         """`shape` is in the plot's columns and rows. A point or a line is given the width of a pixel."""
         import shapely
 
-        area = shapely.simplify(shape, 0.5) if shape.area >= 1 else shapely.buffer(shape, 0.5, quad_segs=1)
+        area = shapely.simplify(shape, 0.1) if shape.area >= 1 else shapely.buffer(shape, 0.5, quad_segs=1)
         placed = shapely.transform(area, lambda points: np.column_stack(plot.transform @ tuple(points.T)))
-        return cls(plot.frame, shapely.to_wkb(placed, hex=True))
+        return cls(plot.frame, shapely.to_wkb(shapely.make_valid(placed), hex=True))
 
 
 def on_same_ground(outlines: Sequence[Outline], others: Sequence[Outline]) -> Array:
-    """Return whether each outline holds the middle of one of the others, or has its own middle in one."""
+    """Return whether each outline shares more than a sliver of ground with one of the others."""
     import shapely
 
     found, theirs = np.zeros(len(outlines), bool), _by_frame(others)
@@ -37,9 +40,11 @@ def on_same_ground(outlines: Sequence[Outline], others: Sequence[Outline]) -> Ar
         for other in theirs.keys() & {frame} if frame.startswith(PICTURE) else placed:
             ours = shapely.transform(shapes, partial(_moved, frame, other))
             reached = np.isfinite(shapely.bounds(ours)).all(axis=1)
-            ours, (_, known) = ours[reached], theirs[other]
-            for one, many in ((shapely.point_on_surface(ours), known), (ours, shapely.point_on_surface(known))):
-                found[places[reached][shapely.STRtree(many).query(one, "intersects")[0]]] = True
+            ours, (_, known) = shapely.make_valid(ours[reached]), theirs[other]
+            own, near = shapely.STRtree(known).query(ours)
+            smaller = np.minimum(shapely.area(ours[own]), shapely.area(known[near]))
+            is_shared = shapely.area(shapely.intersection(ours[own], known[near])) > _SLIVER * smaller
+            found[places[reached][own[is_shared]]] = True
     return found
 
 

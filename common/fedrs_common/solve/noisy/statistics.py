@@ -45,7 +45,8 @@ class NoisyStatistics:
     def of_batch(cls, batch: Arrays) -> Self:
         (class_bound, scatter_bound), (variance, scatter_variance) = batch["bounds"], batch["variances"]
         offsets, counts = batch["by_class"][:, :-1], batch["by_class"][:, -1] / sums.COUNT_SCALE
-        trust = _trust(_evened(counts, variance / sums.COUNT_SCALE**2), variance)
+        counts = _evened(counts, variance / sums.COUNT_SCALE**2)
+        trust = _trust(counts.clip(min=0), variance)
         found = replace(
             cls.of_nothing(*offsets.shape),
             class_sums=trust[:, None] * (offsets * class_bound + np.outer(counts, batch["centre"])),
@@ -119,7 +120,7 @@ class NoisyStatistics:
 
 def _evened(counts: Array, variance: float) -> Array:
     """Take out of the differences between a batch's counts as much as their noise explains."""
-    return np.asarray(counts.mean() + sums.without_noise(counts - counts.mean(), variance)).clip(min=0)
+    return np.asarray(counts.mean() + sums.without_noise(counts - counts.mean(), variance))
 
 
 def _trust(samples: Array, variance: float) -> Array:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 LEAST = 20
-"""Under this, a model is far worse than its samples deserve. UC Merced's is then right about 70% of the time."""
+"""Under this, a model is far worse than its samples deserve. UC Merced's is then right about 60% of the time."""
 _FOR_SCATTER, _FOR_HALF = 20, 450
 """Under the first, all of a batch's cost goes to the classes' means. From the second, half goes to the scatter."""
 

@@ -104,8 +104,13 @@ def _usable(samples: Samples) -> Iterator[_Sample]:
             yield _Sample(rows[kept].astype(np.float64), weights[kept] / total, columns(targets[kept]) / total)
 
 
+def _shortened(array: Array, length: float) -> Array:
+    """Bearings come from the coordinator, and could make one sample overflow. It then adds nothing."""
+    return array / max(1.0, length) if np.isfinite(length) else np.zeros_like(array)
+
+
 def _bounded(array: Array) -> Array:
-    return array / max(1.0, float(np.linalg.norm(array)))
+    return _shortened(array, float(np.linalg.norm(array)))
 
 
 def _scatter_length(root: Array) -> float:
@@ -128,7 +133,7 @@ def survey(samples: Samples, width: int, length: float, noise: Noise) -> Tensors
     for one in _usable(samples):
         lengths = np.linalg.norm(one.class_sums(centre)), np.sqrt(_scatter_length(one.scatter_root(centre)))
         own = (np.log2(np.array(lengths) / length + 1e-9) - _MIDDLE_OCTAVE) / _OCTAVES
-        octaves += np.append(1, own.clip(-1, 1))
+        octaves += np.append(1, np.nan_to_num(own).clip(-1, 1))
     return Tensors(found, octaves=noise(octaves / np.sqrt(3), 1 - _CENTRE_SHARE)[0] * np.sqrt(3))
 
 
@@ -153,7 +158,7 @@ def batch(
         scatter_bound *= _WITHIN_CLASSES
     if scatter_share:
         roots = (one.scatter_root(centre, means) / np.sqrt(scatter_bound) for one in _usable(samples))
-        gram = _gram((root / np.sqrt(max(1.0, _scatter_length(root))) for root in roots), len(centre))
+        gram = _gram((_shortened(root, np.sqrt(_scatter_length(root))) for root in roots), len(centre))
         scatter, scatter_deviation = noise(triangle.of(gram) * entry_scales(len(centre)), scatter_share)
     bounds, variances = np.array([class_bound, scatter_bound]), np.square([deviation, scatter_deviation])
     return Tensors(by_class=by_class, scatter=scatter, centre=centre, bounds=bounds, variances=variances)

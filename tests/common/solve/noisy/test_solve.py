@@ -81,11 +81,12 @@ def test_the_variance_that_travels_is_that_of_the_noise_in_the_sums():
     world = World()
     samples = world.samples(even(4000))
     bearings = world.bearings(samples)
-    batches = [sums.batch(samples, 4, bearings, 0.3, world.noise(0.66), about_means=False) for _ in range(2)]
-    one, other = (NoisyStatistics.unpacked(NoisyStatistics.of_batch(batch).packed()) for batch in batches)
-    assert np.var(one.scatter - other.scatter) / 2 == pytest.approx(one.scatter_variance, rel=0.2)
-    unrounded, other = map(NoisyStatistics.of_batch, batches)
-    assert np.var(unrounded.means - other.means) / 2 == pytest.approx(other.mean_variances.mean(), rel=0.3)
+    exact, batch = (sums.batch(samples, 4, bearings, 0.3, world.noise(size), about_means=False) for size in (0, 9))
+    true = NoisyStatistics.of_batch({**exact, "variances": batch["variances"]})
+    for found in (NoisyStatistics.of_batch(batch), NoisyStatistics.unpacked(NoisyStatistics.of_batch(batch).packed())):
+        scatter = found.scatter - true.scatter * found.scatter_weight / true.scatter_weight
+        assert np.var(scatter) == pytest.approx(float(found.scatter_variance), rel=0.2)
+        assert np.var(found.means - true.means) == pytest.approx(found.mean_variances.mean(), rel=0.35)
 
 
 def test_batches_with_shared_noise_add_up_to_the_batch_of_all_their_samples():

@@ -13,6 +13,7 @@ WIDTH, CLASSES, SIDE = 6, 9, 8
 TASKS = {name: tasks.create([str(label) for label in range(CLASSES)], name, SIDE) for name in tasks.BUILT_IN}
 seeds, names = st.integers(0, 2**32 - 1), st.sampled_from(list(TASKS))
 scales = st.sampled_from([0, 1e-20, 1e-3, 1, 30, 1e12, 3e37, np.nan, np.inf])
+bounds = st.sampled_from([1e-307, 1e-150, 1e-3, 1, 50, np.nan])
 
 
 def labels_of(name, images, rng):
@@ -49,20 +50,31 @@ class Steps:
 def moves(release, others, extra, rng):
     """Return how far the extra sample moves each step."""
     without = Steps(rng)
-    release(others, without)
-    release([*others[:1], extra, *others[1:]], with_it := Steps(rng, without))
+    with np.errstate(all="ignore"):
+        release(others, without)
+        release([*others[:1], extra, *others[1:]], with_it := Steps(rng, without))
     assert sum(without.shares) == pytest.approx(1)
     return [np.linalg.norm(one - other) for one, other in zip(with_it.handed, without.handed, strict=True)]
 
 
-@given(names, seeds, scales, st.integers(0, 5))
-def test_no_sample_moves_a_survey_by_more_than_one(name, seed, scale, count):
+@given(names, seeds, scales, st.integers(0, 5), st.sampled_from([1e-307, 2.0]))
+def test_no_sample_moves_a_survey_by_more_than_one(name, seed, scale, count, length):
     rng = np.random.default_rng(seed)
     others, extra = [sample(name, rng) for _ in range(count)], sample(name, rng, scale)
-    assert max(moves(lambda some, noise: sums.survey(some.__iter__, WIDTH, 2.0, noise), others, extra, rng)) <= 1 + 1e-9
+    assert (
+        np.max(moves(lambda some, noise: sums.survey(some.__iter__, WIDTH, length, noise), others, extra, rng))
+        <= 1 + 1e-9
+    )
 
 
-@given(names, seeds, scales, st.booleans(), st.sampled_from([0, 0.3]), st.sampled_from([1e-3, 1, 50]))
+@given(
+    names,
+    seeds,
+    scales,
+    st.booleans(),
+    st.sampled_from([0, 0.3]),
+    st.sampled_from([1e-307, 1e-150, 1e-3, 1, 50, np.nan]),
+)
 def test_no_sample_moves_a_batch_by_more_than_one(name, seed, scale, about_means, share, bound):
     rng = np.random.default_rng(seed)
     others, extra = [sample(name, rng) for _ in range(4)], sample(name, rng, scale)
@@ -71,7 +83,7 @@ def test_no_sample_moves_a_batch_by_more_than_one(name, seed, scale, about_means
     def batch(some, noise):
         sums.batch(some.__iter__, targets, bearings, share, noise, about_means=about_means)
 
-    assert max(moves(batch, others, extra, rng)) <= 1 + 1e-9
+    assert np.max(moves(batch, others, extra, rng)) <= 1 + 1e-9
 
 
 @pytest.mark.parametrize("name", TASKS)
@@ -88,7 +100,7 @@ def test_a_long_sample_reaches_the_bound_so_no_noise_is_wasted(name):
 def test_no_sample_moves_a_count_by_more_than_one(name, seed):
     rng = np.random.default_rng(seed)
     *others, extra = (TASKS[name].class_counts(labels_of(name, rng.integers(1, 4), rng)) for _ in range(4))
-    assert max(moves(lambda some, noise: sums.count(some, CLASSES, noise), others, extra, rng)) <= 1 + 1e-9
+    assert np.max(moves(lambda some, noise: sums.count(some, CLASSES, noise), others, extra, rng)) <= 1 + 1e-9
 
 
 @given(names, seeds, scales)

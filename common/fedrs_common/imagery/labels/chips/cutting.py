@@ -17,6 +17,7 @@ from fedrs_common.imagery.labels.chips.scene import Scene, in_words
 from fedrs_common.imagery.labels.chips.sources import Source
 from fedrs_common.imagery.labels.chips.vectors import Vectors
 from fedrs_common.imagery.labels.items import Item, Listing, Side, dealt_by_rarest
+from fedrs_common.imagery.rasters.orientation import Box
 from fedrs_common.imagery.rasters.raster import UnreadableImageError
 from fedrs_common.names import class_key
 
@@ -83,8 +84,9 @@ class _Cutter:
         samples = [sample for _, cut in cuts for sample in cut.samples]
         sides = self._sides(samples, self._blocks(listed, CHIPS_A_BLOCK * size))
         if None in sides:
+            cause = "lie at the edge of held-out ground" if self._config.noised else "touch held-out ones"
             self._found.findings.append(
-                f"{sides.count(None):,} of {len(sides):,} chips are left out, as they touch held-out ones. "
+                f"{sides.count(None):,} of {len(sides):,} chips are left out, as they {cause}. "
                 "A smaller data.chip_size keeps more"
             )
         items, names = [], {labels: self._names(labels) for labels in {source.labels for source in listed}}
@@ -108,6 +110,11 @@ class _Cutter:
         chips = [sample.source.scene.plot.part(sample.box) for sample in samples]
         if self._all_test:
             return [self._draws.sides.get(chip, "train") for chip in chips]
+        if self._config.noised:
+            return [
+                self._draws.sides.setdefault(chip, _by_itself(sample, ground[sample.source.scene]))
+                for chip, sample in zip(chips, samples, strict=True)
+            ]
         draws = [ground[sample.source.scene].held_out_draw(sample.box) for sample in samples]
         return self._draws.part(list(zip(chips, draws, strict=True)), margin=1)
 
@@ -137,6 +144,15 @@ class _Cutter:
             self._found.findings.append(
                 f"{on_nodata:,} labelled {unit} are left out, as their scenes have no data there"
             )
+
+
+def _by_itself(sample: class_chips.Sample, ground: blocks.Blocks) -> Side | None:
+    """Under noise no label may move another's side. A chip is held out only where no training chip could reach it."""
+    if ground.held_out_draw(box := sample.box) is None:
+        return "train"
+    reach = max(box.width, box.height) // 2
+    around = Box(box.left - reach, box.top - reach, box.width + 2 * reach, box.height + 2 * reach)
+    return "test" if ground.only or not ground.pixels_on("train", sample.source.scene, around).any() else None
 
 
 def _item(source: Source, place: str, chip: Window, side: Side, name: str, tags: tuple[str, ...] | None) -> Item:

@@ -27,10 +27,11 @@ def of(chip: Window, labels: Labels, image_size: int) -> list[Owner]:
         return [_feature(labels, chip.feature, chip.scene)]
     features, owners = np.where(chip.plot.mask(), labels.read_features(chip.scene, chip.cell), NO_LABEL), []
     for feature in np.unique(features[features != NO_LABEL]).tolist():
+        name = chip.names[labels.labels[labels.features == feature][0]]
         own = np.full((chip.size, chip.size), UNLABELLED, np.uint8)
         own[within(chip.cell, chip.box)][features == feature] = 0
         marks = plots.packed(resized_labels(own, image_size) != UNLABELLED)
-        owners.append(_feature(labels, feature, chip.scene)._replace(marks=marks))
+        owners.append(_feature(labels, feature, chip.scene)._replace(marks=marks, class_name=name))
     return owners
 
 
