@@ -11,10 +11,10 @@ from rasterio.enums import Resampling
 
 from fedrs.predict import colours, legend, predictions
 from fedrs.predict.classifier import Classifier
+from fedrs.predict.mapping.contents import NO_CLASS
 from fedrs_common.imagery.rasters.orientation import Orientation
 from fedrs_common.tensors import Array
 
-NO_CLASS = -1
 _PREVIEW_SIDE, _PANEL_SIDE = 900, 240
 
 

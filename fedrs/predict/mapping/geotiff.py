@@ -10,7 +10,7 @@ from typing import Any
 import rasterio
 import rasterio.shutil
 
-from fedrs.predict.mapping.bands import Bands
+from fedrs.predict.mapping.contents import Contents
 from fedrs_common.imagery.rasters.opening import OpenScene
 
 TILE = 512
@@ -18,7 +18,7 @@ _EXTRA_SAMPLES, _SHORT, _UNSPECIFIED, _ALPHA = 338, 3, 0, 2
 
 
 @contextmanager
-def drafted(path: Path, scene: OpenScene, bands: Bands, tags: Mapping[str, object]) -> Iterator[Any]:
+def drafted(path: Path, scene: OpenScene, bands: Contents, tags: Mapping[str, object]) -> Iterator[Any]:
     """Yield a GeoTIFF to write, on the scene's own grid."""
     size = {"width": scene.dataset.width, "height": scene.dataset.height, "count": len(bands.descriptions)}
     values = {"dtype": bands.dtype, "nodata": bands.nodata}
@@ -35,7 +35,7 @@ def drafted(path: Path, scene: OpenScene, bands: Bands, tags: Mapping[str, objec
         yield draft
 
 
-def optimise(draft: Path, out: Path, bands: Bands) -> None:
+def optimise(draft: Path, out: Path, bands: Contents) -> None:
     """The overviews take the nearest pixel, as the mean of two classes is no class."""
     options = {"compress": "deflate", "resampling": "nearest", "bigtiff": "if_safer", "copy_src_mdd": "YES"}
     rasterio.shutil.copy(draft, out, driver="COG", **options)

@@ -2,18 +2,25 @@
 
 import csv
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from fedrs.predict.mapping.bands import NO_CLASS, Bands
+from fedrs.predict.mapping.contents import NO_CLASS
 from fedrs.predict.mapping.pixel_areas import PixelAreas
 from fedrs_common.csv_files import as_text
 from fedrs_common.tensors import Array
 
 HEADER = "value,class,pixels,hectares,percent_of_mapped"
+
+
+class Layered(Protocol):
+    names: list[str]
+    nodata: int
+
+    def layers(self, values: Array) -> Iterator[Array]: ...
 
 
 class Cover(NamedTuple):
@@ -23,7 +30,7 @@ class Cover(NamedTuple):
     hectares: Array
 
     @classmethod
-    def of_map(cls, dataset: Any, bands: Bands, areas: PixelAreas | None) -> Self:
+    def of_map(cls, dataset: Any, bands: Layered, areas: PixelAreas | None) -> Self:
         count = len(bands.names) + 1
         pixels, hectares = np.zeros(count, np.int64), np.full(count, 0.0 if areas else math.nan)
         for _, window in dataset.block_windows(1):

@@ -21,7 +21,8 @@ from rasterio import Affine, features
 from rasterio.crs import CRS
 from rasterio.windows import Window
 
-from fedrs.predict.mapping.bands import NO_CLASS, Bands
+from fedrs.predict.mapping.bands import Bands
+from fedrs.predict.mapping.contents import NO_CLASS
 from fedrs.predict.mapping.pixel_areas import PixelAreas
 from fedrs_common.imagery.rasters.ground import Place
 from fedrs_common.process.logs import printable

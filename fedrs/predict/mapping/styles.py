@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from fedrs.predict.mapping.bands import Bands
+from fedrs.predict.mapping.contents import Contents
 from fedrs_common import outputs, storage
 from fedrs_common.process.logs import printable
 from fedrs_common.tensors import Array
@@ -17,7 +17,7 @@ _COLUMNS = {"Value": (0, 5), "Count": (1, 1), "Class": (2, 2), "Red": (0, 6), "G
 _LARGEST_ATTRIBUTES = 2**25
 
 
-def write_attributes(path: Path, bands: Bands, pixels: Array) -> None:
+def write_attributes(path: Path, bands: Contents, pixels: Array) -> None:
     """GDAL may have begun the file, for a CRS that a GeoTIFF cannot hold."""
     if not (bands.is_paletted or path.exists()):
         return
@@ -46,7 +46,7 @@ def digest_of_attributes(path: Path) -> str:
     return storage.fingerprint(said) if said else ""
 
 
-def _band(bands: Bands, pixels: Array) -> Element:
+def _band(bands: Contents, pixels: Array) -> Element:
     band = Element("PAMRasterBand", band="1")
     categories = SubElement(band, "CategoryNames")
     table = SubElement(band, "GDALRasterAttributeTable", tableType="thematic")
@@ -62,7 +62,7 @@ def _band(bands: Bands, pixels: Array) -> Element:
     return band
 
 
-def write_style(path: Path, bands: Bands) -> None:
+def write_style(path: Path, bands: Contents) -> None:
     if not bands.is_paletted:
         return
     style = Element("qgis", version="3.0", styleCategories="Symbology")

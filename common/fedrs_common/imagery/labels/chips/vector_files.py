@@ -3,10 +3,10 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,18 @@ _BYTE_FOR_BYTE = "ISO-8859-1"
 _CODE_PAGE_BYTE, _SYSTEM_CODE_PAGE = 29, b"\x57"
 
 
+Choice = Callable[[Mapping[str, Sequence[str]]], tuple[str, Sequence[str]]]
+"""A function that is given the fields of each layer, and returns the layer and the fields to read."""
+
+
+class Features(NamedTuple):
+    crs: str | None
+    ids: Array
+    shapes: Array
+    texts: dict[str, list[str]]
+    """The cells of each field that was chosen."""
+
+
 def is_vector_file(path: Path) -> bool:
     return path.suffix.lower() in _SIGNATURES
 
@@ -54,15 +66,12 @@ def read(path: Path, data: Data) -> Vectors:
     return _read(path, version(path), data.encoding, data.label_field, values, listed)
 
 
-@lru_cache(maxsize=2)
-def _read(
-    path: Path, version: object, encoding: str, field: str | None, legend: Legend, listed: frozenset[str]
-) -> Vectors:
+def features(path: Path, encoding: str, choose: Choice) -> Features:
     import pyogrio
     import shapely
 
     with offline.disconnected(pyogrio._ogr) as addresses:
-        crs, field, ids, geometries, cells = _features(path, encoding, field)
+        crs, ids, geometries, texts = _features(path, encoding, choose)
     # Without it, GDAL would take the coordinates for longitude and latitude.
     if address := next(iter(addresses), offline.remote_grid(crs or "")):
         raise InputError(
@@ -71,8 +80,23 @@ def _read(
         )
     with np.errstate(invalid="ignore"):
         shapes = shapely.force_2d(shapely.from_wkb(geometries, on_invalid="fix"))
+    return Features(crs, ids, shapes, texts)
+
+
+@lru_cache(maxsize=2)
+def _read(
+    path: Path, version: object, encoding: str, field: str | None, legend: Legend, listed: frozenset[str]
+) -> Vectors:
+    import shapely
+
+    def choose(fields: Mapping[str, Sequence[str]]) -> tuple[str, list[str]]:
+        layer = _layer(path, fields, field)
+        return layer, [_field(path, fields[layer], field)]
+
+    crs, ids, shapes, texts = features(path, encoding, choose)
+    ((field, cells),) = texts.items()
     findings: list[str] = []
-    names, labels = _classes([_text(cell) for cell in cells], legend, listed, findings)
+    names, labels = _classes(cells, legend, listed, findings)
     if len(names) > _MOST_CLASSES:
         raise InputError(
             f"The field {quoted(field)} of {path} has {len(names):,} values. Name the classes' in data.label_field."
@@ -97,7 +121,7 @@ def _read(
     while (shapely.get_type_id(parts) >= shapely.GeometryType.MULTIPOINT).any():
         parts, owners = shapely.get_parts(parts, return_index=True)
         kept = kept[owners]
-    wkt = _checked_crs(path, crs, shapely.total_bounds(parts))
+    wkt = checked_crs(path, crs, shapely.total_bounds(parts))
     return Vectors(path, field, wkt, names, parts, labels[kept], kept, tuple(f"In {path}, {one}" for one in findings))
 
 
@@ -105,7 +129,7 @@ def _features_in_words(count: int) -> str:
     return "1 feature is" if count == 1 else f"{count:,} features are"
 
 
-def _features(path: Path, encoding: str, field: str | None) -> tuple[str | None, str, Array, Array, list[Any]]:
+def _features(path: Path, encoding: str, choose: Choice) -> tuple[str | None, Array, Array, dict[str, list[str]]]:
     import pyogrio
     from pyogrio.errors import DataLayerError, DataSourceError
 
@@ -127,16 +151,16 @@ def _features(path: Path, encoding: str, field: str | None) -> tuple[str | None,
             layers = [name for name, kind in pyogrio.list_layers(source) if kind]
             stored = {layer: pyogrio.read_info(source, layer=layer, encoding=read_as)["fields"] for layer in layers}
             fields = {layer: decoded(names) for layer, names in stored.items()}
-            layer = _layer(path, fields, field)
-            field = _field(path, fields[layer], field)
-            meta, ids, geometries, (cells,) = pyogrio.raw.read(
+            layer, chosen = choose(fields)
+            meta, ids, geometries, columns = pyogrio.raw.read(
                 source,
                 layer=layer,
                 encoding=read_as,
-                columns=[stored[layer][fields[layer].index(field)]],
+                columns=[stored[layer][fields[layer].index(field)] for field in chosen],
                 return_fids=True,
             )
-            return meta["crs"], field, ids, geometries, decoded(cells)
+            texts = (list(map(_text, decoded(cells))) for cells in columns)
+            return meta["crs"], ids, geometries, dict(zip(decoded(meta["fields"]), texts, strict=True))
     except UnicodeError:
         if read_as:
             raise other_encoding(path, encoding, "a GeoPackage") from None
@@ -218,7 +242,7 @@ def _classes(
     return tuple(places), np.array([places[named[text]] if text in named else NO_LABEL for text in texts], int)
 
 
-def _checked_crs(path: Path, stated: str | None, bounds: Array) -> str:
+def checked_crs(path: Path, stated: str | None, bounds: Array) -> str:
     from rasterio.crs import CRS
 
     cure = f"Say which it is: ogr2ogr -a_srs EPSG:CODE labels.gpkg {path.name}"
