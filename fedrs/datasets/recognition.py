@@ -17,6 +17,7 @@ from fedrs_common.imagery.labels.chips.scene import Scene, described
 from fedrs_common.imagery.labels.chips.vectors import Vectors
 from fedrs_common.imagery.labels.items import Item, Listing
 from fedrs_common.imagery.labels.roles import OtherTaskError
+from fedrs_common.imagery.labels.shapes import gis_files, placemarks, point_table
 from fedrs_common.imagery.rasters.opening import opened
 from fedrs_common.imagery.rasters.raster import UnreadableImageError
 from fedrs_common.text_files import UTF_8
@@ -47,12 +48,16 @@ def recognised(source: Path, labels: Path | None, field: str | None, encoding: s
     except OtherTaskError as other:
         if other.task == "multilabel":
             archive = _listed(source, encoding, {"task": other.task})
-        elif source.is_file() or sources.has_masks(source) or not (labels := _only(_labels_in(source), source)):
+        elif (
+            source.is_file()
+            or sources.has_masks(source)
+            or not (labels := _only(_labels_in(source, field, encoding), source))
+        ):
             archive = _with_masks(source, encoding)
         else:
             return _under(labels, source, field, encoding)
     except InputError:
-        if source.is_dir() and (labels := _only(_labels_in(source), source)):
+        if source.is_dir() and (labels := _only(_labels_in(source, field, encoding), source)):
             return _under(labels, source, field, encoding)
         raise
     if field:
@@ -73,7 +78,7 @@ def _bare(source: Path, field: str | None, encoding: str) -> Archive:
         return _with_masks(source, encoding)
     listing = Listing([Item("", path.name, path) for path in paths]).as_scenes()
     try:
-        if labels := _only(_labels_in(source), source):
+        if labels := _only(_labels_in(source, field, encoding), source):
             return _under(labels, source, field, encoding)
     except InputError as error:
         if field:
@@ -84,10 +89,13 @@ def _bare(source: Path, field: str | None, encoding: str) -> Archive:
     return Archive(listing, {})
 
 
-def _labels_in(source: Path) -> list[Path]:
+def _labels_in(source: Path, field: str | None, encoding: str) -> list[Path]:
     """Vectors if there are any, as they name their classes. Most files that end in .json are not labels."""
-    files = folders.files_under(source) if source.is_dir() else sorted(source.parent.glob("[!.]*"))
-    vectors = [path for path in files if vector_files.is_vector_file(path) and path.suffix.lower() != ".json"]
+    folder = source if source.is_dir() else source.parent
+    beside = sorted(folder.glob("[!.]*"))
+    files = folders.files_under(source) if source.is_dir() else beside
+    vectors = [path for path in files if path.suffix.lower() in gis_files.SIGNATURES and path.suffix.lower() != ".json"]
+    vectors = vectors or [path for path in dict.fromkeys(beside + files) if _is_a_survey(path, field, encoding)]
     rasters = list(filter(folders.is_image, files))
     if vectors or source.is_file() or len(rasters) > _RASTERS_LOOKED_AT:
         return vectors
@@ -97,6 +105,14 @@ def _labels_in(source: Path) -> list[Path]:
             scenes.append(described(path))
     has_scenes = any(scene.band_count > 1 for scene in scenes)
     return [scene.path for scene in scenes if has_scenes and _looks_like_labels(scene)]
+
+
+def _is_a_survey(path: Path, field: str | None, encoding: str) -> bool:
+    """Whether a table, a KML or a GPX has places of several classes. Most such files beside scenes have not."""
+    with suppress(InputError, OSError):
+        if path.suffix.lower() in (*point_table.SUFFIXES, *placemarks.SUFFIXES):
+            return len(vector_files.read(path, _data(encoding=encoding, label_field=field)).names) > 1
+    return False
 
 
 def _looks_like_labels(scene: Scene) -> bool:

@@ -70,6 +70,16 @@ def test_points_beside_a_raster_train_a_classifier(tmp_path):
     assert fedrs.simulate({**config, "stations": {"count": 1}, "training": training}).summary["accuracy"] == 1
 
 
+@pytest.mark.parametrize("scene", ["a.tif", "scenes/a.tif"])
+def test_a_table_of_points_is_found_among_other_tables(tmp_path, scene):
+    write_scene(tmp_path / scene)
+    (tmp_path / "weather.csv").write_text("day,rain\n1,3\n")
+    (tmp_path / "plots.csv").write_text("lat,lon,crop\n45.152,9.002,rice\n45.146,9.009,rice\n45.147,9.003,reed\n")
+    report = inspection.inspect(tmp_path)
+    assert tomllib.loads(report["suggested_config"])["data"]["labels"] == str(tmp_path / "plots.csv")
+    assert report["classes"] == {"reed": 1, "rice": 2}
+
+
 def test_a_choice_between_files_is_left_to_the_user(tmp_path):
     polygons(tmp_path)
     other = write_vectors(tmp_path / "other.gpkg", FEATURES, field="kind")

@@ -46,7 +46,7 @@ class Place(NamedTuple):
         # Pixel coordinates, as of a plain picture that was cut or resized, are no place.
         counts_pixels = own.is_rectilinear and own.a > 0 and own.e > 0 and (own.a == own.e == 1 or own.c == own.f == 0)
         if not counts_pixels or (dataset.crs and not own.is_identity):
-            crs = dataset.crs or _crs_beside(path)
+            crs = dataset.crs or crs_beside(path)
             return cls(own, crs, {"transform": own, "crs": crs, "rpcs": rpcs})
         if points:
             from rasterio.crs import CRS
@@ -85,8 +85,8 @@ class Place(NamedTuple):
         return stated if math.isclose(stated, side, rel_tol=0.02) else side  # A grid of 10 m is not one of 9.99.
 
 
-def _crs_beside(path: Path) -> Any:
-    """A world file holds no CRS, and GDAL does not read the .prj that often comes with it."""
+def crs_beside(path: Path) -> Any:
+    """A world file or a table holds no CRS, and GDAL does not read the .prj that often comes with it."""
     from rasterio.crs import CRS
 
     for file in (sidecar for sidecar in formats.sidecars(path) if sidecar.suffix.lower() == ".prj"):

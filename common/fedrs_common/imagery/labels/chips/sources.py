@@ -38,7 +38,10 @@ def layer(path: Path, data: Data) -> Labels:
     if vector_files.is_vector_file(path):
         return vector_files.read(path, data)
     if not folders.is_image(path):
-        raise InputError(f"{path} cannot be data.labels. Save it as a GeoPackage, GeoJSON, Shapefile or GeoTIFF.")
+        raise InputError(
+            f"{path} cannot be data.labels. Save a raster as a GeoTIFF and a spreadsheet as a CSV, or convert shapes: "
+            f"ogr2ogr labels.gpkg {path.name}"
+        )
     return LabelRaster(described(path), Legend.of(data.legend))
 
 
