@@ -65,6 +65,8 @@ def main(
     bands: Any,
     scale: Any,
     nodata: Any,
+    cloud_band: Any,
+    cloud_values: Any,
     name: str,
     kit: Path | None,
     state: Path | None,
@@ -92,13 +94,14 @@ def main(
     from fedrs_client.store.state_folder import StateFolder
     from fedrs_common import plugins
     from fedrs_common.credentials import federation, kits
+    from fedrs_common.imagery.clouds import Clouds
     from fedrs_common.imagery.labels import catalogue
     from fedrs_common.imagery.sensor import Sensor
 
     if station is None and (kit is None or (station := kits.load(kit).party.station) is None):
         raise click.UsageError("Give --id, or a station's --kit.")
-    if data is None and (bands or scale or nodata):
-        raise click.UsageError("--bands, --scale and --nodata say how to read the station's own images. Give --data.")
+    if data is None and (bands or scale or nodata or cloud_band):
+        raise click.UsageError("--bands, --scale, --nodata and --cloud-band are for its own images. Give --data.")
     if data is None and labels:
         raise click.UsageError("--labels are laid over the station's own scenes. Give --data.")
     if data is None and encoding:
@@ -110,7 +113,9 @@ def main(
     home = federation.Home.at(config_file)
     for reference in own_code:
         plugins.admit(reference, home.folder)
-    own = OwnConfig.checked(home.settings, Sensor(bands, scale, nodata), labels, encoding)
+    own = OwnConfig.checked(
+        home.settings, Sensor(bands, scale, nodata, Clouds.of(cloud_band, cloud_values)), labels, encoding
+    )
     own_kit = kits.find(kits.Party(kits.Role.STATION, station), kit, home.folder)
     allow_plain_updates, of_kit = require_secure_aggregation is False, own_kit.policy
     if require_secure_aggregation is None:

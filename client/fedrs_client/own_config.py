@@ -15,7 +15,7 @@ from fedrs_common.text_files import UTF_8
 
 log = logging.getLogger(__name__)
 
-_FOR_PIXELS = ("data.bands", "data.scale", "data.nodata")
+_FOR_PIXELS = ("data.bands", "data.scale", "data.nodata", "data.cloud_band", "data.cloud_values")
 _FOR_LABELS = ("data.aliases", "data.labels", "data.label_field", "data.legend", "data.encoding")
 _READ = (*_FOR_PIXELS, *_FOR_LABELS, "network.coordinator", "network.data_server", "model.weights")
 _PATHS = ("data.path", "data.test_path")
@@ -61,9 +61,10 @@ class OwnConfig:
         return Sensor(**{key: value for key, value in vars(self.own_sensor).items() if value != common[key]})
 
     def labelling(self, config: Config) -> Config:
-        """Return the federation's config with the station's labels, their encoding, and its names for the classes."""
+        """Return the federation's config with the station's labels, encoding, clouds and names for the classes."""
         own = _of_data(self.written, *_FOR_LABELS)
         own |= {"labels": self.labels and str(self.labels), "encoding": self.encoding}
+        own |= self.own_sensor.cloud_keys
         if isinstance(own.get("aliases"), dict):
             own["aliases"] = config.data.aliases | own["aliases"]
         settings = config.model_dump()
@@ -86,7 +87,7 @@ class OwnConfig:
     def _idle_ways_of_reading(self, config: Config, has_own_images: bool) -> Iterator[str]:
         planned, own = changes.flat(config), changes.flat(self.labelling(config))
         unlike = [key for key in _FOR_LABELS if own[key] != planned[key] and (key, own[key]) != _NO_ENCODING_GIVEN]
-        unlike += [f"data.{key}" for key, value in vars(self.sensor(config)).items() if value is not None]
+        unlike += [key for key, value in zip(_FOR_PIXELS, vars(self.sensor(config)).values(), strict=False) if value]
         if unlike and not has_own_images:
             yield f"{', '.join(unlike)} would have no effect without --data."
         elif "data.label_field" in unlike and not (self.labels and vector_files.is_vector_file(self.labels)):

@@ -35,6 +35,8 @@ def evaluate(
     bands: Any,
     scale: Any,
     nodata: Any,
+    cloud_band: Any,
+    cloud_values: Any,
     device: str,
     threads: int | None,
 ) -> None:
@@ -45,10 +47,11 @@ def evaluate(
     from fedrs.predict import evaluation
     from fedrs.predict.classifier import load_model
     from fedrs.predict.evaluation_text import describe
+    from fedrs_common.imagery.clouds import Clouds
     from fedrs_common.imagery.sensor import Sensor
     from fedrs_common.models.network import choose_device
 
     model = load_model(model_path, model=plugin, station=station).to(choose_device(device, threads))
-    model.read_as(Sensor(bands, scale, nodata))
+    model.read_as(Sensor(bands, scale, nodata, Clouds.of(cloud_band, cloud_values)))
     report = evaluation.evaluate(model, model_path, data, labels, label_field, encoding or UTF_8)
     click.echo(json.dumps(report, indent=2) if as_json else "\n".join(map(logs.printable, describe(report))))

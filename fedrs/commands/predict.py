@@ -64,6 +64,8 @@ def predict(
     bands: Any,
     scale: Any,
     nodata: Any,
+    cloud_band: Any,
+    cloud_values: Any,
     device: str,
     threads: int | None,
 ) -> None:
@@ -76,11 +78,12 @@ def predict(
 
     from fedrs.predict import predictions
     from fedrs.predict.classifier import load_model
+    from fedrs_common.imagery.clouds import Clouds
     from fedrs_common.imagery.sensor import Sensor
     from fedrs_common.models.network import choose_device
 
     model = load_model(model_path, model=plugin, station=station).to(choose_device(device, threads))
-    model.read_as(Sensor(bands, scale, nodata))
+    model.read_as(Sensor(bands, scale, nodata, Clouds.of(cloud_band, cloud_values)))
     if kind == "table":
         click.echo(f"Classified {predictions.write_table(model, source, out, min_confidence)} images: {out}")
         return

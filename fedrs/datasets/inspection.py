@@ -15,7 +15,7 @@ import tomli_w
 from fedrs.datasets import label_picture
 from fedrs.datasets.recognition import Archive, encoding_key, recognised
 from fedrs.output.progress import tracked
-from fedrs_common.config.sections import Stations
+from fedrs_common.config.sections import Stations, periods_in_a_year
 from fedrs_common.dataset.survey import Survey
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import decoding, holdout
@@ -24,8 +24,9 @@ from fedrs_common.imagery.labels.items import Item, Listing, Side
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.opening import opened
 from fedrs_common.imagery.rasters.orientation import Orientation
-from fedrs_common.imagery.rasters.raster import Raster, UnreadableImageError
+from fedrs_common.imagery.rasters.raster import Alpha, Raster, UnreadableImageError
 from fedrs_common.imagery.rasters.scenes import Files
+from fedrs_common.imagery.series import grouping
 from fedrs_common.names import natural
 from fedrs_common.text_files import UTF_8
 
@@ -59,18 +60,18 @@ def inspect(
     for item in tracked(found.items, "Reading"):
         try:
             raster, size = _read(item.files, whole_only=bool(item.class_name))
-            if raster.valid is not None and not raster.valid.any():
+            if all(scene.valid is not None and not scene.valid.any() for scene in raster.scenes):
                 raise UnreadableImageError(item.files[0], "all of it is nodata")
         except UnreadableImageError as error:
             skipped.append((item.files[0], error.reason))
             continue
         name, kind = names[item.class_name], raster.values.dtype.name
-        masks = raster.values[[not band.is_measured for band in raster.bands]]
+        masks = raster.values[[band.alpha in (Alpha.MASK, Alpha.EITHER) for band in raster.bands]]
         if len(masks) and not masks.any():
             blank.append((item, (name, size, str(len(raster.bands)), kind, item.side)))
             continue
         count((name, size, str(len(raster.content)), kind, item.side))
-        twins[holdout.digest(raster.content)].append(item)
+        twins[holdout.digest(raster.content_of_all_dates)].append(item)
         survey.add(raster, item.files[0])
     for item, facts in blank:  # Only the other images tell a lake's near infrared from a clear mask.
         if survey.alpha_is_a_band:
@@ -81,12 +82,13 @@ def inspect(
     report: dict[str, Any] = {key: dict(tally.most_common()) for key, tally in tallies.items()}
     report["classes"] = {name: tallies["classes"][name] for name in sorted(tallies["classes"], key=natural)}
     footprint = scenes.footprint([item.files for item in found.items])
+    dates = _findings_on_dates(found.items, archive.keys.get("period_days"))
     return {
         "format": FORMAT,
         "images": tallies["sizes"].total(),
         **report,
         "footprint": footprint and footprint._asdict(),
-        "findings": [*found.findings, *survey.findings(), *_findings_on_the_ground(found.items)],
+        "findings": [*found.findings, *survey.findings(), *_findings_on_the_ground(found.items), *dates],
         "duplicates": [[str(item.path) for item in group] for group in twins.values() if len(group) > 1],
         "skipped": [{"path": str(path), "reason": reason} for path, reason in skipped],
         "suggested_config": _as_toml(_suggestion(source, report) | encoding_key(encoding), survey.suggestion()),
@@ -119,7 +121,8 @@ def _of_labels(archive: Archive, survey: Survey, picture: Path | None) -> dict[s
     if (trained := sum(item.side == "train" for item in items)) < Stations().count and is_cut:
         text += f"\n[stations]\ncount = {max(1, trained // 2)}\n"
     if picture:
-        config = archive.config(**reading, image_size=_SIDE_DRAWN).changed("data", classes=classes)
+        whole_year = {"period_days": 365} if "period_days" in keys else {}
+        config = archive.config(**reading, **whole_year, image_size=_SIDE_DRAWN).changed("data", classes=classes)
         try:
             label_picture.draw(catalogue.renamed(items, config.data.class_keys), config, picture)
         except (InputError, OSError) as error:
@@ -140,12 +143,29 @@ def _read(files: Files, *, whole_only: bool) -> tuple[Raster, str]:
             raise
         with opened(*files) as scene:
             scene.require_small_blocks()
-            pieces = [scene.read(box) for box in scene.samples()]
-            values = np.concatenate([piece.values for piece in pieces], axis=1)
-            masks = [piece.valid for piece in pieces if piece.valid is not None]
-            valid = np.concatenate(masks, axis=1) if masks else None
-            return pieces[0]._replace(values=values, valid=valid), f"{scene.width}x{scene.height}"
+            return _one_below_another([scene.read(box) for box in scene.samples()]), f"{scene.width}x{scene.height}"
     return raster, f"{raster.values.shape[2]}x{raster.values.shape[1]}"
+
+
+def _one_below_another(pieces: Sequence[Raster]) -> Raster:
+    if dates := list(enumerate(pieces[0].dates)):
+        return Raster.of_series([(day, _one_below_another([p.scenes[at] for p in pieces])) for at, (day, _) in dates])
+    masks = [piece.valid for piece in pieces if piece.valid is not None]
+    valid = np.concatenate(masks, axis=1) if masks else None
+    return pieces[0]._replace(values=np.concatenate([piece.values for piece in pieces], axis=1), valid=valid)
+
+
+def _findings_on_dates(items: Sequence[Item], period_days: int | None) -> Iterator[str]:
+    if period_days:
+        yield (
+            f"Scenes of one ground have many dates. data.period_days reads them as a series, on a calendar of "
+            f"{periods_in_a_year(period_days)} periods a year"
+        )
+    elif (count := grouping.most_dates([item.files for item in items[:_PLACES_LOOKED_AT]])) > 1:
+        yield (
+            f"Some ground has {count} dates, each of which is a scene of its own. To read them as one series, set "
+            f"data.period_days, such as {grouping.suggested_period(count) or 183}"
+        )
 
 
 def _findings_on_the_ground(items: Sequence[Item]) -> Iterator[str]:

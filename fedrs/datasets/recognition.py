@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedrs_common.config import Config, parse
-from fedrs_common.config.sections import Data
+from fedrs_common.config.schema import LARGEST_SCENE_BYTES
+from fedrs_common.config.sections import Data, periods_in_a_year
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.labels import catalogue, folders, masks
 from fedrs_common.imagery.labels.chips import sources, vector_files
@@ -20,6 +21,7 @@ from fedrs_common.imagery.labels.roles import OtherTaskError
 from fedrs_common.imagery.labels.shapes import gis_files, placemarks, point_table
 from fedrs_common.imagery.rasters.opening import opened
 from fedrs_common.imagery.rasters.raster import UnreadableImageError
+from fedrs_common.imagery.series import grouping
 from fedrs_common.text_files import UTF_8
 
 _CHIP_SIZES = (224, 128, 64, 32)
@@ -60,6 +62,10 @@ def recognised(source: Path, labels: Path | None, field: str | None, encoding: s
         if source.is_dir() and (labels := _only(_labels_in(source, field, encoding), source)):
             return _under(labels, source, field, encoding)
         raise
+    if not archive.keys and len(catalogue.names_in(archive.listing.items)) == 1 and source.is_dir():
+        with suppress(InputError):  # One folder is no class, if labels lie over its scenes.
+            if labels := _only(_labels_in(source, field, encoding), source):
+                return _under(labels, source, field, encoding)
     if field:
         raise InputError(f"--label-field is for polygons or points. Name those over {source} with --labels.")
     return archive
@@ -103,7 +109,7 @@ def _labels_in(source: Path, field: str | None, encoding: str) -> list[Path]:
     for path in rasters:
         with suppress(UnreadableImageError):
             scenes.append(described(path))
-    has_scenes = any(scene.band_count > 1 for scene in scenes)
+    has_scenes = any(scene.band_count > 1 for scene in scenes) or grouping.most_dates([s.files for s in scenes]) > 1
     return [scene.path for scene in scenes if has_scenes and _looks_like_labels(scene)]
 
 
@@ -144,11 +150,21 @@ def _under(labels: Path, source: Path, field: str | None, encoding: str) -> Arch
         keys |= {"task": "classify" if layer.are_points else "segment", "label_field": layer.field}
     elif field:
         raise InputError(f"--label-field is for polygons or points, and {labels} is a raster.")
-    side = _usual_side([one.scene for one in sources.under(layer, source, [])])
+    scenes = [one.scene for one in sources.under(layer, source, [])]
+    side = _usual_side(scenes)
     sizes = _CHIP_SIZES if keys["task"] == "segment" else _CHIP_SIZES[-2:]
-    return _listed(
-        source, encoding, {**keys, "chip_size": next((s for s in sizes if _CHIPS_ACROSS * s <= side), sizes[-1])}
-    )
+    keys["chip_size"] = next((s for s in sizes if _CHIPS_ACROSS * s <= side), sizes[-1])
+    return _listed(source, encoding, keys | _series_keys(scenes, keys["chip_size"]))
+
+
+def _series_keys(scenes: list[Scene], chip_size: int) -> dict[str, int]:
+    """Return the keys for scenes that are a series, with chips so small that all their periods fit into one image."""
+    period_days = grouping.suggested_period(grouping.most_dates([scene.files for scene in scenes]))
+    if period_days is None:
+        return {}
+    pixel_bytes = 2 * periods_in_a_year(period_days) * max(scene.band_count for scene in scenes)
+    size = next((s for s in _CHIP_SIZES if s <= chip_size and s**2 * pixel_bytes <= LARGEST_SCENE_BYTES), 16)
+    return {"chip_size": size, "image_size": size, "period_days": period_days}
 
 
 def _data(**keys: Any) -> Data:

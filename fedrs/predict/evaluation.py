@@ -95,6 +95,7 @@ def _config(
     labelling = model.labelling.model_dump(exclude={"holdout"}, exclude_none=True)
     data = {"task": model.task_name, "classes": model.classes, **labelling}
     data |= {"labels": labels and str(labels), "label_field": label_field or model.labelling.label_field}
+    data |= {"period_days": (reader := model.scene_codec.reader).period_days, **reader.of_files.cloud_keys}
     aliases = {key: name for key, name in keys.items() if key != class_key(name)}
     return Config.model_construct(data=Data(**data, aliases=aliases, encoding=encoding, image_size=model.image_size))
 

@@ -52,7 +52,7 @@ def write_map(
     polygons: bool = False,
 ) -> Path:
     """Write the map on the source's own grid, with its other files beside it. Return the preview's path."""
-    found = scenes_at(source)
+    found = scenes_at(model, source)
     if len(found) != 1:
         raise InputError(
             f"{source} is a folder of {len(found)} scenes, and a map is made of one. Name one, or use --out FOLDER "
@@ -76,7 +76,7 @@ def write_maps(
 ) -> Mapped:
     """Write a map of each scene under `source` into the folder `out`, and the hectares of them all."""
     outputs.require_folder(out)
-    found = scenes_at(source, but=out)
+    found = scenes_at(model, source, but=out)
     targets = [MapFiles.beside(path) for path in in_folder(found, source, out)]
     outputs.require_free(out / TOTALS)
     for files in targets:

@@ -17,6 +17,7 @@ from fedrs_common.imagery.decoding import UnreadableImageError
 from fedrs_common.imagery.labels import folders
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.scenes import Files
+from fedrs_common.imagery.series import grouping
 from fedrs_common.names import class_key
 from fedrs_common.tasks.multilabel import Multilabel
 
@@ -28,15 +29,16 @@ EVEN_ODDS = 0.5
 _CLASS_HEADER, _LABELS_HEADER = "path,class,confidence", "path,predicted_labels"
 
 
-def scenes_at(source: Path, but: Path | None = None) -> list[Files]:
-    """One file, or all the scenes under a folder, without those of a folder inside it."""
-    if not source.is_dir():
-        return [(source,)]
-    paths = list(filter(folders.is_image, folders.files_under(source)))
+def scenes_at(model: Classifier, source: Path, but: Path | None = None) -> list[Files]:
+    """One file, or all the scenes or series under a folder, without those of a folder inside it."""
+    paths = list(filter(folders.is_image, folders.files_under(source))) if source.is_dir() else [source]
     if but and source.resolve() in but.resolve().parents:
         inner = source / but.resolve().relative_to(source.resolve())
         paths = [path for path in paths if not path.is_relative_to(inner)]
-    found = scenes.grouped([paths])
+    found = scenes.grouped([paths]) if source.is_dir() else scenes.Grouped([(source,)], [])
+    if period_days := model.scene_codec.reader.period_days:
+        series = grouping.grouped(found.scenes, period_days)
+        found = series._replace(skipped=found.skipped + series.skipped)
     for path, reason in found.skipped:
         log.warning("Skipping %s: %s", path, reason)
     if doubt := scenes.loose_bands(found.scenes):
@@ -61,7 +63,7 @@ def write_table(model: Classifier, source: Path, out: Path, min_confidence: floa
             "map, or --out FOLDER for a map of each scene. Each map comes with a table of its hectares."
         )
     outputs.require_free(out, ".csv")
-    found = scenes_at(source)
+    found = scenes_at(model, source)
     resolution.warn_of_other_ground(model, scenes.footprint(found))
     header, cells_of = _CLASS_HEADER.split(","), _class_cells
     if has_several_labels(model):

@@ -30,7 +30,7 @@ from fedrs_common.models.registry import PATCH
 from fedrs_common.privacy.graph import LARGEST_COMPLETE, threshold
 
 FORMAT = 1
-_LARGEST_SCENE_BYTES = 3.5 * 2**20  # A scene travels in one message.
+LARGEST_SCENE_BYTES = 3.5 * 2**20  # A scene travels in one message.
 _LONGEST_WEBP_STRIP = 1023
 _BYTES_A_PATCH = 20  # More patches at a lower quality beat fewer at a higher one, down to about this.
 _EPSILONS = 0.01, 1000
@@ -207,7 +207,7 @@ class Config(Section):
                 raise ValueError(f"WebP holds {_LONGEST_WEBP_STRIP} random patches. Set patches.mask = 'lattice'")
             if (self.patches.scene_bytes or math.inf) < 200 + 3 * self.visible_patches:
                 raise ValueError("the positions of random patches would fill patches.scene_bytes. Raise it")
-        if self.image_size**2 * self.data.channels * (1 if self.data.scale is None else 2) > _LARGEST_SCENE_BYTES:
+        if self.image_size**2 * self.data.channels * (1 if self.data.scale is None else 2) > LARGEST_SCENE_BYTES:
             raise ValueError(
                 f"a scene of {self.data.channels} bands at this size passes 3.5 MiB. Lower data.image_size"
             )

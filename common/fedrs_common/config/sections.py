@@ -57,6 +57,7 @@ Scale: TypeAlias = tuple[float, float] | tuple[tuple[float, float], ...]
 """The range of every band, or one for each."""
 Address = Annotated[str, AfterValidator(_address)]
 Split = Literal["NIID-1", "NIID-2", "RS5-NIID-1", "RS5-NIID-2"]
+CloudCode: TypeAlias = Literal["fmask", "scl", "qa_pixel", "qa60"]
 Precision = Literal["auto", "float32"]
 Fault = Literal["swapped-labels", "shuffled-labels", "noisy-images", "scaled", "reversed", "absent"]
 Count = Annotated[int, Field(ge=1)]
@@ -72,6 +73,10 @@ LegendEntry = Annotated[
 Ends = Annotated[list[float], Field(min_length=2, max_length=2)]
 Band = Count | Annotated[str, AfterValidator(_band_name)]
 Bands = Annotated[list[Band], Field(min_length=1, max_length=256)]
+
+
+def periods_in_a_year(period_days: int | None) -> int:
+    return round(365 / period_days) if period_days else 1
 
 
 class Section(BaseModel):
@@ -114,20 +119,37 @@ class Data(Section):
         float | Annotated[list[float], Field(min_length=1)] | None,
         _taking("a number or a list of them (NaN is always nodata)"),
     ] = None
+    cloud_band: Annotated[Band | None, _taking('a number from 1, a name such as "SCL", or "none"')] = None
+    cloud_values: Annotated[
+        CloudCode | Annotated[list[int], Field(min_length=1)] | None,
+        _taking('"fmask", "scl", "qa_pixel", "qa60", or the values of cloud and shadow, such as [2, 4]'),
+    ] = None
+    period_days: Annotated[int, Field(ge=1, le=366)] | None = None
     pixel_m: Annotated[Positive | None, MayChange.FREELY] = None
     scene_m: Annotated[Positive | None, MayChange.FREELY] = None
     mean: list[float] | None = None
     std: list[Positive] | None = None
 
     @property
+    def periods(self) -> int:
+        """How many periods the calendar of a series has, or 1."""
+        return periods_in_a_year(self.period_days)
+
+    @property
+    def bands_a_date(self) -> int:
+        """How many bands are taken of each scene."""
+        counted = len(self.mean or ()) // self.periods or len(self._band_ranges or "RGB")
+        return len(self.bands) if self.bands else self.band_count or counted
+
+    @property
     def channels(self) -> int:
-        """How many bands the model takes."""
-        return len(self.bands) if self.bands else self.band_count or len(self.mean or self._band_ranges or "RGB")
+        """How many bands the model takes: those of the first period, then those of the second, and so on."""
+        return self.periods * self.bands_a_date
 
     @property
     def taken_bands(self) -> list[int | str]:
         """The model's bands, as the files number or name them."""
-        return self.bands or list(range(1, self.channels + 1))
+        return self.bands or list(range(1, self.bands_a_date + 1))
 
     @property
     def _band_ranges(self) -> tuple[tuple[float, float], ...]:
@@ -163,8 +185,10 @@ class Data(Section):
                 raise ValueError("data.scale is the lowest value and then the highest, such as [0, 10000]")
             if max(-low, high, high - low) > LARGEST_FLOAT32:
                 raise ValueError(f"the ends and the width of data.scale may be at most {LARGEST_FLOAT32:g}. Narrow it")
-        if self._band_ranges and len(self._band_ranges) != self.channels:
-            raise ValueError(f"data.scale needs one range for all bands, or one for each of the {self.channels}")
+        if self._band_ranges and len(self._band_ranges) != self.bands_a_date:
+            raise ValueError(f"data.scale needs one range for all bands, or one for each of the {self.bands_a_date}")
+        if self.cloud_values and not self.cloud_band:
+            raise ValueError("data.cloud_values are those of a band. Name it in data.cloud_band")
         if (self.pixel_m is None) != (self.scene_m is None):
             raise ValueError("data.pixel_m and data.scene_m go together, such as 10 and 640. Set both, or neither")
         if self.bands and self.band_count not in (None, len(self.bands)):

@@ -1,7 +1,9 @@
 """What a few of the images at hand say of all: their size, their bands, the range of their values and its mean."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from fedrs_common.config.schema import Config
 from fedrs_common.config.sections import SAMPLE
 from fedrs_common.dataset import test_sets
 from fedrs_common.dataset.survey import Survey
-from fedrs_common.imagery import samples, sensor
+from fedrs_common.imagery import clouds, samples, sensor
 from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.rasters.raster import Raster, UnreadableImageError
@@ -40,9 +42,17 @@ def _decoded(items: Sequence[Item]) -> Iterator[tuple[Path, Raster]]:
                 yield item.path, item.raster()
 
 
-def some_of(items: Sequence[Item]) -> Rasters:
-    """Decode a few of the images, each thinned out."""
-    return [(path, raster.thinned(128)) for path, raster in _decoded(items)]
+def some_of(items: Sequence[Item], config: Config) -> Rasters:
+    """Decode a few of the images, each thinned out and with its clouds masked."""
+    flags, found = sensor.Sensor.of(config.data).clouds, []
+    for path, raster in _decoded(items):
+        thinned = raster.thinned(128 // math.isqrt(len(raster.scenes)) or 1)
+        found.append((path, thinned.each_scene(partial(clouds.masked, clouds=flags, path=path))))
+    return found
+
+
+def each_date(rasters: Rasters) -> Rasters:
+    return [(path, scene) for path, raster in rasters for scene in raster.scenes]
 
 
 def largest_side(config: Config) -> int | None:
@@ -54,23 +64,25 @@ def largest_side(config: Config) -> int | None:
 def band_count(config: Config, rasters: Rasters) -> int:
     """Return the number of bands that the config gives, or else that of most images. A grey picture counts as three."""
     if not rasters or config.data.bands or config.data.band_count:
-        return config.data.channels
+        return config.data.bands_a_date
     counts = [3 if r.values.dtype == np.uint8 and len(r.content) == 1 else len(r.content) for _, r in rasters]
     return max(counts, key=counts.count)
 
 
 def scale(config: Config, rasters: Rasters) -> list[Any] | None:
     """Return the range of images of more than eight bits, or None if they have eight or are unlike each other."""
+    rasters = each_date(rasters)
     kinds = {raster.values.dtype for _, raster in rasters}
     if len(kinds) != 1 or kinds == {np.dtype(np.uint8)}:
         return None
     survey = Survey(len(rasters))
     for path, raster in rasters:
-        sensor.choose(raster, config.data.bands, config.data.channels, path)  # It names a file that lacks a band.
+        # It names a file that lacks a band.
+        taken = sensor.choose(raster, config.data.bands, config.data.bands_a_date, path).taken
         survey.add(raster, path)
     if survey.peaks_differ_by() >= _UNLIKE:
         return None
-    ranges: list[Any] = np.array(survey.scale(config.data.taken_bands), float).tolist()
+    ranges: list[Any] = np.array(survey.scale(config.data.bands or [index + 1 for index in taken]), float).tolist()
     return ranges
 
 

@@ -46,7 +46,7 @@ def resolved(config: Config, under_way: Config | None = None) -> Config:
     if data.labels and not data.path and not data.test_path:
         raise InputError("data.labels would have no effect without data.path. A station names its own with --labels.")
     items = cache(lambda: catalogue.dealt_images(config) if data.classes is None else first_look.images_at_hand(config))
-    rasters = cache(lambda: first_look.some_of(items()))
+    rasters = cache(lambda: first_look.some_of(items(), config))
     settings = _with_reading(config, under_way, rasters).model_dump(exclude_none=True)
     settings["data"] |= {"image_size": config.image_size, "classes": data.classes or _classes(config, items())}
     settings["training"]["lr_rounds"] = config.training.schedule_rounds

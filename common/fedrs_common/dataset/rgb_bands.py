@@ -63,7 +63,7 @@ def chosen(data: Data, rasters: Sequence[tuple[Path, Raster]]) -> list[int | str
 
 
 def _named_colours(data: Data, raster: Raster, path: Path) -> list[int] | None:
-    bands = [raster.bands[index] for index in sensor.choose(raster, data.bands, data.channels, path).taken]
+    bands = [raster.bands[index] for index in sensor.choose(raster, data.bands, data.bands_a_date, path).taken]
     return band_names.colours([band.name for band in bands]) or band_names.colours([band.colour for band in bands])
 
 
@@ -71,7 +71,7 @@ def spelled_out(data: Data, rasters: Sequence[tuple[Path, Raster]]) -> list[int 
     """Return the same bands in the terms of `data.bands`, or by number, for which files must tell their names."""
     found: dict[tuple[int | str, ...], Path] = {}
     for path, raster in rasters:
-        taken = sensor.choose(raster, data.bands, data.channels, path).taken
+        taken = sensor.choose(raster, data.bands, data.bands_a_date, path).taken
         colours = sensor.choose(raster, data.rgb_bands, 3, path).taken
         for band, index in zip(data.rgb_bands or (), colours, strict=True):
             if index not in taken:
@@ -92,5 +92,5 @@ def _not_taken(band: int | str, data: Data) -> InputError:
     elif isinstance(band, str):
         cure = "the model's bands, which have no names with no image at hand. Use numbers, or name them in data.bands"
     else:
-        cure = f"the model's {data.channels} bands. Correct it, or set data.band_count if the images have more"
+        cure = f"the model's {data.bands_a_date} bands. Correct it, or set data.band_count if the images have more"
     return InputError(f"data.rgb_bands has {quoted(band)}, which is not among {cure}.")

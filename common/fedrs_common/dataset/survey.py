@@ -8,8 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fedrs_common.dataset import cloud_flags
+from fedrs_common.imagery import clouds
+from fedrs_common.imagery.clouds import Clouds
 from fedrs_common.imagery.rasters import band_names
 from fedrs_common.imagery.rasters.raster import RGB, Alpha, Band, Raster
+from fedrs_common.imagery.sensor import Sensor
 from fedrs_common.tensors import Array
 
 _PIXELS_SAMPLED = 200_000
@@ -27,6 +31,20 @@ class _Sample(NamedTuple):
     bands: tuple[Band, ...]
     is_integer: bool
     is_deep: bool
+    numbers: tuple[int, ...]
+    """Those that the bands have in their file."""
+
+    def place(self, wanted: int | str) -> int | None:
+        if isinstance(wanted, int):
+            return self.numbers.index(wanted) if wanted in self.numbers else None
+        keys = [band_names.key(band.name or band.colour) for band in self.bands]
+        return keys.index(key) if (key := band_names.key(wanted)) in keys else None
+
+    def under_a_clear_sky(self, flags: Clouds | None) -> "_Sample":
+        if flags is None or (place := self.place(flags.band)) is None:
+            return self
+        meaning = flags.values or clouds.code_of(self.bands[place].name) or ()
+        return self._replace(values=self.values[:, ~clouds.hidden(np.nan_to_num(self.values[place]), meaning)])
 
 
 class Survey:
@@ -42,10 +60,15 @@ class Survey:
         self._alphas = Counter[Alpha]()
 
     def add(self, raster: Raster, path: Path) -> None:
+        for scene in raster.scenes:
+            self._add(clouds.masked(scene, None, path), path, max(4, self._pixels_a_scene // len(raster.scenes)))
+
+    def _add(self, raster: Raster, path: Path, sampled: int) -> None:
         bands, values = tuple(band for band in raster.bands if band.is_measured), raster.content
         valid = np.ones(raster.values.shape, bool) if raster.valid is None else raster.valid
         masks = [not band.is_measured for band in raster.bands]
-        hidden = ~raster.values[masks].all(axis=0) & bool(raster.values[masks].any())
+        is_under_clouds = any(band.alpha is Alpha.CLEAR_SKY for band in raster.bands)
+        hidden = ~raster.values[masks].all(axis=0) & bool(raster.values[masks].any() or is_under_clouds)
         valid = valid[np.logical_not(masks)] & ~hidden
         self._pixels += values[0].size
         for fill, is_fill in _fills(values, valid):
@@ -54,11 +77,11 @@ class Survey:
             else:
                 self._fills[fill] += int(is_fill.any(axis=0).sum())
                 valid = valid & ~is_fill
-        step = max(1, values[0].size // self._pixels_a_scene) | 1
+        step = max(1, values[0].size // sampled) | 1
         some, known = (array.reshape(len(values), -1)[:, ::step] for array in (values, valid))
-        kind = values.dtype
+        kind, numbers = values.dtype, tuple(n for n, band in enumerate(raster.bands, 1) if band.is_measured)
         self._samples.append(
-            _Sample(np.where(known, some.astype(float), np.nan), bands, kind.kind != "f", kind != np.uint8)
+            _Sample(np.where(known, some.astype(float), np.nan), bands, kind.kind != "f", kind != np.uint8, numbers)
         )
         if kind != np.uint8 or any(band.is_calibrated for band in bands):
             self._tags[tuple(dict.fromkeys((band.gain, band.offset) for band in bands))].append(path)
@@ -73,7 +96,14 @@ class Survey:
     def alpha_is_a_band(self) -> bool:
         return self._alphas[Alpha.MEASUREMENT] > self._alphas[Alpha.MASK]
 
-    def _bands(self) -> list[int] | list[str] | None:
+    def _clouds(self) -> Clouds | None:
+        """Return the band that flags clouds, if all images have the same bands and one of them looks like it."""
+        if len({len(sample.bands) for sample in self._samples}) != 1:
+            return None
+        names = [band.name for band in self._samples[0].bands]
+        return cloud_flags.guessed(names, np.concatenate([sample.values for sample in self._samples], axis=1))
+
+    def _bands(self) -> Sequence[int | str] | None:
         """The bands to suggest, or None for pictures. Unlike files are matched by band names, if they share three."""
         counts = {len(names) for names in self._names}
         if self.alpha_is_a_band:
@@ -105,12 +135,16 @@ class Survey:
         if not self._samples:
             return {}
         bands, fills = self._bands(), sorted(self._fills)
+        if flags := self._clouds():
+            first = self._samples[0]
+            bands = [band for band in bands or first.numbers if first.place(band) != first.place(flags.band)]
         nodata = [int(fill) if fill.is_integer() and abs(fill) < 2**31 else fill for fill in fills]
         found = {
             "bands": bands,
             "rgb_bands": self._rgb_bands(bands or ()),
-            "scale": self.scale(bands),
+            "scale": self.scale(bands, flags),
             "nodata": nodata[0] if len(nodata) == 1 else nodata or None,
+            **Sensor(clouds=flags).cloud_keys,
         }
         return {key: value for key, value in found.items() if value is not None}
 
@@ -119,19 +153,17 @@ class Survey:
         peaks = [np.nanmax(np.abs(sample.values), initial=0) for sample in self._samples]
         return float(max(peaks) / min(peak for peak in peaks if peak)) if any(peaks) else math.inf
 
-    def scale(self, bands: Sequence[int | str] | None) -> list[Any] | None:
+    def scale(self, bands: Sequence[int | str] | None, flags: Clouds | None = None) -> list[Any] | None:
         """Return a value for `data.scale`, or None for eight bits that need none."""
         deep = [sample for sample in self._samples if sample.is_deep]
-        samples = deep or self._samples
+        samples = [sample.under_a_clear_sky(flags) for sample in deep or self._samples]
         # Beside integers with no tags, a range can only be one of stored steps.
         in_steps = any(sample.is_integer and not any(b.is_calibrated for b in sample.bands) for sample in samples)
         chosen: Sequence[int | str] = bands or range(1, 4)
         by_band = defaultdict[int, list[Array]](list)
         for sample in samples:
-            keys = [band_names.key(band.name or band.colour) for band in sample.bands]
             for place, wanted in enumerate(chosen):
-                index = keys.index(band_names.key(wanted)) if isinstance(wanted, str) else wanted - 1
-                if index < len(keys):
+                if (index := sample.place(wanted)) is not None:
                     band = sample.bands[index]
                     stored = sample.values[index]
                     meant = stored[~np.isin(stored, list(self._fills))] * band.gain + band.offset
@@ -148,6 +180,11 @@ class Survey:
         suggested = self.suggestion()
         for fill, pixels in sorted(self._fills.items()):
             yield f"{fill:g} looks like a fill that no tag declares: {pixels / self._pixels:.2%} of the pixels"
+        if "cloud_band" in suggested:
+            yield (
+                f"Band {suggested['cloud_band']} looks like flags of cloud and shadow. data.cloud_band keeps what it "
+                "flags out of training, scores and maps"
+            )
         if self._white_borders:
             yield f"A white border in {_images(self._white_borders)}. If it is a fill, set data.nodata = 255"
         for tags, paths in self._tags.items() if set(self._tags) != {((1, 0),)} else ():
@@ -164,7 +201,10 @@ class Survey:
             Alpha.EITHER: "that could be a mask or a measurement. It masks, unless data.bands names it",
         }
         for alpha, count in self._alphas.items():
-            yield f"In {_images(count)}, a band tagged as alpha {meanings[alpha]}"
+            if alpha is Alpha.CLEAR_SKY:
+                yield f"In {_images(count)}, a quality layer keeps cloud and shadow out of training, scores and maps"
+            else:
+                yield f"In {_images(count)}, a band tagged as alpha {meanings[alpha]}"
         for names, count in self._names.most_common(5):
             if any(names) and (names != RGB or len(self._names) > 1):
                 yield f"The bands {', '.join(name or '?' for name in names)} in {_images(count)}"

@@ -55,7 +55,7 @@ class _PictureFile(io.BufferedReader):
 
 
 def decode(*files: Path) -> Raster:
-    """From one file, or from one for each band."""
+    """From one file, from one for each band, or from those of a series."""
     picture = _picture(files[0]) if len(files) == 1 else None
     if picture is not None and not formats.sidecars(files[0]):
         return picture

@@ -43,7 +43,7 @@ def draw(content: bytes, seed: int) -> float:
 @functools.cache
 def identity(files: Files, version: str) -> Identity:
     """A process, and each that it forks, decodes a version of a scene once. A failure is not remembered."""
-    content, plot = digest(decoding.decode(*files).content), None
+    content, plot = digest(decoding.decode(*files).content_of_all_dates), None
     with suppress(UnreadableImageError):  # Pillow reads some files that GDAL does not.
         if scenes.may_be_placed(files) and (scene := described(*files)).is_placed:
             plot = scene.plot

@@ -1,6 +1,8 @@
 """The one reader of the station, the data server and `predict`: from a file to the square that a model takes."""
 
-from dataclasses import asdict, dataclass, field
+import math
+from dataclasses import dataclass, field, replace
+from datetime import date
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,14 +10,17 @@ import numpy as np
 from PIL import Image
 
 from fedrs_common.config import Config
-from fedrs_common.config.sections import Scale
-from fedrs_common.imagery import decoding, sensor
+from fedrs_common.config.sections import Scale, periods_in_a_year
+from fedrs_common.imagery import clouds, decoding, sensor
+from fedrs_common.imagery.clouds import Clouds
 from fedrs_common.imagery.rasters.raster import Alpha, Raster, UnreadableImageError
 from fedrs_common.imagery.sensor import Sensor, warn_once
+from fedrs_common.imagery.series import periods
 from fedrs_common.migrations import fingerprints
 from fedrs_common.tensors import Array
 
 _NEVER_MEASURED = (32767, 65535)
+_MOST_VALUES_JUDGED = 2**14
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,7 @@ class Reader:
 
     size: int
     band_count: int = 3
+    """Of all periods together."""
     bands: tuple[int | str, ...] | None = None
     scale: Scale | None = None
     nodata: tuple[float, ...] | None = None
@@ -34,15 +40,26 @@ class Reader:
     """
     own: Sensor = field(default_factory=Sensor)
     """How to read files that are not like the federation's. It changes how they are read, and not what is given."""
+    clouds: Clouds | None = None
+    period_days: int | None = None
 
     @classmethod
     def of(cls, config: Config, own: Sensor | None = None) -> Self:
         common = Sensor.of(config.data)
         shape = config.image_size, config.data.channels
-        return cls(*shape, common.bands, common.scale, common.nodata, own=own or Sensor())
+        return cls(*shape, **vars(common), own=own or Sensor(), period_days=config.data.period_days)
 
     def __post_init__(self) -> None:
-        self.own.require_fit(self.band_count)
+        self.own.require_fit(self.bands_a_date)
+
+    @property
+    def bands_a_date(self) -> int:
+        return self.band_count // periods_in_a_year(self.period_days)
+
+    @property
+    def of_files(self) -> Sensor:
+        """How its files are read."""
+        return self.own.over(Sensor(self.bands, self.scale, self.nodata, self.clouds))
 
     @property
     def dtype(self) -> np.dtype[np.unsignedinteger]:
@@ -50,12 +67,13 @@ class Reader:
 
     def settings(self) -> dict[str, Any]:
         """Return the fields for a fingerprint. An optional one counts only if used, so a new one renames no share."""
-        unused = {"nodata": None, "as_stored": False, "own": asdict(Sensor())}
-        used = {key: value for key, value in asdict(self).items() if key not in unused or value != unused[key]}
+        own = {key: value for key, value in vars(self.own).items() if value or key != "clouds"}
+        given = vars(self) | {"own": own if self.own != Sensor() else None}
+        used = {key: value for key, value in given.items() if value or key in ("bands", "scale")}
         return used | fingerprints.OF_EVERY_READER
 
     def read(self, *files: Path) -> Array:
-        """From one file, or from one for each band."""
+        """From one file, from one for each band, or from those of a series."""
         return self.square(decoding.decode(*files), files[0])
 
     def square(self, raster: Raster, path: Path) -> Array:
@@ -69,11 +87,24 @@ class Reader:
 
     def convert(self, raster: Raster, path: object) -> tuple[Array, Array]:
         """Return the pixels, with nodata as zero, and where any band has data."""
-        chosen = self.own.over(Sensor(self.bands, self.scale, self.nodata))
+        if self.period_days is None:
+            pixels, valid = self._of_one_date(Raster.joined(raster.scenes, "files"), path)
+            return pixels.transpose(1, 2, 0), np.asarray(valid.any(axis=0))
+        days = [day for day, _ in raster.dates] or [date.min]
+        if len(set(days)) == 1 and self.bands_a_date < self.band_count:
+            raise UnreadableImageError(path, "it is one date, and the model takes a series. Give the files of all")
+        of_dates, valids = zip(*(self._of_one_date(scene, path) for scene in raster.scenes), strict=True)
+        pixels = periods.composite(days, of_dates, valids, self.period_days)
+        return pixels.transpose(1, 2, 0), np.asarray(np.any([valid.any(axis=0) for valid in valids], axis=0))
+
+    def _of_one_date(self, raster: Raster, path: object) -> tuple[Array, Array]:
+        """Return the pixels with the bands first, and where each has data."""
+        chosen = self.of_files
         if self.as_stored:
             raster, chosen = self._without_meaning(raster, chosen, path)
-        taken, masks = sensor.choose(raster, chosen.bands, self.band_count, path)
-        values, declared = raster.values[taken], _each(chosen.scale, self.band_count)
+        raster = clouds.masked(raster, chosen.clouds, path)
+        taken, masks = sensor.choose(raster, chosen.bands, self.bands_a_date, path)
+        values, declared = raster.values[taken], _each(chosen.scale, self.bands_a_date)
         ranges = [
             sensor.stored_range(own, raster.bands[index], values.dtype, path)
             for own, index in zip(declared, taken, strict=True)
@@ -91,9 +122,7 @@ class Reader:
             # With tags, a range can be meant in either of two units, so faint values are more likely a mistake.
             faintest = 0.01 if any(raster.bands[index].gain != 1 for index in taken) else 0.001
             pixels = self._scaled(values, valid, ranges, declared, faintest, path)
-        if valid is None:
-            return pixels.transpose(1, 2, 0), np.ones(pixels.shape[1:], bool)
-        return (pixels * valid).transpose(1, 2, 0), np.asarray(valid.any(axis=0))
+        return (pixels, np.broadcast_to(True, pixels.shape)) if valid is None else (pixels * valid, valid)
 
     def _without_meaning(self, raster: Raster, chosen: Sensor, path: object) -> tuple[Raster, Sensor]:
         """Drop the tags and any second page, take all alpha for a mask, and give eight bits their whole range."""
@@ -112,7 +141,7 @@ class Reader:
             for band in bands
         )
         if raster.values.dtype == np.uint8:
-            chosen = Sensor(chosen.bands, self.own.scale, chosen.nodata)
+            chosen = replace(chosen, scale=self.own.scale)
         if (bits := raster.bands[0].bits) < 8:
             raster = raster._replace(values=np.rint(raster.values / 255 * (2**bits - 1)).astype(np.uint8))
         return Raster(raster.values[order], None if raster.valid is None else raster.valid[order], plain), chosen
@@ -127,11 +156,12 @@ class Reader:
         path: object,
     ) -> Array:
         pixels, shares_outside, are_faint = np.empty(values.shape, self.dtype), [], []
+        judged = (slice(None, None, 1 + math.isqrt(values[0].size // _MOST_VALUES_JUDGED)),) * 2
         for index, (low, high) in enumerate(ranges):
             with np.errstate(all="ignore"):  # Nodata may be NaN or enormous.
                 fractions = (values[index].astype(np.float32) - low) / (high - low)
-            pixels[index] = np.rint(np.nan_to_num(fractions).clip(0, 1) * np.iinfo(self.dtype).max)
-            seen = fractions if valid is None else fractions[valid[index]]
+            pixels[index] = np.rint(np.fmin(np.fmax(fractions, 0), 1) * np.iinfo(self.dtype).max)
+            seen = fractions[judged] if valid is None else fractions[judged][valid[index][judged]]
             is_crushed = seen.size and 0 < seen.max() < faintest and 2 * np.ptp(seen) > seen.max()
             shares_outside.append(1.0 if is_crushed else np.mean((seen < 0) | (seen > 1)) if seen.size else 0.0)
             # Such as Sentinel-2's cirrus band, every stored step of which survives.
@@ -163,9 +193,11 @@ def _each(scale: Scale | None, count: int) -> list[sensor.Range | None]:
 
 def _with_coincidences(valid: Array, values: Array, ranges: list[sensor.Range]) -> Array:
     """With nodata 255, the red of (255, 240, 240) is a measurement: the other bands have data, and it is in range."""
-    lows, highs = np.sort(ranges).T[..., None, None]
-    could_be = (values >= lows) & (values <= highs) & ~np.isin(values, _NEVER_MEASURED)
-    return np.asarray(valid | (valid.any(axis=0) & could_be))
+    if not (is_partial := valid.any(axis=0) & ~valid.all(axis=0)).any():
+        return valid
+    (lows, highs), some, valid = np.sort(ranges).T[..., None], values[:, is_partial], valid.copy()
+    valid[:, is_partial] |= (some >= lows) & (some <= highs) & ~np.isin(some, _NEVER_MEASURED)
+    return valid
 
 
 def resized(pixels: Array, size: int) -> Array:

@@ -5,12 +5,13 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from fedrs_common.config.sections import Data, Scale
 from fedrs_common.errors import InputError, quoted
+from fedrs_common.imagery.clouds import Clouds
 from fedrs_common.imagery.rasters import band_names
 from fedrs_common.imagery.rasters.raster import RGB, Alpha, Band, Raster
 from fedrs_common.tensors import Array
@@ -28,13 +29,23 @@ class Sensor:
     """By number from 1, or by name."""
     scale: Scale | None = None
     nodata: tuple[float, ...] | None = None
+    clouds: Clouds | None = None
 
     @classmethod
     def of(cls, data: Data) -> Self:
-        return cls(tuple(data.bands) if data.bands else None, data.value_range, data.nodata_values)
+        clouds = Clouds.of(data.cloud_band, data.cloud_values)
+        return cls(tuple(data.bands) if data.bands else None, data.value_range, data.nodata_values, clouds)
 
     def over(self, other: "Sensor") -> "Sensor":
-        return Sensor(self.bands or other.bands, self.scale or other.scale, self.nodata or other.nodata)
+        return Sensor(**{name: own or getattr(other, name) for name, own in vars(self).items()})
+
+    @property
+    def cloud_keys(self) -> dict[str, Any]:
+        """Its clouds as keys of `[data]`."""
+        if self.clouds is None:
+            return {}
+        band, values = self.clouds
+        return {"cloud_band": band, "cloud_values": list(values) if isinstance(values, tuple) else values}
 
     def require_fit(self, band_count: int) -> None:
         if self.bands and len(self.bands) != band_count:
@@ -103,6 +114,8 @@ def _named_bands(raster: Raster, wanted: Sequence[int | str], path: object) -> l
     if max(taken) >= len(raster.bands):
         raise _misfit(raster, f"band {max(taken) + 1}", path)
     for index in taken:
+        if raster.bands[index].alpha in (Alpha.QUALITY, Alpha.CLEAR_SKY):
+            raise InputError(f"Band {index + 1} of {path} flags its clouds. Take it out of data.bands (--bands).")
         if raster.bands[index].alpha is Alpha.MASK:
             warn_once(path, f"Band {index + 1} of {{}} is taken as a band, though it looks like a true alpha mask")
     return taken

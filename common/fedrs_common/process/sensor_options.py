@@ -1,4 +1,4 @@
-"""--bands, --scale and --nodata, for every command that reads files that may not be like the federation's."""
+"""--bands, --scale and their like, for every command that reads files that may not be like the federation's."""
 
 import math
 from collections.abc import Callable
@@ -8,6 +8,8 @@ import click
 
 from fedrs_common.limits import LARGEST_FLOAT32
 from fedrs_common.process.program import Callback
+
+_CLOUD_CODES = ("fmask", "scl", "qa_pixel", "qa60")
 
 
 def _bands(_context: click.Context, _parameter: click.Parameter, text: str | None) -> tuple[int | str, ...] | None:
@@ -29,8 +31,22 @@ def _nodata(_context: click.Context, _parameter: click.Parameter, values: tuple[
     return tuple(filter(math.isfinite, values)) or None  # What is not finite is always nodata.
 
 
+def _cloud_band(context: click.Context, parameter: click.Parameter, text: str | None) -> int | str | None:
+    if len(bands := _bands(context, parameter, text) or ()) > 1:
+        raise click.BadParameter("it takes one band, by its number or its name, or none.")
+    return bands[0] if bands else None
+
+
+def _cloud_values(_context: click.Context, _parameter: click.Parameter, text: str | None) -> Any:
+    if text is None or text.lower() in _CLOUD_CODES:
+        return text and text.lower()
+    if not all(map(str.isdecimal, parts := [part.strip() for part in text.strip("[]").split(",")])):
+        raise click.BadParameter(f"it takes {', '.join(_CLOUD_CODES)}, or the values of cloud and shadow, such as 2,4.")
+    return tuple(map(int, parts))
+
+
 def declared(option: Callable[..., Any] = click.option) -> Callable[[Callback], Callback]:
-    """The command gets `bands`, `scale` and `nodata`, as a `Sensor` takes them."""
+    """The command gets `bands`, `scale`, `nodata`, `cloud_band` and `cloud_values`, for a `Sensor`."""
     repeated = {"type": float, "multiple": True}
     options = [
         option("--bands", metavar="4,3,2", callback=_bands, help="Which bands the model sees, by number or name."),
@@ -43,6 +59,8 @@ def declared(option: Callable[..., Any] = click.option) -> Callable[[Callback], 
             **repeated,
         ),
         option("--nodata", metavar="VALUE", callback=_nodata, help="A value that stands for no data.", **repeated),
+        option("--cloud-band", metavar="BAND", callback=_cloud_band, help="The band that flags clouds, or none."),
+        option("--cloud-values", metavar="2,4", callback=_cloud_values, help="What stands for cloud and shadow in it."),
     ]
 
     def decorate(command: Callback) -> Callback:

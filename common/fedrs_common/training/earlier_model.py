@@ -139,6 +139,8 @@ def _reading(scene_codec: SceneCodec) -> dict[str, object]:
         "data.bands": list(reader.bands) if reader.bands else "unset",
         "data.scale": list(reader.scale) if reader.scale else "unset",
         "data.nodata": list(reader.nodata) if reader.nodata else "unset",
+        "data.cloud_band": reader.clouds.band if reader.clouds else "unset",
+        "data.period_days": reader.period_days or "unset",
         "patches.mask_ratio": scene_codec.ratio,
         "patches.codec": "lossless" if quality is None else f"{scene_codec.format} at quality {quality}",
         "patches.mask": "lattice" if scene_codec.lattice else "random",

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 from fedrs.predict.mapping import styles
 from fedrs_common import outputs, storage
-from fedrs_common.imagery.rasters import band_names
+from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.scenes import Files
 
 log = logging.getLogger(__name__)
@@ -84,9 +84,5 @@ def in_folder(found: Sequence[Files], source: Path, out: Path) -> list[Path]:
 
 
 def _stem(files: Files, root: Path) -> Path:
-    first = files[0].relative_to(root)
-    if len(files) > 1 and (band := band_names.in_path(first)):
-        folder, before, after = band.scene
-        name = "_".join(filter(None, (part.strip("/_-. ") for part in (before, after))))
-        return folder / (name or (root / folder).resolve().name)
-    return first.with_suffix("")
+    name = scenes.name_of(files)
+    return name.relative_to(root) if root in name.parents else Path(name.resolve().name)

@@ -19,6 +19,7 @@ from fedrs_common.tensors import Array
 MAX_PIXELS = 40_000_000_000
 MAX_WINDOWS = 100_000_000
 _PIXELS_READ_AT_ONCE = 4_000_000
+_BYTES_READ_AT_ONCE = 2**26
 
 Encode: TypeAlias = Callable[[Array], Array]
 """From probabilities of shape (classes, rows, columns) to the map's bands."""
@@ -58,7 +59,7 @@ class Windows(NamedTuple):
 
     def at_once(self, scene: OpenScene, batch: int) -> int:
         """A batch of them, or fewer if they are large."""
-        pixels = min(_PIXELS_READ_AT_ONCE, opening.MAX_BLOCK_BYTES // scene.pixel_bytes)
+        pixels = min(_PIXELS_READ_AT_ONCE, _BYTES_READ_AT_ONCE // scene.pixel_bytes)
         return max(1, min(batch, pixels // self.side**2))
 
     def read(self, model: Classifier, scene: OpenScene, top: int, lefts: list[int]) -> tuple[Array, Array]:

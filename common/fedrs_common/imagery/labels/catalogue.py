@@ -40,9 +40,9 @@ def listing_for(source: Path, config: Config, draws: Draws | None = None, *, all
         return cutting.listing(source, config, None, draws, all_test=all_test)
     if data.task == "multilabel":
         if _is_table(source):
-            return _as_scenes(source, tagged.in_table(source, data.encoding, data.class_keys))
-        return _as_scenes(source, tagged.in_folders(source, data.class_keys))
-    return listing(source, data.class_keys, data.encoding)
+            return _as_scenes(source, tagged.in_table(source, data.encoding, data.class_keys)).as_series(data)
+        return _as_scenes(source, tagged.in_folders(source, data.class_keys)).as_series(data)
+    return listing(source, data.class_keys, data.encoding).as_series(data)
 
 
 def _has_own_labels(source: Path, data: Data) -> bool:

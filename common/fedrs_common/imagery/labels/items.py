@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from fedrs_common.config.sections import Data
 from fedrs_common.imagery import decoding, samples
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.ground import Footprint
@@ -18,6 +19,7 @@ from fedrs_common.imagery.rasters.plots import Plot
 from fedrs_common.imagery.rasters.raster import RGB_BANDS, Raster, UnreadableImageError
 from fedrs_common.imagery.rasters.scenes import Files
 from fedrs_common.imagery.reader import Reader
+from fedrs_common.imagery.series import grouping
 from fedrs_common.tasks import Label
 from fedrs_common.tasks.truth import Truth, identity_of
 from fedrs_common.tensors import Array
@@ -155,7 +157,16 @@ class Listing:
         by_label = defaultdict[tuple[str, Side | None], dict[Path, Item]](dict)
         for item in self.items:
             by_label[item.class_name, item.side][item.path or Path()] = item
-        found = scenes.grouped([list(items) for items in by_label.values()])
+        return self._regrouped(scenes.grouped([list(items) for items in by_label.values()]))
+
+    def as_series(self, data: Data) -> "Listing":
+        """Return the listing with one item for all dates of one ground that have the same labels."""
+        if not data.period_days:
+            return self
+        labels = {item.files: (item.class_names, item.side) for item in self.items}
+        return self._regrouped(grouping.grouped(list(labels), data.period_days, labels.get))
+
+    def _regrouped(self, found: scenes.Grouped) -> "Listing":
         later = {files[0]: files[1:] for files in found.scenes}
         items = [
             replace(item, later_bands=rest) if rest else item

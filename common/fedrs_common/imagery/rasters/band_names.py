@@ -58,6 +58,11 @@ def in_path(path: Path) -> BandFile | None:
     return BandFile(of_folder[1], (path.parent.parent, f"{stem}/", "")) if of_folder else None
 
 
+def scene_of(path: Path) -> object:
+    """Return what the files of one scene's bands have in common."""
+    return found.scene if (found := in_path(path)) else path
+
+
 def folder_of(path: Path) -> Path:
     """Return the folder of a file's scene, which is further up if each resolution has its own."""
     return path.parent.parent if _RESOLUTION.fullmatch(path.parent.name) else path.parent

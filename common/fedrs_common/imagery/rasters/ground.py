@@ -60,6 +60,12 @@ class Place(NamedTuple):
         return cls(None, None, {"crs": dataset.crs} if own.is_identity else {"transform": own})
 
     @property
+    def wkt(self) -> str | None:
+        from rasterio.crs import CRS
+
+        return str(CRS.from_user_input(self.crs).to_wkt()) if self.crs else None
+
+    @property
     def orientation(self) -> Orientation | None:
         return None if self.transform is None else Orientation.of_transform(self.transform)
 

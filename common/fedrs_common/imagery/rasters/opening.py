@@ -1,17 +1,19 @@
-"""A scene that is open in GDAL and read a window at a time, be it one file, its pages, or a file for each band."""
+"""A scene that is open in GDAL and read a window at a time: a file, its pages, a file for each band, or a series."""
 
 import itertools
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedrs_common.imagery.rasters import band_names, files, formats, vrt
+from fedrs_common.imagery.rasters import band_names, dates, files, formats, grids, vrt
+from fedrs_common.imagery.rasters.grids import Grid
 from fedrs_common.imagery.rasters.ground import Place
 from fedrs_common.imagery.rasters.orientation import Box, Orientation
 from fedrs_common.imagery.rasters.raster import RGB_BANDS, Alpha, Band, Raster, Stacked, UnreadableImageError
@@ -39,9 +41,19 @@ class _Layer(NamedTuple):
 
 @contextmanager
 def opened(*paths: Path) -> Iterator["OpenScene"]:
-    """Open the files of one scene. Until it is closed, GDAL has no network in this thread."""
+    """Open the files of one scene, or those of a series date by date.
+
+    Until it is closed, GDAL has no network in this thread.
+    """
     with files.reading() as stack:
-        yield OpenScene([layer for path in paths for layer in _layers(path, stack)])
+        runs = itertools.groupby(paths, band_names.scene_of)
+        parts = [OpenScene([layer for path in run for layer in _layers(path, stack)]) for _, run in runs]
+        if len(parts) == 1:
+            yield parts[0]
+        elif all(part.days and part.grid for part in parts):
+            yield _OpenSeries(parts, stack)
+        else:
+            yield OpenScene([layer for part in parts for layer in part.layers])
 
 
 def _layers(path: Path, stack: ExitStack) -> list[_Layer]:
@@ -75,7 +87,7 @@ class OpenScene:
     """A scene that is open for reading, whose width, height and boxes are those of the upright scene."""
 
     def __init__(self, layers: Sequence[_Layer]) -> None:
-        self._layers = layers
+        self.layers = layers
         self.path = layers[0].path
         finest = max(layers, key=lambda layer: layer.dataset.width * layer.dataset.height)
         self.dataset = finest.dataset
@@ -96,9 +108,27 @@ class OpenScene:
     def pixel_m(self) -> float | None:
         return self.place.pixel_m(self.dataset.width, self.dataset.height)
 
+    @cached_property
+    def grid(self) -> Grid | None:
+        """None without a transform of its own, as with control points."""
+        if self.place.transform is None or "transform" not in self.place.profile:
+            return None
+        return Grid.upright(self.place.wkt, self.place.transform, self.orientation, self.width, self.height)
+
+    @cached_property
+    def days(self) -> tuple[date, ...]:
+        """Its date if it has one, or those of a series."""
+        day = dates.of(self.path, self.dataset.tags() | self.dataset.tags(ns="IMAGERY"))
+        return (day,) if day else ()
+
     @property
     def pixel_bytes(self) -> int:
-        return sum(_pixel_bytes(layer.dataset) for layer in self._layers)
+        return sum(_pixel_bytes(layer.dataset) for layer in self.layers)
+
+    @property
+    def may_lack_data(self) -> bool:
+        has_mask = any(flag.name != "all_valid" for flags in self.dataset.mask_flag_enums for flag in flags)
+        return has_mask or len(self.layers) > 1 or self.dataset.dtypes[0].startswith("float")
 
     @property
     def tells_of_values(self) -> bool:
@@ -106,7 +136,7 @@ class OpenScene:
         return _is_masked(self.dataset) or any(band.name or band.is_calibrated for band in self._bands[0])
 
     def require_small_blocks(self) -> None:
-        for dataset, path, _ in self._layers:
+        for dataset, path, _ in self.layers:
             rows, columns = dataset.block_shapes[0]
             if rows * columns * _pixel_bytes(dataset) > MAX_BLOCK_BYTES:
                 raise UnreadableImageError(
@@ -120,24 +150,18 @@ class OpenScene:
 
     def read(self, box: Box | None = None) -> Raster:
         box = self.stored_box(box or Box(0, 0, self.width, self.height))
-        parts = [self._part(layer, bands, box) for layer, bands in zip(self._layers, self._bands, strict=True)]
-        values = _joined([part.values for part in parts])
-        valid = None
-        if any(part.valid is not None for part in parts):
-            masks = [np.ones(part.values.shape, bool) if part.valid is None else part.valid for part in parts]
-            valid = self.orientation.upright(_joined(masks))
-        bands = tuple(band for part in parts for band in part.bands)
-        return Raster(self.orientation.upright(values), valid, bands, stacked=self._stacked)
+        parts = [self._part(layer, bands, box) for layer, bands in zip(self.layers, self._bands, strict=True)]
+        return Raster.joined(parts, self._stacked).each_array(self.orientation.upright)
 
     def stored(self, box: Box, step: int = 1) -> Array:
         """The bands of a box of the file, unturned and with no meaning given to them, as labels need."""
         shape = (max(1, box.height // step), max(1, box.width // step))
-        with _reading(self._layers[0]):
+        with _reading(self.layers[0]):
             return np.asarray(self.dataset.read(**{**self._window(self.dataset, box), "out_shape": shape}))
 
     @property
     def _stacked(self) -> Stacked | None:
-        return None if len(self._layers) == 1 else "pages" if self._layers[-1].path == self.path else "files"
+        return None if len(self.layers) == 1 else "pages" if self.layers[-1].path == self.path else "files"
 
     def samples(self) -> list[Box]:
         """Small boxes all over it, for judging a scene that is too large to read."""
@@ -151,7 +175,7 @@ class OpenScene:
     @cached_property
     def _bands(self) -> list[tuple[Band, ...]]:
         """They are judged once, so that every window is read alike."""
-        return [tuple(self._band(layer, index) for index in layer.dataset.indexes) for layer in self._layers]
+        return [tuple(self._band(layer, index) for index in layer.dataset.indexes) for layer in self.layers]
 
     def _band(self, layer: _Layer, index: int) -> Band:
         dataset, at = layer.dataset, index - 1
@@ -188,10 +212,12 @@ class OpenScene:
                 values = dataset.read(**window)
             else:
                 values = np.stack([dataset.read(index, **window) for index in dataset.indexes])
-            valid = dataset.read_masks(**window) > 0 if _is_masked(dataset) else None
-        if valid is not None:  # GDAL lets a mask band take the place of nodata.
+            valid = dataset.read_masks(**window) > 0 if _needs_gdals_mask(dataset) else None
+        if _is_masked(dataset):  # GDAL lets a mask band take the place of nodata.
+            valid = np.ones(values.shape, bool) if valid is None else valid
             for own, of_band, nodata in zip(valid, values, dataset.nodatavals, strict=True):
-                own &= True if nodata is None else of_band != nodata
+                if nodata is not None:
+                    own &= of_band != (int(nodata) if values.dtype.kind != "f" and nodata.is_integer() else nodata)
         if values.dtype.kind == "f":
             valid = np.isfinite(values) & (True if valid is None else valid)
         is_indexed = bands[0].colour == "palette" and not any(band.is_measured for band in bands[1:])
@@ -200,6 +226,50 @@ class OpenScene:
         values = _at_full_depth(values, dataset)
         is_negative = values.dtype.kind == "u" and dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES"
         return Raster(~values if is_negative else values, valid, bands)
+
+
+class _OpenSeries(OpenScene):
+    """Scenes of several dates, on the grid of the finest, which is widened to hold them all."""
+
+    def __init__(self, scenes: Sequence[OpenScene], stack: ExitStack) -> None:
+        from rasterio.vrt import WarpedVRT
+
+        self._dates = [(one.days[0], one.grid, one) for one in scenes if one.grid]
+        _, self._grid, finest = min(self._dates, key=lambda dated: dated[2].pixel_m or 0)
+        super().__init__(finest.layers)
+        self.path, self.band_count = scenes[0].path, sum(scene.band_count for scene in scenes)
+        self.days = tuple(day for day, *_ in self._dates)
+        if others := {grid for _, grid, _ in self._dates} - {self._grid}:
+            if None in {grid.crs for grid in (self._grid, *others)}:
+                raise OtherGroundError(self.path, "its scenes differ in their grids, and one has no CRS")
+            self._grid = self._grid.part(self._grid.around([self._grid, *others]))
+            self.dataset = stack.enter_context(WarpedVRT(self.dataset, **self._grid._asdict()))
+            self.place, self.orientation = Place.of(self.dataset, self.path), Orientation()
+            self.height, self.width = self.dataset.shape
+
+    @property
+    def pixel_bytes(self) -> int:
+        return sum(scene.pixel_bytes for *_, scene in self._dates)
+
+    @property
+    def may_lack_data(self) -> bool:
+        return True
+
+    def require_small_blocks(self) -> None:
+        for *_, scene in self._dates:
+            scene.require_small_blocks()
+
+    def read(self, box: Box | None = None) -> Raster:
+        box = box or Box(0, 0, self.width, self.height)
+        return Raster.of_series(
+            [
+                (
+                    day,
+                    scene.read(box) if grid == self._grid else grids.resampled(scene.read, grid, self._grid.part(box)),
+                )
+                for day, grid, scene in self._dates
+            ]
+        )
 
 
 @contextmanager
@@ -219,10 +289,6 @@ def _colours(layer: _Layer) -> Any:
         return layer.dataset.colorinterp
 
 
-def _joined(arrays: Sequence[Array]) -> Array:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-
-
 def _pixel_bytes(dataset: Any) -> int:
     """NumPy has no complex integers, which GDAL stores in four bytes."""
     return sum(4 if name == "complex_int16" else np.dtype(name).itemsize for name in dataset.dtypes)
@@ -237,6 +303,16 @@ def _covers_the_same(one: Any, other: Any) -> bool:
 def _is_masked(dataset: Any) -> bool:
     flags = {flag.name for of_band in dataset.mask_flag_enums for flag in of_band}
     return flags != {"all_valid"} and "alpha" not in flags
+
+
+def _needs_gdals_mask(dataset: Any) -> bool:
+    """GDAL reads the values again for a mask of nodata, which is worth it only for its tolerance with floats."""
+    flags = {flag.name for of_band in dataset.mask_flag_enums for flag in of_band}
+    is_exact = all(
+        value is None or np.isnan(value) or (value.is_integer() and "int" in kind)
+        for value, kind in zip(dataset.nodatavals, dataset.dtypes, strict=True)
+    )
+    return _is_masked(dataset) and not (flags <= {"nodata", "all_valid"} and is_exact)
 
 
 def _bits(dataset: Any) -> int:

@@ -1,7 +1,8 @@
 """A file's values as it stores them, with what it says that they mean."""
 
+from collections.abc import Callable, Sequence
+from datetime import date
 from enum import Enum, auto
-from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,18 +18,22 @@ RGB = ("red", "green", "blue")
 class UnreadableImageError(InputError):
     """The file is skipped and named, and the others are still used."""
 
-    def __init__(self, path: Path, reason: object) -> None:
+    def __init__(self, path: object, reason: object) -> None:
         super().__init__(f"{path} cannot be read: {reason}".encode(errors="backslashreplace").decode())
         self.reason = str(reason)
 
 
 class Alpha(Enum):
-    """What a band that is tagged as alpha holds. GDAL gives that tag to any fourth band of eight bits."""
+    """What a band holds that may be no measurement. GDAL tags any fourth band of eight bits as alpha."""
 
     MASK = auto()
     MEASUREMENT = auto()
     EITHER = auto()
     """A mask, unless the model asks for the band."""
+    QUALITY = auto()
+    """The flags of a quality layer that came with the bands."""
+    CLEAR_SKY = auto()
+    """A mask that was made of such flags."""
 
     @staticmethod
     def judged(values: Array, *, in_picture: bool) -> "Alpha":
@@ -74,6 +79,41 @@ class Raster(NamedTuple):
     bands: tuple[Band, ...]
     stacked: Stacked | None = None
     """What each band came from, if that was not a band of one file."""
+    dates: tuple[tuple[date, "Raster"], ...] = ()
+    """Every scene of a series, on one grid. The other fields are then those of the first."""
+
+    @classmethod
+    def of_series(cls, dates: Sequence[tuple[date, "Raster"]]) -> "Raster":
+        return dates[0][1]._replace(dates=tuple(dates))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Raster"], stacked: Stacked | None) -> "Raster":
+        """Return one raster with the bands of all."""
+        if len(parts) == 1:
+            return parts[0]
+        valid = None
+        if any(part.valid is not None for part in parts):
+            valid = np.concatenate([np.ones(p.values.shape, bool) if p.valid is None else p.valid for p in parts])
+        bands = tuple(band for part in parts for band in part.bands)
+        return cls(np.concatenate([part.values for part in parts]), valid, bands, stacked)
+
+    @property
+    def scenes(self) -> list["Raster"]:
+        """Each date of a series, or else the raster itself."""
+        return [raster for _, raster in self.dates] or [self]
+
+    def each_scene(self, change: Callable[["Raster"], "Raster"]) -> "Raster":
+        return Raster.of_series([(day, change(raster)) for day, raster in self.dates]) if self.dates else change(self)
+
+    def each_array(self, change: Callable[[Array], Array]) -> "Raster":
+        """Return the raster with the same change, such as a cut, to its values and its validity on every date."""
+        return self.each_scene(
+            lambda one: one._replace(values=change(one.values), valid=None if one.valid is None else change(one.valid))
+        )
+
+    def only(self, indices: Sequence[int]) -> "Raster":
+        """Return the raster with some of its bands."""
+        return self.each_array(lambda array: array[list(indices)])._replace(bands=tuple(self.bands[i] for i in indices))
 
     @property
     def content(self) -> Array:
@@ -81,8 +121,11 @@ class Raster(NamedTuple):
         measured = [band.is_measured for band in self.bands]
         return self.values if all(measured) else self.values[measured]
 
+    @property
+    def content_of_all_dates(self) -> Array:
+        return np.concatenate([scene.content for scene in self.scenes]) if self.dates else self.content
+
     def thinned(self, side: int) -> "Raster":
         """Every few rows and columns, leaving about `side` of each."""
         step = max(1, max(self.values.shape[1:]) // side)
-        valid = None if self.valid is None else self.valid[:, ::step, ::step].copy()
-        return self._replace(values=self.values[:, ::step, ::step].copy(), valid=valid)
+        return self.each_array(lambda array: array[:, ::step, ::step].copy())

@@ -1,12 +1,14 @@
 """Which files make up each scene: one alone, one for each band, or a VRT with its sources."""
 
+import itertools
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from fedrs_common.imagery.rasters import band_names, formats, vrt
+from fedrs_common.imagery.rasters import band_names, dates, formats, vrt
 from fedrs_common.imagery.rasters.ground import Footprint
 from fedrs_common.imagery.rasters.opening import OtherGroundError, opened
 from fedrs_common.imagery.rasters.raster import UnreadableImageError
@@ -58,6 +60,22 @@ def grouped(classes: Sequence[Sequence[Path]]) -> Grouped:
             skipped.setdefault(path, "it lies with a scene's bands, and is not named as one of them")
     scenes = dict.fromkeys(stacks.get(path, (path,)) for path in paths if path not in skipped)
     return Grouped(list(scenes), sorted(skipped.items()))
+
+
+def name_of(files: Files) -> Path:
+    """Return a path with no ending that stands for a scene or a series: x for x_B02.tif and x_B03.tif, or x/B02.tif."""
+    each = [list(run) for _, run in itertools.groupby(files, band_names.scene_of)]
+    if len(each) > 1:
+        names = [name_of(tuple(run)) for run in each]
+        folder, stems = (
+            Path(os.path.commonpath([name.parent for name in names])),
+            {dates.without(n.name) for n in names},
+        )
+        return folder / (stems.pop().strip("_-. ") if len(stems) == 1 else "")
+    if len(files) > 1 and (found := band_names.in_path(files[0])):
+        folder, *parts = found.scene
+        return folder / "_".join(filter(None, (part.strip("/_-. ") for part in parts)))
+    return files[0].with_suffix("")
 
 
 def _read_through_vrts(paths: Sequence[Path]) -> Iterator[tuple[Path, str]]:

@@ -31,6 +31,7 @@ def listing(root: Path, config: Config, labels: Path | None, draws: Draws, *, al
     listed = (
         sources.under(layer, root, found.skipped) if layer else sources.with_masks(root, config.data, found.skipped)
     )
+    listed = sources.as_read(listed, config.data, found.skipped)
     cutter = _Cutter(config, found, draws, all_test=all_test)
     found.items = cutter.by_pixel(listed) if config.data.task == "segment" else cutter.by_class(listed)
     if all_test and all(source.side is None for source in listed):

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedrs_common import tensor_file
-from fedrs_common.imagery import sensor
+from fedrs_common.imagery import clouds, sensor
+from fedrs_common.imagery.clouds import Clouds
 from fedrs_common.imagery.rasters import formats, scenes
 from fedrs_common.imagery.rasters.opening import opened
 from fedrs_common.imagery.rasters.orientation import Box, Orientation
@@ -37,6 +38,7 @@ class Scene(NamedTuple):
     is_picture: bool
     block_width: int
     pixel_bytes: int
+    clouds: Clouds | None = None
 
     @property
     def path(self) -> Path:
@@ -65,7 +67,8 @@ class Scene(NamedTuple):
 
     def around(self, box: Box) -> Box:
         """What must be decoded for a box anyway, and will serve the next chips too."""
-        if self.is_picture and self.width * self.height * self.pixel_bytes <= _KEPT_BYTES:
+        is_slow_to_open = self.is_picture or len(self.files) > 1
+        if is_slow_to_open and self.width * self.height * self.pixel_bytes <= _KEPT_BYTES:
             return self.whole
         left = box.left // self.block_width * self.block_width
         right = min(self.width, -(-(box.left + box.width) // self.block_width) * self.block_width)
@@ -74,18 +77,21 @@ class Scene(NamedTuple):
 
     def read(self, box: Box) -> Raster:
         around = self.around(box)
-        raster, part = _read(self, around), within(box, around)
-        return raster._replace(values=raster.values[part], valid=None if raster.valid is None else raster.valid[part])
+        return _read(self, around).each_array(lambda array: array[within(box, around)])
 
     def has_data(self, box: Box, nodata: Sequence[float] | None) -> Array:
-        """Where any band has some, as far as that is known before a model has chosen its bands."""
-        if not self.may_lack_data and not nodata:
+        """Where any band has some on any date, as far as that is known before a model has chosen its bands."""
+        if not (self.may_lack_data or nodata or self.clouds):
             return np.ones((box.height, box.width), bool)
-        raster = self.read(box)
-        valid = ~sensor.holds(raster.values, nodata) if nodata else np.ones(raster.values.shape, bool)
-        valid &= True if raster.valid is None else raster.valid
-        is_opaque = raster.values[[band.alpha is Alpha.MASK for band in raster.bands]].all(axis=0)
-        return np.asarray(valid[[band.is_measured for band in raster.bands]].any(axis=0) & is_opaque)
+        rasters = (clouds.masked(raster, self.clouds, self.path) for raster in self.read(box).scenes)
+        return np.asarray(np.any([_has_data(raster, nodata) for raster in rasters], axis=0))
+
+
+def _has_data(raster: Raster, nodata: Sequence[float] | None) -> Array:
+    valid = ~sensor.holds(raster.values, nodata) if nodata else np.ones(raster.values.shape, bool)
+    valid &= True if raster.valid is None else raster.valid
+    is_opaque = raster.values[[band.alpha in (Alpha.MASK, Alpha.CLEAR_SKY) for band in raster.bands]].all(axis=0)
+    return np.asarray(valid[[band.is_measured for band in raster.bands]].any(axis=0) & is_opaque)
 
 
 def described(*files: Path) -> Scene:
@@ -94,22 +100,19 @@ def described(*files: Path) -> Scene:
 
 @lru_cache(maxsize=4096)
 def _described(files: Files, version: tuple[str | int, ...]) -> Scene:
-    from rasterio.crs import CRS
-
     with opened(*files) as scene:
         scene.require_small_blocks()
-        place, dataset = scene.place, scene.dataset
-        has_grid = place.transform is not None and "transform" in place.profile
+        dataset = scene.dataset
         return Scene(
             files,
             version,
             scene.width,
             scene.height,
             scene.orientation,
-            place.transform @ _to_stored(scene.orientation, scene.width, scene.height) if has_grid else None,
-            CRS.from_user_input(place.crs).to_wkt() if place.crs else None,
+            scene.grid.transform if scene.grid else None,
+            scene.place.wkt,
             scene.band_count,
-            any(flag.name != "all_valid" for flags in dataset.mask_flag_enums for flag in flags),
+            scene.may_lack_data,
             dataset.driver in formats.PICTURES,
             dataset.block_shapes[0][1],
             scene.pixel_bytes,
@@ -119,14 +122,6 @@ def _described(files: Files, version: tuple[str | int, ...]) -> Scene:
 @lru_cache(maxsize=4096)
 def _bytes_digest(scene: Scene) -> str:
     return tensor_file.file_sha256(scene.path)
-
-
-def _to_stored(orientation: Orientation, width: int, height: int) -> Any:
-    from rasterio import Affine
-
-    column = (-1, 0, width) if orientation.flips_columns else (1, 0, 0)
-    row = (0, -1, height) if orientation.flips_rows else (0, 1, 0)
-    return Affine(*row, *column) if orientation.transposed else Affine(*column, *row)
 
 
 @lru_cache(maxsize=2)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fedrs_common.config.sections import Data
 from fedrs_common.errors import InputError
+from fedrs_common.imagery.clouds import Clouds
 from fedrs_common.imagery.labels import folders, label_table, masks, roles
 from fedrs_common.imagery.labels.chips import vector_files
 from fedrs_common.imagery.labels.chips.base import Labels
@@ -15,9 +16,10 @@ from fedrs_common.imagery.labels.chips.legend import Legend
 from fedrs_common.imagery.labels.chips.scene import Scene, described
 from fedrs_common.imagery.labels.class_folders import Skipped
 from fedrs_common.imagery.labels.items import Side, nfc
-from fedrs_common.imagery.rasters import band_names, scenes
+from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.raster import UnreadableImageError
 from fedrs_common.imagery.rasters.scenes import Files
+from fedrs_common.imagery.series import grouping
 
 EXPECTED = "It needs images/ and masks/ with matching names, or data.labels (on a station, --labels) over its scenes."
 
@@ -73,7 +75,7 @@ def with_masks(source: Path, data: Data, skipped: Skipped) -> list[Source]:
     if source.is_file() and folders.is_image(source):
         raise InputError(f"{source} is one raster. Name its polygons or label raster in data.labels, or with --labels.")
     is_table = source.is_file() and source.suffix.lower() in label_table.SUFFIXES
-    pairs = _in_table(source, data.encoding, skipped) if is_table else _in_folder(source, data.class_keys, skipped)
+    pairs = _in_table(source, data.encoding, skipped) if is_table else _in_folder(source, data, skipped)
     legend, found = Legend.of(data.legend), []
     for name, files, mask, side in pairs:
         try:
@@ -81,6 +83,18 @@ def with_masks(source: Path, data: Data, skipped: Skipped) -> list[Source]:
         except UnreadableImageError as error:
             skipped.append((files[0], str(error)))
     return _with_a_whole_split(source, found)
+
+
+def as_read(listed: list[Source], data: Data, skipped: Skipped) -> list[Source]:
+    """Return the sources with their clouds, and with `data.period_days` one for all dates that share their labels."""
+    if data.period_days:
+        first = {source.scene.path: source for source in listed}
+        found = [source.scene.files for source in listed]
+        series = grouping.grouped(found, data.period_days, lambda files: (first[files[0]].labels, first[files[0]].side))
+        skipped += series.skipped
+        listed = [first[files[0]]._replace(scene=described(*files)) for files in series.scenes]
+    clouds = Clouds.of(data.cloud_band, data.cloud_values)
+    return [source._replace(scene=source.scene._replace(clouds=clouds)) for source in listed]
 
 
 def _images(root: Path) -> dict[str, Path]:
@@ -106,13 +120,14 @@ def _in_table(table: Path, encoding: str, skipped: Skipped) -> Iterator[tuple[st
             yield nfc(entry.file), (table.parent / entry.file,), mask, entry.side
 
 
-def _in_folder(
-    root: Path, class_keys: Collection[str], skipped: Skipped
-) -> Iterator[tuple[str, Files, Path, Side | None]]:
-    paths = _images(root)
+def _in_folder(root: Path, data: Data, skipped: Skipped) -> Iterator[tuple[str, Files, Path, Side | None]]:
+    paths, class_keys = _images(root), data.class_keys
     of_masks = {pair.mask for pair in masks.pairs(paths, class_keys)}
     grouped = scenes.grouped([[path for name, path in paths.items() if name not in of_masks]])
     skipped += grouped.skipped
+    if data.period_days:
+        grouped = grouping.grouped(grouped.scenes, data.period_days, lambda files: _side(_scene_name(root, files)))
+        skipped += grouped.skipped
     images = {_scene_name(root, files): files for files in grouped.scenes}
     paired = _one_each(masks.pairs([*images, *sorted(of_masks)], class_keys), images)
     unused = sorted(of_masks - set(paired.values()))
@@ -126,12 +141,7 @@ def _in_folder(
 
 def _scene_name(root: Path, files: Files) -> str:
     """The mask of x_B02.tif and x_B03.tif, or of x/B02.tif and x/B03.tif, is called x."""
-    path = files[0]
-    if len(files) > 1 and (found := band_names.in_path(path)):
-        folder, prefix, suffix = found.scene
-        stem = (prefix + suffix).strip("_-. ")
-        path = folder / (stem + path.suffix) if stem or folder == root else Path(f"{folder}{path.suffix}")
-    return nfc(path.relative_to(root).as_posix())
+    return nfc(scenes.name_of(files).relative_to(root).as_posix() + files[0].suffix)
 
 
 def _one_each(pairs: Collection[masks.Pair], images: Mapping[str, Files]) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""Scenes of the same ground on several dates, read as one."""
