@@ -23,8 +23,8 @@ from fedrs_client.intake import HeldBackError, intake_for
 from fedrs_client.options import Options
 from fedrs_client.policy import chain, ledger
 from fedrs_client.policy.chain import Row
-from fedrs_client.policy.offer import COUNT, SURVEY
-from fedrs_client.policy.releases import Releases, features_of
+from fedrs_client.policy.offer import BATCH, COUNT, SURVEY
+from fedrs_client.policy.releases import Releases
 from fedrs_client.results import audit
 from fedrs_client.store.state_folder import StateFolder, TakenIn
 from fedrs_client.work import answers
@@ -194,7 +194,7 @@ class _Item:
 def _account(options: Options, inbox: Inbox, planned: _Planned) -> Iterator[str]:
     plan, state, check = planned.plan, options.state, partial(inbox.check, "")
     head = chain.read_head(chain.Files(state.ledger), state.station)
-    budget = state.budget(plan, options.terms, has_spent=head is not None and head.most > 0)
+    budget = state.budget(plan, options.terms, head.releases if head else 0)
     intake, images = intake_for(plan, options, silently), "dealt" if options.data is None else "own"
     yield f"This is a dry run of station {state.station}. Nothing below was sent, and nothing was spent."
     yield planned.origin
@@ -208,7 +208,7 @@ def _account(options: Options, inbox: Inbox, planned: _Planned) -> Iterator[str]
         return
     whose = "images that a data server deals" if options.data is None else f"its own images in {options.data}"
     yield f"To the coordinator at {options.coordinator}, from {whose}:"
-    spending = _Spending(worker.releases, plan) if worker.releases else None
+    spending = _Spending(worker.releases) if worker.releases else None
     items = [_declaration(worker, options, spending), *_answers(worker, options, spending)]
     for item in items:
         yield from item.lines()
@@ -228,15 +228,15 @@ def _account(options: Options, inbox: Inbox, planned: _Planned) -> Iterator[str]
 class _Spending:
     """Adds up what the samples would pay, and puts each payment in words."""
 
-    def __init__(self, releases: Releases, plan: Plan) -> None:
-        self.releases, self._budget, self._cost = releases, releases.budget, costs.of_sample(plan.config.privacy)
+    def __init__(self, releases: Releases) -> None:
+        self.releases, self._budget = releases, releases.budget
         self._spent: dict[str, float] = {}
 
-    def training(self, *shares: tuple[float, Sequence[bool]]) -> str:
-        """Each share of a sample's cost comes with whether each due sample has yet to pay it."""
-        owed = self._cost * sum((share * np.array(unpaid, bool) for share, unpaid in shares), np.zeros(1))
-        due = self.releases.offer.due
-        return self.charge(list(compress(due, owed > 0)), owed[owed > 0].tolist())
+    def training(self, *kinds: str) -> str:
+        """Charge the due samples for the releases of those kinds."""
+        offer = self.releases.offer
+        owed = np.sum([offer.owed[kind] for kind in kinds], axis=0)
+        return self.charge(list(compress(offer.due, owed)), owed[owed > 0].tolist())
 
     def charge(self, samples: Sequence[Sample], owed: Sequence[float]) -> str:
         if not samples:
@@ -269,7 +269,7 @@ def _declaration(worker: Worker, options: Options, spending: _Spending | None) -
     words, notes = ledger.words_for_declaration(plan, readiness, is_paid_for=spending is not None), []
     if spending is not None:
         releases = spending.releases
-        notes.append(spending.training((costs.COUNT, releases.budget.lacking(releases.offer.due, COUNT).tolist())))
+        notes.append(spending.training(COUNT))
         readiness.train_images = len(releases.offer.keys)  # These three only give the message its size.
         if worker.secure_sum is None:
             readiness.class_counts.extend(
@@ -293,9 +293,7 @@ def _answers(worker: Worker, options: Options, spending: _Spending | None) -> It
     if config.is_standing and not secure_sum:
         often = "now and whenever its images change"
     if not (is_solved and secure_sum and secure_sum.confirmed_round):  # Statistics enter only one masked sum.
-        of_survey, of_update = (
-            _notes_on_batch(worker, options, spending) if spending else ([], _notes_on_update(worker))
-        )
+        of_survey, of_update = _notes_on_batch(worker, spending) if spending else ([], _notes_on_update(worker))
         if encodings.layouts.answers[pb.PHASE_SURVEY]:
             yield item(pb.PHASE_SURVEY, often, of_survey)
         if encodings.narrow_bits(pb.PHASE_TRAIN):
@@ -314,14 +312,12 @@ def _answers(worker: Worker, options: Options, spending: _Spending | None) -> It
         yield _Item({**words, "detail": audit.KEYS}, "with each masked answer", size + neighbours * _PEER_BYTES)
 
 
-def _notes_on_batch(worker: Worker, options: Options, spending: _Spending) -> tuple[list[str], list[str]]:
+def _notes_on_batch(worker: Worker, spending: _Spending) -> tuple[list[str], list[str]]:
     """Return the notes on the survey, and those on the statistics."""
-    plan, offer = worker.setup.plan, spending.releases.offer
-    features = features_of(plan, options.own.sensor(plan.config))
-    survey = costs.SURVEY, spending.releases.budget.lacking(offer.due, SURVEY, features).tolist()
-    if worker.secure_sum:  # Only its first try at the sum is paid for.
-        return [spending.training(survey)], [spending.training((costs.BATCH, [not offer.batches] * len(offer.due)))]
-    notes = [spending.training(survey, (costs.BATCH, [True] * len(offer.due)))]
+    offer = spending.releases.offer
+    if worker.secure_sum:
+        return [spending.training(SURVEY)], [spending.training(BATCH)]
+    notes = [spending.training(SURVEY, BATCH)]
     if offer.batches:
         samples = _counted(sum(len(batch.labels) for batch in offer.batches), "sample")
         notes.append(f"{_counted(len(offer.batches), 'stored batch')} of {samples} would only be sent again.")

@@ -16,7 +16,7 @@ from fedrs_client.intake import HeldBackError, Intake, intake_for
 from fedrs_client.migrations import ledgers
 from fedrs_client.options import Options
 from fedrs_client.policy.budget import Budget
-from fedrs_client.policy.ledger import Ledger, Spend
+from fedrs_client.policy.ledger import Ledger, Spend, holds_only_keys
 from fedrs_client.policy.terms import RefusedPlanError
 from fedrs_client.results.model import ModelCopy
 from fedrs_client.results.report import Report
@@ -151,7 +151,7 @@ class _Run:
         options.limits.join(plan.run_id)
         self._station.link.adapt_to(plan.config)
         options.terms.require(plan.config)
-        self._budget = options.state.budget(plan, options.terms, has_spent=self._station.ledger.most_spent > 0)
+        self._budget = options.state.budget(plan, options.terms, self._station.ledger.releases)
 
     def _prepare_if_due(self, intake: Intake) -> Worker | None:
         """Return a worker with the images as they are now, if it is time to read them and they are taken in."""
@@ -226,7 +226,11 @@ class _Outgoing:
 
     def answer(self, task: pb.Task, answer_id: str, size: int) -> None:
         self._await_coordinator(task)
-        _with_spend(self.worker, partial(self.station.ledger.answer, self.worker.setup.plan, task, answer_id, size))
+        note = partial(self.station.ledger.answer, self.worker.setup.plan, task, answer_id, size)
+        if holds_only_keys(task):
+            note()
+        else:
+            _with_spend(self.worker, note)
         if task.privacy_step or self.worker.secure_sum:
             self.station.heartbeat.bear_witness(preparation.witness(self.worker, self.station.options.state))
 

@@ -17,7 +17,8 @@ from fedrs_common.privacy.masks import ProtocolError
 from fedrs_common.tasks import UNLABELLED
 from tests.support import images
 from tests.support.labels import write_scene, write_vectors
-from tests.support.noised import Station, nothing
+from tests.support.noised import NOISED, Station, nothing
+from tests.support.processes import small_config
 
 FIRST = ["count", "survey", "batch"]
 ALL_TRAIN, MASKED = "data.test_path=elsewhere", "privacy.secure_aggregation=true"
@@ -105,7 +106,7 @@ def test_a_kill_before_any_write_spends_nothing_twice(tmp_path, data, monkeypatc
         assert max(station.spent_by_key().values()) == pytest.approx(1)
         if len(shown) == 3:
             break
-    assert fatal == 10
+    assert fatal == 11
 
 
 def test_new_samples_wait_until_they_are_worth_a_batch_of_their_own(start, data):
@@ -188,7 +189,10 @@ def test_a_masked_batch_is_paid_for_once_and_never_offered_to_a_cohort_that_coul
         offer_to([0, 1, 2])
     with pytest.raises(InputError, match="masked sum of another run"):
         offer_to(range(10), run="0b")
-    assert max(start(MASKED).spent_by_key().values()) == pytest.approx(1)
+    for setting in ("data.image_size=32", "privacy.epsilon=7"):  # The run's id alone makes no try free.
+        with pytest.raises(InputError, match="masked sum of another run"):
+            start(MASKED, setting)
+    assert max(start(MASKED).spent_by_key().values()) == pytest.approx(0.94)
 
 
 def flip(file):
@@ -223,7 +227,55 @@ def test_a_budget_that_is_wholly_lost_is_missed_by_the_ledger(start, tmp_path):
     shutil.rmtree(tmp_path / "state" / "budget")
     (tmp_path / "state" / "budget.json").unlink()
     with pytest.raises(InputError, match=r"budget.json is missing"):
-        start(has_spent=True)
+        start(listed=3)
+
+
+def test_a_budget_from_an_older_backup_is_missed_by_the_ledger(start, data, tmp_path):
+    state, told = tmp_path / "state", []
+    start(ALL_TRAIN).send()
+    shutil.copytree(state, tmp_path / "backup")
+    images.write_folder(data, 30, ["Sea"], first=900)
+    (station := start(ALL_TRAIN)).send()
+    station.budget.tell(told.append)
+    shutil.rmtree(state)
+    (tmp_path / "backup").rename(state)
+    with pytest.raises(InputError, match=r"000004.safetensors is missing"):
+        start(ALL_TRAIN, listed=told[0].releases)
+
+
+def test_one_more_sample_changes_nothing_that_a_station_declares(start, data):
+    def declared():
+        releases = start(ALL_TRAIN).releases
+        return releases.holdings, releases.counts()[0]
+
+    before = declared()
+    images.write_folder(data, 1, ["Sea"], first=900)
+    assert declared() == before
+
+
+def test_a_survey_for_a_run_that_came_to_nothing_leaves_enough_for_a_batch(start):
+    releases = start(MASKED).releases
+    releases.counts(), releases.survey(nothing)
+    station = start("data.image_size=32", run="0b")
+    station.send()
+    assert list(station.spent_by_key().values()) == pytest.approx([0.98] * 24)
+
+
+def test_a_count_with_far_more_noise_is_taken_again(start):
+    start("privacy.epsilon=0.01").releases.counts()
+    station = start(run="0b")
+    assert abs(station.releases.counts()[0] - 24) < 60
+    station.send()
+    assert station.kinds == ["count", *FIRST]
+
+
+def test_the_sides_of_the_split_outlive_an_exact_run_with_another_seed(start, data, tmp_path):
+    first = start()
+    trained = set(first.examples.train.rows.keys)
+    exact = first.plan.model_copy(update={"run_id": "0b", "config": small_config(None, *NOISED, "privacy.exact=true")})
+    with first.state.trained(exact):
+        pass
+    assert set(start("seed=5", run="0c").examples.train.rows.keys) == trained
 
 
 def test_the_ledger_hears_of_each_spending_once(start):
@@ -240,7 +292,11 @@ def test_the_names_in_a_stored_budget_never_change(start):
     """With other names, every station would spend its samples again, or lose its batches."""
     station = start()
     station.send()
-    assert (budgets.FORMAT, features_of(station.plan), min(station.spent_by_key())) == (1, "FEATURES", "KEY")
+    assert (budgets.FORMAT, features_of(station.plan), min(station.spent_by_key())) == (
+        1,
+        "67f7a0b8515d254daa91ddfb",
+        "04607bc3a3e37eeff6bcd5f9",
+    )
 
 
 SHAPES = [("Forest", box(2, 2, 60, 30)), ("Sea", box(64, 2, 70, 9)), ("Desert", Point(80.5, 80.5))]

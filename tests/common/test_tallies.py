@@ -50,3 +50,10 @@ def test_the_interval_allows_for_the_noise(task):
 def test_a_tally_that_is_all_noise_is_no_score():
     noise = np.random.default_rng(0).normal(0, 3, 17)
     assert tallies.metrics(TASKS[0], {tallies.SUMS: noise, tallies.VARIANCE: np.array(9.0)}) is None
+
+
+def test_classes_that_are_lost_in_the_noise_give_no_balanced_accuracy_and_do_not_move_chance():
+    rng, task = np.random.default_rng(0), TASKS[0]
+    sums = tally(task, *scored(task, rng, 100)).sum(axis=0)
+    found = tallies.metrics(task, {tallies.SUMS: rng.normal(sums, 4), tallies.VARIANCE: 16.0}).details
+    assert (found["balanced_accuracy"], found["chance"]) == (None, pytest.approx(0.2, abs=0.03))

@@ -28,13 +28,13 @@ def nothing():
 class Station:
     """One start of a station, for one run. It reads its folder and its budget from the disk."""
 
-    def __init__(self, data, state, *settings, run="0a", labels=None, max_epsilon=None, has_spent=False):
+    def __init__(self, data, state, *settings, run="0a", labels=None, max_epsilon=None, listed=0):
         config, self.state = small_config(None, *NOISED, *settings), StateFolder(state, 0)
         start = initial_model.build(config.model_copy(update={"seed": 0}))
         length = feature_length(start.frozen, start.blueprint, CPU)
         self.plan = Plan(run_id=run, config=config, blueprint=start.blueprint, width=start.width, feature_length=length)
         with self.state.claimed():
-            self.budget = self.state.budget(self.plan, Terms(Policy(), True, False, max_epsilon), has_spent=has_spent)
+            self.budget = self.state.budget(self.plan, Terms(Policy(), True, False, max_epsilon), listed)
             with self.state.trained(self.plan) as trained:
                 source = images.own_folder(data, config.changed("data", labels=labels and str(labels)), None, trained)
             featurizer = Featurizer.of(self.plan, start.frozen, CPU)

@@ -27,6 +27,7 @@ from fedrs_common.tensors import Array, Tensors
 
 FORMAT = 1
 _SAMPLES = "samples.json"
+_FAR_LESS = 0.25
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Purpose:
     classes: Sequence[str] = ()
     """The classes of its rows."""
     subject: str = ""
-    """The model that it scores, or the run in whose masked sum it was."""
+    """Names the model that it scores, or the masked sum that it was for."""
     cohort: Sequence[int] = ()
 
 
@@ -77,11 +78,11 @@ class _Index:
 
 
 class Budget:
-    def __init__(self, folder: Path, limit: float, *, must_exist: bool = False) -> None:
-        """`limit` is the cost that no sample may pass. With `must_exist`, something is known to have been spent."""
+    def __init__(self, folder: Path, limit: float, fewest: int = 0) -> None:
+        """`limit` is the cost that no sample may pass. `fewest` releases are known to have been made."""
         self.limit, self._folder, self._index_file = limit, folder, folder.with_suffix(".json")
         try:
-            self._index, self.releases = self._read(must_exist)
+            self._index, self.releases = self._read(fewest)
         except (DamagedFileError, FileNotFoundError) as error:
             cause = f"{error.filename} is missing." if isinstance(error, FileNotFoundError) else error
             raise InputError(
@@ -90,16 +91,16 @@ class Budget:
                 "begin anew, and spend each sample a second time."
             ) from error
 
-    def _read(self, must_exist: bool) -> tuple[_Index, list[Release]]:
+    def _read(self, fewest: int) -> tuple[_Index, list[Release]]:
         files = len(list(self._folder.glob("[0-9]*.safetensors")))
-        if not (files or must_exist or self._index_file.exists()):
+        if not (files or fewest or self._index_file.exists()):
             self._write(_Index(secrets.token_hex(16)))
         stored = storage.read_json(self._index_file, FORMAT)
         if not stored.pop_checksum():
             raise DamagedFileError(self._index_file, "it does not match its checksum")
         index = stored.parsed(_Index)
         # A kill may have come between a release and the index, so a file that it does not count is spent too.
-        return index, [_release(self._file(number)) for number in range(max(index.releases, files, must_exist))]
+        return index, [_release(self._file(number)) for number in range(max(index.releases, files, fewest))]
 
     def _file(self, number: int) -> Path:
         return self._folder / f"{number + 1:06}.safetensors"
@@ -114,9 +115,10 @@ class Budget:
     def of_kind(self, kind: str, features: str = "") -> list[Release]:
         return [each for each in self.releases if (each.purpose.kind, each.purpose.features) == (kind, features)]
 
-    def lacking(self, samples: Sequence[Sample], kind: str, features: str = "") -> Array:
-        """Return whether each sample is in no release of that kind yet."""
-        done = {key for each in self.of_kind(kind, features) for key in each.labels}
+    def lacking(self, samples: Sequence[Sample], kind: str, features: str, cost: float) -> Array:
+        """Return whether each sample is in no release of that kind yet, but for any that cost far less than this."""
+        good_enough = (each for each in self.of_kind(kind, features) if each.cost >= _FAR_LESS * cost)
+        done = {key for each in good_enough for key in each.labels}
         return np.array([sample.key not in done for sample in samples], bool)
 
     def spent(self, samples: Sequence[Sample]) -> Array:
@@ -153,7 +155,7 @@ class Budget:
         news = self.releases[self._index.listed :]
         cost, most = sum(each.cost for each in news), max((each.most for each in self.releases), default=0.0)
         samples = len({key for each in news if each.cost for key in each.labels})
-        listener(Spend(samples, _epsilon(cost), _epsilon(most), DELTA))
+        listener(Spend(samples, _epsilon(cost), _epsilon(most), DELTA, len(self.releases)))
         if news:
             self._index.listed = self._index.releases = len(self.releases)
             self._write(self._index)

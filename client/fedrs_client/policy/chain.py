@@ -21,7 +21,8 @@ from fedrs_common.errors import DamagedFileError
 FORMAT = 2
 COLUMNS = (
     *("format", "time", "run", "round", "what", "bytes", "masked", "detail", "task", "id"),
-    *("to", "federation", "images", "noised", "samples", "epsilon", "most", "delta", "signer", "previous", "signature"),
+    *("to", "federation", "images", "noised", "samples", "epsilon", "most", "delta", "releases"),
+    *("signer", "previous", "signature"),
 )
 HEADER = ",".join(COLUMNS).encode()
 GAP = "gap"
@@ -55,12 +56,14 @@ class Head:
     sha256: str
     most: float
     """The most that a sample had spent, which must outlive a lost ledger."""
+    releases: int
+    """How many the budget of the station's own images then had."""
     signer: str
     signature: str = ""
 
     @property
     def content(self) -> bytes:
-        return f"head {self.lines} {self.sha256} {self.most!r}".encode()
+        return f"head {self.lines} {self.sha256} {self.most!r} {self.releases}".encode()
 
 
 @dataclass(frozen=True)
@@ -77,8 +80,14 @@ class Checked:
 
     @property
     def most(self) -> float:
-        signed = (float(row["most"] or 0) for row in self.rows.values() if row["signer"])
-        return max([self.head.most if self.head else 0.0, *signed])
+        return max([self.head.most if self.head else 0.0, *self._signed("most")])
+
+    @property
+    def releases(self) -> int:
+        return int(max([self.head.releases if self.head else 0, *self._signed("releases")]))
+
+    def _signed(self, column: str) -> Iterator[float]:
+        return (float(row[column] or 0) for row in self.rows.values() if row["signer"])
 
 
 def cells(line: bytes) -> list[str]:

@@ -22,8 +22,8 @@ class ChainWriter:
     def __init__(self, files: Files, kit: Kit) -> None:
         self._files, self._signer, self._station = files, Signer(kit), kit.party.station
         self._digest, self._lines, self._size = hashlib.sha256(), 0, 0
-        self.most = 0.0
-        """The largest `most` of any line, also of a ledger that is lost."""
+        self.most, self.releases = 0.0, 0
+        """The largest in those columns of any line, also of a ledger that is lost."""
 
     def open(self) -> Checked:
         """Check the chain, and sign all of it. Return what it held."""
@@ -31,7 +31,7 @@ class ChainWriter:
         if were_signed:
             self._signer.keep_certificates(files.certificates)
         found, lines = self._checked()
-        self.most, self._digest, self._lines = found.most, hashlib.sha256(), 0
+        self.most, self.releases, self._digest, self._lines = found.most, found.releases, hashlib.sha256(), 0
         if lines and lines[-1].count(b'"') % 2:
             lines[-1] += b'"'  # A line that a crash cut short is closed, so that it cannot swallow the next.
         text = b"".join(map(self._counted, lines or [chain.HEADER]))
@@ -81,13 +81,15 @@ class ChainWriter:
             detail = "the ledger before this one was missing, and so was its signed head"
         log.warning("%s now records that %s", self._files.ledger, detail)
         name = f"{chain.GAP}-{head.sha256 if head else self._lines}"
-        return self._signed({"what": chain.GAP, "bytes": 0, "detail": detail, "id": name, "most": self.most})
+        spent = {"most": self.most, "releases": self.releases}
+        return self._signed({"what": chain.GAP, "bytes": 0, "detail": detail, "id": name, **spent})
 
     def _signed(self, row: Mapping[str, object]) -> bytes:
         signer, now = self._signer, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         links = {"federation": signer.federation, "signer": signer.name, "previous": self._digest.hexdigest()}
         content = chain.as_line({"format": chain.FORMAT, "time": now, **row, **links})
         self.most = max(self.most, float(str(row.get("most", 0))))
+        self.releases = max(self.releases, int(str(row.get("releases", 0))))
         return self._counted(content + signer.sign(content).encode())
 
     def _counted(self, line: bytes) -> bytes:
@@ -96,6 +98,6 @@ class ChainWriter:
         return line + b"\n"
 
     def _write_head(self) -> None:
-        head = Head(self._lines, self._digest.hexdigest(), self.most, self._signer.name)
+        head = Head(self._lines, self._digest.hexdigest(), self.most, self.releases, self._signer.name)
         signed = replace(head, signature=self._signer.sign(head.content))
         storage.write_json(self._files.head, chain.FORMAT, asdict(signed))

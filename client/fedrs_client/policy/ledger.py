@@ -34,6 +34,8 @@ class Spend:
     most: float
     """The most that any one sample of the station has now spent, for life."""
     delta: float
+    releases: int = 0
+    """How many releases the budget now has. One with fewer is an older copy, which would spend samples again."""
 
 
 class Ledger:
@@ -47,15 +49,15 @@ class Ledger:
         self._last_declaration = next((row["id"] for row in reversed(rows) if row["what"] == "declaration"), "")
 
     @property
-    def most_spent(self) -> float:
-        """The most that any one sample has spent, by all lines that the station has written."""
-        return self._chain.most
+    def releases(self) -> int:
+        """How many releases the station's own images have paid for, by all lines that it has written."""
+        return self._chain.releases
 
     def answer(self, plan: Plan, task: pb.Task, answer_id: str, size: int, spend: Spend | None = None) -> None:
         if (plan.run_id, name := f"answer-{answer_id}") in self._listed:
             return
         words = words_for_answer(plan, task, is_paid_for=spend is not None)
-        self._add(plan, task, words, size, name, None if words["what"] == "keys" else spend)
+        self._add(plan, task, words, size, name, spend)
 
     def refusal(self, plan: Plan, task: pb.Task, refusal: pb.Refusal) -> None:
         reason = pb.Refusal.Reason.Name(refusal.reason).removeprefix("REASON_").replace("_", " ").lower()
@@ -68,18 +70,32 @@ class Ledger:
         words = words_for_declaration(plan, readiness, is_paid_for=spend is not None)
         content = readiness.holdings if spend is None else readiness.SerializeToString(deterministic=True).hex()
         name = f"declaration-{storage.fingerprint(plan.run_id, words['detail'], content)}"
-        if name != self._last_declaration or (spend is not None and spend.most > self.most_spent):
+        if name != self._last_declaration or (spend is not None and spend.most > self._chain.most):
             self._add(plan, None, words, readiness.ByteSize(), name, spend)
             self._last_declaration = name
 
     def _add(
         self, plan: Plan, task: pb.Task | None, words: Row, size: int, name: str, spend: Spend | None = None
     ) -> None:
-        row = {**words, "run": plan.run_id, "bytes": size, "detail": _inert(words["detail"]), "id": name}
+        row: dict[str, object] = {
+            **words,
+            "run": plan.run_id,
+            "bytes": size,
+            "detail": _inert(words["detail"]),
+            "id": name,
+        }
         if task is not None:
             row |= {"round": task.round, "task": _inert(task.key)}
-        self._chain.add({**row, **self._in_every_line, **(asdict(spend) if spend else {})})
+        row |= self._in_every_line | (asdict(spend) if spend else {})
+        if row["images"] != "own":  # Their budget ends with the run.
+            row.pop("releases", None)
+        self._chain.add(row)
         self._listed.add((plan.run_id, name))
+
+
+def holds_only_keys(task: pb.Task) -> bool:
+    """Whether the task is a step of a masked sum whose answer has nothing of the samples."""
+    return task.secure.WhichOneof("step") in _KEYS
 
 
 def words_for_answer(plan: Plan, task: pb.Task, *, is_paid_for: bool) -> Row:

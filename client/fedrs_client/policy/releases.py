@@ -3,14 +3,12 @@
 import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
 from itertools import compress
-from operator import add
 
 import numpy as np
 
-from fedrs_client.policy.budget import Budget, Purpose, Release, labels_of
-from fedrs_client.policy.offer import BATCH, COUNT, MASKED_BATCH, SCORES, SURVEY, Offer
+from fedrs_client.policy.budget import Budget, Purpose, Release
+from fedrs_client.policy.offer import BATCH, COUNT, MASKED_BATCH, SCORES, SURVEY, Offer, sum_of
 from fedrs_common import storage
 from fedrs_common.features.examples import StationExamples
 from fedrs_common.features.samples import Sample, Samples, lying_on
@@ -22,6 +20,7 @@ from fedrs_common.privacy.gaussian import Gaussian
 from fedrs_common.privacy.masks import ProtocolError
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.solve.noisy import NoisyStatistics, strength, sums
+from fedrs_common.solve.noisy.statistics import CLASS_AXES
 from fedrs_common.solve.statistics import by_name
 from fedrs_common.tasks import tallies
 from fedrs_common.tensors import Array, Arrays, Tensors, sha256, summed
@@ -56,11 +55,10 @@ class Releases:
 
     @property
     def holdings(self) -> str:
-        """A name for what the station offers, which is the same before and after its due samples become a batch."""
-        labels = {sample.key: labels_of(sample, self._classes) for sample in self.offer.due}
-        for batch in self.offer.batches:
-            labels.update(batch.labels)
-        return self.budget.name_for(self._plan.run_id, labels)
+        """A name for the batches on offer, which does not change as the due samples grow or become a batch."""
+        made = [each for each in self.budget.releases if each.purpose.kind == BATCH]
+        places = [place for place, each in enumerate(made) if each in self.offer.batches]
+        return self.budget.name_for(self._plan.run_id, places + [len(made)] * bool(self.offer.due))
 
     def counts(self) -> tuple[float, Array]:
         """Return the noisy number of samples on offer, in all and by class."""
@@ -68,8 +66,8 @@ class Releases:
         def count(new: list[Sample], noise: sums.Noise) -> Tensors:
             return sums.count((sample.class_counts for sample in new), len(self._classes), noise)
 
-        parts = self._once(COUNT, "", costs.COUNT, count, self.offer.keys)
-        total = summed(map(self._on_classes, parts))
+        parts = self._once(COUNT, "", count, self.offer.keys)
+        total = summed(self._on_classes(part.read(), part, ["by_class"]) for part in parts)
         return float(total["samples"]), total["by_class"]
 
     def survey(self, pulse: Pulse) -> Tensors:
@@ -79,12 +77,12 @@ class Releases:
             return sums.survey(self._rows(new, pulse), self._plan.width, self._plan.feature_length, noise)
 
         wanted = {sample.key for sample in self.offer.due} or self.offer.keys
-        return summed(each.read() for each in self._once(SURVEY, self._features, costs.SURVEY, survey, wanted))
+        return summed(each.read() for each in self._once(SURVEY, self._features, survey, wanted))
 
     def statistics(self, pulse: Pulse) -> NoisyStatistics:
         """Return the sum of the station's batches, after making one of the samples that are due."""
         if due := self.offer.due:
-            bearings, cost = sums.Bearings.of(self.survey(pulse)), costs.BATCH * self._cost
+            bearings, cost = sums.Bearings.of(self.survey(pulse)), float(self.offer.owed[BATCH][0])
             alike = [max(self.counts()[0], 0) / (1 + len(self.offer.batches))] * self._plan.config.stations.count
             share = strength.scatter_share(strength.of_batches(alike, len(self._classes), self._cost))
             rows, about_means = self._rows(due, pulse), not self._has_tags
@@ -95,23 +93,27 @@ class Releases:
                 lambda: sums.batch(rows, self._targets, bearings, share, Gaussian(cost), about_means=about_means),
             )
             log.info("Made a batch of %d samples, with its noise", len(due))
-            self.offer = Offer([*self.offer.batches, batch], [])
-        return reduce(add, map(NoisyStatistics.of_batch, map(self._on_classes, self.offer.batches)))
+            self.offer = self.offer.paid(batch)
+        stored = ((NoisyStatistics.of_batch(batch.read()).to_arrays(), batch) for batch in self.offer.batches)
+        return NoisyStatistics.from_arrays(summed(self._on_classes(*each, CLASS_AXES) for each in stored))
+
+    def require_safe(self, cohort: Collection[int]) -> None:
+        """Raise ProtocolError if both that cohort's sum and one of the station's earlier tries could be opened."""
+        if not all(graph.exclude_each_other(cohort, each.purpose.cohort) for each in self.offer.batches):
+            raise ProtocolError("its samples may be in a sum of another cohort, and a second would spend them twice")
 
     def masked_batch(self, surveyed: Arrays, cohort: Collection[int], pulse: Pulse) -> Tensors:
         """Return a batch with only this station's share of the noise. It is never stored, nor sent unmasked."""
-        tries, due, cost = self.offer.batches, self.offer.due, costs.BATCH * self._cost
-        if not all(graph.exclude_each_other(cohort, each.purpose.cohort) for each in tries):
-            raise ProtocolError("its samples may be in a sum of another cohort, and a second would spend them twice")
+        self.require_safe(cohort)
+        tries, due, cost = self.offer.batches, self.offer.due, costs.LEAST_BATCH * self._cost
         honest, samples = graph.fewest_honest(len(cohort)), max(float(surveyed["octaves"][0]), 0)
         found = strength.of_shared_noise(samples, len(cohort) / honest, len(self._classes), self._cost)
         share, noise = strength.shared_scatter_share(found), Gaussian(cost, shared_by=honest)
         bearings = sums.Bearings.of(surveyed)
         batch = sums.batch(self._rows(due, pulse), self._targets, bearings, share, noise, about_means=False)
         # At most one of its tries is ever opened, so only the first is paid for.
-        purpose = Purpose(MASKED_BATCH, self._features, self._classes, self._plan.run_id, sorted(cohort))
-        paid = self.budget.release(purpose, due, 0.0 if tries else cost, Tensors)
-        self.offer = replace(self.offer, batches=[*tries, paid])
+        purpose = Purpose(MASKED_BATCH, self._features, self._classes, sum_of(self._plan), sorted(cohort))
+        self.offer = self.offer.paid(self.budget.release(purpose, due, 0.0 if tries else cost, Tensors))
         return batch
 
     def scores(self, learner: Learner, model: Arrays, pulse: Pulse) -> Tensors:
@@ -148,12 +150,19 @@ class Releases:
     def _targets(self) -> int:
         return len(self._classes) + self._has_tags
 
-    def _once(self, kind: str, features: str, share: float, make: _Make, keys: set[str]) -> list[Release]:
-        """Put the due samples that lack one into a release of that kind. Return all those that have any of `keys`."""
-        due, cost = self.offer.due, share * self._cost
-        if new := list(compress(due, self.budget.lacking(due, kind, features))):
+    def _once(self, kind: str, features: str, make: _Make, keys: set[str]) -> list[Release]:
+        """Put the due samples that owe one into a release of that kind. Return the newest that cover `keys`."""
+        owed = self.offer.owed[kind]
+        if new := list(compress(self.offer.due, owed)):
+            cost = float(owed.max())
             self.budget.release(Purpose(kind, features, self._classes), new, cost, lambda: make(new, Gaussian(cost)))
-        return [each for each in self.budget.of_kind(kind, features) if not keys.isdisjoint(each.labels)]
+            self.offer = replace(self.offer, owed={**self.offer.owed, kind: 0 * owed})
+        chosen, covered = [], set[str]()
+        for each in reversed(self.budget.of_kind(kind, features)):
+            if own := keys.intersection(each.labels) - covered:
+                chosen.append(each)
+                covered |= own
+        return chosen
 
     def _rows(self, samples: list[Sample], pulse: Pulse) -> sums.Samples:
         def rows() -> Iterator[tuple[Array, Array]]:
@@ -163,9 +172,9 @@ class Releases:
 
         return rows
 
-    def _on_classes(self, release: Release) -> Tensors:
-        """Read a release, with its sums by class laid on today's classes. A row after the classes' stays last."""
-        tensors, classes = release.read(), release.purpose.classes
-        last: Sequence[str] = [""] * (len(tensors["by_class"]) - len(classes))
+    def _on_classes(self, tensors: Tensors, release: Release, names: Collection[str]) -> Tensors:
+        """Lay the rows of those of a release's tensors on today's classes. A row after the classes' stays last."""
+        classes = release.purpose.classes
+        last: Sequence[str] = [""] * (len(tensors[next(iter(names))]) - len(classes))
         old, new = ([*map(class_key, own), *last] for own in (classes, self._classes))
-        return Tensors(tensors, by_class=by_name(tensors["by_class"], 0, old, new))
+        return Tensors(tensors, **{name: by_name(tensors[name], 0, old, new) for name in names})

@@ -47,6 +47,8 @@ class StateFolder:
         self.ledger = path / "ledger.csv"
         self.assignment = path / "assignment.json"
         self._taken_in = path / "taken-in.json"
+        self._sides = path / "budget" / FILE
+        """Batches outlive a run, and so must the sides of the split."""
 
     @classmethod
     def at(cls, path: Path) -> "StateFolder":
@@ -83,13 +85,12 @@ class StateFolder:
         storage.write_json(self._taken_in, FORMAT, asdict(taken_in))
 
     def trained_so_far(self, plan: Plan) -> Trained:
+        if plan.config.noised and self._sides.exists():
+            return replace(Trained.read(self._sides), run_id=plan.run_id)
         file = self.path / "runs" / plan.run_id / FILE
         # Another run's record spares decoding the files that it knows.
         stored = file if file.exists() else max(self.path.glob(f"runs/*/{FILE}"), key=os.path.getmtime, default=file)
-        trained = Trained.of_run(stored, plan.run_id, self.model if plan.starts_from_a_model else None)
-        if plan.config.noised and stored.exists():  # Batches outlive a run, and so must the sides of the split.
-            trained = replace(Trained.read(stored), run_id=plan.run_id)
-        return trained
+        return Trained.of_run(stored, plan.run_id, self.model if plan.starts_from_a_model else None)
 
     @contextmanager
     def trained(self, plan: Plan) -> Iterator[Trained]:
@@ -98,6 +99,8 @@ class StateFolder:
         try:
             yield trained
         finally:
+            if plan.config.noised:
+                replace(trained).write(self._sides)
             trained.write(self.path / "runs" / plan.run_id / FILE)
 
     def delete_other_runs_transfers(self, plan: Plan) -> None:
@@ -111,12 +114,15 @@ class StateFolder:
         else:
             (self.path / FILE).unlink(missing_ok=True)
 
-    def budget(self, plan: Plan, terms: Terms, *, has_spent: bool = False) -> Budget | None:
-        """The station's own images have one budget for life. Those that it is dealt have one for each run."""
+    def budget(self, plan: Plan, terms: Terms, listed: int = 0) -> Budget | None:
+        """The station's own images have one budget for life. Those that it is dealt have one for each run.
+
+        `listed` is how many releases the ledger knows of.
+        """
         if not plan.config.noised:
             return None
         folder = self.path if terms.has_own_images else self.path / "runs" / plan.run_id
-        return Budget(folder / "budget", terms.limit(plan.config), must_exist=has_spent and terms.has_own_images)
+        return Budget(folder / "budget", terms.limit(plan.config), listed if terms.has_own_images else 0)
 
     def memory(self, plan: Plan) -> MemoryStore:
         return MemoryStore(self.path / "runs" / plan.run_id)

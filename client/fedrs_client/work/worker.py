@@ -17,7 +17,7 @@ from fedrs_common.privacy.masks import ProtocolError
 from fedrs_common.tensors import Arrays, Tensors
 from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import OutOfRangeError
-from fedrs_proto.v1.coordinator_pb2 import Readiness, Refusal, Task
+from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Readiness, Refusal, Task
 from fedrs_proto.v1.secure_pb2 import Terms
 from fedrs_proto.v1.tensors_pb2 import Chunk
 
@@ -94,7 +94,10 @@ def _masked(job: Job, secure_sum: SecureSum) -> Iterable[Chunk]:
     """Take one step of secure aggregation. One of its steps carries the answer, as integers with masks added."""
     task, parts = job.task, job.parts
     if not task.secure.HasField("envelopes"):
-        return chunks.encode_message(secure_sum.respond(task, parts))
+        message = secure_sum.respond(task, parts)
+        if job.releases and task.phase == PHASE_TRAIN:  # Refusing at the first step lets the others' sum go on.
+            job.releases.require_safe(secure_sum.terms(task).cohort)
+        return chunks.encode_message(message)
     ring = job.setup.encodings.masked(secure_sum.terms(task))
 
     def integers(terms: Terms) -> Tensors:

@@ -55,7 +55,8 @@ class _WithSharedNoise(NoisyFed3R):
 
     def contribute(self, state: State, memory: Memory, site: Site) -> Summand:
         (targets, width), share = _shape(site), 0.5
-        blank = sums.batch(tuple, targets, sums.Bearings(np.zeros(width), 1, 1), share, _no_noise, about_means=False)
+        bearings = sums.Bearings(np.zeros(width), 1.0, 1.0)
+        blank = sums.batch(tuple, targets, bearings, share, _no_noise, about_means=False)
         return Summand(packed=shared.packed(blank))
 
     def pack(self, summand: Summand, surveyed: Summand) -> Summand:

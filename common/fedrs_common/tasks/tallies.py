@@ -19,6 +19,8 @@ from fedrs_common.tensors import Array, Arrays, Tensors
 SUMS, VARIANCE = "noisy/sums", "noisy/variance"
 _FEWEST_DEVIATIONS = 4
 """A score needs this many samples for each deviation of the noise on their number."""
+_FEWEST_FOR_BALANCE = 10
+"""Balanced accuracy has no interval, so it is given only if each class has this many."""
 _DRAWS = 400
 
 
@@ -64,13 +66,15 @@ def metrics(task: LearningTask, counts: Arrays) -> Metrics | None:
     draws = seeds.generator(0, "tallies").normal(tally, deviations, (_DRAWS, len(tally)))
     noise = intervals.Z * np.std([_figures(task, draw, is_tested)[key] for draw in draws])
     below, above = np.hypot(np.array(intervals.of_share(details[key] * samples, samples)) - details[key], noise)
+    if "balanced_accuracy" in details and margins[1].min() < _FEWEST_FOR_BALANCE * deviations[-1]:
+        details["balanced_accuracy"] = None
     details |= {
         "interval": list(Interval.within_bounds(details[key] - below, details[key] + above)),
         "test_set_id": storage.fingerprint(tally.tolist())[:8],  # Nobody may know which samples it had.
         "margins": np.rint(margins).astype(int).tolist(),
         "confusion": None,
         "count_noise": float(deviations[-1]),
-        "chance": task.chance(margins.clip(min=1), round(samples)),
+        "chance": task.chance(margins + 1 + 2 * deviations[-1], round(samples)),  # Noise alone would skew the classes.
     }
     return Metrics(details.pop("accuracy"), round(samples), details)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from fedrs_common import tasks
 from fedrs_common.algorithms import BASELINES
@@ -192,6 +192,8 @@ class RunView:
 
     @property
     def balanced_accuracy(self) -> float | None:
+        if self.summary.get("count_noise"):
+            return cast(float | None, self.summary["balanced_accuracy"])
         return balanced_accuracy(self.class_scores)
 
     @property

@@ -27,7 +27,7 @@ TEXT_LIMIT = 300
 _REASON_LIMIT = 500
 _ROLLED_BACK = (
     "The coordinator has rolled back this station's latest statistics, and uses those before. "
-    "Check the station's images and labels: it is asked again when they change."
+    "Check the station's images and labels: it is asked again when what it offers changes."
 )
 
 

@@ -17,7 +17,7 @@ from tests.support.ledgers import ADDRESS, TASK, Station, plan_of
 from tests.support.tools import ROOT
 
 STORED = ROOT / "tests" / "releases" / "2" / "masked" / "stations" / "0" / "ledger.csv"
-SPEND = Spend(samples=40, epsilon=7.5, most=7.75, delta=1e-5)
+SPEND = Spend(samples=40, epsilon=7.5, most=7.75, delta=1e-5, releases=3)
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_the_same_answer_to_another_run_is_listed_again(station):
 
 def test_what_leaves_with_noise_is_worded_so_and_has_its_spend(station):
     ledger, plan = station.start(), plan_of("training.algorithm=fed3r")
-    assert ledger.most_spent == 0
+    assert ledger.releases == 0
     for samples in (40, 0):
         ledger.declaration(plan, pb.Readiness(class_counts=[4, 0, 9]), Spend(samples, 0.5, 0.5, 1e-5))
     for phase in (pb.PHASE_SURVEY, pb.PHASE_TRAIN):
@@ -59,7 +59,7 @@ def test_what_leaves_with_noise_is_worded_so_and_has_its_spend(station):
     words = ["noisy count of its samples by class: a 4; c 9", "noisy mean", "noisy sums", "noisy counts of right"]
     assert all(said in row["detail"] and row["noised"] == "yes" for said, row in zip(words, rows, strict=True))
     assert [rows[2][key] for key in ("samples", "epsilon", "most", "delta")] == ["40", "7.5", "7.75", "1e-05"]
-    assert ledger.most_spent == station.start().most_spent == 7.75
+    assert ledger.releases == station.start().releases == 3
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_a_lost_file_is_recorded_and_what_was_spent_outlives_it(station, lost, l
     getattr(station.files, lost).unlink()
     (ledger if running else station.start()).answer(plan_of(), TASK, "1e", 1)
     assert [row["what"] for row in station.rows()] == [*lines, "update"]
-    assert (station.start().most_spent, station.checked().fault) == (7.75, None)
+    assert (station.start().releases, station.checked().most, station.checked().fault) == (3, 7.75, None)
 
 
 def test_the_loss_of_both_files_is_recorded(station):
