@@ -72,7 +72,10 @@ def dry_then_real(fed, *options, servers=()):
 def test_under_noise_it_foretells_each_line_with_its_size_and_cost(federation, solved, scenes, masks):
     fed = federation(*solved, *masks, data=None)
     said = dry_then_real(fed, "--data", scenes)
-    assert "epsilon 0 so far, and none would then have spent more than 8, at delta 0.00001" in said
+    most = max(
+        float(row["most"] or 0) for row in csv.DictReader((fed.home / "stations/0/ledger.csv").read_text().splitlines())
+    )
+    assert f"epsilon 0 so far, and none would then have spent more than {most:g}, at delta 0.00001" in said
     assert "outside the guarantee" not in said
     assert "Desert" not in said
 

@@ -75,7 +75,7 @@ def test_everything_leaves_with_noise_and_a_second_run_gets_the_same_head_for_no
     assert (fed.summary()["epsilon"], fed.summary()["confusion"]) == (8, None)
     assert "ε 8" in fed.run.report.read_text()
     with safe_open(fed.run.model, "numpy") as model:
-        assert json.loads(model.metadata()["fedrs"])["epsilon"] == 8
+        assert json.loads(model.metadata()["fedrs"])["privacy"]["epsilon"] == 8
     said = {(row["what"], row["noised"]) for row in it.ledger(0)}
     assert said == {("declaration", "yes"), ("statistics", "yes"), ("scores", "yes")}
     assert "no sample has spent more than epsilon 8" in fed.start("fedrs", "audit", it.state(0)).succeeds().lower()
