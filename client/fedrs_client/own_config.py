@@ -16,7 +16,7 @@ from fedrs_common.text_files import UTF_8
 log = logging.getLogger(__name__)
 
 _FOR_PIXELS = ("data.bands", "data.scale", "data.nodata", "data.cloud_band", "data.cloud_values")
-_FOR_LABELS = ("data.aliases", "data.labels", "data.label_field", "data.legend", "data.encoding")
+_FOR_LABELS = ("data.aliases", "data.labels", "data.label_field", "data.background", "data.legend", "data.encoding")
 _READ = (*_FOR_PIXELS, *_FOR_LABELS, "network.coordinator", "network.data_server", "model.weights")
 _PATHS = ("data.path", "data.test_path")
 _NOT_IN_THE_PLAN = {"model.pretrained", "stations.train_s"}
@@ -88,10 +88,11 @@ class OwnConfig:
         planned, own = changes.flat(config), changes.flat(self.labelling(config))
         unlike = [key for key in _FOR_LABELS if own[key] != planned[key] and (key, own[key]) != _NO_ENCODING_GIVEN]
         unlike += [key for key, value in zip(_FOR_PIXELS, vars(self.sensor(config)).values(), strict=False) if value]
+        has_shapes = self.labels and vector_files.is_vector_file(self.labels)
         if unlike and not has_own_images:
             yield f"{', '.join(unlike)} would have no effect without --data."
-        elif "data.label_field" in unlike and not (self.labels and vector_files.is_vector_file(self.labels)):
-            yield "data.label_field would have no effect without polygons or points in --labels."
+        elif (keys := [key for key in unlike if key in ("data.label_field", "data.background")]) and not has_shapes:
+            yield f"{keys[0]} would have no effect without polygons or points in --labels."
         elif "data.legend" in unlike and not self.labels and config.data.task != "segment":
             yield "data.legend would have no effect without --labels."
 

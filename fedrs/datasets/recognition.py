@@ -11,8 +11,9 @@ from fedrs_common.config import Config, parse
 from fedrs_common.config.schema import LARGEST_SCENE_BYTES
 from fedrs_common.config.sections import Data, periods_in_a_year
 from fedrs_common.errors import InputError
-from fedrs_common.imagery.labels import catalogue, folders, masks
+from fedrs_common.imagery.labels import catalogue, folders, masks, unnamed_masks
 from fedrs_common.imagery.labels.chips import sources, vector_files
+from fedrs_common.imagery.labels.chips.base import NO_LABEL, Labels
 from fedrs_common.imagery.labels.chips.legend import NoLegendError
 from fedrs_common.imagery.labels.chips.scene import Scene, described
 from fedrs_common.imagery.labels.chips.vectors import Vectors
@@ -24,8 +25,10 @@ from fedrs_common.imagery.rasters.raster import UnreadableImageError
 from fedrs_common.imagery.series import grouping
 from fedrs_common.text_files import UTF_8
 
+_BACKGROUND = "other"
 _CHIP_SIZES = (224, 128, 64, 32)
 _CHIPS_ACROSS = 6
+_CLASSES_COUNTED = 20
 _LARGEST_WHOLE_PICTURE = 320
 _MOST_VALUES_OF_LABELS = 64
 _RASTERS_LOOKED_AT = 200
@@ -80,7 +83,8 @@ def _is_bare(source: Path) -> bool:
 def _bare(source: Path, field: str | None, encoding: str) -> Archive:
     """A raster, or a folder of nothing but rasters. With no labels beside it, it is looked at for `predict`."""
     paths = [source] if source.is_file() else list(filter(folders.is_image, folders.files_under(source)))
-    if masks.pairs(path.name for path in paths) and not field:
+    named = {path.name: path for path in paths}
+    if not field and (masks.pairs(named) or unnamed_masks.pairs(named)):
         return _with_masks(source, encoding)
     listing = Listing([Item("", path.name, path) for path in paths]).as_scenes()
     try:
@@ -144,17 +148,48 @@ def _with_masks(source: Path, encoding: str) -> Archive:
 
 
 def _under(labels: Path, source: Path, field: str | None, encoding: str) -> Archive:
-    layer = sources.layer(labels, _data(encoding=encoding, label_field=field))
+    layer = _layer(labels, field, encoding)
     keys: dict[str, Any] = {"task": "segment", "labels": str(labels.resolve())}
     if isinstance(layer, Vectors):
-        keys |= {"task": "classify" if layer.are_points else "segment", "label_field": layer.field}
+        keys |= {"task": "classify"} if layer.are_points else {}
+        keys |= {"label_field": layer.field} if layer.field else {}
+        if not layer.are_points and (len(layer.names) == 1 or not layer.field):
+            keys["background"] = _BACKGROUND
     elif field:
         raise InputError(f"--label-field is for polygons or points, and {labels} is a raster.")
     scenes = [one.scene for one in sources.under(layer, source, [])]
     side = _usual_side(scenes)
     sizes = _CHIP_SIZES if keys["task"] == "segment" else _CHIP_SIZES[-2:]
     keys["chip_size"] = next((s for s in sizes if _CHIPS_ACROSS * s <= side), sizes[-1])
-    return _listed(source, encoding, keys | _series_keys(scenes, keys["chip_size"]))
+    archive = _listed(source, encoding, keys | _series_keys(scenes, keys["chip_size"]))
+    if isinstance(layer, Vectors):
+        archive.listing.findings.insert(0, _of_shapes(layer, has_background="background" in keys))
+    return archive
+
+
+def _of_shapes(vectors: Vectors, *, has_background: bool) -> str:
+    """Chips and pixels are counted elsewhere, and a user knows the labels by their features."""
+    firsts = np.unique(vectors.features, return_index=True)[1]
+    counts = Counter(vectors.names[label] for label in vectors.labels[firsts] if label != NO_LABEL)
+    listed = ", ".join(f"{count:,} of {name}" for name, count in counts.most_common(_CLASSES_COUNTED))
+    said = f"{vectors.path} has {counts.total():,} {'points' if vectors.are_points else 'features'}: {listed}"
+    said += ", and others" * (len(counts) > _CLASSES_COUNTED)
+    if has_background:
+        return f"{said}. data.background makes all other ground a second class, which is right only if all were drawn"
+    if vectors.are_points:
+        return said
+    return f"{said}. A map has only these classes. If the ground around them is another, set data.background"
+
+
+def _layer(labels: Path, field: str | None, encoding: str) -> Labels:
+    """Several outlines with no field to choose are of one class. A single one is more likely the area of a study."""
+    try:
+        return sources.layer(labels, _data(encoding=encoding, label_field=field))
+    except vector_files.NoClassFieldError as error:
+        layer = vector_files.read(labels, _data(encoding=encoding, background=_BACKGROUND))
+        if error.leaves_a_choice or len(layer.shapes) == 1:
+            raise
+        return layer
 
 
 def _series_keys(scenes: list[Scene], chip_size: int) -> dict[str, int]:

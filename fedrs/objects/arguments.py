@@ -18,7 +18,8 @@ from fedrs_common.errors import InputError
 from fedrs_common.plugins import is_object
 
 _FOR_PIXELS = ("bands", "nodata", "cloud_band", "period_days")
-_FOR_FILES = ("path", "split", "labels", "label_field", "legend", "chip_size", "limit_per_class", *_FOR_PIXELS)
+_FOR_LABELS = ("labels", "label_field", "background", "legend")
+_FOR_FILES = ("path", "split", *_FOR_LABELS, "chip_size", "limit_per_class", *_FOR_PIXELS)
 _KEYS = {**own_code.KEYS, "stations": ("data", "path"), "test": ("data", "test_path")}
 
 

@@ -92,7 +92,7 @@ def _config(
     model: Classifier, keys: Mapping[str, str], labels: Path | None, label_field: str | None, encoding: str
 ) -> Config:
     """Return as much of a config as it takes to list labels as the model's were."""
-    labelling = model.labelling.model_dump(exclude={"holdout"}, exclude_none=True)
+    labelling = model.labelling.model_dump(exclude={"holdout", "codes"}, exclude_none=True)
     data = {"task": model.task_name, "classes": model.classes, **labelling}
     data |= {"labels": labels and str(labels), "label_field": label_field or model.labelling.label_field}
     data |= {"period_days": (reader := model.scene_codec.reader).period_days, **reader.of_files.cloud_keys}

@@ -95,7 +95,7 @@ def write_maps(
     if not covers:
         raise InputError(f"{source} holds no scene that can be read.")
     with outputs.replacing(out / TOTALS) as draft:
-        Cover.total(covers).write(draft, mapper.bands.names)
+        Cover.total(covers).write(draft, mapper.bands.names, mapper.bands.values)
     return mapped
 
 
@@ -145,7 +145,7 @@ class _Mapper:
                 with meter(scene.width * scene.height, "Tracing its polygons") as advance:
                     layer = polygons.layer_for(name)
                     polygons.write(drafts.polygons, layer, result, self.bands, scene.place, areas, advance)
-        cover.write(drafts.hectares, self.bands.names)
+        cover.write(drafts.hectares, self.bands.names, self.bands.values)
         styles.write_attributes(drafts.attributes, self.bands, cover.pixels)
         styles.write_style(drafts.style, self.bands)
         return cover

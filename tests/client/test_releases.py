@@ -330,6 +330,25 @@ def test_a_polygon_that_is_edited_or_reprojected_is_not_spent_again(tmp_path, ta
     assert [sample.class_counts.argmax() for sample in station.releases.offer.due] == [2]
 
 
+def test_with_a_background_a_sample_is_a_chip_and_a_polygon_moves_only_the_chips_that_it_touches(tmp_path):
+    def chips(root, shapes):
+        station = mapped(root, "segment", shapes, "data.background=Desert")
+        samples = Samples(station.examples.train, station.plan.blueprint.task).by_key
+        assert {len(sample.examples) for sample in samples.values()} == {2}
+        return {key: sample.class_counts.tolist() for key, sample in samples.items()}
+
+    without, with_it = chips(tmp_path / "a", SHAPES[:1]), chips(tmp_path / "b", SHAPES[:2])
+    assert (len(without), without.keys()) == (36, with_it.keys())
+    assert {sum(counts) for counts in with_it.values()} == {2 * 16 * 16}
+    assert [with_it[key] for key in without if without[key] != with_it[key]] == [[2 * (256 - 42), 0, 2 * 42]]
+
+
+def test_polygons_that_were_spent_are_not_spent_again_as_chips_with_a_background(tmp_path):
+    mapped(tmp_path, "segment").send()
+    station = mapped(tmp_path, "segment", SHAPES, "data.background=Desert", run="0b")
+    assert not any(sample.class_counts[1:].any() for sample in station.releases.offer.due)
+
+
 def test_the_ground_of_a_label_raster_is_not_spent_again_in_chips_of_another_size(tmp_path):
     write_scene(tmp_path / "scene.tif", 64, 64)
     labels = images.write_raster(tmp_path / "labels.tif", np.indices((1, 64, 64))[1].astype(np.uint8) // 32 + 1)

@@ -4,11 +4,13 @@ import tomllib
 
 import numpy as np
 import pytest
+import rasterio
 from PIL import Image
 from shapely import Point, box
 
 import fedrs
 from fedrs.datasets import inspection
+from fedrs.predict import evaluation, maps
 from fedrs_common.config import parse
 from fedrs_common.dataset.resolve import resolved
 from fedrs_common.errors import InputError
@@ -77,7 +79,29 @@ def test_a_table_of_points_is_found_among_other_tables(tmp_path, scene):
     (tmp_path / "plots.csv").write_text("lat,lon,crop\n45.152,9.002,rice\n45.146,9.009,rice\n45.147,9.003,reed\n")
     report = inspection.inspect(tmp_path)
     assert tomllib.loads(report["suggested_config"])["data"]["labels"] == str(tmp_path / "plots.csv")
-    assert report["classes"] == {"reed": 1, "rice": 2}
+    assert "has 3 points: 2 of rice, 1 of reed" in report["findings"][0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("as_polygons", [False, True])
+def test_the_suggestion_gives_a_map_that_equals_the_labels_value_for_value(tmp_path, as_polygons):
+    is_pond = (np.indices((192, 192)) // 32).sum(axis=0) % 3 == 0
+    scene = write_raster(tmp_path / "data/a.tif", noise(3, 0, 50, "uint8", side=192) + np.uint8(160) * is_pond)
+    if as_polygons:
+        ponds = [("pond", box(x, y, x + 32, y + 32)) for y, x in 32 * np.argwhere(is_pond[::32, ::32])]
+        labels, truth = write_vectors(tmp_path / "data/ponds.gpkg", ponds), is_pond
+    else:
+        truth = np.where(is_pond, np.uint8(80), np.uint8(10))
+        labels = write_raster(tmp_path / "data/cover.tif", truth[None])
+    config = tomllib.loads(inspection.inspect(tmp_path / "data")["suggested_config"])
+    config["data"]["image_size"] = 32
+    solved = {"model": {"name": "cnn", "frozen": True, "pretrained": False}, "training": {"algorithm": "fed3r"}}
+    fedrs.simulate({**config, **solved, "stations": {"count": 1}}, out=tmp_path / "run")
+    model = fedrs.load_model(tmp_path / "run")
+    maps.write_map(model, scene, tmp_path / "map.tif")
+    with rasterio.open(tmp_path / "map.tif") as result:
+        assert np.mean(result.read(1) == truth) > 0.9
+    assert all(own["images"] for own in evaluation.evaluate(model, tmp_path / "run", scene, labels)["classes"])
 
 
 def test_a_choice_between_files_is_left_to_the_user(tmp_path):

@@ -19,11 +19,15 @@ import shapely
 from rasterio import Affine
 from rasterio.enums import ColorInterp
 
+import fedrs
 from fedrs.output.progress import meter
 from fedrs.predict import colours, maps
 from fedrs.predict.mapping import geotiff, polygons
+from fedrs.predict.mapping.bands import Bands
+from fedrs_common.config import parse
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.sensor import Sensor
+from fedrs_common.training.model_file import Labelling
 from tests.support import images, painted
 from tests.support.images import write_raster
 
@@ -85,6 +89,66 @@ def test_gdal_reads_the_class_names_and_the_style_has_them_too(mapped, tmp_path)
     entries = list(ElementTree.parse(tmp_path / "map.qml").iter("paletteEntry"))
     assert ([entry.get("label") for entry in entries], entries[1].get("color")) == (ODD_NAMES, "#123456")
     assert column(tmp_path / "map.hectares.csv", "class") == ["'=Urban <&>", *ODD_NAMES[1:]]
+
+
+@pytest.mark.parametrize(
+    ("codes", "values", "dtype"),
+    [
+        ({"Urban": 30, "Forest": 10, "Water": 80}, [30, 10, 80], "uint8"),
+        ({"Urban": 0, "Forest": 255, "Water": 128}, [0, 255, 128], "uint16"),
+        ({"Urban": 111, "Water": 512}, [111, 0, 512], "uint16"),
+        ({"Urban": -1, "Forest": 5, "Water": 6}, [0, 1, 2], "uint8"),
+    ],
+)
+def test_every_file_of_a_map_has_the_codes_of_the_labels(mapped, tmp_path, codes, values, dtype):
+    model = painted.model()
+    model.labelling, model.colours = Labelling(codes=codes), {"Water": "#123456"}
+    out, named = mapped(model=model, polygons=True), dict(zip(values, painted.NAMES, strict=True))
+    with rasterio.open(out) as result:
+        assert (result.dtypes[0], result.colormap(1)[values[2]]) == (dtype, (18, 52, 86, 255))
+        assert (result.read(1) == np.array(values)[TRUTH]).all()
+        assert {value: result.tags()[f"CLASS_{value}"] for value in values} == named
+        assert {value: name for value, name in enumerate(json.loads(result.tags()["CLASSES"])) if name} == named
+    table = out.with_suffix(".hectares.csv")
+    assert (column(table, "value"), hectares(out)) == (
+        list(map(str, values)),
+        pytest.approx(np.bincount(TRUTH.ravel()) / 100),
+    )
+    assert dict(zip(*regions(out)[2:4], strict=True)) == named
+    style = ElementTree.parse(tmp_path / "map.qml")
+    assert {int(entry.get("value")): entry.get("label") for entry in style.iter("paletteEntry")} == named
+    attributes = ElementTree.parse(tmp_path / "map.tif.aux.xml")
+    assert {value: name.text for value, name in enumerate(attributes.iter("Category")) if name.text} == named
+    assert {int(row[0].text): row[2].text for row in attributes.iter("Row")} == named
+
+
+def test_unknown_has_the_value_after_the_highest_code(mapped):
+    model = painted.model(logits=lambda images: 0 * images)
+    model.labelling = Labelling(codes={"Urban": 254, "Forest": 7, "Water": 3})
+    with rasterio.open(mapped(model=model, min_confidence=0.9)) as result:
+        assert (np.unique(result.read(1)).tolist(), result.tags()["CLASS_255"], result.nodata) == (
+            [255],
+            "unknown",
+            65535,
+        )
+
+
+@pytest.mark.parametrize(
+    ("data", "codes"),
+    [
+        ({"legend": {"a": 4, "b": "#FFFFFF", "c": 9, "d": 2}, "aliases": {"d": "c"}}, {"a": 4, "c": 9}),
+        ({"classes": ["21", "3", "rest"], "background": "rest"}, {"21": 21, "3": 3}),
+        ({"classes": ["21", "rest"]}, {}),
+    ],
+)
+def test_a_class_has_its_first_value_in_the_legend_or_the_number_that_names_it(data, codes):
+    assert Labelling.of(parse({"data": {"task": "segment", "path": ".", "image_size": 16, **data}})).codes == codes
+
+
+def test_a_model_of_release_2_numbers_its_classes_from_0_whatever_its_legend():
+    model = fedrs.load_model(Path(__file__).parents[1] / "releases/2/models/segment.safetensors")
+    model.labelling.legend = {name: 7 + place for place, name in enumerate(model.classes)}
+    assert Bands.of(model, None).values == list(range(len(model.classes)))
 
 
 def test_a_crs_that_a_geotiff_cannot_hold_stays_with_the_map(mapped):

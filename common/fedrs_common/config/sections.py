@@ -95,6 +95,7 @@ class Data(Section):
     path: Place = None
     labels: Annotated[Text | None, MayChange.BY_MOVING] = None
     label_field: Text | None = None
+    background: Text | None = None
     legend: Annotated[dict[Text, LegendEntry], MayChange.BY_ADDING] = Field(default_factory=dict)
     chip_size: Annotated[int, Field(ge=4, le=4096)] | None = None
     test_path: Place = None

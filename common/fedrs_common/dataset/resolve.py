@@ -13,7 +13,7 @@ from fedrs_common.config.sections import SAMPLE
 from fedrs_common.dataset import defaults, first_look, layout, rgb_bands
 from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.labels import catalogue, folders
-from fedrs_common.imagery.labels.chips.vector_files import is_vector_file
+from fedrs_common.imagery.labels.chips import vector_files
 from fedrs_common.imagery.labels.items import Item, footprint
 from fedrs_common.names import class_key, natural
 
@@ -87,6 +87,8 @@ def _classes(config: Config, items: Sequence[Item]) -> list[str]:
         held = f"only the class {quoted(classes[0])}" if classes else "no class"
         is_plain = config.data.task == "classify" and not config.data.labels
         cure = folders.EXPECTED if is_plain else "A model needs two, so label what is around it too."
+        if config.data.labels and vector_files.is_vector_file(Path(config.data.labels)):
+            cure += ' To make all that no polygon covers a class, set data.background = "other".'
         raise InputError(f"{config.data.path} holds {held}. {cure}")
     return _in_order_of_legend(classes, config) if any(item.chip for item in items) else classes
 
@@ -111,7 +113,7 @@ def deployable(config: Config, under_way: Config | None = None) -> Config:
             "Remove that key, so that each station scores its own, or use `fedrs simulate`."
         )
     _require_agreed_statistics(config, under_way)
-    if config.noised and config.data.path and config.data.labels and is_vector_file(Path(config.data.labels)):
+    if config.noised and config.data.path and _has_features_as_samples(config):
         raise InputError(
             "Noise is for each polygon or point, and a data server sends only chips. To see what it costs, use "
             "`fedrs simulate`."
@@ -119,6 +121,13 @@ def deployable(config: Config, under_way: Config | None = None) -> Config:
     if config.stations.contacts:
         log.warning("stations.contacts is for `fedrs simulate`. Real stations come and go as their links let them")
     return resolved(config, under_way)
+
+
+def _has_features_as_samples(config: Config) -> bool:
+    labels = Path(config.data.labels or "")
+    if not vector_files.is_vector_file(labels):
+        return False
+    return not (config.data.background and labels.is_file()) or vector_files.read(labels, config.data).are_samples
 
 
 def _require_agreed_statistics(config: Config, under_way: Config | None) -> None:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat
 
 from fedrs_common import tensor_file
 from fedrs_common.config import Config
-from fedrs_common.config.sections import LegendEntry
+from fedrs_common.config.sections import Data, LegendEntry
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import lossy
 from fedrs_common.imagery.patches import SceneCodec
@@ -42,6 +42,9 @@ class Labelling(BaseModel):
     """The side of a chip, if the images were cut from scenes."""
     legend: dict[str, LegendEntry] = {}
     label_field: str | None = None
+    background: str | None = None
+    codes: dict[str, int] = {}
+    """The number that each class had in the labels, and has in a map."""
     holdout: Holdout | None = None
 
     @classmethod
@@ -52,7 +55,17 @@ class Labelling(BaseModel):
         # Two codes of one class keep their own names, which the run's aliases join.
         legend = legend if len(legend) == len(data.legend) else data.legend
         chip_size = config.chip_size if is_cut else None
-        return cls(chip_size=chip_size, legend=legend, label_field=data.label_field, holdout=Holdout.of(config))
+        reading = {"chip_size": chip_size, "label_field": data.label_field, "background": data.background}
+        return cls.model_validate({**reading, "legend": legend, "codes": _codes(data), "holdout": Holdout.of(config)})
+
+
+def _codes(data: Data) -> dict[str, int]:
+    """Return each class's first value in the legend, or else its name if all classes are named by numbers."""
+    entries = reversed(data.legend.items())
+    listed = {data.class_keys.get(class_key(name), name): code for name, code in entries if isinstance(code, int)}
+    names = [name for name in data.classes or () if class_key(name) != class_key(data.background or "")]
+    are_numbers = all(name.isdecimal() and len(name) < 10 for name in names)
+    return listed or {name: int(name) for name in names if are_numbers}
 
 
 class Guarantee(BaseModel):

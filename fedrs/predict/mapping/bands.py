@@ -1,8 +1,10 @@
 """What a map's bands hold: a class and its confidence, or a probability for each of several labels."""
 
 import json
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -11,21 +13,26 @@ from rasterio.enums import Resampling
 
 from fedrs.predict import colours, legend, predictions
 from fedrs.predict.classifier import Classifier
-from fedrs.predict.mapping.contents import NO_CLASS
+from fedrs.predict.mapping.contents import NO_CLASS, names_by_value
 from fedrs_common.imagery.rasters.orientation import Orientation
 from fedrs_common.tensors import Array
 
+log = logging.getLogger(__name__)
+
 _PREVIEW_SIDE, _PANEL_SIDE = 900, 240
+_HIGHEST_CODE = 65_000
+"""Above it, 16 bits must have room for `unknown` and for nodata."""
 
 
 class Bands(ABC):
     dtype, nodata = "uint8", 255
     descriptions: tuple[str, ...]
     is_paletted: bool
-    """Whether the first band's values are places in `names`."""
+    """Whether the first band's values are those of `values`."""
 
     def __init__(self, model: Classifier, min_confidence: float | None) -> None:
         self.names = list(model.classes)
+        self.values = list(range(len(self.names)))
         self.colours = colours.of_classes(model.classes, model.colours)
         self._min_confidence = min_confidence
 
@@ -35,9 +42,9 @@ class Bands(ABC):
 
     @property
     def tags(self) -> dict[str, object]:
-        names = {f"CLASS_{index}": name for index, name in enumerate(self.names)}
+        names = {f"CLASS_{value}": name for value, name in zip(self.values, self.names, strict=True)}
         threshold = {} if self._min_confidence is None else {"MIN_CONFIDENCE": self._min_confidence}
-        return {"CLASSES": json.dumps(self.names), **names, **threshold}
+        return {"CLASSES": json.dumps(names_by_value(self.names, self.values)), **names, **threshold}
 
     @abstractmethod
     def encode(self, probabilities: Array) -> Array:
@@ -58,11 +65,15 @@ class ClassBands(Bands):
 
     def __init__(self, model: Classifier, min_confidence: float | None) -> None:
         super().__init__(model, min_confidence)
-        if len(model.classes) >= self.nodata:
+        self.values = _values(model.classes, model.labelling.codes)
+        if (unknown := max(self.values) + 1) >= self.nodata:
             self.dtype, self.nodata = "uint16", 65535
         if min_confidence is not None:
             self.names.append(predictions.unknown_name(model.classes))
+            self.values.append(unknown)
             self.colours.append(colours.UNKNOWN)
+        self._places = np.full(self.nodata + 1, NO_CLASS, np.int32)
+        self._places[self.values] = range(len(self.values))
 
     def encode(self, probabilities: Array) -> Array:
         index, confidence = np.zeros(probabilities.shape[1:], self.dtype), probabilities[0].copy()
@@ -71,13 +82,14 @@ class ClassBands(Bands):
             np.maximum(confidence, plane, out=confidence)
         if self._min_confidence is not None:
             index[confidence < self._min_confidence] = len(probabilities)
-        return np.stack([index, np.rint(100 * confidence).astype(self.dtype)])
+        return np.stack([np.array(self.values, self.dtype)[index], np.rint(100 * confidence).astype(self.dtype)])
 
     def layers(self, values: Array) -> Iterator[Array]:
-        yield np.where(values[0] == self.nodata, np.int32(NO_CLASS), values[0])
+        yield self._places[values[0]]
 
     def preview(self, dataset: Any, orientation: Orientation, shares: Array) -> Image.Image:
-        classes = orientation.upright(_shrunk(dataset, 1, _PREVIEW_SIDE))
+        places = self._places[orientation.upright(_shrunk(dataset, 1, _PREVIEW_SIDE))]
+        classes = np.where(places == NO_CLASS, self.nodata, places)
         return legend.picture(classes, self.names, self.colours, shares, self.nodata)
 
 
@@ -99,6 +111,17 @@ class LabelBands(Bands):
     def preview(self, dataset: Any, orientation: Orientation, shares: Array) -> Image.Image:
         percents = orientation.upright(_shrunk(dataset, None, _PANEL_SIDE))
         return legend.panels(percents, self.names, self.colours, shares, self.nodata)
+
+
+def _values(classes: Sequence[str], codes: Mapping[str, int]) -> list[int]:
+    """A class keeps its code, and the others get the lowest free values. Codes that a map cannot hold are not kept."""
+    own = {name: codes[name] for name in classes if name in codes}
+    taken = set(own.values())
+    if len(taken) < len(own) or not all(0 <= code <= _HIGHEST_CODE for code in taken):
+        log.warning("The map numbers its classes from 0, as their codes repeat or are not from 0 to %d", _HIGHEST_CODE)
+        return list(range(len(classes)))
+    free = (value for value in count() if value not in taken)
+    return [own[name] if name in own else next(free) for name in classes]
 
 
 def _shrunk(dataset: Any, band: int | None, longer_side: int) -> Array:

@@ -28,7 +28,7 @@ def drafted(path: Path, scene: OpenScene, bands: Contents, tags: Mapping[str, ob
         path, "w", driver="GTiff", **scene.place.profile, **size, **values, **layout, **options
     ) as draft:
         if bands.is_paletted:
-            draft.write_colormap(1, dict(enumerate(bands.colours)))
+            draft.write_colormap(1, dict(zip(bands.values, bands.colours, strict=True)))
         draft.descriptions = bands.descriptions
         draft.update_tags(**tags, **bands.tags)
         draft.update_tags(ns="GEOLOCATION", **scene.dataset.tags(ns="GEOLOCATION"))

@@ -52,10 +52,10 @@ class Cover(NamedTuple):
         amounts = self.pixels if np.isnan(self.hectares).any() else self.hectares
         return np.asarray(amounts[:-1] / (amounts[-1] or 1))
 
-    def write(self, path: Path, names: Sequence[str]) -> None:
+    def write(self, path: Path, names: Sequence[str], values: Sequence[int]) -> None:
         with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
             table = csv.writer(file)
             table.writerow(HEADER.split(","))
-            for value, (name, share) in enumerate(zip(names, self.shares, strict=True)):
-                hectares = "" if math.isnan(self.hectares[value]) else f"{self.hectares[value]:.6f}"
-                table.writerow([value, as_text(name), self.pixels[value], hectares, f"{100 * share:.4f}"])
+            for value, name, share, pixels, area in zip(values, names, self.shares, *self, strict=False):
+                hectares = "" if math.isnan(area) else f"{area:.6f}"
+                table.writerow([value, as_text(name), pixels, hectares, f"{100 * share:.4f}"])

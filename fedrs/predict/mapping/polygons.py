@@ -63,9 +63,9 @@ def write(
         batch += regions
         corners += _corners(regions).sum()
         if corners > CORNERS_A_WRITE:
-            _append(path, layer, batch, bands.names, place)
+            _append(path, layer, batch, bands, place)
             batch, corners = [], 0
-    _append(path, layer, batch, bands.names, place)
+    _append(path, layer, batch, bands, place)
 
 
 def _regions(
@@ -145,17 +145,17 @@ def _corners(regions: Sequence[_Region]) -> Array:
     return np.asarray(shapely.get_num_coordinates(_outlines(regions)))
 
 
-def _append(path: Path, layer: str, regions: Sequence[_Region], names: Sequence[str], place: Place) -> None:
+def _append(path: Path, layer: str, regions: Sequence[_Region], bands: Bands, place: Place) -> None:
     # QGIS hangs a picture that has no place below the origin.
     transform = place.transform or place.profile.get("transform", Affine.scale(1, -1))
     outlines = shapely.transform(_outlines(regions), lambda points: np.column_stack(transform @ tuple(points.T)))
-    values = np.array([region.value for region in regions], np.int32)
+    places = np.array([region.value for region in regions], np.int32)
     hectares = np.array([region.hectares for region in regions], float)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of a missing CRS, which was said before.
         pyogrio.raw.write(
             path,
             shapely.to_wkb(outlines),
-            [values, np.array(names, object)[values], hectares],
+            [np.array(bands.values, np.int32)[places], np.array(bands.names, object)[places], hectares],
             ["value", "class", "hectares"],
             driver="GPKG",
             layer=layer,

@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from fedrs.predict.mapping.contents import Contents
+from fedrs.predict.mapping.contents import Contents, names_by_value
 from fedrs_common import outputs, storage
 from fedrs_common.process.logs import printable
 from fedrs_common.tensors import Array
@@ -54,10 +54,11 @@ def _band(bands: Contents, pixels: Array) -> Element:
         column = SubElement(table, "FieldDefn", index=str(index))
         for tag, text in (("Name", name), ("Type", kind), ("Usage", usage)):
             SubElement(column, tag).text = str(text)
-    for value, (name, colour) in enumerate(zip(map(printable, bands.names), bands.colours, strict=True)):
-        SubElement(categories, "Category").text = name
-        row = SubElement(table, "Row", index=str(value))
-        for cell in (value, pixels[value], name, *colour):
+    for named in names_by_value(bands.names, bands.values):
+        SubElement(categories, "Category").text = printable(named or "")
+    for place, (value, name, colour) in enumerate(zip(bands.values, bands.names, bands.colours, strict=True)):
+        row = SubElement(table, "Row", index=str(place))
+        for cell in (value, pixels[place], printable(name), *colour):
             SubElement(row, "F").text = str(cell)
     return band
 
@@ -69,7 +70,7 @@ def write_style(path: Path, bands: Contents) -> None:
     renderer = SubElement(SubElement(style, "pipe"), "rasterrenderer", type="paletted", band="1", opacity="1")
     renderer.set("alphaBand", "-1")
     palette = SubElement(renderer, "colorPalette")
-    for value, (name, colour) in enumerate(zip(map(printable, bands.names), bands.colours, strict=True)):
+    for value, name, colour in zip(bands.values, map(printable, bands.names), bands.colours, strict=True):
         SubElement(palette, "paletteEntry", value=str(value), label=name, color=f"#{bytes(colour).hex()}", alpha="255")
     _save(style, path)
 

@@ -34,6 +34,8 @@ def listing_for(source: Path, config: Config, draws: Draws | None = None, *, all
     data, draws = config.data, draws or Draws()
     if data.labels and data.task == "multilabel":
         raise InputError("data.labels gives each place one class. Set data.task to 'segment' or 'classify'.")
+    if data.labels and data.background and data.task != "segment":
+        raise InputError("data.background gives pixels a class. Set data.task = 'segment', or remove it.")
     if data.labels and not (all_test and _has_own_labels(source, data)):
         return cutting.listing(source, config, Path(data.labels), draws, all_test=all_test)
     if data.task == "segment":
@@ -65,10 +67,12 @@ def _is_table(source: Path) -> bool:
 def require_effect(data: Data) -> None:
     """Refuse keys that say how to read labels of another kind than the images have."""
     is_cut = data.labels is not None or data.task == "segment"
-    if data.label_field and not (data.labels and vector_files.is_vector_file(Path(data.labels))):
-        raise InputError(
-            "data.label_field would have no effect, as data.labels names no polygons or points. Remove it."
+    key = "data.label_field" if data.label_field else "data.background"
+    if (data.label_field or data.background) and not (data.labels and vector_files.is_vector_file(Path(data.labels))):
+        cure = (
+            "Remove it." if data.label_field else "Remove it. In a raster or a mask, give it its value in data.legend."
         )
+        raise InputError(f"{key} would have no effect, as data.labels names no polygons or points. {cure}")
     if not is_cut and (data.chip_size or any(isinstance(code, int) for code in data.legend.values())):
         key = "data.chip_size" if data.chip_size else "A value in data.legend"
         raise InputError(f"{key} would have no effect, as no scene is cut. Set data.labels or data.task = 'segment'.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.decoding import SUFFIXES
-from fedrs_common.imagery.labels import class_folders, masks, roles, tags
+from fedrs_common.imagery.labels import class_folders, masks, roles, tags, unnamed_masks
 from fedrs_common.imagery.labels.items import Listing
 from fedrs_common.names import class_key
 
@@ -110,6 +110,12 @@ def _folder_names(images: Collection[str]) -> set[str]:
 def _drop_masks(root: Path, images: dict[str, Path], class_keys: Collection[str], listing: Listing) -> None:
     """Among classes that the federation lists, and where they are few, masks are only left out."""
     if not (pairs := masks.pairs(images, class_keys)):
+        is_listed = any(class_key(name) in class_keys for name in _folder_names(images))
+        if not is_listed and (pairs := unnamed_masks.pairs(images)):
+            problem = f"{root} looks like a segmentation set, in which {pairs[0].mask} is the mask of {pairs[0].image}."
+            raise roles.DoubtfulLabelsError(
+                problem, "segment", "If its folders are classes, list them in data.classes."
+            )
         return
     listing.skipped += [(images.pop(pair.mask), "its name or its folder's says that it is a mask") for pair in pairs]
     candidates = [name for name in _folder_names(images) if not (roles.side(name) or roles.names_images(name))]

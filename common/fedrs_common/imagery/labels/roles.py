@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from itertools import takewhile
 
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.labels.items import SIDES, Side
@@ -49,6 +51,11 @@ class DoubtfulLabelsError(OtherTaskError):
 
 def words(name: str) -> list[str]:
     return [word.casefold() for word in _WORD.findall(unicodedata.normalize("NFKC", name))]
+
+
+def shared_start(names: Sequence[Sequence[str]]) -> int:
+    """Count the first words or parts that all the names have in common."""
+    return len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*names, strict=False))))
 
 
 def _core(name: str) -> str:

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -82,8 +81,8 @@ class Finder:
     It works a folder at a time. So each is read once, and a missing file is not taken for its namesake in another.
     """
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, *, of_masks: bool = False) -> None:
+        self._root, self._of_masks = root, of_masks
         self._shelves: dict[tuple[str, ...], _Shelf] = {}
 
     def matches(self, written: Iterable[str]) -> dict[str, list[str]]:
@@ -146,7 +145,7 @@ class Finder:
                 fitting = [
                     folder
                     for folder, rest in self._endings.get(ending, ())
-                    if not rest or (depth >= fixed and _may_hold(rest, side))
+                    if not rest or (depth >= fixed and _may_hold(rest, side, self._of_masks))
                 ]
                 if not fitting:
                     continue
@@ -174,10 +173,11 @@ def _on(shelf: _Shelf, names: Mapping[str, str]) -> dict[str, list[str]]:
     return {text: files for text, name in names.items() if (files := shelf.matches(name))}
 
 
-def _may_hold(rest: Parts, side: str | None) -> bool:
+def _may_hold(rest: Parts, side: str | None, of_masks: bool) -> bool:
     """Whether folders that a path does not name may hold its file. A mask, or the other side, has only a namesake."""
     is_other_side = side is not None and roles.side(rest[-1]) not in (None, side)
-    return not is_other_side and not any(roles.names_masks(part) or roles.names_thumbnails(part) for part in rest)
+    is_other_kind = any((roles.names_masks(part) and not of_masks) or roles.names_thumbnails(part) for part in rest)
+    return not is_other_side and not is_other_kind
 
 
 def _fixed_depths(lost: Sequence[str], everywhere: Iterable[str]) -> dict[str, int]:
@@ -185,12 +185,7 @@ def _fixed_depths(lost: Sequence[str], everywhere: Iterable[str]) -> dict[str, i
     machines = defaultdict[str, list[Parts]](list)
     for folder in filter(_ABSOLUTE.match, everywhere):
         machines[_folded(folder[:1])].append(_parts(folder))
-    shared = {machine: _shared(paths) for machine, paths in machines.items()}
+    shared = {machine: roles.shared_start(paths) for machine, paths in machines.items()}
     return {
         folder: len(_parts(folder)) - (shared[_folded(folder[:1])] if _ABSOLUTE.match(folder) else 0) for folder in lost
     }
-
-
-def _shared(paths: Sequence[Parts]) -> int:
-    """How many first parts they have in common."""
-    return len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))))

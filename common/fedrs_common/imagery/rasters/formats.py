@@ -6,6 +6,7 @@ Left to itself, GDAL would also open formats that point at other hosts, so it is
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from fedrs_common.imagery.rasters.raster import UnreadableImageError
 
@@ -33,6 +34,16 @@ def driver_of(path: Path, head: bytes) -> str | None:
     if path.suffix.lower() == ".vrt":
         return "VRT"
     return next((driver for driver, starts in _SIGNATURES.items() if head.startswith(starts)), None)
+
+
+def is_lossy(dataset: Any) -> bool:
+    """Whether an open raster has eight bits, and was compressed with loss."""
+    said = [
+        dataset.get_tag_item(name, "IMAGE_STRUCTURE") or "" for name in ("COMPRESSION", "COMPRESSION_REVERSIBILITY")
+    ]
+    return set(dataset.dtypes) == {"uint8"} and (
+        dataset.driver == "JPEG" or said[0].endswith("JPEG") or said[1] == "LOSSY"
+    )
 
 
 def located(path: Path) -> Path:

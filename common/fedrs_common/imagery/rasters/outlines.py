@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fedrs_common.imagery.rasters.plots import PICTURE, Plot, projected
+from fedrs_common.imagery.rasters import globe
+from fedrs_common.imagery.rasters.plots import PICTURE, Plot
 from fedrs_common.tensors import Array
 
 _SLIVER = 0.05
@@ -38,18 +38,13 @@ def on_same_ground(outlines: Sequence[Outline], others: Sequence[Outline]) -> Ar
     placed = [frame for frame in theirs if not frame.startswith(PICTURE)]
     for frame, (places, shapes) in _by_frame(outlines).items():
         for other in theirs.keys() & {frame} if frame.startswith(PICTURE) else placed:
-            ours = shapely.transform(shapes, partial(_moved, frame, other))
-            reached = np.isfinite(shapely.bounds(ours)).all(axis=1)
-            ours, (_, known) = shapely.make_valid(ours[reached]), theirs[other]
+            ours, reached = globe.moved(shapes, frame, other)
+            ours, (_, known) = shapely.make_valid(ours), theirs[other]
             own, near = shapely.STRtree(known).query(ours)
             smaller = np.minimum(shapely.area(ours[own]), shapely.area(known[near]))
             is_shared = shapely.area(shapely.intersection(ours[own], known[near])) > _SLIVER * smaller
             found[places[reached][own[is_shared]]] = True
     return found
-
-
-def _moved(frame: str, other: str, points: Array) -> Array:
-    return np.nan_to_num(projected(points.T, frame, other).T, nan=np.inf, posinf=np.inf, neginf=np.inf)
 
 
 def _by_frame(outlines: Sequence[Outline]) -> dict[str, tuple[Array, Array]]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from fedrs_common.imagery.rasters import globe
 from fedrs_common.imagery.rasters.orientation import Box
 from fedrs_common.tensors import Array
 
@@ -18,7 +19,6 @@ OVERLAPPING = -0.25
 """The margin with which plots that only share an edge do not meet, even where rounding has moved it."""
 
 _PROBES_A_SIDE = 64
-_DEGREES = "EPSG:4326"
 
 
 class Plot(NamedTuple):
@@ -55,8 +55,10 @@ class Plot(NamedTuple):
 
     def on(self, other: "Plot", columns: Array, rows: Array) -> Array:
         """Return the columns and rows that some of its points have on another's grid. They are NaN beyond its CRS."""
-        points = projected(np.array(self.transform @ (columns, rows)), self.frame, other.frame)
-        return np.array(~other.transform @ tuple(points))
+        xs, ys = globe.projected(np.array(self.transform @ (columns, rows)), self.frame, other.frame)
+        if globe.is_in_degrees(other.frame):
+            xs = globe.beside(xs, other.corners()[0].mean())
+        return np.array(~other.transform @ (xs, ys))
 
 
 def packed(mask: Array) -> bytes:
@@ -74,19 +76,19 @@ def nearby(plots: Sequence[Plot], others: Sequence[Plot], margin: float = OVERLA
     ours, theirs = _by_frame(plots), _by_frame(others)
     for frame in ours.keys() & theirs.keys():
         own, other = ours[frame], theirs[frame]
-        for one, near in _meeting(_bounds(plots, own, frame, margin), _bounds(others, other, frame, margin)):
+        for one, near in _meeting(_bounds(plots, own, frame, margin), _bounds(others, other, frame, margin), frame):
             found[own[one]].append(other[near])
     ours, theirs = ({frame: by[frame] for frame in by if not frame.startswith(PICTURE)} for by in (ours, theirs))
     if ours and theirs and len(ours.keys() | theirs.keys()) > 1:
-        in_degrees = (
-            np.concatenate([_bounds(every, places, _DEGREES, margin) for places in by.values()])
+        ours_in_degrees, theirs_in_degrees = (
+            np.concatenate([_bounds(every, places, globe.DEGREES, margin) for places in by.values()])
             for every, by in ((plots, ours), (others, theirs))
         )
         own, other = (list(chain.from_iterable(by.values())) for by in (ours, theirs))
-        for one, near in _meeting(*in_degrees):
+        for one, near in _meeting(ours_in_degrees, theirs_in_degrees, globe.DEGREES):
             if plots[own[one]].frame != others[other[near]].frame:
                 found[own[one]].append(other[near])
-    return [sorted(near) for near in found]
+    return [sorted(set(near)) for near in found]
 
 
 def overlap(plot: Plot, other: Plot) -> bool:
@@ -139,24 +141,16 @@ def _by_frame(plots: Sequence[Plot]) -> dict[str, list[int]]:
 def _bounds(plots: Sequence[Plot], places: Sequence[int], frame: str, margin: float) -> Array:
     """Return west, south, east and north in `frame`, for plots that have one frame among themselves."""
     corners = np.concatenate([plots[place].corners(margin) for place in places], axis=1)
-    points = projected(corners, plots[places[0]].frame, frame).reshape(2, -1, 4)
+    points = globe.projected(corners, plots[places[0]].frame, frame).reshape(2, -1, 4)
+    if globe.is_in_degrees(frame):
+        middles = globe.projected(corners.reshape(2, -1, 4).mean(axis=2), plots[places[0]].frame, frame)
+        points[0] = globe.beside(points[0], middles[0, :, None])
     return np.concatenate([points.min(axis=2), points.max(axis=2)]).T
 
 
-def _meeting(bounds: Array, others: Array) -> Iterator[tuple[int, int]]:
+def _meeting(bounds: Array, others: Array, frame: str) -> Iterator[tuple[int, int]]:
     import shapely
 
-    ours, theirs = (shapely.box(*boxes.T) for boxes in (bounds, others))
-    return zip(*shapely.STRtree(theirs).query(ours).tolist(), strict=True)
-
-
-def projected(points: Array, frame: str, other: str) -> Array:
-    from rasterio import Env, warp
-
-    if frame == other:
-        return points
-    try:
-        with Env():
-            return np.array(warp.transform(frame, other, *points))
-    except Exception:  # PROJ's errors have no public class. A local or planetary system has no such transform.
-        return np.full(points.shape, np.nan)
+    theirs = shapely.STRtree(shapely.box(*others.T))
+    for turn in globe.TURNS if globe.is_in_degrees(frame) else (0,):
+        yield from zip(*theirs.query(shapely.box(*np.add(bounds, (turn, 0, turn, 0)).T)).tolist(), strict=True)

@@ -7,8 +7,18 @@ from pathlib import Path
 from typing import TypeVar
 
 from fedrs_common.config import Config
-from fedrs_common.errors import InputError
-from fedrs_common.imagery.labels.chips import blocks, class_chips, grid, legend, pixel_chips, sources, units
+from fedrs_common.errors import InputError, quoted
+from fedrs_common.imagery.labels.chips import (
+    blocks,
+    class_chips,
+    grid,
+    label_rasters,
+    legend,
+    pixel_chips,
+    sources,
+    turned_photos,
+    units,
+)
 from fedrs_common.imagery.labels.chips.base import Code, Labels
 from fedrs_common.imagery.labels.chips.chip import LabelledWindow, Window
 from fedrs_common.imagery.labels.chips.draws import CHIPS_A_BLOCK, Draws
@@ -36,8 +46,12 @@ def listing(root: Path, config: Config, labels: Path | None, draws: Draws, *, al
     found.items = cutter.by_pixel(listed) if config.data.task == "segment" else cutter.by_class(listed)
     if all_test and all(source.side is None for source in listed):
         found.items = [replace(item, side=None) for item in found.items]
+    fitting = set(cutter.scenes)
+    masked = [(one.scene, one.labels) for one in listed if isinstance(one.labels, LabelRaster) and one.scene in fitting]
+    found.findings += turned_photos.checked([(scene, mask.raster) for scene, mask in masked])
     if cutter.unlisted and not config.data.legend:
-        raise legend.NoLegendError(labels or root, cutter.unlisted)
+        rasters = list(dict.fromkeys(mask for _, mask in masked))
+        raise legend.NoLegendError(labels or root, label_rasters.drawn_codes(rasters, cutter.unlisted))
     if cutter.unlisted:
         found.findings.append(f"In {labels or root}, {legend.lacking(cutter.unlisted)}")
     if not found.items:
@@ -48,6 +62,8 @@ def listing(root: Path, config: Config, labels: Path | None, draws: Draws, *, al
         raise InputError(f"{root} holds no scene with labels on it.{''.join(f' {why}.' for why in causes[:1])}{cure}")
     if isinstance(layer, Vectors):
         found.findings += [*layer.findings, *_off_the_scenes(layer, cutter.scenes, root)]
+        if not layer.are_samples:
+            found.findings += _all_background(layer, cutter.scenes)
     found.skipped += cutter.failed
     found.items = units.assigned(found.items, listed[0].labels)
     return found
@@ -140,7 +156,7 @@ class _Cutter:
             if cut[0]:
                 yield source, cut
             else:
-                self.failed.append((source.scene.path, _why_unlabelled(source)))
+                self.failed.append((source.scene.path, _why_unlabelled(source.scene, source.labels)))
         if on_nodata:
             self._found.findings.append(
                 f"{on_nodata:,} labelled {unit} are left out, as their scenes have no data there"
@@ -161,10 +177,9 @@ def _item(source: Source, place: str, chip: Window, side: Side, name: str, tags:
     return Item(name, f"{source.name}@{place}", first, side=side, later_bands=tuple(rest), tags=tags, chip=chip)
 
 
-def _why_unlabelled(source: Source) -> str:
+def _why_unlabelled(scene: Scene, labels: Labels) -> str:
     import shapely
 
-    scene, labels = source.scene, source.labels
     if isinstance(labels, Vectors) and not labels.features_on(scene):
         theirs = in_words(tuple(shapely.total_bounds(labels.shapes)), labels.crs)
     elif isinstance(labels, LabelRaster) and labels.raster.is_placed and scene.is_placed:
@@ -183,3 +198,15 @@ def _off_the_scenes(vectors: Vectors, scenes: Sequence[Scene], root: Path) -> It
     every = set(vectors.features.tolist())
     if off := every.difference(*map(vectors.features_on, scenes)):
         yield f"{len(off):,} of the {len(every):,} features of {vectors.path} lie on no scene of {root}"
+
+
+def _all_background(vectors: Vectors, scenes: Sequence[Scene]) -> Iterator[str]:
+    """A tile may well have no roof, but where no tile has one the labels are of other ground."""
+    bare = [scene for scene in scenes if not vectors.features_on(scene)]
+    if len(bare) == len(scenes):
+        raise InputError(f"{bare[0].path} would be all data.background, as {_why_unlabelled(bare[0], vectors)}.")
+    if bare:
+        yield (
+            f"{len(bare):,} of the {len(scenes):,} scenes, such as {bare[0].path}, have no feature and are all "
+            f"{quoted(vectors.names[vectors.background])}. Move away any that was not surveyed"
+        )

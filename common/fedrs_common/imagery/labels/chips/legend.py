@@ -8,6 +8,7 @@ from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.labels.chips.base import NO_LABEL, Code
 
 _SUGGESTED, _NAMED = 50, 8
+_HIGHEST = (2**8 - 1, 2**15 - 1, 2**16 - 1, 2**31 - 1)
 _RAREST_SHARE = 1e-4
 
 
@@ -34,7 +35,7 @@ class Legend(NamedTuple):
 class NoLegendError(InputError):
     def __init__(self, source: object, pixels: Counter[Code]) -> None:
         frequent = [code for code, count in pixels.most_common(_SUGGESTED) if _is_worth_a_name(code, count, pixels)]
-        values = sorted(code for code in frequent if isinstance(code, int))
+        values = _without_fills(sorted(code for code in frequent if isinstance(code, int)))
         colours = [code for code in frequent if isinstance(code, str)]
         codes: list[Code] = [*values, *colours]
         self.legend = {f"class_{str(code).lstrip('#').replace('-', 'minus_')}": code for code in codes}
@@ -43,6 +44,15 @@ class NoLegendError(InputError):
             f"{source} needs data.legend, to say which class each value or colour is. Put this under [data], give the "
             f"classes their names, and remove those that mean no label: legend = {{ {entries} }}"
         )
+
+
+def _without_fills(values: list[int]) -> list[int]:
+    """Beside two classes or more, a negative value means no label. So does the highest of a type, far above them."""
+    rest = [value for value in values if value >= 0 and value not in _HIGHEST]
+    if len(rest) < 2:
+        rest = [value for value in values if value >= 0]
+        return rest if len(rest) > 1 else values
+    return rest + [value for value in values if value in _HIGHEST and 4 * rest[-1] >= value]
 
 
 def _is_worth_a_name(code: Code, count: int, pixels: Counter[Code]) -> bool:

@@ -19,7 +19,7 @@ def of(chip: Window, labels: Labels, image_size: int) -> list[Owner]:
     """No key depends on a file's name, on a label, or on the date of the scene."""
     import shapely
 
-    if not isinstance(labels, Vectors):
+    if not (isinstance(labels, Vectors) and labels.are_samples):
         plot = chip.plot._replace(marks=b"")
         return [Owner(storage.fingerprint(plot[:4]), Outline.on(plot, shapely.box(0, 0, plot.width, plot.height)))]
     if not isinstance(chip, LabelledWindow):

@@ -11,14 +11,13 @@ from fedrs_common import tensor_file
 from fedrs_common.imagery import clouds, sensor
 from fedrs_common.imagery.clouds import Clouds
 from fedrs_common.imagery.rasters import formats, scenes
+from fedrs_common.imagery.rasters.globe import Bounds, bounds_in
 from fedrs_common.imagery.rasters.opening import opened
 from fedrs_common.imagery.rasters.orientation import Box, Orientation
 from fedrs_common.imagery.rasters.plots import PICTURE, Plot
 from fedrs_common.imagery.rasters.raster import Alpha, Raster, UnreadableImageError
 from fedrs_common.imagery.rasters.scenes import Files
 from fedrs_common.tensors import Array
-
-Bounds = tuple[float, float, float, float]
 
 _KEPT_BYTES = 2**26
 
@@ -140,21 +139,6 @@ def within(box: Box, outer: Box) -> tuple[Any, slice, slice]:
     """The index of `box` in an array that holds `outer`."""
     top, left = box.top - outer.top, box.left - outer.left
     return ..., slice(top, top + box.height), slice(left, left + box.width)
-
-
-def bounds_in(bounds: Bounds, crs: str | None, other: str | None) -> Bounds:
-    """They are NaN if the other system does not reach there."""
-    from rasterio import Env, warp
-
-    if crs == other:
-        return bounds
-    try:
-        with Env():
-            left, bottom, right, top = warp.transform_bounds(crs, other, *bounds)
-    except Exception:  # PROJ's errors have no public class.
-        return (np.nan,) * 4
-    crosses_the_date_line = left > right
-    return (-180, bottom, 180, top) if crosses_the_date_line else (left, bottom, right, top)
 
 
 def in_words(bounds: Bounds, crs: str | None) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fedrs_common.config.sections import Data
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.clouds import Clouds
-from fedrs_common.imagery.labels import folders, label_table, masks, roles
+from fedrs_common.imagery.labels import folders, label_table, masks, roles, unnamed_masks
 from fedrs_common.imagery.labels.chips import vector_files
 from fedrs_common.imagery.labels.chips.base import Labels
 from fedrs_common.imagery.labels.chips.label_rasters import LabelRaster
@@ -16,6 +16,7 @@ from fedrs_common.imagery.labels.chips.legend import Legend
 from fedrs_common.imagery.labels.chips.scene import Scene, described
 from fedrs_common.imagery.labels.class_folders import Skipped
 from fedrs_common.imagery.labels.items import Side, nfc
+from fedrs_common.imagery.labels.table_paths import AmbiguousPathError, Finder
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.raster import UnreadableImageError
 from fedrs_common.imagery.rasters.scenes import Files
@@ -48,7 +49,8 @@ def layer(path: Path, data: Data) -> Labels:
 
 
 def has_masks(source: Path) -> bool:
-    return source.is_dir() and any(pair.image for pair in masks.pairs(_images(source)))
+    images = _images(source) if source.is_dir() else {}
+    return any(pair.image for pair in masks.pairs(images)) or bool(unnamed_masks.pairs(images))
 
 
 def under(labels: Labels, source: Path, skipped: Skipped) -> list[Source]:
@@ -111,18 +113,24 @@ def _side(name: str) -> Side | None:
 def _in_table(table: Path, encoding: str, skipped: Skipped) -> Iterator[tuple[str, Files, Path, Side | None]]:
     found = label_table.read(table, encoding)
     skipped += found.skipped
+    candidates = Finder(table.parent, of_masks=True).matches(entry.labels[0] for entry in found.entries if entry.labels)
     for entry in sorted(found.entries, key=lambda entry: entry.written):
-        mask = table.parent / "".join(entry.labels[:1]).replace("\\", "/")
-        if entry.file is None or not folders.is_image(mask):
-            problem = "it does not exist" if entry.file is None else "gives it no mask"
+        own = [file for file in candidates.get("".join(entry.labels[:1]), ()) if file != entry.file]
+        if len(own) > 1:
+            doubt = AmbiguousPathError(entry.labels[0], f"may be {' or '.join(sorted(own)[:3])}")
+            raise InputError(f"{table}, line {entry.line}: {doubt}")
+        if entry.file is None or not own:
+            problem = "it does not exist" if entry.file is None else "gives it no mask that exists"
             skipped.append((table.parent / entry.written, f"line {entry.line} of {table.name} names it, and {problem}"))
         else:
-            yield nfc(entry.file), (table.parent / entry.file,), mask, entry.side
+            yield nfc(entry.file), (table.parent / entry.file,), table.parent / own[0], entry.side
 
 
 def _in_folder(root: Path, data: Data, skipped: Skipped) -> Iterator[tuple[str, Files, Path, Side | None]]:
     paths, class_keys = _images(root), data.class_keys
-    of_masks = {pair.mask for pair in masks.pairs(paths, class_keys)}
+    named = masks.pairs(paths, class_keys)
+    unnamed = [] if any(pair.image for pair in named) else unnamed_masks.pairs(paths)
+    of_masks = {pair.mask for pair in named + unnamed}
     grouped = scenes.grouped([[path for name, path in paths.items() if name not in of_masks]])
     skipped += grouped.skipped
     if data.period_days:
@@ -130,6 +138,7 @@ def _in_folder(root: Path, data: Data, skipped: Skipped) -> Iterator[tuple[str, 
         skipped += grouped.skipped
     images = {_scene_name(root, files): files for files in grouped.scenes}
     paired = _one_each(masks.pairs([*images, *sorted(of_masks)], class_keys), images)
+    paired |= _by_scene(root, unnamed, paths, images)
     unused = sorted(of_masks - set(paired.values()))
     skipped += [(paths[mask], "it is a mask, and no image without one has its name") for mask in unused]
     for name, files in images.items():
@@ -142,6 +151,27 @@ def _in_folder(root: Path, data: Data, skipped: Skipped) -> Iterator[tuple[str, 
 def _scene_name(root: Path, files: Files) -> str:
     """The mask of x_B02.tif and x_B03.tif, or of x/B02.tif and x/B03.tif, is called x."""
     return nfc(scenes.name_of(files).relative_to(root).as_posix() + files[0].suffix)
+
+
+def _by_scene(
+    root: Path, pairs: Collection[masks.Pair], paths: Mapping[str, Path], images: Mapping[str, Files]
+) -> dict[str, str]:
+    """Return the mask of each scene, where masks were paired with files, which may be the bands of one."""
+    of_file = {path: name for name, files in images.items() for path in files}
+    paired, taken = dict[str, str](), dict[str, str]()
+    for image, mask in pairs:
+        if not (scene := of_file.get(paths[str(image)])):
+            continue
+        if paired.setdefault(scene, mask) != mask or taken.setdefault(mask, scene) != scene:
+            doubt = (
+                f"both {paired[scene]} and {mask} look like the mask of {scene}"
+                if paired[scene] != mask
+                else f"{mask} looks like the mask of both {taken[mask]} and {scene}"
+            )
+            raise InputError(
+                f"In {root}, {doubt}. Give data.path a CSV with the columns image and mask, or move one folder away."
+            )
+    return paired
 
 
 def _one_each(pairs: Collection[masks.Pair], images: Mapping[str, Files]) -> dict[str, str]:

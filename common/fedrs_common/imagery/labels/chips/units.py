@@ -33,7 +33,7 @@ class _Units:
     @cached_property
     def _shapes(self) -> Vectors | None:
         """The polygons, lines and points, each with its group in place of its class."""
-        if not isinstance(self.labels, Vectors):
+        if not (isinstance(self.labels, Vectors) and self.labels.are_samples):
             return None
         groups = [group_of(self._secret, shape) for shape in range(len(self.labels.shapes))]
         return replace(self.labels, labels=np.array(groups))

@@ -12,9 +12,13 @@ import numpy as np
 
 from fedrs_common.imagery.labels.chips.base import NO_LABEL, Code, Labelled, Spot
 from fedrs_common.imagery.labels.chips.scene import Scene, require_place
+from fedrs_common.imagery.rasters import globe
 from fedrs_common.imagery.rasters.orientation import Box
 from fedrs_common.imagery.rasters.raster import UnreadableImageError
 from fedrs_common.tensors import Array
+
+_REACH_KM = 100
+"""What lies further from a scene is cut off a shape, as the scene's CRS may not reach there."""
 
 
 class _Laid(NamedTuple):
@@ -24,12 +28,12 @@ class _Laid(NamedTuple):
     labels: Array
     features: Array
 
-    def burned(self, values: Array, box: Box) -> Array:
+    def burned(self, values: Array, box: Box, outside: int = NO_LABEL) -> Array:
         """Give each pixel the value of the smallest shape that holds its middle."""
         import shapely
         from rasterio import Affine, features
 
-        pixels = np.full((box.height, box.width), NO_LABEL, np.int32)
+        pixels = np.full((box.height, box.width), outside, np.int32)
         frame = (box.left - 1, box.top - 1, box.left + box.width + 1, box.top + box.height + 1)
         near = np.sort(self.tree.query(shapely.box(*frame)))
         # A shape may have a million corners, of which a chip needs a few.
@@ -44,7 +48,8 @@ class Vectors:
     """There is one for each version of a file, so it is equal only to itself."""
 
     path: Path
-    field: str
+    field: str | None
+    """None if the features have no field of classes, and are all of one."""
     crs: str
     names: tuple[str, ...]
     shapes: Array
@@ -53,6 +58,13 @@ class Vectors:
     features: Array
     """Which of the file's features each shape is a part of."""
     findings: tuple[str, ...]
+    background: int = NO_LABEL
+    """The label of all that no shape covers."""
+
+    @property
+    def are_samples(self) -> bool:
+        """Whether each feature stands alone. With a background it takes its pixels from that, as in a label raster."""
+        return self.background == NO_LABEL
 
     @cached_property
     def tree(self) -> Any:
@@ -75,7 +87,7 @@ class Vectors:
     def read(self, scene: Scene, box: Box) -> Labelled:
         """A pixel has the class of the smallest shape that holds its middle, such as a pond in a forest."""
         laid = _laid(self, scene)
-        return Labelled(laid.burned(laid.labels, box).astype(np.int16), Counter())
+        return Labelled(laid.burned(laid.labels, box, self.background).astype(np.int16), Counter())
 
     def read_features(self, scene: Scene, box: Box) -> Array:
         """Return the feature that gives each pixel its class, or NO_LABEL."""
@@ -120,23 +132,25 @@ class Vectors:
 @lru_cache(maxsize=8)
 def _laid(vectors: Vectors, scene: Scene) -> _Laid:
     import shapely
-    from rasterio import warp
 
-    def to_pixels(points: Array) -> Array:
-        if vectors.crs != scene.crs:
-            try:
-                points = np.transpose(warp.transform(vectors.crs, scene.crs, *points.T))
-            except Exception as error:  # PROJ's errors have no public class.
-                cure = "Clip them to the scene with ogr2ogr -clipsrc"
-                raise UnreadableImageError(
-                    scene.path, f"{vectors.path} does not fit its CRS ({error}). {cure}"
-                ) from None
-        return np.column_stack(~scene.transform @ tuple(points.T))
-
-    # Only what is near is projected, as a scene's CRS may not reach the rest.
-    bounds = scene.bounds(crs=vectors.crs)
-    near = np.sort(vectors.tree.query(shapely.box(*bounds))) if np.isfinite(bounds).all() else np.zeros(0, int)
-    shapes = shapely.transform(vectors.shapes[near], to_pixels) if len(near) else vectors.shapes[near]
-    order = np.argsort(-shapely.area(shapes).round(3), kind="stable")
+    assert scene.crs
+    boxes = shapely.box(*np.reshape(globe.boxes_in(scene.bounds(), scene.crs, vectors.crs), (-1, 4)).T)
+    near = np.unique(vectors.tree.query(boxes)[1])
+    shapes = vectors.shapes[near]
+    if vectors.crs != scene.crs:
+        reach = shapely.union_all(shapely.buffer(boxes, _REACH_KM * globe.kilometre(vectors.crs), join_style="mitre"))
+        shapely.prepare(reach)
+        is_vast = ~shapely.contains(reach, shapes)
+        shapes[is_vast] = shapely.intersection(shapes[is_vast], reach)
+    # A shape that was cut still lies under those that are smaller than the whole of it.
+    left = shapely.area(shapes)
+    times_larger = np.divide(shapely.area(vectors.shapes[near]), left, out=np.ones(len(near)), where=left > 0)
+    shapes, places = globe.moved(shapes, vectors.crs, scene.crs)
+    if len(np.unique(places)) < len(near):
+        cure = "Check the CRS of each, or clip them to the scene with ogr2ogr -clipsrc"
+        raise UnreadableImageError(scene.path, f"{vectors.path} does not fit its CRS. {cure}")
+    shapes = shapely.transform(shapes, lambda points: np.column_stack(~scene.transform @ tuple(points.T)))
+    order = np.argsort(-(shapely.area(shapes) * times_larger[places]).round(3), kind="stable")
     order = order[shapely.intersects(shapely.box(0, 0, scene.width, scene.height), shapes[order])]
-    return _Laid(shapely.STRtree(shapes[order]), vectors.labels[near[order]], vectors.features[near[order]])
+    kept = near[places[order]]
+    return _Laid(shapely.STRtree(shapes[order]), vectors.labels[kept], vectors.features[kept])
