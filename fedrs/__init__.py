@@ -8,7 +8,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fedrs.api import Result, simulate
+    from fedrs.api import Result, make_map, simulate
+    from fedrs.areas.assessment import assess
+    from fedrs.areas.changes import change
+    from fedrs.areas.sampling import sample
     from fedrs.predict.classifier import load_model
     from fedrs_common.algorithms.base import Algorithm, Fit, Memory, Sender, Site, State, Summand, TensorNames
     from fedrs_common.algorithms.fedavg import FedAvg
@@ -36,25 +39,32 @@ __all__ = [
     "Summand",
     "TensorNames",
     "Tensors",
+    "assess",
+    "change",
     "load_model",
+    "make_map",
+    "sample",
     "simulate",
 ]
 
-# The lightest come first.
-_MODULES = (
-    "fedrs_common.errors",
-    "fedrs_common.algorithms.base",
-    "fedrs_common.algorithms.fedavg",
-    "fedrs_common.models.blueprint",
-    "fedrs_common.config",
-    "fedrs_server.aggregation.rules.base",
-    "fedrs.predict.classifier",
-    "fedrs.api",
-)
+_NAMES_IN = {
+    "fedrs.api": ("Result", "make_map", "simulate"),
+    "fedrs.areas.assessment": ("assess",),
+    "fedrs.areas.changes": ("change",),
+    "fedrs.areas.sampling": ("sample",),
+    "fedrs.predict.classifier": ("load_model",),
+    "fedrs_common.algorithms.base": ("Algorithm", "Fit", "Memory", "Sender", "Site", "State", "Summand", "TensorNames"),
+    "fedrs_common.algorithms.fedavg": ("FedAvg",),
+    "fedrs_common.config": ("Config",),
+    "fedrs_common.errors": ("FedrsError", "ImpossibleError", "InputError"),
+    "fedrs_common.models.blueprint": ("Blueprint",),
+    "fedrs_common.tensors": ("Tensors",),
+    "fedrs_server.aggregation.rules.base": ("Aggregator",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    for module in map(importlib.import_module, _MODULES if name in __all__ else ()):
-        if hasattr(module, name):
-            return getattr(module, name)
+    for module, names in _NAMES_IN.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module 'fedrs' has no attribute {name!r}")

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from fedrs.objects import arguments
-from fedrs.predict.classifier import Classifier, restored
+from fedrs.predict.classifier import Classifier, load_model, restored
 from fedrs.predict.saved_models import SavedModels
 from fedrs.simulation import simulator
 from fedrs_common.algorithms import Algorithm
@@ -99,6 +99,35 @@ def simulate(
         run_warnings.log_unsaid(summary["warnings"])
         trained = SavedModels.at(folder), None if isinstance(model, str) else model
         return Result(summary, RunFolder(folder).records(), folder if out else None, trained)
+
+
+def make_map(
+    model: Classifier | str | os.PathLike[str],
+    scene: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    window: int | None = None,
+    stride: int | None = None,
+    min_confidence: float | None = None,
+    polygons: bool = False,
+) -> Path:
+    """Write the map of one scene and the files that go with it, as `fedrs predict` does, and return `out`.
+
+    `model` is a loaded one, a run folder or a model file.
+    """
+    from fedrs.predict import maps
+
+    if min_confidence is not None and not 0 <= min_confidence <= 1:
+        raise InputError(f"min_confidence is {min_confidence:g}. Give a probability from 0 to 1, such as 0.6.")
+    if not all(1 <= side <= 4096 for side in (window, stride) if side is not None):
+        raise InputError("A window and a stride must be from 1 to 4,096 pixels.")
+    if Path(out).resolve() == Path(scene).resolve():
+        raise InputError(f"{out} is the scene itself. Choose another name for its map.")
+    loaded = model if isinstance(model, Classifier) else load_model(model)
+    maps.write_map(
+        loaded, Path(scene), Path(out), window, stride=stride, min_confidence=min_confidence, polygons=polygons
+    )
+    return Path(out)
 
 
 def _read(config: object) -> tuple[layers.Layer, Path]:

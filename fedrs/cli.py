@@ -2,6 +2,7 @@
 
 import click
 
+from fedrs.commands.areas import assess, change, sample
 from fedrs.commands.audit import audit
 from fedrs.commands.bench import bench
 from fedrs.commands.datasets import feature_shift, partition
@@ -28,6 +29,9 @@ _COMMANDS = [
     inspect,
     evaluate,
     predict,
+    sample,
+    assess,
+    change,
     export,
     partition,
     feature_shift,

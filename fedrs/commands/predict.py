@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from fedrs.commands import model_options
+from fedrs.commands.areas import next_step
 from fedrs_common.errors import InputError
 from fedrs_common.process import program, sensor_options
 from fedrs_common.process.program import PATH
@@ -96,7 +97,9 @@ def predict(
         click.echo(f"Wrote the map {out} and its preview {maps.write_map(model, source, out, window, **options)}")
         files = MapFiles.beside(out)
         click.echo(f"Its areas are in {files.hectares}" + f", and its polygons in {files.polygons}" * polygons)
+        click.echo(next_step(out))
     else:
         written, skipped = maps.write_maps(model, source, out, window, **options)
         click.echo(f"Mapped {len(written)} of {len(written) + len(skipped)} scenes into {out}")
         click.echo(f"Their areas together are in {out / maps.TOTALS}")
+        click.echo(next_step(written[0]))

@@ -13,7 +13,8 @@ from fedrs.predict.mapping.pixel_areas import PixelAreas
 from fedrs_common.csv_files import as_text
 from fedrs_common.tensors import Array
 
-HEADER = "value,class,pixels,hectares,percent_of_mapped"
+HEADER = "value,class,pixels,hectares,percent_of_mapped,note"
+_NOTE = "Counted pixels. For an area to publish: fedrs sample"
 
 
 class Layered(Protocol):
@@ -58,4 +59,4 @@ class Cover(NamedTuple):
             table.writerow(HEADER.split(","))
             for value, name, share, pixels, area in zip(values, names, self.shares, *self, strict=False):
                 hectares = "" if math.isnan(area) else f"{area:.6f}"
-                table.writerow([value, as_text(name), pixels, hectares, f"{100 * share:.4f}"])
+                table.writerow([value, as_text(name), pixels, hectares, f"{100 * share:.4f}", _NOTE])
