@@ -33,7 +33,7 @@ def parse_json(text: str | bytes) -> Any:
 
 
 def read_json(path: Path) -> Any:
-    return parse_json(_content(path))
+    return parse_json(content(path))
 
 
 def parse_toml(text: str) -> dict[str, Any]:
@@ -51,13 +51,14 @@ def require_few_parts(dotted_key: str) -> None:
 def read_xml(path: Path) -> Element:
     """Return the root, or raise ValueError."""
     try:
-        root: Element = _shallow(ElementTree.fromstring, _content(path))
+        root: Element = _shallow(ElementTree.fromstring, content(path))
     except (ElementTree.ParseError, LookupError) as error:
         raise ValueError(error) from error
     return root
 
 
-def _content(path: Path) -> bytes:
+def content(path: Path) -> bytes:
+    """Return the bytes of a file that is to be parsed, or raise ValueError."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"it is past the limit of {MAX_FILE_BYTES >> 20} MiB")
     return path.read_bytes()
@@ -65,15 +66,15 @@ def _content(path: Path) -> bytes:
 
 def _shallow(parse: Callable[[Any], Any], text: str | bytes) -> Any:
     try:
-        content = parse(text)
+        parsed = parse(text)
     except RecursionError:
         raise TooDeepError from None
-    level = _containers([content])
+    level = _containers([parsed])
     for _ in range(DEEPEST):
         level = _containers(inner for outer in level for inner in (outer.values() if type(outer) is dict else outer))
     if level:
         raise TooDeepError
-    return content
+    return parsed
 
 
 def _containers(values: Iterable[Any]) -> list[Any]:

@@ -20,8 +20,10 @@ from fedrs_common.imagery.labels.chips.vectors import Vectors
 from fedrs_common.imagery.labels.items import Item, Listing
 from fedrs_common.imagery.labels.roles import OtherTaskError
 from fedrs_common.imagery.labels.shapes import gis_files, placemarks, point_table
+from fedrs_common.imagery.rasters import dates, products
 from fedrs_common.imagery.rasters.opening import opened
 from fedrs_common.imagery.rasters.raster import UnreadableImageError
+from fedrs_common.imagery.rasters.scenes import grouped, name_of
 from fedrs_common.imagery.series import grouping
 from fedrs_common.text_files import UTF_8
 
@@ -65,8 +67,9 @@ def recognised(source: Path, labels: Path | None, field: str | None, encoding: s
         if source.is_dir() and (labels := _only(_labels_in(source, field, encoding), source)):
             return _under(labels, source, field, encoding)
         raise
-    if not archive.keys and len(catalogue.names_in(archive.listing.items)) == 1 and source.is_dir():
-        with suppress(InputError):  # One folder is no class, if labels lie over its scenes.
+    names = catalogue.names_in(archive.listing.items)
+    if not archive.keys and source.is_dir() and (len(names) == 1 or all(map(dates.in_text, names))):
+        with suppress(InputError):  # One folder is no class, nor is a date, if labels lie over the scenes.
             if labels := _only(_labels_in(source, field, encoding), source):
                 return _under(labels, source, field, encoding)
     if field:
@@ -75,18 +78,27 @@ def recognised(source: Path, labels: Path | None, field: str | None, encoding: s
 
 
 def _is_bare(source: Path) -> bool:
-    if source.is_dir():
-        return not folders.subfolders(source) and any(map(folders.is_image, folders.files_under(source)))
-    return source.is_file() and folders.is_image(source)
+    if not source.is_dir():
+        return source.is_file() and (folders.is_image(source) or products.is_metadata(source))
+    paths = folders.rasters_at(source)
+    if not folders.subfolders(source) or any(map(products.expected_metadata, paths)) or products.metadata_in(source):
+        return bool(paths) and not (folders.subfolders(source) and sources.has_masks(source))
+    homes = {name_of(files).parent for files in products.among(paths).scenes}
+    return len(homes) == 1 and not sources.has_masks(source)
 
 
 def _bare(source: Path, field: str | None, encoding: str) -> Archive:
-    """A raster, or a folder of nothing but rasters. With no labels beside it, it is looked at for `predict`."""
-    paths = [source] if source.is_file() else list(filter(folders.is_image, folders.files_under(source)))
-    named = {path.name: path for path in paths}
+    """A raster, or a folder of rasters or products. With no labels beside it, it is looked at for `predict`."""
+    paths = folders.rasters_at(source)
+    named = {path.name: path for path in paths if folders.is_image(path)}
     if not field and (masks.pairs(named) or unnamed_masks.pairs(named)):
         return _with_masks(source, encoding)
-    listing = Listing([Item("", path.name, path) for path in paths]).as_scenes()
+    found = grouped([paths])
+    if not found.scenes:
+        raise InputError("{} cannot be read: {}.".format(*found.skipped[0]))
+    listing = Listing(
+        [Item("", first.name, first, later_bands=tuple(rest)) for first, *rest in found.scenes], found.skipped
+    )
     try:
         if labels := _only(_labels_in(source, field, encoding), source):
             return _under(labels, source, field, encoding)
@@ -106,13 +118,12 @@ def _labels_in(source: Path, field: str | None, encoding: str) -> list[Path]:
     files = folders.files_under(source) if source.is_dir() else beside
     vectors = [path for path in files if path.suffix.lower() in gis_files.SIGNATURES and path.suffix.lower() != ".json"]
     vectors = vectors or [path for path in dict.fromkeys(beside + files) if _is_a_survey(path, field, encoding)]
-    rasters = list(filter(folders.is_image, files))
-    if vectors or source.is_file() or len(rasters) > _RASTERS_LOOKED_AT:
+    if vectors or source.is_file():
         return vectors
-    scenes = []
-    for path in rasters:
+    scenes, rasters = [], grouped([list(filter(folders.is_image, files))]).scenes
+    for own in rasters if len(rasters) <= _RASTERS_LOOKED_AT else ():
         with suppress(UnreadableImageError):
-            scenes.append(described(path))
+            scenes.append(described(*own))
     has_scenes = any(scene.band_count > 1 for scene in scenes) or grouping.most_dates([s.files for s in scenes]) > 1
     return [scene.path for scene in scenes if has_scenes and _looks_like_labels(scene)]
 

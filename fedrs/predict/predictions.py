@@ -31,11 +31,13 @@ _CLASS_HEADER, _LABELS_HEADER = "path,class,confidence", "path,predicted_labels"
 
 def scenes_at(model: Classifier, source: Path, but: Path | None = None) -> list[Files]:
     """One file, or all the scenes or series under a folder, without those of a folder inside it."""
-    paths = list(filter(folders.is_image, folders.files_under(source))) if source.is_dir() else [source]
+    paths = folders.rasters_at(source)
     if but and source.resolve() in but.resolve().parents:
         inner = source / but.resolve().relative_to(source.resolve())
         paths = [path for path in paths if not path.is_relative_to(inner)]
-    found = scenes.grouped([paths]) if source.is_dir() else scenes.Grouped([(source,)], [])
+    found = scenes.grouped([paths])
+    if found.skipped and not found.scenes:
+        raise InputError("{} cannot be read: {}.".format(*found.skipped[0]))
     if period_days := model.scene_codec.reader.period_days:
         series = grouping.grouped(found.scenes, period_days)
         found = series._replace(skipped=found.skipped + series.skipped)

@@ -257,8 +257,8 @@ def test_a_key_of_the_wrong_form_is_refused_in_one_sentence(data, phrase):
 @pytest.mark.parametrize(
     ("names", "skipped"),
     [
-        (["L_SR_B2", "L_SR_B3", "L_ST_B10"], ["L_QA_PIXEL"]),
-        (["R10m/T_B02_10m", "R20m/T_B05_20m", "R10m/T_B08_10m"], ["R20m/T_B02_20m", "R20m/T_SCL_20m"]),
+        (["L_SR_B2", "L_SR_B3", "L_ST_B10", "L_QA_PIXEL"], ["L_QA_RADSAT"]),
+        (["R10m/T_B02_10m", "R20m/T_B05_20m", "R10m/T_B08_10m", "R20m/T_SCL_20m"], ["R20m/T_B02_20m"]),
         (["p_S2_B02", "p_S1_VV", "p_S1_VH"], []),
         (["s_R", "s_G", "s_B", "s_N", "s_red_edge"], []),
         (["scene1B04", "scene1B8A"], []),

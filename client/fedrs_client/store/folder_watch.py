@@ -11,7 +11,7 @@ from fedrs_common.errors import InputError
 from fedrs_common.imagery.labels import folders, label_table
 from fedrs_common.imagery.labels.chips import vector_files
 from fedrs_common.imagery.labels.table_paths import has_image_suffix
-from fedrs_common.imagery.rasters import scenes
+from fedrs_common.imagery.rasters import products, scenes
 from fedrs_common.text_files import UTF_8
 
 # Listing a large folder takes seconds, so it is given no more than this share of the time.
@@ -66,7 +66,7 @@ def state_of(folder: Path, labels: Path | None = None, encoding: str = UTF_8) ->
         of_labels = vector_files.version(labels) if labels else ()
         if folder.is_dir() or folders.is_image(folder):
             images = list(filter(folders.is_image, folders.files_under(folder) if folder.is_dir() else [folder]))
-            versions = [scenes.version((path,)) for path in images]
+            versions = [scenes.version((path, *filter(None, [products.expected_metadata(path)]))) for path in images]
             return State(storage.fingerprint(versions, of_labels), [*images, labels or folder])
         rows = [(_files(folder.parent, row), row) for row in label_table.read(folder, encoding).entries if row.file]
         described = sorted(str((scenes.version(files), row.labels, row.side)) for files, row in rows)

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from fedrs_common.config.schema import Config
-from fedrs_common.config.sections import SAMPLE
+from fedrs_common.config.sections import SAMPLE, Data
 from fedrs_common.dataset import test_sets
 from fedrs_common.dataset.survey import Survey
 from fedrs_common.imagery import clouds, samples, sensor
 from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.labels.items import Item
+from fedrs_common.imagery.rasters import band_names
 from fedrs_common.imagery.rasters.raster import Raster, UnreadableImageError
 from fedrs_common.imagery.reader import Reader
 
@@ -59,6 +60,23 @@ def largest_side(config: Config) -> int | None:
     if config.data.path == SAMPLE:
         return samples.SIDE
     return max((min(raster.values.shape[1:]) for _, raster in _decoded(images_at_hand(config))), default=None)
+
+
+def of_products(data: Data, rasters: Rasters) -> dict[str, Any]:
+    """Return `bands` and `scale` for products: the reflectances that all their sensors measure, from 0 to 1."""
+    scenes = [scene for _, scene in each_date(rasters)]
+    if data.mean or np.ndim(data.value_range or ()) == 2 or not (bands := _reflectances(scenes)):
+        return {}
+    return {"bands": bands, "scale": data.scale or [0.0, 1.0]}
+
+
+def _reflectances(scenes: Sequence[Raster]) -> list[str]:
+    """A band whose file is missing counts, so that the file is named and the band not silently left out."""
+    measured = []
+    for scene in scenes:
+        at_hand = {band.role for band in scene.bands if band.is_reflectance}
+        measured.append(at_hand | scene.product.missing.keys() - {"lwir"} if at_hand and scene.product else set())
+    return [role for role in band_names.ROLES if measured and all(role in own for own in measured)]
 
 
 def band_count(config: Config, rasters: Rasters) -> int:

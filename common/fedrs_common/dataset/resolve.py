@@ -60,6 +60,8 @@ def resolved(config: Config, under_way: Config | None = None) -> Config:
 def _with_reading(config: Config, under_way: Config | None, rasters: Callable[[], first_look.Rasters]) -> Config:
     """Fill in how pixels are read. `rasters` is called only if the config leaves something open."""
     is_for_pictures = rgb_bands.are_needed_by(config.model)
+    if not (config.data.bands or config.data.band_count) and (keys := first_look.of_products(config.data, rasters())):
+        config = config.changed("data", **({key: getattr(under_way.data, key) for key in keys} if under_way else keys))
     if config.data.classes is None or (config.data.band_count is None and rasters()):
         config = config.changed("data", band_count=first_look.band_count(config, rasters()))
         if config.data.scale is None and is_for_pictures:

@@ -64,7 +64,7 @@ def chosen(data: Data, rasters: Sequence[tuple[Path, Raster]]) -> list[int | str
 
 def _named_colours(data: Data, raster: Raster, path: Path) -> list[int] | None:
     bands = [raster.bands[index] for index in sensor.choose(raster, data.bands, data.bands_a_date, path).taken]
-    return band_names.colours([band.name for band in bands]) or band_names.colours([band.colour for band in bands])
+    return band_names.colours([band.label for band in bands]) or band_names.colours([band.colour for band in bands])
 
 
 def spelled_out(data: Data, rasters: Sequence[tuple[Path, Raster]]) -> list[int | str] | None:

@@ -12,7 +12,8 @@ from fedrs_common.dataset import cloud_flags
 from fedrs_common.imagery import clouds
 from fedrs_common.imagery.clouds import Clouds
 from fedrs_common.imagery.rasters import band_names
-from fedrs_common.imagery.rasters.raster import RGB, Alpha, Band, Raster
+from fedrs_common.imagery.rasters.products import sentinel2
+from fedrs_common.imagery.rasters.raster import RGB, Alpha, Band, Product, Raster
 from fedrs_common.imagery.sensor import Sensor
 from fedrs_common.tensors import Array
 
@@ -37,7 +38,8 @@ class _Sample(NamedTuple):
     def place(self, wanted: int | str) -> int | None:
         if isinstance(wanted, int):
             return self.numbers.index(wanted) if wanted in self.numbers else None
-        keys = [band_names.key(band.name or band.colour) for band in self.bands]
+        roles = [band.role for band in self.bands]
+        keys = roles if wanted in roles else [band_names.key(band.name or band.colour) for band in self.bands]
         return keys.index(key) if (key := band_names.key(wanted)) in keys else None
 
     def under_a_clear_sky(self, flags: Clouds | None) -> "_Sample":
@@ -58,10 +60,16 @@ class Survey:
         self._tags = defaultdict[tuple[tuple[float, float], ...], list[Path]](list)
         self._names = Counter[tuple[str, ...]]()
         self._alphas = Counter[Alpha]()
+        self._products: dict[Path, Product] = {}
 
     def add(self, raster: Raster, path: Path) -> None:
         for scene in raster.scenes:
-            self._add(clouds.masked(scene, None, path), path, max(4, self._pixels_a_scene // len(raster.scenes)))
+            has_flags = any(band.alpha is Alpha.QUALITY for band in scene.bands)
+            self._add(
+                clouds.masked(scene, None, path) if has_flags else scene,
+                path,
+                max(4, self._pixels_a_scene // len(raster.scenes)),
+            )
 
     def _add(self, raster: Raster, path: Path, sampled: int) -> None:
         bands, values = tuple(band for band in raster.bands if band.is_measured), raster.content
@@ -83,13 +91,13 @@ class Survey:
         self._samples.append(
             _Sample(np.where(known, some.astype(float), np.nan), bands, kind.kind != "f", kind != np.uint8, numbers)
         )
-        if kind != np.uint8 or any(band.is_calibrated for band in bands):
+        if raster.product:
+            self._products[raster.product.metadata] = raster.product
+        elif kind != np.uint8 or any(band.is_calibrated for band in bands):
             self._tags[tuple(dict.fromkeys((band.gain, band.offset) for band in bands))].append(path)
-        self._names[tuple(band.name or (band.colour if band.colour in RGB else "") for band in bands)] += 1
-        for band in raster.bands:
-            if band.alpha is not None:
-                self._alphas[band.alpha] += 1
-        if raster.stacked:
+        self._names[tuple(band.label or (band.colour if band.colour in RGB else "") for band in bands)] += 1
+        self._alphas.update({band.alpha for band in raster.bands if band.alpha})
+        if raster.stacked and not raster.product:
             self._stacked.append(path)
 
     @property
@@ -98,14 +106,21 @@ class Survey:
 
     def _clouds(self) -> Clouds | None:
         """Return the band that flags clouds, if all images have the same bands and one of them looks like it."""
-        if len({len(sample.bands) for sample in self._samples}) != 1:
+        if len({len(sample.bands) for sample in self._samples}) != 1 or self._products:
             return None
         names = [band.name for band in self._samples[0].bands]
         return cloud_flags.guessed(names, np.concatenate([sample.values for sample in self._samples], axis=1))
 
+    def _reflectances(self) -> list[str]:
+        """Return those that all images have, which they can only if they are products."""
+        shared = set.intersection(*({band.role for band in one.bands if band.is_reflectance} for one in self._samples))
+        return [role for role in band_names.ROLES if role in shared]
+
     def _bands(self) -> Sequence[int | str] | None:
         """The bands to suggest, or None for pictures. Unlike files are matched by band names, if they share three."""
         counts = {len(names) for names in self._names}
+        if reflectances := self._reflectances():
+            return reflectances
         if self.alpha_is_a_band:
             return list(range(1, max(counts) + 1))
         shared = set.intersection(*({band_names.key(name) for name in names if name} for names in self._names))
@@ -124,7 +139,7 @@ class Survey:
             return None
         found = set[tuple[int | str, ...]]()
         for own in {sample.bands for sample in self._samples}:
-            names = [band.name or band.colour for band in own]
+            names = [band.label or band.colour for band in own]
             places = band_names.colours(names) or band_names.colours([band.colour for band in own]) or []
             by_name = {band_names.key(band): band for band in bands if isinstance(band, str)}
             found.add(tuple(by_name.get(band_names.key(names[place]), place + 1) for place in places))
@@ -142,7 +157,7 @@ class Survey:
         found = {
             "bands": bands,
             "rgb_bands": self._rgb_bands(bands or ()),
-            "scale": self.scale(bands, flags),
+            "scale": [0, 1] if self._reflectances() else self.scale(bands, flags),
             "nodata": nodata[0] if len(nodata) == 1 else nodata or None,
             **Sensor(clouds=flags).cloud_keys,
         }
@@ -167,7 +182,8 @@ class Survey:
                     band = sample.bands[index]
                     stored = sample.values[index]
                     meant = stored[~np.isin(stored, list(self._fills))] * band.gain + band.offset
-                    by_band[place].append(meant / band.gain if in_steps and sample.is_integer else meant)
+                    step = 1 / sentinel2.STEPS if band.is_reflectance else band.gain
+                    by_band[place].append(meant / step if in_steps and sample.is_integer else meant)
         known = [values[np.isfinite(values)] for values in map(np.concatenate, by_band.values())]
         ends = [np.quantile(values, [0.001, 0.999]) if values.size else np.zeros(2) for values in known]
         if not deep and len(self._tags) < 2:
@@ -180,6 +196,10 @@ class Survey:
         suggested = self.suggestion()
         for fill, pixels in sorted(self._fills.items()):
             yield f"{fill:g} looks like a fill that no tag declares: {pixels / self._pixels:.2%} of the pixels"
+        for kind, count in Counter(product.kind for product in self._products.values()).items():
+            yield f"{count} product{'s' * (count != 1)} of {kind}, with values and bands as the metadata says"
+        for product in [product for product in self._products.values() if product.missing][:5]:
+            yield f"{product.metadata} lacks {', '.join(product.missing.values())}. Download what the model is to use"
         if "cloud_band" in suggested:
             yield (
                 f"Band {suggested['cloud_band']} looks like flags of cloud and shadow. data.cloud_band keeps what it "
@@ -193,7 +213,7 @@ class Survey:
             yield f"Tags with {declared} in {_images(len(paths))}, such as {paths[0]}. data.scale allows for them"
         if np.ndim(suggested.get("scale", ())) == 2:
             yield "No one range suits all bands, so data.scale has one for each"
-        elif "scale" in suggested and not self._tags:
+        elif "scale" in suggested and not (self._tags or self._products):
             yield "The eight-bit values use only a part of their range, which data.scale stretches"
         meanings = {
             Alpha.MEASUREMENT: "that holds measurements, such as near infrared. It is a band, and masks nothing",
@@ -209,7 +229,8 @@ class Survey:
             if any(names) and (names != RGB or len(self._names) > 1):
                 yield f"The bands {', '.join(name or '?' for name in names)} in {_images(count)}"
         named = {frozenset(map(band_names.key, names)) for names in self._names if all(names)}
-        if len(named) > 1 or (len({len(names) for names in self._names}) > 1 and "bands" in suggested):
+        differ = len(named) > 1 or (len({len(names) for names in self._names}) > 1 and "bands" in suggested)
+        if differ and not self._reflectances():
             yield "The images differ in their bands. Check that the model is given the same of each, with data.bands"
         if "rgb_bands" in suggested:
             yield (

@@ -8,7 +8,7 @@ import numpy as np
 from fedrs_common.config.sections import CloudCode
 from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.rasters import band_names
-from fedrs_common.imagery.rasters.raster import Alpha, Raster
+from fedrs_common.imagery.rasters.raster import CLOUDS, Alpha, Raster
 from fedrs_common.tensors import Array
 
 NONE = "none"
@@ -23,6 +23,10 @@ _IS_HIDDEN: dict[str, Callable[[Array], Array]] = {
     "qa60": lambda flags: flags & 0b11 << 10 != 0,
     # Fmask has 2 for shadow, 3 for snow and 4 for cloud. HLS has the bits 2, 4 and 8 for cloud, its rim and shadow.
     "fmask": lambda flags: (flags & 0b1110 != 0) & (flags != 3),
+    # The three layers of Sentinel-2's Level-1C.
+    "mskclassiopaque": lambda flags: flags != 0,
+    "mskclassicirrus": lambda flags: flags != 0,
+    "mskclassisnow": lambda flags: np.zeros(flags.shape, bool),
 }
 _PLAIN_FLAGS = (2, 4, 255)
 """These hide a pixel both in Fmask and in a mask that is zero where the sky is clear."""
@@ -56,24 +60,26 @@ def hidden(flags: Array, values: tuple[int, ...] | str) -> Array:
 
 def masked(raster: Raster, clouds: Clouds | None, path: object) -> Raster:
     """Return one date's raster with its quality layer, or else the band that is named, as a mask of the clear sky."""
-    kinds = [band.alpha for band in raster.bands]
-    if Alpha.CLEAR_SKY in kinds or (clouds is None and Alpha.QUALITY not in kinds):
-        return raster
-    if Alpha.QUALITY in kinds:
-        index = kinds.index(Alpha.QUALITY)
-        # A band that the federation names is one of other stations' files.
-        is_named = clouds and band_names.key(str(clouds.band)) == band_names.key(raster.bands[index].name)
-        meaning = clouds.values if clouds and is_named else None
-    elif clouds and clouds.band != NONE:
-        index, meaning = _place(clouds.band, raster, path), clouds.values
-    else:
+    is_off = clouds is not None and clouds.band == NONE
+    if raster.product and CLOUDS in raster.product.missing and not is_off:
+        raise InputError(
+            f"{raster.product.metadata} lacks its quality layer {raster.product.missing[CLOUDS]}. Download it, or to "
+            f'leave clouds in, set data.cloud_band = "{NONE}" (--cloud-band for a station or for predict).'
+        )
+    # Beside a quality layer, another band that the federation names is one of other stations' files.
+    places = [index for index, band in enumerate(raster.bands) if band.alpha is Alpha.QUALITY]
+    is_done = any(band.alpha is Alpha.CLEAR_SKY for band in raster.bands)
+    if clouds and not (places or is_off or is_done):
+        places = [_place(clouds.band, raster, path)]
+    if not places:
         return raster
     values, bands = raster.values.copy(), list(raster.bands)
-    if clouds and clouds.band == NONE:
-        values[index] = 1
-    else:
-        values[index] = ~hidden(values[index], meaning or code_of(bands[index].name) or _plain(raster, index, path))
-    bands[index] = bands[index]._replace(alpha=Alpha.CLEAR_SKY)
+    for index in places:
+        name = bands[index].name
+        is_named = bands[index].alpha is not Alpha.QUALITY or (clouds and code_of(str(clouds.band)) == code_of(name))
+        told = clouds.values if clouds and is_named else None
+        values[index] = is_off or ~hidden(values[index], told or code_of(name) or _plain(raster, index, path))
+        bands[index] = bands[index]._replace(alpha=Alpha.CLEAR_SKY)
     return raster._replace(values=values, bands=tuple(bands))
 
 

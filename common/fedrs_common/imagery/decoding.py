@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from fedrs_common.imagery.rasters import formats
+from fedrs_common.imagery.rasters import formats, products
 from fedrs_common.imagery.rasters.opening import opened
 from fedrs_common.imagery.rasters.orientation import Orientation
 from fedrs_common.imagery.rasters.raster import RGB_BANDS, Alpha, Band, Raster
@@ -56,7 +56,7 @@ class _PictureFile(io.BufferedReader):
 
 def decode(*files: Path) -> Raster:
     """From one file, from one for each band, or from those of a series."""
-    picture = _picture(files[0]) if len(files) == 1 else None
+    picture = _picture(files[0]) if len(files) == 1 and not products.is_metadata(files[0]) else None
     if picture is not None and not formats.sidecars(files[0]):
         return picture
     with opened(*files) as scene:

@@ -13,7 +13,7 @@ from fedrs_common.config import Config
 from fedrs_common.config.sections import Scale, periods_in_a_year
 from fedrs_common.imagery import clouds, decoding, sensor
 from fedrs_common.imagery.clouds import Clouds
-from fedrs_common.imagery.rasters.raster import Alpha, Raster, UnreadableImageError
+from fedrs_common.imagery.rasters.raster import Alpha, Band, Raster, UnreadableImageError
 from fedrs_common.imagery.sensor import Sensor, warn_once
 from fedrs_common.imagery.series import periods
 from fedrs_common.migrations import fingerprints
@@ -42,6 +42,8 @@ class Reader:
     """How to read files that are not like the federation's. It changes how they are read, and not what is given."""
     clouds: Clouds | None = None
     period_days: int | None = None
+    ignores_products: bool = False
+    """Whether it leaves a product's metadata and quality layer unused. Only a model that learnt in that way says so."""
 
     @classmethod
     def of(cls, config: Config, own: Sensor | None = None) -> Self:
@@ -100,10 +102,14 @@ class Reader:
     def _of_one_date(self, raster: Raster, path: object) -> tuple[Array, Array]:
         """Return the pixels with the bands first, and where each has data."""
         chosen = self.of_files
+        if self.ignores_products:
+            raster = _as_plain_files(raster)
         if self.as_stored:
             raster, chosen = self._without_meaning(raster, chosen, path)
         raster = clouds.masked(raster, chosen.clouds, path)
         taken, masks = sensor.choose(raster, chosen.bands, self.bands_a_date, path)
+        if raster.product and not self.own.bands:
+            sensor.warn_of_numbers(raster, chosen.bands, taken)
         values, declared = raster.values[taken], _each(chosen.scale, self.bands_a_date)
         ranges = [
             sensor.stored_range(own, raster.bands[index], values.dtype, path)
@@ -120,7 +126,8 @@ class Reader:
             pixels = values if self.scale is None else values * np.uint16(257)
         else:
             # With tags, a range can be meant in either of two units, so faint values are more likely a mistake.
-            faintest = 0.01 if any(raster.bands[index].gain != 1 for index in taken) else 0.001
+            is_doubtful = not raster.product and any(raster.bands[index].gain != 1 for index in taken)
+            faintest = 0.01 if is_doubtful else 0.001
             pixels = self._scaled(values, valid, ranges, declared, faintest, path)
         return (pixels, np.broadcast_to(True, pixels.shape)) if valid is None else (pixels * valid, valid)
 
@@ -183,6 +190,14 @@ class WithoutEnlarging(Reader):
 
     def fitted(self, pixels: Array) -> Array:
         return pixels if pixels.shape[0] == pixels.shape[1] < self.size else super().fitted(pixels)
+
+
+def _as_plain_files(raster: Raster) -> Raster:
+    if any(band.alpha is Alpha.QUALITY for band in raster.bands):
+        raster = raster.only([index for index, band in enumerate(raster.bands) if band.alpha is not Alpha.QUALITY])
+    if raster.product is None:
+        return raster
+    return raster._replace(bands=tuple(Band(name=band.name) for band in raster.bands), product=None)
 
 
 def _each(scale: Scale | None, count: int) -> list[sensor.Range | None]:

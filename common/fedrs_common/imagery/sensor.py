@@ -1,6 +1,7 @@
 """How files become what a model sees: which of their bands, over which range, and what stands for no data."""
 
 import functools
+import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,12 +14,15 @@ from fedrs_common.config.sections import Data, Scale
 from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.clouds import Clouds
 from fedrs_common.imagery.rasters import band_names
+from fedrs_common.imagery.rasters.products import sentinel2
 from fedrs_common.imagery.rasters.raster import RGB, Alpha, Band, Raster
 from fedrs_common.tensors import Array
 
 log = logging.getLogger(__name__)
 
 Range: TypeAlias = tuple[float, float]
+_BRIGHTEST = 10
+"""A range of reflectances that goes beyond this counts ten-thousandths."""
 
 
 @dataclass(frozen=True)
@@ -77,9 +81,23 @@ class Choice(NamedTuple):
 
 
 def choose(raster: Raster, wanted: Sequence[int | str] | None, count: int, path: object) -> Choice:
+    path = raster.product.metadata if raster.product else path
     taken = _named_bands(raster, wanted, path) if wanted else _all_bands(raster, count, path)
     masks = [index for index, band in enumerate(raster.bands) if not band.is_measured and index not in taken]
     return Choice(taken, masks)
+
+
+def warn_of_numbers(raster: Raster, wanted: Sequence[int | str] | None, taken: Sequence[int]) -> None:
+    """Say which bands of a product a federation's numbers mean, as they mean others for another sensor."""
+    bands = [raster.bands[index] for index in taken]
+    meant = [band_names.role(str(own)) or sentinel2.ROLES.get(str(own)) for own in wanted or ()]
+    is_plain = meant and all(role and role.startswith(b.role) for role, b in zip(meant, bands, strict=True))
+    if raster.product and any(band.is_reflectance for band in bands) and not is_plain:
+        warn_once(
+            raster.product.metadata,
+            f"The model's bands are taken by their numbers, which in {{}} are {', '.join(b.role for b in bands)}. "
+            "For the same of every sensor, give such names in data.bands (--bands for a station or for predict)",
+        )
 
 
 def _is_grey(raster: Raster) -> bool:
@@ -97,7 +115,7 @@ def _all_bands(raster: Raster, count: int, path: object) -> list[int]:
             if len(taken) < len(measured):
                 warn_once(path, "The band of {} that is tagged as alpha holds measurements. The model does not take it")
             bands = [raster.bands[index] for index in taken]
-            for colours in ([band_names.key(band.name) for band in bands], [band.colour for band in bands]):
+            for colours in ([band_names.key(band.label) for band in bands], [band.colour for band in bands]):
                 if sorted(colours) == sorted(RGB):
                     return [taken[colours.index(colour)] for colour in RGB]
             return taken
@@ -122,22 +140,42 @@ def _named_bands(raster: Raster, wanted: Sequence[int | str], path: object) -> l
 
 
 def _called(name: str, raster: Raster, path: object) -> int:
-    """By its description, or else by its colour."""
-    key = band_names.key(name)
+    """By what a product says that it measures, by its description, or else by its colour."""
+    key, role, roles = band_names.key(name), band_names.role(name), [band.role for band in raster.bands]
+    if raster.product and (file := raster.product.missing.get(role or name)):
+        raise InputError(
+            f"{path} lacks the file {file}, which has its band {quoted(name)}. Download it, or choose among those "
+            f"that it has in data.bands: {_labels(raster)}."
+        )
+    for own in (role, "nir" if role == "nir08" else None):  # Landsat has one band for both of Sentinel-2's.
+        if own and roles.count(own) == 1:
+            return roles.index(own)
     for names in ([band.name for band in raster.bands], [band.colour for band in raster.bands]):
         matches = [index for index, own in enumerate(names) if band_names.key(own) == key]
         if len(matches) == 1:
             return matches[0]
         if matches:
             raise InputError(f"{path} has {len(matches)} bands called {quoted(name)}. Choose its bands by number.")
-    known = [band.name or band.colour for band in raster.bands if band.name or band.colour in RGB]
+    known = [band.label or band.colour for band in raster.bands if band.label or band.colour in RGB]
+    missing = raster.product.missing.values() if raster.product else ()
+    lacking = f" It lacks the file {', '.join(missing)}." if missing else ""
     raise InputError(
-        f"{path} has no band called {quoted(name)}. It names {', '.join(known) or 'none'}. "
+        f"{path} has no band called {quoted(name)}. It names {', '.join(known) or 'none'}.{lacking} "
         "Choose its bands by number or by those names, with data.bands (--bands for a station or for predict)."
     )
 
 
+def _labels(raster: Raster) -> str:
+    return json.dumps([band.label for band in raster.bands if band.is_measured])
+
+
 def _misfit(raster: Raster, wanted: str, path: object) -> InputError:
+    if raster.product:
+        return InputError(
+            f"{path} has the bands {_labels(raster)}, and the model takes {wanted}. Name those that it is to take in "
+            'data.bands (--bands for a station or for predict). Landsat and Sentinel-2 share ["blue", "green", "red", '
+            '"nir", "swir16", "swir22"].'
+        )
     return InputError(
         f"{path} has {len(raster.content)} bands, and the model takes {wanted}. Choose bands that every file has "
         "with data.bands (--bands for a station or for predict), or move the file away."
@@ -155,8 +193,10 @@ def stored_range(declared: Range | None, band: Band, dtype: np.dtype[np.generic]
         if band.is_calibrated:
             warn_once(path, "{} has scale and offset tags, which count only with data.scale. It is read from 0 to 255")
         return 0, 255
+    if band.is_reflectance and max(map(abs, declared)) > _BRIGHTEST:  # So a range means the same for every sensor.
+        declared = declared[0] / sentinel2.STEPS, declared[1] / sentinel2.STEPS
     low, high = ((end - band.offset) / band.gain for end in declared)
-    if band.is_calibrated and _reached(low, high, dtype) >= 0.1:
+    if band.is_calibrated and (band.role or _reached(low, high, dtype) >= 0.1):
         return low, high
     if band.is_calibrated:
         # Such as 0 to 10000 for reflectances that are tagged with 0.0001: the range counts the stored steps.

@@ -9,6 +9,7 @@ from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.decoding import SUFFIXES
 from fedrs_common.imagery.labels import class_folders, masks, roles, tags, unnamed_masks
 from fedrs_common.imagery.labels.items import Listing
+from fedrs_common.imagery.rasters import products
 from fedrs_common.names import class_key
 
 EXPECTED = "It needs a folder for each class, with that class's images inside, or a CSV of path and label."
@@ -44,6 +45,11 @@ def walk(folder: Path, onerror: Callable[[OSError], None] | None = None) -> Iter
 
 def files_under(folder: Path) -> list[Path]:
     return sorted(Path(parent, name) for parent, names in walk(folder, _raise) for name in names)
+
+
+def rasters_at(source: Path) -> list[Path]:
+    """Return one file, or the images under a folder and the metadata of its products."""
+    return [*filter(is_image, files_under(source)), *products.metadata_in(source)] if source.is_dir() else [source]
 
 
 def _raise(error: OSError) -> None:

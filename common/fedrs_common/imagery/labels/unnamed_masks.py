@@ -11,7 +11,7 @@ import numpy as np
 
 from fedrs_common.imagery.labels import roles
 from fedrs_common.imagery.labels.masks import Pair
-from fedrs_common.imagery.rasters import band_names, formats, scenes
+from fedrs_common.imagery.rasters import band_names, formats, products, scenes
 from fedrs_common.imagery.rasters.opening import opened
 from fedrs_common.imagery.rasters.raster import UnreadableImageError
 
@@ -28,7 +28,7 @@ _CONTRAST = 64
 def pairs(files: Mapping[str, Path]) -> list[Pair]:
     """Find the masks among images, which are given by their paths below one folder. One may fit several images."""
     found = []
-    for kinds in _side_by_side(files):
+    for kinds in _side_by_side({name: path for name, path in files.items() if not products.expected_metadata(path)}):
         for masks, images in itertools.permutations(kinds, 2):
             if (matched := _matched(masks, images)) and _are_masks(masks, files) and _are_images(images, files):
                 found += matched

@@ -6,14 +6,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 _WORDS = ["red", "green", "blue", "nir", "coastal", "rededge", "swir", "tir", "pan", "vv", "vh", "hh", "hv"]
+_QUALITY = ("scl", "qa_pixel", "qa60", "fmask")
 _LETTERS = {"r": "red", "g": "green", "b": "blue", "n": "nir", "re": "rededge"}
 _IN_A_NAME = re.compile(
     r"(?:(?<=_)(?:s[rt2]_(?=b)|s1_(?=[vh])))?"  # Landsat's SR_ and ST_, and S1_ and S2_ for the two Sentinels.
-    rf"((?<![a-z0-9])(?:(?:b|band[ _-]?)\d{{1,3}}a?|(?:red[_-]edge|{'|'.join(_WORDS)})\d{{0,2}})"
+    rf"((?<![a-z0-9])(?:(?:b|band[ _-]?)\d{{1,3}}a?|{'|'.join(_QUALITY)}|(?:red[_-]edge|{'|'.join(_WORDS)})\d{{0,2}})"
     rf"|(?<=\d)(?-i:B)\d[\da]|(?<=[_-])(?:{'|'.join(_LETTERS)})$)"
     r"(?:[_-]\d+m)?(?![a-z0-9])",
     re.IGNORECASE,
 )
+ROLES = (
+    *("coastal", "blue", "green", "yellow", "red", "rededge", "rededge1", "rededge2", "rededge3"),
+    *("nir", "nir08", "nir09", "cirrus", "swir16", "swir22", "lwir"),
+)
+"""What bands measure, from the shortest wavelength up, by the common names of STAC."""
+_OTHER_NAMES = {"swir1": "swir16", "swir2": "swir22", "lwir11": "lwir", "thermal": "lwir"}
+_OTHER_NAMES |= {"rededge071": "rededge1", "rededge075": "rededge2", "rededge078": "rededge3"}
 _RESOLUTION = re.compile(r"R\d+m")
 _SENTINEL_1_NUMBER = re.compile(r"(?<=[0-9a-f]{6})-00\d$")
 
@@ -24,8 +32,19 @@ def key(name: str) -> str:
     return re.sub(r"^(?:band|b)0*(?=\d)", "b", _LETTERS.get(plain, plain))
 
 
+def role(name: str) -> str | None:
+    """Return what a band of this name measures, if the name alone says so."""
+    return plain if (plain := _OTHER_NAMES.get(key(name), key(name))) in ROLES else None
+
+
+def is_quality(name: str) -> bool:
+    return key(name) in map(key, _QUALITY)
+
+
 def order(name: str) -> tuple[int, int, str]:
-    """Numbered bands by number, with 8A after 8. Then red, green, blue and the other words."""
+    """Numbered bands by number, with 8A after 8. Then red, green, blue and the other words, and a quality layer."""
+    if is_quality(name):
+        return len(_WORDS), 0, key(name)
     word, number, rest = re.split(r"(\d+|$)", key(name), maxsplit=1)
     return _WORDS.index(word) if word in _WORDS else -1, int(number or 0), rest
 

@@ -1,5 +1,6 @@
 """Opening one raster in GDAL, once it is sure that neither it nor a file beside it leads anywhere else."""
 
+import resource
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -24,6 +25,13 @@ def reading() -> Iterator[ExitStack]:
 
     with rasterio.Env(**_GDAL_SETTINGS), offline.disconnected(rasterio._base), ExitStack() as stack:
         yield stack
+
+
+def allow_open(count: int) -> None:
+    """Raise this process's limit on open files, which a year of products can pass."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < 2 * count:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2 * count if hard < 0 else min(2 * count, hard), hard))
 
 
 def dataset(path: Path, driver: str, name: object = None) -> Any:

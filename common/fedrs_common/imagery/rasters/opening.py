@@ -3,7 +3,7 @@
 import itertools
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import date
 from functools import cached_property
@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedrs_common.imagery.rasters import band_names, dates, files, formats, grids, vrt
+from fedrs_common.imagery.rasters import band_names, dates, files, formats, grids, products, vrt
 from fedrs_common.imagery.rasters.grids import Grid
 from fedrs_common.imagery.rasters.ground import Place
 from fedrs_common.imagery.rasters.orientation import Box, Orientation
-from fedrs_common.imagery.rasters.raster import RGB_BANDS, Alpha, Band, Raster, Stacked, UnreadableImageError
+from fedrs_common.imagery.rasters.raster import RGB_BANDS, Alpha, Band, Product, Raster, Stacked, UnreadableImageError
 from fedrs_common.tensors import Array
 
 log = logging.getLogger(__name__)
@@ -46,14 +46,20 @@ def opened(*paths: Path) -> Iterator["OpenScene"]:
     Until it is closed, GDAL has no network in this thread.
     """
     with files.reading() as stack:
-        runs = itertools.groupby(paths, band_names.scene_of)
-        parts = [OpenScene([layer for path in run for layer in _layers(path, stack)]) for _, run in runs]
+        files.allow_open(len(paths))
+        parts = [_scene(part, stack) for part in products.split(paths)]
         if len(parts) == 1:
             yield parts[0]
         elif all(part.days and part.grid for part in parts):
             yield _OpenSeries(parts, stack)
         else:
             yield OpenScene([layer for part in parts for layer in part.layers])
+
+
+def _scene(part: Product | tuple[Path, ...], stack: ExitStack) -> "OpenScene":
+    product = part if isinstance(part, Product) else None
+    paths: Iterable[Path] = part.layers if isinstance(part, Product) else part
+    return OpenScene([layer for path in paths for layer in _layers(path, stack)], product)
 
 
 def _layers(path: Path, stack: ExitStack) -> list[_Layer]:
@@ -86,9 +92,9 @@ def _layers(path: Path, stack: ExitStack) -> list[_Layer]:
 class OpenScene:
     """A scene that is open for reading, whose width, height and boxes are those of the upright scene."""
 
-    def __init__(self, layers: Sequence[_Layer]) -> None:
-        self.layers = layers
-        self.path = layers[0].path
+    def __init__(self, layers: Sequence[_Layer], product: Product | None = None) -> None:
+        self.layers, self.product = layers, product
+        self.path = product.metadata if product else layers[0].path
         finest = max(layers, key=lambda layer: layer.dataset.width * layer.dataset.height)
         self.dataset = finest.dataset
         """Coarser bands are brought to its grid."""
@@ -118,7 +124,8 @@ class OpenScene:
     @cached_property
     def days(self) -> tuple[date, ...]:
         """Its date if it has one, or those of a series."""
-        day = dates.of(self.path, self.dataset.tags() | self.dataset.tags(ns="IMAGERY"))
+        day = self.product and self.product.day
+        day = day or dates.of(self.path, self.dataset.tags() | self.dataset.tags(ns="IMAGERY"))
         return (day,) if day else ()
 
     @property
@@ -128,7 +135,7 @@ class OpenScene:
     @property
     def may_lack_data(self) -> bool:
         has_mask = any(flag.name != "all_valid" for flags in self.dataset.mask_flag_enums for flag in flags)
-        return has_mask or len(self.layers) > 1 or self.dataset.dtypes[0].startswith("float")
+        return has_mask or len(self.layers) > 1 or bool(self.product) or self.dataset.dtypes[0].startswith("float")
 
     @property
     def tells_of_values(self) -> bool:
@@ -151,7 +158,7 @@ class OpenScene:
     def read(self, box: Box | None = None) -> Raster:
         box = self.stored_box(box or Box(0, 0, self.width, self.height))
         parts = [self._part(layer, bands, box) for layer, bands in zip(self.layers, self._bands, strict=True)]
-        return Raster.joined(parts, self._stacked).each_array(self.orientation.upright)
+        return Raster.joined(parts, self._stacked).each_array(self.orientation.upright)._replace(product=self.product)
 
     def stored(self, box: Box, step: int = 1) -> Array:
         """The bands of a box of the file, unturned and with no meaning given to them, as labels need."""
@@ -175,7 +182,16 @@ class OpenScene:
     @cached_property
     def _bands(self) -> list[tuple[Band, ...]]:
         """They are judged once, so that every window is read alike."""
-        return [tuple(self._band(layer, index) for index in layer.dataset.indexes) for layer in self.layers]
+        return [self._of_layer(layer) for layer in self.layers]
+
+    def _of_layer(self, layer: _Layer) -> tuple[Band, ...]:
+        own = tuple(self._band(layer, index) for index in layer.dataset.indexes)
+        if self.product is None:
+            return own
+        if len(told := self.product.layers[layer.path]) > len(own):
+            problem = f"it has {len(own)} bands, and {self.path.name} lists {len(told)} for it"
+            raise UnreadableImageError(layer.path, f"{problem}. Download both again")
+        return (*map(_as_told, told, own), *own[len(told) :])
 
     def _band(self, layer: _Layer, index: int) -> Band:
         dataset, at = layer.dataset, index - 1
@@ -183,7 +199,7 @@ class OpenScene:
         with suppress(UnicodeDecodeError):
             name = dataset.descriptions[at] or ""
         if self._stacked == "files" and (found := band_names.in_path(layer.path)):
-            name = found.band
+            name, alpha = found.band, Alpha.QUALITY if band_names.is_quality(found.band) else None
         if colour == "alpha" and dataset.count > 1:
             with _reading(layer):
                 windows = (self._window(dataset, self.stored_box(box)) for box in self.samples())
@@ -213,14 +229,19 @@ class OpenScene:
             else:
                 values = np.stack([dataset.read(index, **window) for index in dataset.indexes])
             valid = dataset.read_masks(**window) > 0 if _needs_gdals_mask(dataset) else None
-        if _is_masked(dataset):  # GDAL lets a mask band take the place of nodata.
+        fills = [
+            own if band.nodata is None else band.nodata for band, own in zip(bands, dataset.nodatavals, strict=True)
+        ]
+        if any(fill is not None for fill in fills):  # GDAL lets a mask band take the place of nodata.
             valid = np.ones(values.shape, bool) if valid is None else valid
-            for own, of_band, nodata in zip(valid, values, dataset.nodatavals, strict=True):
+            for own, of_band, nodata in zip(valid, values, fills, strict=True):
                 if nodata is not None:
-                    own &= of_band != (int(nodata) if values.dtype.kind != "f" and nodata.is_integer() else nodata)
+                    own &= of_band != (int(nodata) if values.dtype.kind != "f" and nodata % 1 == 0 else nodata)
         if values.dtype.kind == "f":
             valid = np.isfinite(values) & (True if valid is None else valid)
-        is_indexed = bands[0].colour == "palette" and not any(band.is_measured for band in bands[1:])
+        is_indexed = (
+            bands[0].colour == "palette" and bands[0].alpha is None and not any(band.is_measured for band in bands[1:])
+        )
         if is_indexed and (painted := _painted(Raster(values, valid, bands), dataset)) is not None:
             return painted
         values = _at_full_depth(values, dataset)
@@ -236,7 +257,7 @@ class _OpenSeries(OpenScene):
 
         self._dates = [(one.days[0], one.grid, one) for one in scenes if one.grid]
         _, self._grid, finest = min(self._dates, key=lambda dated: dated[2].pixel_m or 0)
-        super().__init__(finest.layers)
+        super().__init__(finest.layers, finest.product)
         self.path, self.band_count = scenes[0].path, sum(scene.band_count for scene in scenes)
         self.days = tuple(day for day, *_ in self._dates)
         if others := {grid for _, grid, _ in self._dates} - {self._grid}:
@@ -282,6 +303,12 @@ def _reading(layer: _Layer) -> Iterator[None]:
             yield
     except (RasterioError, CPLE_BaseError) as error:
         raise UnreadableImageError(layer.path, error.__cause__ or error) from error
+
+
+def _as_told(told: Band, tagged: Band) -> Band:
+    """Return a band as its product's metadata has it, and as its file has where that says nothing."""
+    values = told if told.is_calibrated else tagged
+    return told._replace(colour=tagged.colour, gain=values.gain, offset=values.offset)
 
 
 def _colours(layer: _Layer) -> Any:

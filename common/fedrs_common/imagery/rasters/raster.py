@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import date
 from enum import Enum, auto
+from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +14,8 @@ from fedrs_common.tensors import Array
 Stacked: TypeAlias = Literal["files", "pages"]
 
 RGB = ("red", "green", "blue")
+CLOUDS = "clouds"
+"""What a quality layer is called among the missing files of a product."""
 
 
 class UnreadableImageError(InputError):
@@ -58,6 +61,18 @@ class Band(NamedTuple):
     alpha: Alpha | None = None
     bits: int = 8
     """If fewer than eight, its values have been spread from 0 to 255."""
+    role: str = ""
+    """What a product says that it measures, whatever its number: red, nir, swir16 and so on."""
+    nodata: float | None = None
+    """What a product says stands for no data in it."""
+
+    @property
+    def label(self) -> str:
+        return self.role or self.name
+
+    @property
+    def is_reflectance(self) -> bool:
+        return self.role not in ("", "lwir") and self.is_calibrated
 
     @property
     def is_calibrated(self) -> bool:
@@ -71,6 +86,22 @@ class Band(NamedTuple):
 RGB_BANDS = tuple(Band(colour) for colour in RGB)
 
 
+def quality(name: str) -> Band:
+    return Band(name=name, alpha=Alpha.QUALITY)
+
+
+class Product(NamedTuple):
+    metadata: Path
+    name: Path
+    """Its folder, or the path that its files begin with."""
+    kind: str
+    day: date | None
+    layers: dict[Path, tuple[Band, ...]]
+    """Its files that are at hand, in order, with what the metadata says of their bands."""
+    missing: dict[str, str]
+    """The name of each file that is not, by the label of its band or by `CLOUDS`."""
+
+
 class Raster(NamedTuple):
     values: Array
     """Bands, rows, columns, with north up if the file says where that is."""
@@ -81,6 +112,7 @@ class Raster(NamedTuple):
     """What each band came from, if that was not a band of one file."""
     dates: tuple[tuple[date, "Raster"], ...] = ()
     """Every scene of a series, on one grid. The other fields are then those of the first."""
+    product: Product | None = None
 
     @classmethod
     def of_series(cls, dates: Sequence[tuple[date, "Raster"]]) -> "Raster":

@@ -1,6 +1,5 @@
-"""Which files make up each scene: one alone, one for each band, or a VRT with its sources."""
+"""Which files make up each scene: one alone, one for each band, a product's, or a VRT with its sources."""
 
-import itertools
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from fedrs_common.imagery.rasters import band_names, dates, formats, vrt
+from fedrs_common.imagery.rasters import band_names, dates, formats, products, vrt
 from fedrs_common.imagery.rasters.ground import Footprint
 from fedrs_common.imagery.rasters.opening import OtherGroundError, opened
-from fedrs_common.imagery.rasters.raster import UnreadableImageError
+from fedrs_common.imagery.rasters.raster import Product, UnreadableImageError
 
 Files: TypeAlias = tuple[Path, ...]
 """The files that hold one scene's bands, in order."""
@@ -27,6 +26,14 @@ class Grouped(NamedTuple):
 
 def grouped(classes: Sequence[Sequence[Path]]) -> Grouped:
     """Files of different classes are never one scene."""
+    delivered = products.among([path for of_class in classes for path in of_class])
+    loose = _by_their_names([[path for path in of_class if path in delivered.others] for of_class in classes])
+    places = {path: place for place, path in enumerate(path for of_class in classes for path in of_class)}
+    found = sorted([*loose.scenes, *delivered.scenes], key=lambda files: places.get(files[0], 0))
+    return Grouped(found, sorted([*loose.skipped, *delivered.skipped]))
+
+
+def _by_their_names(classes: Sequence[Sequence[Path]]) -> Grouped:
     paths = [path for of_class in classes for path in of_class]
     skipped = dict(_read_through_vrts(paths))
     by_scene = defaultdict[tuple[Path, str, str, int], dict[Path, str]](dict)
@@ -64,14 +71,14 @@ def grouped(classes: Sequence[Sequence[Path]]) -> Grouped:
 
 def name_of(files: Files) -> Path:
     """Return a path with no ending that stands for a scene or a series: x for x_B02.tif and x_B03.tif, or x/B02.tif."""
-    each = [list(run) for _, run in itertools.groupby(files, band_names.scene_of)]
-    if len(each) > 1:
-        names = [name_of(tuple(run)) for run in each]
-        folder, stems = (
-            Path(os.path.commonpath([name.parent for name in names])),
-            {dates.without(n.name) for n in names},
-        )
-        return folder / (stems.pop().strip("_-. ") if len(stems) == 1 else "")
+    names = [part.name if isinstance(part, Product) else _name_of_one(part) for part in products.split(files)]
+    if len(names) == 1:
+        return names[0]
+    folder, stems = Path(os.path.commonpath([name.parent for name in names])), {dates.without(n.name) for n in names}
+    return folder / (stems.pop().strip("_-. ") if len(stems) == 1 else f"{names[0].name}_series")
+
+
+def _name_of_one(files: Files) -> Path:
     if len(files) > 1 and (found := band_names.in_path(files[0])):
         folder, *parts = found.scene
         return folder / "_".join(filter(None, (part.strip("/_-. ") for part in parts)))

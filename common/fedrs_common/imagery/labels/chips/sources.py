@@ -17,7 +17,7 @@ from fedrs_common.imagery.labels.chips.scene import Scene, described
 from fedrs_common.imagery.labels.class_folders import Skipped
 from fedrs_common.imagery.labels.items import Side, nfc
 from fedrs_common.imagery.labels.table_paths import AmbiguousPathError, Finder
-from fedrs_common.imagery.rasters import scenes
+from fedrs_common.imagery.rasters import products, scenes
 from fedrs_common.imagery.rasters.raster import UnreadableImageError
 from fedrs_common.imagery.rasters.scenes import Files
 from fedrs_common.imagery.series import grouping
@@ -55,15 +55,16 @@ def has_masks(source: Path) -> bool:
 
 def under(labels: Labels, source: Path, skipped: Skipped) -> list[Source]:
     """The scenes of `source`, which may hold the file of labels too."""
-    if source.is_file() and not folders.is_image(source):
+    if source.is_file() and not (folders.is_image(source) or products.is_metadata(source)):
         raise InputError(f"With data.labels, {source} must be a raster or a folder of them.")
     images = {source.name: source} if source.is_file() else _images(source)
     names = {path: name for name, path in images.items() if path.resolve() != labels.path.resolve()}
-    grouped, found = scenes.grouped([list(names)]), []
+    grouped, found = scenes.grouped([[*names, *products.metadata_in(source)]]), []
     skipped += grouped.skipped
     for files in grouped.scenes:
         try:
-            found.append(Source(names[files[0]], described(*files), labels, _side(names[files[0]])))
+            name = names.get(files[0], source.name)
+            found.append(Source(name, described(*files), labels, _side(name)))
         except UnreadableImageError as error:
             skipped.append((files[0], error.reason))
     if any(one.scene.band_count > 1 for one in found):
