@@ -19,6 +19,7 @@ from fedrs_common.imagery.sensor import Sensor
 from fedrs_common.models import network, registry
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.models.registry import PATCH
+from fedrs_common.solve.familiarity import Familiarity
 from fedrs_common.tensors import Array, Arrays
 from fedrs_common.training.model_file import Labelling, Saved
 
@@ -42,6 +43,7 @@ class Classifier(nn.Module):
         tensors: Arrays,
         footprint: Footprint | None = None,
         labelling: Labelling | None = None,
+        familiar: Arrays | None = None,
     ) -> None:
         super().__init__()
         self.classes = list(blueprint.classes)
@@ -54,6 +56,8 @@ class Classifier(nn.Module):
         self.chip_size = labelling.chip_size
         """The side of a training image in its scene's own pixels, if it was cut from one."""
         self.colours = {name: code for name, code in labelling.legend.items() if isinstance(code, str)}
+        self.is_frozen, self.rgb_bands = blueprint.frozen, blueprint.picture and blueprint.picture.places
+        self.familiarity = Familiarity.of(familiar) if familiar else None
         self.network = network.restored(network.new_backbone(blueprint), blueprint, tensors)
         self.register_buffer("mean", torch.tensor(blueprint.mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(blueprint.std).view(-1, 1, 1))
@@ -63,11 +67,18 @@ class Classifier(nn.Module):
         images = (images - self.mean) / self.std
         if self.positions is None:
             return self.network.classify(self.network.embed(images))
-        side = self.image_size // PATCH
-        grid = images.reshape(-1, self.bands, side, PATCH, side, PATCH).transpose(3, 4)
-        visible = grid.reshape(-1, self.bands, side * side, PATCH, PATCH).index_select(2, self.positions)
-        scores: Tensor = self.network.head(self.network.backbone(visible.flatten(2, 3), self.positions))
+        scores: Tensor = self.network.head(self._features(images))
         return scores
+
+    def _features(self, normalised: Tensor) -> Tensor:
+        inputs = [normalised]
+        if self.positions is not None:
+            side = self.image_size // PATCH
+            grid = normalised.reshape(-1, self.bands, side, PATCH, side, PATCH).transpose(3, 4)
+            visible = grid.reshape(-1, self.bands, side * side, PATCH, PATCH).index_select(2, self.positions)
+            inputs = [visible.flatten(2, 3), self.positions]
+        features: Tensor = self.network.backbone(*inputs)
+        return features
 
     def read_as(self, own: Sensor) -> None:
         """From here on, read files that are not like the training images."""
@@ -88,6 +99,12 @@ class Classifier(nn.Module):
     def logits(self, images: list[Tensor]) -> Tensor:
         scores: Tensor = self(torch.stack(images).to(self.mean.device))
         return scores
+
+    @torch.inference_mode()
+    def examine(self, images: list[Tensor]) -> tuple[Array, Tensor]:
+        """Return the backbone's features, along the last axis, and the logits that follow from them."""
+        features = self._features((torch.stack(images).to(self.mean.device) - self.mean) / self.std)
+        return features.numpy(force=True), self.network.head(features)
 
     def classify(self, images: list[Tensor]) -> tuple[Array, Array]:
         """Return each image's class index, and the probability of that class."""
@@ -119,4 +136,4 @@ def restored(saved: Saved, backbone: object) -> Classifier:
         backbone = registry.backbone_factory(backbone)
     with nullcontext() if backbone is None else plugins.lent("model", name, backbone):
         reading = saved.blueprint, saved.scene_codec, saved.positions
-        return Classifier(*reading, saved.tensors, saved.footprint, saved.labelling).eval()
+        return Classifier(*reading, saved.tensors, saved.footprint, saved.labelling, saved.familiarity).eval()

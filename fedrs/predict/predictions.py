@@ -3,6 +3,7 @@
 import csv
 import logging
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 
 from torch import Tensor
@@ -19,13 +20,20 @@ from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.scenes import Files
 from fedrs_common.imagery.series import grouping
 from fedrs_common.names import class_key
+from fedrs_common.solve.familiarity import FEWEST_ROWS
 from fedrs_common.tasks.multilabel import Multilabel
+from fedrs_common.tensors import Array
 
 log = logging.getLogger(__name__)
 
 BATCH = 16
 EVEN_ODDS = 0.5
 """From this probability on, one of several labels is given."""
+UNFAMILIAR = "unfamiliar"
+NO_FAMILIARITY = (
+    f"This model cannot tell what is unfamiliar. That takes a head that this release has solved from {FEWEST_ROWS} "
+    "samples or more, and under noise one label for each."
+)
 _CLASS_HEADER, _LABELS_HEADER = "path,class,confidence", "path,predicted_labels"
 
 
@@ -38,6 +46,11 @@ def scenes_at(model: Classifier, source: Path, but: Path | None = None) -> list[
     found = scenes.grouped([paths])
     if found.skipped and not found.scenes:
         raise InputError("{} cannot be read: {}.".format(*found.skipped[0]))
+    return as_read(model, found)
+
+
+def as_read(model: Classifier, found: scenes.Grouped) -> list[Files]:
+    """Return the scenes, or their series if the model takes those. What is left out is named in the log."""
     if period_days := model.scene_codec.reader.period_days:
         series = grouping.grouped(found.scenes, period_days)
         found = series._replace(skipped=found.skipped + series.skipped)
@@ -71,17 +84,25 @@ def write_table(model: Classifier, source: Path, out: Path, min_confidence: floa
     if has_several_labels(model):
         header, cells_of = [*_LABELS_HEADER.split(","), *map(as_text, model.classes)], _label_cells
     rows = [
-        [as_text(str(path)), *cells_of(probabilities, model.classes, min_confidence)]
-        for path, probabilities in _probabilities(model, found, source)
+        [as_text(str(path)), *cells_of(probabilities, model.classes, min_confidence), unfamiliar]
+        for path, probabilities, unfamiliar in _judged(model, found, source)
     ]
     if not rows:
         raise InputError(f"{source} holds no image that can be read.")
     with outputs.replacing(out) as draft, draft.open("w", encoding="utf-8", errors="replace", newline="") as table:
-        csv.writer(table).writerows([header, *rows])
+        csv.writer(table).writerows([[*header, UNFAMILIAR], *rows])
     return len(rows)
 
 
-def _probabilities(model: Classifier, found: Sequence[Files], source: Path) -> Iterator[tuple[Path, list[float]]]:
+def unfamiliar_cells(model: Classifier, rows: Array) -> list[str]:
+    """Return a cell for each row of features."""
+    assert model.familiarity
+    return ["true" if excess > 0 else "false" for excess in model.familiarity.excess(rows)]
+
+
+def _judged(model: Classifier, found: Sequence[Files], source: Path) -> Iterator[tuple[Path, list[float], str]]:
+    if not model.familiarity:
+        log.info("The column %s stays empty. %s", UNFAMILIAR, NO_FAMILIARITY)
     with meter(len(found), "Classifying") as advance:
         for batch in (found[start : start + BATCH] for start in range(0, len(found), BATCH)):
             images: dict[Path, Tensor] = {}
@@ -92,9 +113,13 @@ def _probabilities(model: Classifier, found: Sequence[Files], source: Path) -> I
                     if files[0] == source:
                         raise
                     log.warning("Skipping an image: %s", error)
-            if images:
+            if images and model.familiarity:
+                features, logits = model.examine(list(images.values()))
+                cells = unfamiliar_cells(model, features)
+                yield from zip(images, model.task.probabilities(logits).tolist(), cells, strict=True)
+            elif images:
                 probabilities = model.task.probabilities(model.logits(list(images.values())))
-                yield from zip(images, probabilities.tolist(), strict=True)
+                yield from zip(images, probabilities.tolist(), repeat(""))
             advance(len(batch))
 
 

@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from fedrs_common.tensors import sha256
+from fedrs_common.training import model_file
 from tests.support import images
 from tests.support.processes import EXACT, wait_until
 from tests.support.puppet import Puppet
@@ -98,11 +100,17 @@ def test_each_change_gives_a_fresh_runs_head_and_asks_only_the_station_that_chan
 
 def test_a_withdrawal_from_rounded_statistics_gives_back_the_very_head_from_before_the_station_joined(consortium):
     it = consortium("algorithm.rounded=true")
-    before = head_of(it.fed.run.model)
+    before, familiar = head_of(it.fed.run.model), familiar_to(it.state(0))
     it.join(3)
     it.comes_to_equal_a_fresh_run_of(0, 1, 2, 3)
+    assert familiar_to(it.state(0)) != familiar
     it.fed.start("fedrs-server", "withdraw", 3).succeeds()
     assert (head_of(it.fed.run.model) == before).all()
+    wait_until(lambda: familiar_to(it.state(0)) == familiar, "the summary of what is familiar from before")
+
+
+def familiar_to(state):
+    return sha256(model_file.read(model_file.at(state)).familiarity)
 
 
 def test_under_masks_a_later_group_rounds_its_statistics_on_a_grid_of_its_own(federation, tmp_path):

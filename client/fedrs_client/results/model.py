@@ -18,6 +18,7 @@ from fedrs_common import storage, tensor_file
 from fedrs_common.errors import DamagedFileError, FedrsError
 from fedrs_common.models import network
 from fedrs_common.protocol.plan import Plan
+from fedrs_common.solve import familiarity
 from fedrs_common.tensors import Layout, Tensors
 from fedrs_common.training import model_file
 from fedrs_common.wire import chunks
@@ -107,6 +108,8 @@ class ModelCopy:
         if blueprint != self.plan.blueprint.model_copy(update={"classes": blueprint.classes}):
             raise PayloadError("it is not of the kind that the run's plan names")
         whole = network.layout(initial_network(self.plan.model_copy(update={"blueprint": blueprint})))
+        summary = familiarity.layout(len(blueprint.classes), self.plan.width)
+        whole |= summary if summary.keys() <= set(names) else {}
         if set(names) != {*whole, *frozen}:
             raise PayloadError("its header lists other tensors than the model has")
         return names, {name: spec for name, spec in whole.items() if name not in frozen}

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat
 
 from fedrs_common.algorithms.base import Algorithm, Memory, Sender, Settings, Site, State, Summand
 from fedrs_common.errors import ImpossibleError
-from fedrs_common.solve import Statistics, packing, solve, validity
+from fedrs_common.solve import Statistics, familiarity, packing, solve, validity
 from fedrs_common.solve.statistics import CLASS_AXES
 from fedrs_common.tensors import Tensors
 
@@ -59,7 +59,9 @@ class Fed3R(Algorithm):
         head = solve(statistics, ridge=self.ridge, balance=self.balance, rounded=self.rounded)
         weights = Tensors({"head.weight": head.weight, "head.bias": head.bias})
         solved = Tensors(ridge=np.array(head.ridge), rows=np.array(statistics.rows))
-        return replace(state, weights=weights, private={"solved": solved})
+        return replace(
+            state, weights=weights, private={"solved": solved, familiarity.PREFIX: Tensors(head.familiarity)}
+        )
 
     def describe(self, state: State) -> dict[str, float]:
         solved = state.private["solved"]

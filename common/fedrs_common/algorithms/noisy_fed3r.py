@@ -7,7 +7,7 @@ import numpy as np
 from fedrs_common.algorithms.base import Algorithm, Memory, Sender, Site, State, Summand
 from fedrs_common.algorithms.fed3r import Fed3R, arrays_of
 from fedrs_common.errors import ImpossibleError
-from fedrs_common.solve import noisy
+from fedrs_common.solve import familiarity, noisy
 from fedrs_common.solve.noisy import NoisyStatistics, shared, sums
 from fedrs_common.solve.noisy.statistics import CLASS_AXES
 from fedrs_common.tensors import Array, Tensors
@@ -41,7 +41,8 @@ class NoisyFed3R(Fed3R):
     def update(self, state: State, total: Summand) -> State:
         head = noisy.solve(_statistics(total), state.weights["head.bias"].shape, ridge=self.ridge, balance=self.balance)
         weights = Tensors({"head.weight": head.weight, "head.bias": head.bias})
-        return replace(state, weights=weights, private={"solved": Tensors(ridge=np.array(head.ridge))})
+        private = {"solved": Tensors(ridge=np.array(head.ridge)), familiarity.PREFIX: Tensors(head.familiarity)}
+        return replace(state, weights=weights, private=private)
 
     def describe(self, state: State) -> dict[str, float]:
         return {"ridge": state.private["solved"]["ridge"].item()}

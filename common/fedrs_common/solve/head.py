@@ -1,12 +1,14 @@
 """Solving for a linear head whose outputs are logits."""
 
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
+from fedrs_common.solve import familiarity
 from fedrs_common.solve import ridge as ridges
 from fedrs_common.solve.statistics import Statistics
-from fedrs_common.tensors import Array
+from fedrs_common.tensors import Array, Arrays
 
 _SURE_LOGIT = 5.0
 """The logit of one of several labels whose regression gives 1."""
@@ -19,6 +21,8 @@ class Head(NamedTuple):
     bias: Array
     ridge: float
     """The penalty that it was solved with."""
+    familiarity: Arrays = MappingProxyType({})
+    """The summary that tells what is unlike its samples, if there is one."""
 
 
 def solve(statistics: Statistics, *, ridge: float | None = None, balance: float = 0.0, rounded: bool = False) -> Head:
@@ -43,7 +47,9 @@ def solve(statistics: Statistics, *, ridge: float | None = None, balance: float 
         error = ridges.expected_error(regression, ridge) * choices
         sharpness = 4 / max(np.sqrt(error) * error, 0.04)
         weight, bias = weight * sharpness, bias * sharpness
-    return Head(weight.astype(np.float32), bias.astype(np.float32), ridge)
+    return Head(
+        weight.astype(np.float32), bias.astype(np.float32), ridge, familiarity.of_ridge(regression, ridge, shape)
+    )
 
 
 def _emphasis(prior: Array, power: float) -> Array:

@@ -18,6 +18,7 @@ from fedrs_common.imagery.reader import Reader
 from fedrs_common.migrations import models
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.names import class_key
+from fedrs_common.solve import familiarity
 from fedrs_common.tensors import Arrays, Tensors
 
 FORMAT = 3
@@ -155,6 +156,8 @@ class Saved(NamedTuple):
     labelling: Labelling
     untrained: list[str]
     """The tensors that each station has for itself, and that are here as they were before the first round."""
+    familiarity: Tensors
+    """A solved head's summary of what it learnt from. It is empty if there is none."""
 
 
 def read(path: Path) -> Saved:
@@ -168,7 +171,8 @@ def read(path: Path) -> Saved:
     scene_codec = SceneCodec(
         0, header.reader, sent.mask_ratio, sent.jpeg_quality, sent.format, sent.lattice, sent.budget
     )
-    beside = header.footprint, header.labelling, header.untrained
+    familiar = Tensors({name: tensors.pop(name) for name in list(tensors) if name.startswith(f"{familiarity.PREFIX}.")})
+    beside = header.footprint, header.labelling, header.untrained, familiar
     return Saved(header.blueprint, scene_codec, header.patches.positions, tensors, *beside)
 
 

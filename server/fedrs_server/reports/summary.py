@@ -73,7 +73,7 @@ def write_model(setup: "Setup", checkpoint: Checkpoint) -> str:
 
 def _write(path: Path, setup: "Setup", checkpoint: Checkpoint) -> str:
     frozen = {f"backbone.{name}": array for name, array in setup.frozen.items()}
-    tensors = Tensors({**frozen, **checkpoint.model})
+    tensors = Tensors({**frozen, **checkpoint.published})
     footprint = _footprint(setup.config, checkpoint.progress)
     temperature = _calibration(setup.config, checkpoint.progress).get("temperature")
     scene_codec, labelling = SceneCodec.of(setup.config), model_file.Labelling.of(setup.config)

@@ -44,7 +44,7 @@ class ModelOffers(Listener):
                 round=progress.round,
                 sha256=tensor_file.file_sha256(file),
                 header=tensor_file.head_of(file),
-                part=self._setup.versions.publish_exact(_PART, checkpoint.model),
+                part=self._setup.versions.publish_exact(_PART, checkpoint.published),
                 accuracy=progress.score.accuracy if progress.score and progress.is_scored else None,
                 headline=self._headline(progress),
             )

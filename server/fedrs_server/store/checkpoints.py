@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from fedrs_common import storage, tensor_file
 from fedrs_common.algorithms.base import State
 from fedrs_common.errors import DamagedFileError, InputError
+from fedrs_common.solve import familiarity
 from fedrs_common.tensors import Tensors, flatten, under, unflatten
 from fedrs_server.store.progress import Progress
 
@@ -35,6 +36,11 @@ class Checkpoint:
     @property
     def model(self) -> Tensors:
         return Tensors({**self.state.weights, **self.buffers})
+
+    @property
+    def published(self) -> Tensors:
+        """The model as stations keep it. A solved head comes with its summary of what is familiar."""
+        return Tensors({**self.model, **self.state.private.get(familiarity.PREFIX, {})})
 
     def noting(self, **values: Any) -> "Checkpoint":
         """Return a copy with some of its progress changed."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedrs_common.solve import familiarity
 from fedrs_common.solve.statistics import by_name
 from fedrs_common.tensors import Tensors
 from fedrs_server.store.checkpoints import Checkpoint
@@ -29,6 +30,7 @@ def carried_over(checkpoint: Checkpoint, classes: list[str]) -> Checkpoint:
         return checkpoint
     weights = checkpoint.state.weights.map(lambda rows: by_name(rows, 0, old, classes))
     profiles = {station: profile_on_classes(said, old, classes) for station, said in progress.profiles.items()}
-    grown = replace(checkpoint, state=replace(checkpoint.state, weights=weights))
+    private = {name: own for name, own in checkpoint.state.private.items() if name != familiarity.PREFIX}
+    grown = replace(checkpoint, state=replace(checkpoint.state, weights=weights, private=private))
     added = [*progress.new_classes, *(name for name in classes if name not in old)]
     return grown.noting(classes=classes, new_classes=added, profiles=profiles, score=None)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fedrs_common.solve import triangle
 from fedrs_common.solve.head import Head
+from fedrs_common.solve.noisy import familiarity
 from fedrs_common.solve.noisy.statistics import NoisyStatistics
 from fedrs_common.tensors import Array
 
@@ -47,7 +48,8 @@ def solve(statistics: NoisyStatistics, shape: tuple[int, ...], *, ridge: float |
     if shape[1:]:  # Noise would drown a head for each cell of a place, so they all get the same.
         weight, bias = (np.repeat(array[:, None], shape[1], axis=1) for array in (weight, bias))
     penalty = covariance.ridge / (float(covariance.spectrum.mean()) or 1.0)
-    return Head(weight.astype(np.float32), bias.astype(np.float32), penalty)
+    familiar = familiarity.summary(statistics, shape[0], *covariance)
+    return Head(weight.astype(np.float32), bias.astype(np.float32), penalty, familiar)
 
 
 def _covariance(statistics: NoisyStatistics, ridge: float) -> _Covariance:
