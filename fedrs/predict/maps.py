@@ -33,7 +33,6 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 TOTALS = "hectares.csv"
-_GDAL_CACHE_BYTES = 256 * 1024 * 1024
 
 
 class Mapped(NamedTuple):
@@ -111,7 +110,7 @@ class _Mapper:
         method = blending if self.model.task.per_pixel else cells
         with (
             warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
-            rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES),
+            rasterio.Env(GDAL_CACHEMAX=opening.CACHE_BYTES),
             opening.opened(*source) as scene,
         ):
             side = resolution.window(self.model, scene, self.window)

@@ -14,6 +14,7 @@ from fedrs_common.config import Config
 from fedrs_common.config.schema import visible_patches
 from fedrs_common.imagery import lossless, lossy, masks
 from fedrs_common.imagery.decoding import UnreadableImageError
+from fedrs_common.imagery.labels.chips.scene import let_go
 from fedrs_common.imagery.partition import Share
 from fedrs_common.imagery.reader import Reader, WithoutEnlarging
 from fedrs_common.imagery.sensor import Sensor
@@ -194,6 +195,7 @@ def _whole_views(share: Share, classes: Sequence[str], reader: Reader, places: S
             yield View(pixels, None, label, held_out, place, item.truth(reader, classes).packed() if held_out else b"")
         except UnreadableImageError as error:
             log.warning("Skipping an image: %s", error)
+    let_go()
 
 
 def cut(pixels: Array) -> Array:

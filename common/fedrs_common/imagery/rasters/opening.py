@@ -3,6 +3,7 @@
 import itertools
 import logging
 import warnings
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import date
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 
 MAX_BLOCK_BYTES = 2**30
 """The limit on what is decoded in one piece: a tile or strip of a file, or some windows of a map."""
+CACHE_BYTES = 320 * 2**20
+"""GDAL keeps so much of what it has decoded, which holds two rows of a Sentinel-2 product's tiles."""
 _MOST_PAGES = 256
 _SAMPLES_A_SIDE, _SAMPLE_SIDE = 8, 64
 
@@ -46,14 +49,33 @@ def opened(*paths: Path) -> Iterator["OpenScene"]:
     Until it is closed, GDAL has no network in this thread.
     """
     with files.reading() as stack:
-        files.allow_open(len(paths))
-        parts = [_scene(part, stack) for part in products.split(paths)]
-        if len(parts) == 1:
-            yield parts[0]
-        elif all(part.days and part.grid for part in parts):
-            yield _OpenSeries(parts, stack)
-        else:
-            yield OpenScene([layer for part in parts for layer in part.layers])
+        yield _scene_or_series(paths, stack)
+
+
+class KeptOpen:
+    """A scene that stays open between reads, so that GDAL decodes a large tile once for all the chips in it."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        with files.reading() as stack:
+            self._scene = _scene_or_series(paths, stack)
+            self.shape: tuple[int, int] = self._scene.dataset.shape
+            weakref.finalize(self, stack.pop_all().close)
+
+    def read(self, box: Box) -> Raster:
+        import rasterio
+
+        with rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES), files.reading():
+            return self._scene.read(box)
+
+
+def _scene_or_series(paths: Sequence[Path], stack: ExitStack) -> "OpenScene":
+    files.allow_open(len(paths))
+    parts = [_scene(part, stack) for part in products.split(paths)]
+    if len(parts) == 1:
+        return parts[0]
+    if all(part.days and part.grid for part in parts):
+        return _OpenSeries(parts, stack)
+    return OpenScene([layer for part in parts for layer in part.layers])
 
 
 def _scene(part: Product | tuple[Path, ...], stack: ExitStack) -> "OpenScene":

@@ -23,7 +23,7 @@ from fedrs_common.imagery.labels.chips.base import Code, Labels
 from fedrs_common.imagery.labels.chips.chip import LabelledWindow, Window
 from fedrs_common.imagery.labels.chips.draws import CHIPS_A_BLOCK, Draws
 from fedrs_common.imagery.labels.chips.label_rasters import LabelRaster
-from fedrs_common.imagery.labels.chips.scene import Scene, in_words
+from fedrs_common.imagery.labels.chips.scene import Scene, in_words, let_go
 from fedrs_common.imagery.labels.chips.sources import Source
 from fedrs_common.imagery.labels.chips.vectors import Vectors
 from fedrs_common.imagery.labels.items import Item, Listing, Side, dealt_by_rarest
@@ -44,6 +44,7 @@ def listing(root: Path, config: Config, labels: Path | None, draws: Draws, *, al
     listed = sources.as_read(listed, config.data, found.skipped)
     cutter = _Cutter(config, found, draws, all_test=all_test)
     found.items = cutter.by_pixel(listed) if config.data.task == "segment" else cutter.by_class(listed)
+    let_go()
     if all_test and all(source.side is None for source in listed):
         found.items = [replace(item, side=None) for item in found.items]
     fitting = set(cutter.scenes)

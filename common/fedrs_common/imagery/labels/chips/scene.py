@@ -1,5 +1,7 @@
 """A scene's grid, and its pixels a window at a time. Every box is one of the upright scene."""
 
+import os
+import threading
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -12,7 +14,7 @@ from fedrs_common.imagery import clouds, sensor
 from fedrs_common.imagery.clouds import Clouds
 from fedrs_common.imagery.rasters import formats, scenes
 from fedrs_common.imagery.rasters.globe import Bounds, bounds_in
-from fedrs_common.imagery.rasters.opening import opened
+from fedrs_common.imagery.rasters.opening import KeptOpen, opened
 from fedrs_common.imagery.rasters.orientation import Box, Orientation
 from fedrs_common.imagery.rasters.plots import PICTURE, Plot
 from fedrs_common.imagery.rasters.raster import Alpha, Raster, UnreadableImageError
@@ -125,9 +127,26 @@ def _bytes_digest(scene: Scene) -> str:
 
 @lru_cache(maxsize=2)
 def _read(scene: Scene, box: Box) -> Raster:
+    if len(scene.files) > 1:
+        kept = _kept_open(scene.files, scene.version, threading.get_ident())
+        require_unchanged(scene, kept.shape)
+        return kept.read(box)
     with opened(*scene.files) as source:
         require_unchanged(scene, source.dataset.shape)
         return source.read(box)
+
+
+@lru_cache(maxsize=1)
+def _kept_open(files: Files, version: tuple[str | int, ...], thread: int) -> KeptOpen:
+    return KeptOpen(files)
+
+
+def let_go() -> None:
+    """Close the scene that chips were last read from, and free what was decoded of it."""
+    _kept_open.cache_clear()
+
+
+os.register_at_fork(before=let_go)  # Two processes would share each file's position.
 
 
 def require_unchanged(scene: Scene, stored_shape: tuple[int, int]) -> None:
