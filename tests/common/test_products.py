@@ -9,6 +9,7 @@ from datetime import date
 from xml.etree import ElementTree
 
 import numpy as np
+import psutil
 import pytest
 import rasterio
 from shapely import box
@@ -21,6 +22,9 @@ from fedrs_common.errors import InputError
 from fedrs_common.imagery import decoding
 from fedrs_common.imagery.clouds import Clouds
 from fedrs_common.imagery.labels import catalogue, folders
+from fedrs_common.imagery.labels.chips import scene as chip_scenes
+from fedrs_common.imagery.partition import Share
+from fedrs_common.imagery.patches import SceneCodec
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.opening import opened
 from fedrs_common.imagery.rasters.orientation import Box
@@ -250,6 +254,21 @@ def test_a_part_of_a_product_serves_a_model_that_needs_no_more(tmp_path):
 def test_a_file_that_is_picked_out_of_a_product_is_read_alone(tmp_path):
     band = next(write_safe(tmp_path).rglob("*B04_10m*"))
     assert the_scene(band) == (band,)
+
+
+def test_a_product_is_open_only_while_its_chips_are_read(tmp_path):
+    def open_bands():
+        return [file.path for file in psutil.Process().open_files() if file.path.startswith(str(root))]
+
+    root = write_safe(tmp_path)
+    config = configured(root, labels=write_vectors(tmp_path / "fields.gpkg", FIELDS))
+    share = Share(catalogue.dealt_images(config))
+    assert open_bands() == []
+    chip_scenes._read.cache_clear()
+    share.train[0].raster()
+    assert len(open_bands()) == 13
+    assert len(list(SceneCodec.of(config).views(share, config.classes))) == len(share.train)
+    assert open_bands() == []
 
 
 def test_another_stations_cloud_band_leaves_a_products_own_in_force(tmp_path):

@@ -46,6 +46,7 @@ def test_gaps_are_filled_as_numpy_interpolates(cyclic):
         known = np.flatnonzero(~np.isnan(row))
         expected = np.interp(range(7), known, row[known], period=7 if cyclic else None) if known.size else row
         np.testing.assert_allclose(result, expected, atol=1e-6)
+        np.testing.assert_array_equal(gaps.filled(row, cyclic=cyclic), result)
 
 
 @pytest.mark.parametrize(

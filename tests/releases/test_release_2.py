@@ -303,6 +303,10 @@ def test_a_run_is_reported_with_its_accuracy(name, processes, tmp_path):
     assert f"{100 * summary_of(FIXTURES / name)['accuracy']:.1f}" in (tmp_path / "page.html").read_text()
 
 
+def test_a_model_goes_on_ignoring_the_metadata_of_products():
+    assert fedrs.load_model(FIXTURES / "standing/run").scene_codec.reader.ignores_products
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_predicts_what_it_did(name):
     (classes, scores), (facts, arrays) = scores_of(name), recorded()

@@ -165,9 +165,11 @@ class Reader:
         pixels, shares_outside, are_faint = np.empty(values.shape, self.dtype), [], []
         judged = (slice(None, None, 1 + math.isqrt(values[0].size // _MOST_VALUES_JUDGED)),) * 2
         for index, (low, high) in enumerate(ranges):
-            with np.errstate(all="ignore"):  # Nodata may be NaN or enormous.
-                fractions = (values[index].astype(np.float32) - low) / (high - low)
-            pixels[index] = np.rint(np.fmin(np.fmax(fractions, 0), 1) * np.iinfo(self.dtype).max)
+            with np.errstate(all="ignore"):  # Nodata may be NaN or enormous, and is set to zero afterwards.
+                fractions = (values[index].astype(np.float32, copy=False) - low) / (high - low)
+                steps = fractions.clip(0, 1)
+                steps *= np.iinfo(self.dtype).max
+                np.rint(steps, out=pixels[index], casting="unsafe")
             seen = fractions[judged] if valid is None else fractions[judged][valid[index][judged]]
             is_crushed = seen.size and 0 < seen.max() < faintest and 2 * np.ptp(seen) > seen.max()
             shares_outside.append(1.0 if is_crushed else np.mean((seen < 0) | (seen > 1)) if seen.size else 0.0)

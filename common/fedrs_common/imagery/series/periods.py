@@ -33,6 +33,8 @@ def composite(days: Sequence[date], pixels: Sequence[Array], valid: Sequence[Arr
             for period, values, known in zip(periods, pixels, valid, strict=True):
                 sums[period] += values[part]
                 counts[period] += known[part]
+            counts[0] += ~counts.any(axis=0)  # A pixel with no data at all is zero throughout.
             with np.errstate(invalid="ignore"):
-                result[:, *part] = np.rint(np.fmax(gaps.filled(sums / counts, cyclic=True), 0))
+                sums /= counts
+            np.rint(gaps.filled(sums, cyclic=True), out=result[:, *part], casting="unsafe")
     return result.reshape(-1, rows, columns)

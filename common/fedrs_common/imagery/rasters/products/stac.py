@@ -77,7 +77,7 @@ def read(metadata: Path) -> Product:
     day = dates.in_text(properties.get("datetime") or properties.get("start_datetime") or "")
     is_alone = metadata.stem in ("item", "stac", metadata.parent.name)
     name = metadata.parent if is_alone else metadata.with_suffix("")
-    return Product(metadata, name, "STAC", day, layers, missing)
+    return Product(metadata, name, "a STAC catalogue", day, layers, missing)
 
 
 def _assets(item: Any) -> dict[str, Any]:
