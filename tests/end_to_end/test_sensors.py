@@ -4,10 +4,13 @@ import json
 
 import numpy as np
 import pytest
+import rasterio
+from shapely import box
 
 import fedrs
 from fedrs_common.imagery import samples
-from tests.support import images
+from tests.support import images, products
+from tests.support.labels import write_vectors
 from tests.support.processes import EXACT, PLAIN
 
 
@@ -62,3 +65,30 @@ def test_a_stations_own_config_says_how_its_files_are_read(federation, tmp_path)
     fed.station(0, *station).succeeds()
     coordinator.succeeds()
     assert fed.summary()["accuracy"] == 1
+
+
+def test_stations_of_landsat_sentinel_2_and_a_stack_with_its_own_cloud_band_agree(federation, processes, tmp_path):
+    is_wood = np.arange(96) >= 48
+    near_infrared = np.where(is_wood, 0.6, 0.1)
+    sentinel, landsat = products.write_safe(tmp_path), products.write_landsat(tmp_path, 7)
+    products.layer(next(sentinel.rglob("*B08_10m*")), 1000 + 10_000 * near_infrared, 10)
+    products.layer(next(landsat.glob("*_B4.*")), (near_infrared[::3] + 0.2) / 2.75e-5, 30)
+    bands = [np.broadcast_to(band, (96, 96)) for band in (products.overcast(10, 0, 1), 1100, 10_000 * near_infrared)]
+    stack = images.write_raster(tmp_path / "stack.tif", np.uint16(bands))
+    labels = write_vectors(tmp_path / "fields.gpkg", [("crop", box(0, 0, 48, 96)), ("wood", box(48, 0, 96, 96))])
+    data = ("task=segment", "classes=['crop', 'wood']", "bands=['red', 'nir']", "scale=10000", "chip_size=16")
+    solved = (*EXACT, "model.frozen=true", "training.algorithm=fed3r", "training.rounds=1")
+    fed = federation(*(f"data.{key}" for key in data), *solved, data=None)
+    own = ("--bands", "2,3", "--cloud-band", 1, "--cloud-values", 1)
+    sites = [(sentinel,), (landsat,), (stack, *own)]
+    running = [
+        fed.coordinator(),
+        *(fed.station(n, "--labels", labels, "--data", *site) for n, site in enumerate(sites)),
+    ]
+    outputs = [process.succeeds() for process in running]
+    assert fed.summary()["accuracy"] > 0.95
+    for output, hidden in zip(outputs[1:], ("2,304", "256", "2,304"), strict=True):
+        assert f"{hidden} labelled pixels are left out" in output
+    processes.start("fedrs", "predict", fed.run.path, stack, "--out", tmp_path / "map.tif", *own).succeeds()
+    with rasterio.open(tmp_path / "map.tif") as result:
+        assert np.array_equal(result.read(1) == 255, bands[0] == 1)
