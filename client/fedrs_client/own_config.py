@@ -88,10 +88,10 @@ class OwnConfig:
         planned, own = changes.flat(config), changes.flat(self.labelling(config))
         unlike = [key for key in _FOR_LABELS if own[key] != planned[key] and (key, own[key]) != _NO_ENCODING_GIVEN]
         unlike += [key for key, value in zip(_FOR_PIXELS, vars(self.sensor(config)).values(), strict=False) if value]
-        has_shapes = self.labels and vector_files.is_vector_file(self.labels)
+        has_fields = config.data.columns or (self.labels and vector_files.is_vector_file(self.labels))
         if unlike and not has_own_images:
             yield f"{', '.join(unlike)} would have no effect without --data."
-        elif (keys := [key for key in unlike if key in ("data.label_field", "data.background")]) and not has_shapes:
+        elif (keys := [key for key in unlike if key in ("data.label_field", "data.background")]) and not has_fields:
             yield f"{keys[0]} would have no effect without polygons or points in --labels."
         elif "data.legend" in unlike and not self.labels and config.data.task != "segment":
             yield "data.legend would have no effect without --labels."

@@ -8,8 +8,9 @@ import click
 from fedrs.commands import model_options
 from fedrs.commands.areas import next_step
 from fedrs_common.errors import InputError
-from fedrs_common.process import program, sensor_options
+from fedrs_common.process import encoding_option, program, sensor_options
 from fedrs_common.process.program import PATH
+from fedrs_common.text_files import UTF_8
 
 _KINDS = {".csv": "table", ".tif": "map", ".tiff": "map", "": "folder"}
 
@@ -38,7 +39,7 @@ def _probability(_context: click.Context, _parameter: click.Parameter, value: fl
     "--stride",
     type=click.IntRange(1, 4096),
     help="For a map: the pixels from one window to the next. Fewer give a finer map, and take longer.  "
-    "[default: a window, or half of one for a model of pixels]",
+    "[default: a window, or half of one for a model that segments]",
 )
 @click.option(
     "--min-confidence",
@@ -48,6 +49,7 @@ def _probability(_context: click.Context, _parameter: click.Parameter, value: fl
     help="Below this probability a pixel or an image is unknown, and one of several labels is not given.",
 )
 @click.option("--polygons", is_flag=True, help="For a map: also write its regions as a GeoPackage.")
+@encoding_option.declared()
 @model_options.declared
 @sensor_options.declared()
 @program.device_option
@@ -60,6 +62,7 @@ def predict(
     stride: int | None,
     min_confidence: float | None,
     polygons: bool,
+    encoding: str | None,
     plugin: str | None,
     station: int | None,
     bands: Any,
@@ -70,14 +73,14 @@ def predict(
     device: str,
     threads: int | None,
 ) -> None:
-    """Classify an image or a folder of them, or map large rasters. MODEL is a run folder or its model file."""
+    """Classify images or the rows of a table, or map large rasters. MODEL is a run folder or its model file."""
     kind = _KINDS.get(out.suffix.lower(), "folder" if out.is_dir() else None)
     if kind is None or out.resolve() == source.resolve():
         raise InputError(f"--out must be a .csv or .tif file, or a folder other than INPUT, and {out} is not.")
     if kind == "table" and (stride or polygons):
         raise InputError("--stride and --polygons are for maps. Leave them out, or use --out FILE.tif or --out FOLDER.")
 
-    from fedrs.predict import predictions
+    from fedrs.predict import predictions, sample_rows
     from fedrs.predict.classifier import load_model
     from fedrs_common.imagery.clouds import Clouds
     from fedrs_common.imagery.sensor import Sensor
@@ -85,6 +88,10 @@ def predict(
 
     model = load_model(model_path, model=plugin, station=station).to(choose_device(device, threads))
     model.read_as(Sensor(bands, scale, nodata, Clouds.of(cloud_band, cloud_values)))
+    if kind == "table" and model.columns:
+        count = sample_rows.write_table(model, source, out, encoding or UTF_8, min_confidence)
+        click.echo(f"Classified {count} rows: {out}")
+        return
     if kind == "table":
         click.echo(f"Classified {predictions.write_table(model, source, out, min_confidence)} images: {out}")
         return

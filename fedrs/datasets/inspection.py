@@ -1,6 +1,5 @@
 """`fedrs inspect`: what an archive holds, before anything trains."""
 
-import json
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,14 +11,14 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from fedrs.datasets import label_picture
-from fedrs.datasets.recognition import Archive, encoding_key, recognised
+from fedrs.datasets import label_picture, sample_tables
+from fedrs.datasets.recognition import MODEL_OF_PIXELS, Archive, as_toml, encoding_key, recognised
 from fedrs.output.progress import tracked
 from fedrs_common.config.sections import Stations, periods_in_a_year
 from fedrs_common.dataset.survey import Survey
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import decoding, holdout
-from fedrs_common.imagery.labels import catalogue
+from fedrs_common.imagery.labels import catalogue, sample_table
 from fedrs_common.imagery.labels.items import Item, Listing, Side
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.imagery.rasters.opening import opened
@@ -46,7 +45,20 @@ def inspect(
     encoding: str = UTF_8,
 ) -> dict[str, Any]:
     """Samples are drawn in `picture` unless each image has one class, or none."""
-    archive = recognised(source, labels, label_field, encoding)
+    try:
+        archive = recognised(source, labels, label_field, encoding)
+    except InputError:
+        if labels or not (tables := sample_table.found_in(source, encoding)):
+            raise
+        of_images: dict[str, Any] = {
+            "sizes": {},
+            "bands": {},
+            "types": {},
+            "footprint": None,
+            "duplicates": [],
+            "skipped": [],
+        }
+        return {"format": FORMAT, **of_images, **sample_tables.report(source, tables, label_field, encoding)}
     found = _scenes_of(archive)
     names, skipped = catalogue.class_names(found.items, {}), list(found.skipped)
     tallies: dict[str, Counter[str]] = {key: Counter() for key in ("classes", "sizes", "bands", "types", "split")}
@@ -88,10 +100,15 @@ def inspect(
         "images": tallies["sizes"].total(),
         **report,
         "footprint": footprint and footprint._asdict(),
-        "findings": [*found.findings, *survey.findings(), *_findings_on_the_ground(found.items), *dates],
+        "findings": [
+            *found.findings,
+            *_findings_on_bands(survey, archive),
+            *_findings_on_the_ground(found.items),
+            *dates,
+        ],
         "duplicates": [[str(item.path) for item in group] for group in twins.values() if len(group) > 1],
         "skipped": [{"path": str(path), "reason": reason} for path, reason in skipped],
-        "suggested_config": _as_toml(_suggestion(source, report) | encoding_key(encoding), survey.suggestion()),
+        "suggested_config": as_toml(_suggestion(source, report) | encoding_key(encoding), survey.suggestion()),
         **(_of_labels(archive, survey, picture) if archive.keys else {}),
     }
 
@@ -116,10 +133,12 @@ def _of_labels(archive: Archive, survey: Survey, picture: Path | None) -> dict[s
     for name, count in archive.listing.pixels.items():
         pixels[names.get(name, name)] += count
     is_cut, reading = "chip_size" in keys, survey.suggestion()
-    text = _as_toml(keys if is_cut else {**keys, "classes": classes}, reading)
+    needed = {key: value for key, value in reading.items() if not (archive.suits_pixels and key == "rgb_bands")}
+    text = as_toml(keys if is_cut else {**keys, "classes": classes}, needed)
     text += f"\n{tomli_w.dumps({'data': {'legend': legend}})}" if legend else ""
     if (trained := sum(item.side == "train" for item in items)) < Stations().count and is_cut:
         text += f"\n[stations]\ncount = {max(1, trained // 2)}\n"
+    text += MODEL_OF_PIXELS * archive.suits_pixels
     if picture:
         whole_year = {"period_days": 365} if "period_days" in keys else {}
         config = archive.config(**reading, **whole_year, image_size=_SIDE_DRAWN).changed("data", classes=classes)
@@ -168,6 +187,12 @@ def _findings_on_dates(items: Sequence[Item], period_days: int | None) -> Iterat
         )
 
 
+def _findings_on_bands(survey: Survey, archive: Archive) -> Iterator[str]:
+    yield from (finding for finding in survey.findings() if not (archive.suits_pixels and "rgb_bands" in finding))
+    if archive.suits_pixels:
+        yield "At this resolution a pixel's spectrum tells more than shapes do, so the model pixels is suggested"
+
+
 def _findings_on_the_ground(items: Sequence[Item]) -> Iterator[str]:
     turned, sides = [], []
     for item in [*items[:_PLACES_LOOKED_AT], *items[:: max(1, len(items) // _PLACES_LOOKED_AT)]]:
@@ -196,15 +221,10 @@ def _suggestion(source: Path, report: Mapping[str, Any]) -> dict[str, Any]:
     return {"path": str(source.resolve()), "classes": list(report["classes"])}
 
 
-def _as_toml(archive: Mapping[str, Any], reading: Mapping[str, Any]) -> str:
-    """A list of bands or ranges takes one line, where it is the same in JSON and TOML."""
-    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in reading.items())
-    return tomli_w.dumps({"data": archive}) + "".join(lines)
-
-
 def describe(report: Mapping[str, Any]) -> Iterator[str]:
     cut = f", cut into {report['chips']} chips," if "chips" in report else ""
-    yield f"{report['images']} images{cut} in {len(report['classes'])} classes"
+    unit = f"rows of {len(report['columns'])} values" if "columns" in report else "images"
+    yield f"{report['images']} {unit}{cut} in {len(report['classes'])} classes"
     pixels = report.get("pixels", {})
     for name, count in report["classes"].items():
         share = f" chips {pixels[name]:>13,} pixels {pixels[name] / sum(pixels.values()):>6.1%}" if pixels else ""
@@ -220,11 +240,11 @@ def describe(report: Mapping[str, Any]) -> Iterator[str]:
         "Groups of identical images": [" = ".join(paths) for paths in report["duplicates"]],
         "Skipped": [f"{entry['path']}: {entry['reason']}" for entry in report["skipped"]],
     }
-    for title, lines in lists.items():
+    for title, lines in () if "columns" in report else lists.items():
         yield f"{title}: {len(lines)}{' (--json lists all)' if len(lines) > _SHOWN else ''}"
         yield from (f"  {line}" for line in lines[:_SHOWN])
     if report.get("picture"):
         yield f"Samples with their labels: {report['picture']}"
     yield from ["", "Suggested config:", *report["suggested_config"].splitlines()]
-    if report["classes"]:
+    if report["classes"] and MODEL_OF_PIXELS not in report["suggested_config"]:
         yield "# With no [model] and no [training], a head is solved on a pretrained encoder."

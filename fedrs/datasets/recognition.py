@@ -1,15 +1,19 @@
 """Telling what kind of labels an archive has, and finding the `[data]` keys that read them."""
 
+import json
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import tomli_w
 
 from fedrs_common.config import Config, parse
 from fedrs_common.config.schema import LARGEST_SCENE_BYTES
 from fedrs_common.config.sections import Data, periods_in_a_year
+from fedrs_common.dataset import coarse_scenes
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.labels import catalogue, folders, masks, unnamed_masks
 from fedrs_common.imagery.labels.chips import sources, vector_files
@@ -25,8 +29,11 @@ from fedrs_common.imagery.rasters.opening import opened
 from fedrs_common.imagery.rasters.raster import UnreadableImageError
 from fedrs_common.imagery.rasters.scenes import grouped, name_of
 from fedrs_common.imagery.series import grouping
+from fedrs_common.models import registry
 from fedrs_common.text_files import UTF_8
 
+MODEL_OF_PIXELS = f'\n[model]\nname = "{registry.PIXELS}"\n'
+_CHIP_OF_PIXELS = registry.traits(registry.PIXELS).image_size
 _BACKGROUND = "other"
 _CHIP_SIZES = (224, 128, 64, 32)
 _CHIPS_ACROSS = 6
@@ -40,6 +47,7 @@ class Archive(NamedTuple):
     listing: Listing
     keys: dict[str, Any]
     """Empty for one class an image, or none."""
+    suits_pixels: bool = False
 
     def config(self, **more: Any) -> Config:
         return parse({"data": {**self.keys, **more}})
@@ -152,7 +160,10 @@ def _only(candidates: list[Path], source: Path) -> Path | None:
 
 
 def _with_masks(source: Path, encoding: str) -> Archive:
-    side = _usual_side([one.scene for one in sources.with_masks(source, _data(encoding=encoding), [])])
+    found = [one.scene for one in sources.with_masks(source, _data(encoding=encoding), [])]
+    if coarse_scenes.suit_pixels(_data(), found):
+        return _listed(source, encoding, {"task": "segment", "chip_size": _CHIP_OF_PIXELS}, suits_pixels=True)
+    side = _usual_side(found)
     return _listed(
         source, encoding, {"task": "segment", "chip_size": side if side <= _LARGEST_WHOLE_PICTURE else _CHIP_SIZES[0]}
     )
@@ -169,10 +180,15 @@ def _under(labels: Path, source: Path, field: str | None, encoding: str) -> Arch
     elif field:
         raise InputError(f"--label-field is for polygons or points, and {labels} is a raster.")
     scenes = [one.scene for one in sources.under(layer, source, [])]
-    side = _usual_side(scenes)
-    sizes = _CHIP_SIZES if keys["task"] == "segment" else _CHIP_SIZES[-2:]
-    keys["chip_size"] = next((s for s in sizes if _CHIPS_ACROSS * s <= side), sizes[-1])
-    archive = _listed(source, encoding, keys | _series_keys(scenes, keys["chip_size"]))
+    series = _series_keys(scenes, _CHIP_OF_PIXELS)
+    if suits_pixels := coarse_scenes.suit_pixels(_data(period_days=series.get("period_days")), scenes):
+        keys |= {"task": "segment", "chip_size": _CHIP_OF_PIXELS, **series}
+        keys.pop("image_size", None)
+    else:
+        side, sizes = _usual_side(scenes), _CHIP_SIZES if keys["task"] == "segment" else _CHIP_SIZES[-2:]
+        keys["chip_size"] = next((s for s in sizes if _CHIPS_ACROSS * s <= side), sizes[-1])
+        keys |= _series_keys(scenes, keys["chip_size"])
+    archive = _listed(source, encoding, keys, suits_pixels=suits_pixels)
     if isinstance(layer, Vectors):
         archive.listing.findings.insert(0, _of_shapes(layer, has_background="background" in keys))
     return archive
@@ -222,19 +238,26 @@ def encoding_key(encoding: str) -> dict[str, str]:
     return {} if encoding == UTF_8 else {"encoding": encoding}
 
 
+def as_toml(archive: Mapping[str, Any], reading: Mapping[str, Any]) -> str:
+    """A list of bands or ranges takes one line, where it is the same in JSON and TOML."""
+    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in reading.items())
+    return tomli_w.dumps({"data": archive}) + "".join(lines)
+
+
 def _usual_side(scenes: list[Scene]) -> int:
     sides = Counter(max(4, scene.width, scene.height) for scene in scenes)
     return max(sides, key=sides.__getitem__, default=_CHIP_SIZES[0])
 
 
-def _listed(source: Path, encoding: str, keys: dict[str, Any]) -> Archive:
+def _listed(source: Path, encoding: str, keys: dict[str, Any], *, suits_pixels: bool = False) -> Archive:
     archive = Archive(
-        Listing(), {"task": keys["task"], "path": str(source.resolve()), **encoding_key(encoding), **keys}
+        Listing(), {"task": keys["task"], "path": str(source.resolve()), **encoding_key(encoding), **keys}, suits_pixels
     )
+    model = {"name": registry.PIXELS} if suits_pixels else {}
     try:
-        return archive._replace(listing=catalogue.listing_for(source, archive.config()))
+        return archive._replace(listing=catalogue.listing_for(source, archive.config().changed("model", **model)))
     except NoLegendError as error:
         archive.keys["legend"] = error.legend
-    listing = catalogue.listing_for(source, archive.config())
+    listing = catalogue.listing_for(source, archive.config().changed("model", **model))
     listing.findings.append("In data.legend, give the classes their names, and remove those that mean no label")
     return archive._replace(listing=listing)

@@ -50,6 +50,7 @@ class Classifier(nn.Module):
         self.task, self.task_name = blueprint.task, blueprint.task_name or "classify"
         self.image_size = blueprint.image_size
         self.bands = blueprint.bands
+        self.model_name, self.pixel_features, self.columns = blueprint.name, blueprint.pixel_features, blueprint.columns
         self.scene_codec = scene_codec
         self.footprint = footprint
         self.labelling = labelling = labelling or Labelling()
@@ -66,7 +67,7 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         images = (images - self.mean) / self.std
         if self.positions is None:
-            return self.network.classify(self.network.embed(images))
+            return self.network.forward(images)
         scores: Tensor = self.network.head(self._features(images))
         return scores
 
@@ -105,6 +106,15 @@ class Classifier(nn.Module):
         """Return the backbone's features, along the last axis, and the logits that follow from them."""
         features = self._features((torch.stack(images).to(self.mean.device) - self.mean) / self.std)
         return features.numpy(force=True), self.network.head(features)
+
+    def of_each_pixel(self, planes: Array) -> Array:
+        """For the model `pixels`, return a plane of probabilities for each class, without the rim of its reach."""
+        assert self.pixel_features is not None
+        head = network.arrays_of(self.network.head)
+        odds = self.pixel_features.logits(planes, head["weight"], head["bias"])
+        # Far below this, the processor takes many times as long over numbers that hardly differ from 0.
+        np.exp((odds - odds.max(axis=0)).clip(min=-50), out=odds)
+        return np.asarray(odds / odds.sum(axis=0))
 
     def classify(self, images: list[Tensor]) -> tuple[Array, Array]:
         """Return each image's class index, and the probability of that class."""

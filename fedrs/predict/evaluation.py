@@ -13,7 +13,7 @@ from fedrs.predict.classifier import Classifier
 from fedrs.predict.predictions import BATCH
 from fedrs_common import config as configs
 from fedrs_common.config import Config
-from fedrs_common.config.sections import Data
+from fedrs_common.config.sections import Data, Model
 from fedrs_common.dataset import layout
 from fedrs_common.errors import InputError, quoted, suggestion
 from fedrs_common.imagery.decoding import UnreadableImageError
@@ -97,7 +97,9 @@ def _config(
     data |= {"labels": labels and str(labels), "label_field": label_field or model.labelling.label_field}
     data |= {"period_days": (reader := model.scene_codec.reader).period_days, **reader.of_files.cloud_keys}
     aliases = {key: name for key, name in keys.items() if key != class_key(name)}
-    return Config.model_construct(data=Data(**data, aliases=aliases, encoding=encoding, image_size=model.image_size))
+    data |= {"columns": list(model.columns)} if model.columns else {"image_size": model.image_size}
+    named = Model.model_construct(name=model.model_name)
+    return Config.model_construct(data=Data(**data, aliases=aliases, encoding=encoding), model=named)
 
 
 def _class_keys(model: Classifier, model_path: Path) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -14,12 +15,12 @@ from rasterio.windows import Window
 from fedrs.output.progress import meter
 from fedrs.predict import resolution
 from fedrs.predict.classifier import Classifier
-from fedrs.predict.mapping import blending, cells, geotiff, styles
+from fedrs.predict.mapping import blending, cells, geotiff, pixelwise, styles
 from fedrs.predict.mapping.bands import Bands
 from fedrs.predict.mapping.files import MapFiles, in_folder
 from fedrs.predict.mapping.hectares import Cover
 from fedrs.predict.mapping.pixel_areas import PixelAreas
-from fedrs.predict.mapping.windows import Windows
+from fedrs.predict.mapping.windows import Block, Windows
 from fedrs.predict.predictions import scenes_at
 from fedrs_common import outputs
 from fedrs_common.errors import InputError
@@ -107,14 +108,12 @@ class _Mapper:
     polygons: bool
 
     def write(self, source: Files, files: MapFiles, which: str) -> Cover:
-        method = blending if self.model.task.per_pixel else cells
         with (
             warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
             rasterio.Env(GDAL_CACHEMAX=opening.CACHE_BYTES),
             opening.opened(*source) as scene,
         ):
-            side = resolution.window(self.model, scene, self.window)
-            windows = Windows(side, method.usual_stride(side) if self.stride is None else self.stride)
+            blocks, windows = self._method(scene)
             windows.require_fit(scene)
             tags = {"FEDRS_FORMAT": FORMAT, "WINDOW": windows.side, "STRIDE": windows.stride}
             with files.drafted() as drafts:
@@ -123,11 +122,25 @@ class _Mapper:
                     geotiff.drafted(tiles, scene, self.bands, tags) as result,
                     meter(scene.width * scene.height, f"Mapping {scene.path.name}{which}") as advance,
                 ):
-                    for box, values, valid in method.blocks(self.model, scene, windows, self.bands.encode):
+                    for box, values, valid in blocks(self.model, scene, windows, self.bands.encode):
                         stored = scene.orientation.stored(np.where(valid, values, self.bands.nodata))
                         result.write(stored, window=Window(*scene.stored_box(box)))
                         advance(box.width * box.height)
                 return self._finish(scene, tiles, drafts, files.map.stem)
+
+    def _method(self, scene: OpenScene) -> tuple[Callable[..., Iterator[Block]], Windows]:
+        if not self.model.pixel_features:
+            method, side = (
+                blending if self.model.task.per_pixel else cells,
+                resolution.window(self.model, scene, self.window),
+            )
+            return method.blocks, Windows(side, method.usual_stride(side) if self.stride is None else self.stride)
+        if self.window or self.stride:
+            raise InputError(
+                "This model judges each pixel by itself, with no windows. Leave out --window and --stride."
+            )
+        resolution.warn_of_other_pixels(self.model, scene)
+        return pixelwise.blocks, Windows(side := pixelwise.rows_at_once(self.model, scene), side)
 
     def _finish(self, scene: OpenScene, tiles: Path, drafts: MapFiles, name: str) -> Cover:
         geotiff.optimise(tiles, drafts.map, self.bands)

@@ -80,7 +80,7 @@ def write_table(model: Classifier, source: Path, out: Path, min_confidence: floa
     outputs.require_free(out, ".csv")
     found = scenes_at(model, source)
     resolution.warn_of_other_ground(model, scenes.footprint(found))
-    header, cells_of = _CLASS_HEADER.split(","), _class_cells
+    header, cells_of = _CLASS_HEADER.split(","), class_cells
     if has_several_labels(model):
         header, cells_of = [*_LABELS_HEADER.split(","), *map(as_text, model.classes)], _label_cells
     rows = [
@@ -123,7 +123,7 @@ def _judged(model: Classifier, found: Sequence[Files], source: Path) -> Iterator
             advance(len(batch))
 
 
-def _class_cells(probabilities: list[float], classes: Sequence[str], least: float | None) -> list[str]:
+def class_cells(probabilities: list[float], classes: Sequence[str], least: float | None) -> list[str]:
     confidence = max(probabilities)
     name = unknown_name(classes) if confidence < (least or 0) else classes[probabilities.index(confidence)]
     return [as_text(name), f"{confidence:.4f}"]

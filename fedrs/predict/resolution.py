@@ -42,6 +42,17 @@ def window(model: Classifier, scene: OpenScene, chosen: int | None) -> int:
     return side
 
 
+def warn_of_other_pixels(model: Classifier, scene: OpenScene) -> None:
+    """The model `pixels` takes a scene's own, and its neighbourhoods then cover other ground than in training."""
+    trained_m, pixel_m = model.footprint and model.footprint.pixel_m, scene.pixel_m
+    if trained_m and pixel_m and not 1 / _COARSER <= pixel_m / trained_m <= _COARSER:
+        warn_once(
+            scene.path,
+            f"The model was trained on pixels of {trained_m:.3g} m, and {{}} has {pixel_m:.3g} m. Its classes may mean "
+            f"little there. Resample it with gdalwarp -r average -tr {trained_m:.3g} {trained_m:.3g}",
+        )
+
+
 def pads(model: Classifier) -> bool:
     """Whether a scene that is smaller than a window keeps its scale, and is not stretched."""
     return model.task.per_pixel or model.chip_size is not None

@@ -82,7 +82,8 @@ def test_a_config_from_a_later_release_asks_for_an_upgrade(tmp_path):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_resolved_preset_survives_being_written(tmp_path, preset):
-    config = resolved(assemble(preset=preset, data="sample", assignments=["data.task=classify"]))
+    data, setting = (None, "data.classes=['a', 'b']") if preset == "pixels" else ("sample", "data.task=classify")
+    config = resolved(assemble(preset=preset, data=data, assignments=[setting]))
     (tmp_path / "c.toml").write_text(configs.to_toml(config))
     assert configs.load(tmp_path / "c.toml") == config
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fedrs_common import storage
 from fedrs_common.errors import InputError
-from fedrs_common.imagery.labels import folders, label_table
+from fedrs_common.imagery.labels import folders, label_table, sample_table
 from fedrs_common.imagery.labels.chips import vector_files
 from fedrs_common.imagery.labels.table_paths import has_image_suffix
 from fedrs_common.imagery.rasters import products, scenes
@@ -66,13 +66,22 @@ def state_of(folder: Path, labels: Path | None = None, encoding: str = UTF_8) ->
         of_labels = vector_files.version(labels) if labels else ()
         if folder.is_dir() or folders.is_image(folder):
             images = list(filter(folders.is_image, folders.files_under(folder) if folder.is_dir() else [folder]))
+            images += filter(Path.exists, [folder / sample_table.FILE])
             versions = [scenes.version((path, *filter(None, [products.expected_metadata(path)]))) for path in images]
             return State(storage.fingerprint(versions, of_labels), [*images, labels or folder])
-        rows = [(_files(folder.parent, row), row) for row in label_table.read(folder, encoding).entries if row.file]
+        rows = [(_files(folder.parent, row), row) for row in _entries(folder, encoding) if row.file]
+        if not rows:  # Its rows may be samples themselves.
+            return State(storage.fingerprint(scenes.version((folder,))), [folder])
         described = sorted(str((scenes.version(files), row.labels, row.side)) for files, row in rows)
         return State(storage.fingerprint(described), [folder, *(path for files, _ in rows for path in files)])
     except (InputError, OSError) as error:
         return State(storage.fingerprint(str(error)))
+
+
+def _entries(table: Path, encoding: str) -> list[label_table.Entry]:
+    with suppress(InputError):
+        return label_table.read(table, encoding).entries
+    return []
 
 
 def _files(folder: Path, row: label_table.Entry) -> tuple[Path, ...]:

@@ -65,10 +65,7 @@ class Fed3R(Algorithm):
 
     def describe(self, state: State) -> dict[str, float]:
         solved = state.private["solved"]
-        figures = {"ridge": solved["ridge"].item()}
-        if state.weights["head.bias"].ndim == 1:  # Or else the rows are places in images.
-            figures["train_images"] = round(solved["rows"].item())
-        return figures
+        return {"ridge": solved["ridge"].item(), "train_images": round(solved["rows"].item())}
 
 
 class _RoundedForSecureSum(Fed3R):

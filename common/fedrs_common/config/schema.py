@@ -26,6 +26,7 @@ from fedrs_common.config.sections import (
 )
 from fedrs_common.limits import refuse_endless_integers
 from fedrs_common.models import registry as models
+from fedrs_common.models.pixels.features import REACH
 from fedrs_common.models.registry import PATCH
 from fedrs_common.privacy.graph import LARGEST_COMPLETE, threshold
 
@@ -33,6 +34,8 @@ FORMAT = 1
 LARGEST_SCENE_BYTES = 3.5 * 2**20  # A scene travels in one message.
 _LONGEST_WEBP_STRIP = 1023
 _BYTES_A_PATCH = 20  # More patches at a lower quality beat fewer at a higher one, down to about this.
+_IDLE_FOR_PIXELS = ("rgb_bands", "mean", "std")
+_IDLE_FOR_TABLES = ("labels", "legend", "background", "bands", "cloud_band", "period_days", "chip_size", "image_size")
 _EPSILONS = 0.01, 1000
 _MOST_PLANNED_ROUNDS = 1e300  # The accountant multiplies floats by it.
 
@@ -71,12 +74,21 @@ class Config(Section):
 
     @property
     def image_size(self) -> int:
+        if self.model.traits.of_pixels:  # It resizes nothing, and a table's row is one pixel.
+            return (
+                1 if self.data.columns else self.data.chip_size or self.data.image_size or self.model.traits.image_size
+            )
         return self.data.image_size or self.model.traits.image_size
 
     @property
     def chip_size(self) -> int:
         """The side, in a scene's own pixels, of the chips that it is cut into."""
         return self.data.chip_size or self.image_size
+
+    @property
+    def chip_rim(self) -> int:
+        """How many pixels along a chip's edges are only the neighbours of those that it has labels of."""
+        return REACH if self.model.traits.of_pixels else 0
 
     @property
     def scene_codec(self) -> str:
@@ -155,7 +167,8 @@ class Config(Section):
 
     @property
     def head(self) -> Literal["linear", "mlp"]:
-        only_the_head_can_learn = self.model.traits.always_frozen and self.model.head_only
+        traits = self.model.traits
+        only_the_head_can_learn = traits.always_frozen and self.model.head_only and not traits.of_pixels
         return self.model.head or (
             "mlp" if only_the_head_can_learn and not self.make_algorithm().closed_form else "linear"
         )
@@ -241,6 +254,31 @@ class Config(Section):
             raise ValueError(f"data.task = 'segment' takes at most {tasks.UNLABELLED - 1} classes. Merge some")
         if task != "classify" and self.data.path == SAMPLE:
             raise ValueError(f"the sample scenes have one label each. Give --data FOLDER for data.task = {task!r}")
+        return self
+
+    @model_validator(mode="after")
+    def _pixels_can_be_honoured(self) -> Self:
+        data, name = self.data, self.model.name
+        if not self.model.traits.of_pixels:
+            if data.columns:
+                raise ValueError(f"{name} takes images, and data.columns a table. Set model.name = {models.PIXELS!r}")
+            return self
+        if data.task != ("classify" if data.columns else "segment"):
+            raise ValueError(
+                f"{name} gives a class to each pixel of a scene, with data.task = 'segment', or to each row of a "
+                "table, with data.columns. Remove data.task, or use another model"
+            )
+        idle = _IDLE_FOR_PIXELS + (_IDLE_FOR_TABLES if data.columns else ())
+        if key := next((key for key in idle if getattr(data, key)), None):
+            raise ValueError(
+                f"data.{key} would have no effect {'on a table' if data.columns else 'on ' + name}. Remove it"
+            )
+        if self.scene_codec != "lossless":
+            raise ValueError(f"{name} needs each pixel's own values. Remove patches.codec and patches.scene_bytes")
+        if not data.columns and (self.chip_size < 4 * REACH or data.image_size not in (None, self.chip_size)):
+            raise ValueError(
+                f"{name} resizes nothing. Remove data.image_size, and give data.chip_size {4 * REACH} or more"
+            )
         return self
 
     @model_validator(mode="after")

@@ -96,6 +96,10 @@ class Data(Section):
     labels: Annotated[Text | None, MayChange.BY_MOVING] = None
     label_field: Text | None = None
     background: Text | None = None
+    columns: Annotated[
+        Text | Annotated[list[Text], Field(min_length=1, max_length=256)] | None,
+        _taking('a pattern such as "ndvi_*", or a list of up to 256 headings'),
+    ] = None
     legend: Annotated[dict[Text, LegendEntry], MayChange.BY_ADDING] = Field(default_factory=dict)
     chip_size: Annotated[int, Field(ge=4, le=4096)] | None = None
     test_path: Place = None
@@ -132,6 +136,11 @@ class Data(Section):
     std: list[Positive] | None = None
 
     @property
+    def column_names(self) -> tuple[str, ...] | None:
+        """The headings of a table's values, unless they are still a pattern."""
+        return tuple(self.columns) if isinstance(self.columns, list) else None
+
+    @property
     def periods(self) -> int:
         """How many periods the calendar of a series has, or 1."""
         return periods_in_a_year(self.period_days)
@@ -139,6 +148,8 @@ class Data(Section):
     @property
     def bands_a_date(self) -> int:
         """How many bands are taken of each scene."""
+        if self.column_names:
+            return len(self.column_names)
         counted = len(self.mean or ()) // self.periods or len(self._band_ranges or "RGB")
         return len(self.bands) if self.bands else self.band_count or counted
 
@@ -321,7 +332,7 @@ class Model(Section):
     @property
     def has_fixed_backbone(self) -> bool:
         """Whether the first layers are never trained. A plug-in does not count, as it may load weights by itself."""
-        return bool(self.head_only or self.partial_key) and self.traits.module is not None
+        return bool(self.head_only or self.partial_key) and self.traits.module is not None and not self.traits.of_pixels
 
     @property
     def has_random_features(self) -> bool:
@@ -341,6 +352,10 @@ class Model(Section):
             raise ValueError(f"model.features is a setting of {able}, not of {self.name}. Remove it")
         if self.lora_rank and self.name in models.BUILT_IN and not self.traits.patch:
             raise ValueError(f"model.lora_rank is for the transformers {models.named_with('patch')}. Remove it")
+        if self.traits.of_pixels and (key := "model.weights" if self.weights else self.partial_key):
+            raise ValueError(f"{self.name} has no weights but its head's. Remove {key}")
+        if self.traits.of_pixels and self.head == "mlp":
+            raise ValueError(f"the features of {self.name} are its hidden layer. Remove model.head")
         if self.norm == "group" and not self.traits.offers_group_norm:
             raise ValueError(f"model.norm = 'group' is for {models.named_with('offers_group_norm')}. Remove it")
         if self.weights is not None and self.start_from is not None:

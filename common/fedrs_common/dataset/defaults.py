@@ -11,12 +11,15 @@ from fedrs_common.algorithms import SOLVED
 from fedrs_common.config.layers import Layer, combined, parse
 from fedrs_common.config.schema import Config, ratio_for_budget
 from fedrs_common.config.sections import EPSILON, KEYS_OF_NOISY_UPDATES
-from fedrs_common.dataset import first_look
+from fedrs_common.dataset import coarse_scenes, first_look
 from fedrs_common.errors import InputError
+from fedrs_common.models.registry import PIXELS
 
 _ENCODER, _ENCODER_OF_PATCHES = "dinov2-small", "mae"
 _PRETRAINED_SIZE = 224
 _BALANCE = {"classify": 0.35, "multilabel": 0.25, "segment": 0.35}
+_BALANCE_OF_PIXELS = {"classify": 0.2, "segment": 0.1}
+"""Their classes overlap far more than those of images do, so a rare class soon takes more ground than it has."""
 _MEANT_FOR_TRAINING = {
     ("model", "frozen"): (False,),
     ("model", "head"): ("mlp",),
@@ -24,6 +27,8 @@ _MEANT_FOR_TRAINING = {
     ("compression", "codec"): ("fp16", "quantized", "topk"),
 }
 _OF_ANY_BACKBONE = {"frozen", "pretrained", "weights", "precision", "features", "head"}
+_OF_AN_ENCODER = {"image_size", "rgb_bands", "mean", "std"}
+_SOLVED: Layer = {"training": {"algorithm": SOLVED}, "algorithm": {"rounded": True}}
 
 
 def filled_in(written: Layer, under_way: Config | None) -> Config:
@@ -35,7 +40,7 @@ def filled_in(written: Layer, under_way: Config | None) -> Config:
         settings = combined(base=[_as_in(under_way, layer) if under_way else layer, settings])
         return parse(settings)
 
-    config = choose(_model(written))
+    config = choose(_pixels(written) if _is_for_pixels(written, under_way) else _model(written))
     if config.training.algorithm == SOLVED:
         config = choose(_solving(config, written))
     if config.data.path is None and not config.make_algorithm().closed_form:
@@ -78,12 +83,38 @@ def _asks_for_training(written: Layer) -> bool:
     if training := _section(written, "training"):
         return training.get("algorithm") != SOLVED
     return bool(
-        _section(written, "model").keys() - _OF_ANY_BACKBONE
+        _section(written, "model").keys() - _OF_ANY_BACKBONE - {"name"}
         or _section(written, "stations").get("train_s")
         or _section(written, "privacy").keys() & KEYS_OF_NOISY_UPDATES
         or _section(written, "aggregation").get("rule", "mean") not in ("mean", "screened")
         or any(_section(written, name).get(key) in values for (name, key), values in _MEANT_FOR_TRAINING.items())
     )
+
+
+def _is_for_pixels(written: Layer, under_way: Config | None) -> bool:
+    """Whether the settings name `pixels`, or leave the model open and have data that suits it."""
+    data, model = _section(written, "data"), _section(written, "model")
+    if "name" in model or "columns" in data:
+        return bool(model.get("name", PIXELS) == PIXELS)
+    task = data.get("task", "segment" if "labels" in data else "classify")
+    is_for_an_encoder = model or _section(written, "patches") or data.keys() & _OF_AN_ENCODER
+    if task != "segment" or is_for_an_encoder or _asks_for_training(written):
+        return False
+    if under_way:
+        return under_way.model.traits.of_pixels
+    try:
+        given = parse({"data": {**data, "task": task}}).data
+        return coarse_scenes.suit_pixels(given, coarse_scenes.at_hand(given))
+    except InputError:  # It is raised again when the config is parsed, or its scenes are listed.
+        return False
+
+
+def _pixels(written: Layer) -> Layer:
+    layer: Layer = {
+        "model": {"name": PIXELS},
+        "data": {"task": "classify" if "columns" in _section(written, "data") else "segment"},
+    }
+    return layer if _asks_for_training(written) else layer | _SOLVED
 
 
 def _model(written: Layer) -> Layer:
@@ -101,15 +132,19 @@ def _model(written: Layer) -> Layer:
     encoder = {"name": _ENCODER_OF_PATCHES if is_masked else _ENCODER, "features": "cls" if is_mapped else "cls+mean"}
     if not solves:
         return {"model": encoder}
-    return {"model": {**encoder, "frozen": True}, "training": {"algorithm": SOLVED}, "algorithm": {"rounded": True}}
+    return {"model": {**encoder, "frozen": True}, **_SOLVED}
 
 
 def _solving(config: Config, written: Layer) -> Layer:
-    layer: Layer = {"algorithm": {"balance": _BALANCE[config.data.task]}}
+    is_noised = config.noised or (config.data.path is None and not config.privacy.exact)
+    balance = _BALANCE[config.data.task]
+    if config.model.traits.of_pixels:  # Noise makes rare classes win by chance, so they need no more help.
+        balance = 0.0 if is_noised else _BALANCE_OF_PIXELS[config.data.task]
+    layer: Layer = {"algorithm": {"balance": balance}}
     # Among a map's stations, sound ground can differ so much that it looks like wrong labels.
     if not config.privacy.secure_aggregation and config.data.task != "segment":
         layer["aggregation"] = {"rule": "screened"}
-    if config.data.path is None and not config.privacy.exact:
+    if is_noised:
         layer["privacy"] = {"epsilon": EPSILON}
     if not _section(written, "training"):
         layer["training"] = {"rounds": math.ceil(config.stations.count / config.stations.cohort)}

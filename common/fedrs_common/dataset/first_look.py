@@ -14,8 +14,9 @@ from fedrs_common.config.sections import SAMPLE, Data
 from fedrs_common.dataset import test_sets
 from fedrs_common.dataset.survey import Survey
 from fedrs_common.imagery import clouds, samples, sensor
-from fedrs_common.imagery.labels import catalogue
+from fedrs_common.imagery.labels import catalogue, sample_table
 from fedrs_common.imagery.labels.items import Item
+from fedrs_common.imagery.labels.sample_table import Table
 from fedrs_common.imagery.rasters import band_names
 from fedrs_common.imagery.rasters.raster import Raster, UnreadableImageError
 from fedrs_common.imagery.reader import Reader
@@ -34,6 +35,23 @@ def images_at_hand(config: Config) -> Sequence[Item]:
     if config.data.test_path and Path(config.data.test_path).exists():
         return catalogue.images(test_sets.located(config)[0][1], config, all_test=True)
     return []
+
+
+def tables_at_hand(config: Config) -> list[Table]:
+    """Read the tables of samples that are dealt on this machine, or else that of its test set."""
+    for path in (config.data.path, config.data.test_path):
+        if path and Path(path).exists():
+            return [
+                Table.read(table, config.data.encoding) for table in sample_table.paths_in(Path(path)) or [Path(path)]
+            ]
+    return []
+
+
+def survey_of(tables: Sequence[Table], names: Sequence[str], nodata: Sequence[float] | None = None) -> Survey:
+    values, survey = np.concatenate([table.values(names) for table in tables]), Survey(1)
+    values[sensor.holds(values, nodata or [np.nan])] = np.nan
+    survey.add(sample_table.as_raster(values, names), tables[0].path)
+    return survey
 
 
 def _decoded(items: Sequence[Item]) -> Iterator[tuple[Path, Raster]]:
@@ -109,7 +127,7 @@ def normalisation(config: Config, rasters: Rasters) -> dict[str, list[float]]:
     data, reader = config.data, Reader.of(config)
     pixels = [image[valid][::16] for image, valid in (reader.convert(raster, path) for path, raster in rasters)]
     # Pretrained weights bring their own scaling, and under privacy none may come from the stations' images.
-    own_scaling = config.model.starts_from_weights or not config.disclosure.metrics
+    own_scaling = config.model.starts_from_weights or config.model.traits.of_pixels or not config.disclosure.metrics
     if not any(map(len, pixels)) or data.mean is not None or own_scaling or data.is_rgb:
         return {}
     fractions = np.concatenate(pixels) / np.iinfo(reader.dtype).max

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from fedrs_common.algorithms import BASELINES, SOLVED
 from fedrs_common.config import own_code
 from fedrs_common.config.layers import Layer, combined, parse
@@ -12,7 +14,7 @@ from fedrs_common.config.schema import Config
 from fedrs_common.config.sections import SAMPLE
 from fedrs_common.dataset import defaults, first_look, layout, rgb_bands
 from fedrs_common.errors import InputError, quoted
-from fedrs_common.imagery.labels import catalogue, folders
+from fedrs_common.imagery.labels import catalogue, folders, sample_table
 from fedrs_common.imagery.labels.chips import vector_files
 from fedrs_common.imagery.labels.items import Item, footprint
 from fedrs_common.names import class_key, natural
@@ -42,6 +44,7 @@ def assemble(
 
 def resolved(config: Config, under_way: Config | None = None) -> Config:
     """Spell out what a stored run must keep: classes, image size, bands, scaling and the algorithm's settings."""
+    config = _with_columns(config, under_way) if config.data.columns else config
     data = config.data
     if data.labels and not data.path and not data.test_path:
         raise InputError("data.labels would have no effect without data.path. A station names its own with --labels.")
@@ -49,6 +52,8 @@ def resolved(config: Config, under_way: Config | None = None) -> Config:
     rasters = cache(lambda: first_look.some_of(items(), config))
     settings = _with_reading(config, under_way, rasters).model_dump(exclude_none=True)
     settings["data"] |= {"image_size": config.image_size, "classes": data.classes or _classes(config, items())}
+    if data.columns:
+        del settings["data"]["image_size"]
     settings["training"]["lr_rounds"] = config.training.schedule_rounds
     settings["algorithm"] = (algorithm := config.make_algorithm()).spelled_out()
     settings["training"].setdefault("max_grad_norm", algorithm.gradient_limit)
@@ -57,14 +62,34 @@ def resolved(config: Config, under_way: Config | None = None) -> Config:
     return parse(settings)
 
 
+def _with_columns(config: Config, under_way: Config | None) -> Config:
+    """List the columns that a pattern matches, so that all stations take the same ones, and find their range."""
+    data = config.data
+    if data.column_names and data.scale is not None:
+        return config
+    if under_way and data.scale is None:
+        config = config.changed("data", scale=under_way.data.scale)
+    if not (tables := first_look.tables_at_hand(config)):
+        raise InputError(
+            "With no table on this machine, data.columns must list its headings, and data.scale must give the range "
+            "of their values, such as [-1, 1]. On a station's table, `fedrs inspect` suggests both."
+        )
+    assert data.columns is not None
+    names = sample_table.shared_names(tables, data.columns)
+    scale = config.data.scale or first_look.survey_of(tables, names, data.nodata_values).scale(range(1, len(names) + 1))
+    return config.changed("data", columns=names, scale=np.array(scale, float).tolist())
+
+
 def _with_reading(config: Config, under_way: Config | None, rasters: Callable[[], first_look.Rasters]) -> Config:
     """Fill in how pixels are read. `rasters` is called only if the config leaves something open."""
+    if config.data.columns:
+        return config
     is_for_pictures = rgb_bands.are_needed_by(config.model)
     if not (config.data.bands or config.data.band_count) and (keys := first_look.of_products(config.data, rasters())):
         config = config.changed("data", **({key: getattr(under_way.data, key) for key in keys} if under_way else keys))
     if config.data.classes is None or (config.data.band_count is None and rasters()):
         config = config.changed("data", band_count=first_look.band_count(config, rasters()))
-        if config.data.scale is None and is_for_pictures:
+        if config.data.scale is None and (is_for_pictures or config.model.traits.of_pixels):
             scale = under_way.data.scale if under_way else first_look.scale(config, rasters())
             config = config.changed("data", scale=scale)
         config = config.changed("data", **first_look.normalisation(config, rasters()))

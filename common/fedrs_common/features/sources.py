@@ -47,7 +47,8 @@ def already_split(share: Share, config: Config, own: Sensor | None = None) -> So
     """Return images on this machine, each of which has its side."""
     items, scene_codec = [*share.train, *share.held_out], SceneCodec.of(config, own)
     views = partial(scene_codec.views, share, config.classes)
-    if any(item.chip for item in items):  # A chip's labels also depend on how the ground around it is split.
+    # A chip's labels also depend on how the ground around it is split, and a table's rows share one file.
+    if config.data.columns or any(item.chip for item in items):
         versions = [scenes.version(files) for files in dict.fromkeys(item.files for item in items)]
         return received(storage.fingerprint(shares.fingerprint(share, config, own), versions), len(items), views)
     sides = ["train"] * len(share.train) + ["held out"] * len(share.held_out)

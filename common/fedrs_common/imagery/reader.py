@@ -38,6 +38,8 @@ class Reader:
 
     No config asks for that. A model that learnt from files in that way says so, and goes on reading them alike.
     """
+    marks_gaps: bool = False
+    """Whether 0 stands for no data alone. A pixel that lacks one band then lacks all, and any value is at least 1."""
     own: Sensor = field(default_factory=Sensor)
     """How to read files that are not like the federation's. It changes how they are read, and not what is given."""
     clouds: Clouds | None = None
@@ -49,7 +51,8 @@ class Reader:
     def of(cls, config: Config, own: Sensor | None = None) -> Self:
         common = Sensor.of(config.data)
         shape = config.image_size, config.data.channels
-        return cls(*shape, **vars(common), own=own or Sensor(), period_days=config.data.period_days)
+        period_days, marks_gaps = config.data.period_days, config.model.traits.of_pixels
+        return cls(*shape, **vars(common), own=own or Sensor(), period_days=period_days, marks_gaps=marks_gaps)
 
     def __post_init__(self) -> None:
         self.own.require_fit(self.bands_a_date)
@@ -129,6 +132,11 @@ class Reader:
             is_doubtful = not raster.product and any(raster.bands[index].gain != 1 for index in taken)
             faintest = 0.01 if is_doubtful else 0.001
             pixels = self._scaled(values, valid, ranges, declared, faintest, path)
+        if self.marks_gaps:
+            pixels, valid = (
+                pixels.clip(min=1),
+                None if valid is None else np.broadcast_to(valid.all(axis=0), valid.shape),
+            )
         return (pixels, np.broadcast_to(True, pixels.shape)) if valid is None else (pixels * valid, valid)
 
     def _without_meaning(self, raster: Raster, chosen: Sensor, path: object) -> tuple[Raster, Sensor]:

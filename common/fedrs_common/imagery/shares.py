@@ -26,6 +26,8 @@ def deal_settings(config: Config) -> dict[str, Any]:
     common = settings(config)
     if config.data.task != "classify" or config.data.chip_size:
         common |= {"task": config.data.task, "chip_size": config.chip_size}
+    if config.data.columns:
+        common |= {"columns": config.data.columns}
     return {**common, "count": config.stations.count}
 
 

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias
 
+import numpy as np
+
 from fedrs_common import storage
 from fedrs_common.errors import DamagedFileError
 from fedrs_common.imagery import holdout
@@ -20,6 +22,7 @@ from fedrs_common.imagery.labels.chips.blocks import Blocks
 from fedrs_common.imagery.labels.chips.chip import LabelledWindow
 from fedrs_common.imagery.labels.chips.draws import Draws
 from fedrs_common.imagery.labels.items import Item
+from fedrs_common.imagery.labels.sample_table import SampleRow
 from fedrs_common.imagery.rasters import plots, scenes
 from fedrs_common.imagery.rasters.plots import Plot
 from fedrs_common.imagery.rasters.raster import UnreadableImageError
@@ -63,6 +66,8 @@ class Trained:
 
     def identify(self, item: Item) -> Identity:
         """Return what a whole image is known by, or raise UnreadableImageError."""
+        if isinstance(item, SampleRow):
+            return Identity(holdout.digest(np.frombuffer(item.numbers, "<f4")), None)
         if (files := item.files) not in self._looked_at:
             path, version = str(files[0].absolute()), storage.fingerprint(scenes.version(files))
             if path not in self._files or self._files[path][0] != version:

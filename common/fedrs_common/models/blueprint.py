@@ -5,6 +5,9 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from fedrs_common import tasks
+from fedrs_common.models import registry
+from fedrs_common.models.pixels import tasks as pixel_tasks
+from fedrs_common.models.pixels.features import Features
 from fedrs_common.tasks import LearningTask
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -59,13 +62,21 @@ class Blueprint(BaseModel):
     trained_blocks: int | None = None
     task_name: Literal["multilabel", "segment"] | None = None
     """None for one label an image."""
+    columns: tuple[str, ...] | None = None
+    """The headings of its bands, if it takes the rows of a table."""
 
     @property
     def partly_trained(self) -> bool:
         return bool(self.lora_rank or self.trained_blocks)
 
     @property
+    def pixel_features(self) -> Features | None:
+        return Features(self.bands, self.columns is None) if registry.traits(self.name).of_pixels else None
+
+    @property
     def task(self) -> LearningTask:
+        if features := self.pixel_features:
+            return pixel_tasks.create(self.classes, self.image_size, features)
         return tasks.create(self.classes, self.task_name or "classify", self.image_size)
 
     @property

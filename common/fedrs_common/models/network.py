@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fedrs_common import seeds
 from fedrs_common.errors import InputError
-from fedrs_common.models import bands, grid, own_backbone, registry
+from fedrs_common.models import bands, grid, own_backbone, pixel_backbone, registry
 from fedrs_common.models.blueprint import Blueprint
 from fedrs_common.plugins import is_own
 from fedrs_common.tensors import Arrays, Spec, Tensors, layout_of
@@ -53,6 +53,18 @@ class Network(nn.Module):
                 own.copy_(theirs)
 
 
+class _NetworkOfPixels(Network):
+    """Its head takes each pixel's features along the last axis."""
+
+    backbone: pixel_backbone.Backbone
+
+    def classify(self, embedding: Tensor) -> Tensor:
+        return super().classify(embedding).movedim(-1, 1)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.backbone.through(self.head, inputs).permute(0, 3, 1, 2)
+
+
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed PyTorch's global generator, which initialisers and dropout use, and restore it afterwards."""
@@ -71,7 +83,7 @@ def new_backbone(blueprint: Blueprint, seed: int = 0) -> nn.Module:
             from fedrs_common.models import partial  # timm takes seconds to import, and the CNN does without it.
 
             partial.restrict(backbone, own)
-    if blueprint.task.per_pixel:
+    if blueprint.task.per_pixel and not blueprint.pixel_features:
         return grid.Grid(backbone, blueprint)
     return backbone if picture is None else bands.WithAllBands(backbone, blueprint)
 
@@ -110,7 +122,8 @@ def _of_blank_images(backbone: nn.Module, blueprint: Blueprint, count: int) -> A
 def new_network(blueprint: Blueprint, width: int, backbone: nn.Module | None, seed: int = 0) -> Network:
     with seeded(seeds.derive(seed, "head")):
         head = blueprint.task.head(width, blueprint.head)
-    return Network(nn.Identity() if backbone is None else backbone, head)
+    kind = _NetworkOfPixels if blueprint.pixel_features and blueprint.task.per_pixel else Network
+    return kind(nn.Identity() if backbone is None else backbone, head)
 
 
 def restored(backbone: nn.Module, blueprint: Blueprint, tensors: Arrays) -> Network:

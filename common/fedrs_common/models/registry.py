@@ -8,6 +8,7 @@ from fedrs_common.plugins import Registry, is_own
 
 PATCH = 16
 TIMM_PREFIX = "timm:"
+PIXELS = "pixels"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Traits:
     always_pretrained: bool = False
     always_frozen: bool = False
     offers_group_norm: bool = False
+    of_pixels: bool = False
+    """Whether it judges each pixel by its own values and its neighbours', with no encoder."""
 
 
 _RESNET = Traits("zoo", offers_group_norm=True)
@@ -60,6 +63,7 @@ BUILT_IN = {
     ),
     "dinov2-small": replace(_DINOV2, weights="facebook/dinov2-small"),
     "dinov2-base": replace(_DINOV2, weights="facebook/dinov2-base"),
+    PIXELS: Traits("pixel_backbone", image_size=32, always_frozen=True, of_pixels=True),
 }
 _REGISTRY = Registry(
     "model",

@@ -194,8 +194,7 @@ class BlankSite:
         return lambda inputs: inputs
 
     def features(self) -> Iterator[tuple[Array, Array]]:
-        places = (1, 1) if self.task.per_pixel else ()
-        yield np.zeros((1, *places, self.width), np.float32), self.task.blank_labels(1)
+        yield self.task.blank_inputs(self.width), self.task.blank_labels(1)
 
     def regression(self) -> Iterator[tuple[Array, Array]]:
         return (self.task.regression(*batch) for batch in self.features())

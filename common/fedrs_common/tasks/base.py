@@ -140,6 +140,10 @@ class LearningTask(ABC):
     def labels_of(self, amount: int) -> str:
         return f"{amount:,} {self.unit.removesuffix('s') if amount == 1 else self.unit}"
 
+    def blank_inputs(self, width: int) -> Array:
+        """Return what `regression` takes of one blank image, for a backbone with that many features."""
+        return np.zeros((1, *(1, 1) * self.per_pixel, width), np.float32)
+
     @abstractmethod
     def blank_labels(self, images: int) -> Array:
         """Labels of the right shape and type, from which layouts are worked out."""

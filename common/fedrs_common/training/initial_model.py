@@ -85,7 +85,9 @@ def _own_to_the_run(config: Config) -> dict[str, Any]:
     """The fields of a blueprint that an earlier model does not decide."""
     return {
         "classes": tuple(config.classes),
-        "frozen": config.model.head_only,
+        # The features of pixels take longer to read than to work out, so they stay in the network and out of the cache.
+        "frozen": config.model.head_only and not config.model.traits.of_pixels,
+        "columns": config.data.column_names,
         "lora_rank": config.model.lora_rank,
         "trained_blocks": config.model.trained_blocks,
         "pixel_max": 255 if config.data.scale is None else 65535,
@@ -116,6 +118,8 @@ def _blueprint(config: Config, published: dict[str, Any]) -> Blueprint:
     for key, usual in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
         values = published.get(f"image_{key}") or timm_settings.get(key) or usual
         scaling[key] = getattr(config.data, key) or _for_each_band(values, config.data)
+    if model.traits.of_pixels:
+        scaling = {"mean": [0.0] * config.data.channels, "std": [1.0] * config.data.channels}
     if model.traits.patch and published.get("patch_size", model.traits.patch) != model.traits.patch:
         raise InputError(
             f"The config.json of the weights does not fit {model.name}: patch_size is {published['patch_size']}, "

@@ -51,7 +51,9 @@ class Labelling(BaseModel):
     @classmethod
     def of(cls, config: Config) -> Self:
         data = config.data
-        is_cut = data.task == "segment" or bool(data.labels or data.chip_size or data.label_field)
+        is_cut = data.task == "segment" or bool(
+            data.labels or data.chip_size or (data.label_field and not data.columns)
+        )
         legend = {data.class_keys.get(class_key(name), name): code for name, code in data.legend.items()}
         # Two codes of one class keep their own names, which the run's aliases join.
         legend = legend if len(legend) == len(data.legend) else data.legend

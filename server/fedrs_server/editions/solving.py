@@ -45,7 +45,10 @@ def solve(resources: Resources, before: State, total: Tensors, edition: int) -> 
     algorithm = resources.requests.encodings.algorithm
     start, total = with_carried_state(algorithm.start(before.weights, before.stations), total)
     state = updated(algorithm, replace(start, round=edition), total) if total else before
-    return state, algorithm.describe(state)
+    figures = algorithm.describe(state)
+    if resources.requests.encodings.checks.task.per_pixel:  # Its rows are parts of images.
+        figures.pop("train_images", None)
+    return state, figures
 
 
 def _read(kept: Contributions, resources: Resources, contribution: Contribution) -> Tensors:

@@ -64,7 +64,7 @@ def _why_it_never_rose(config: Config, summary: Mapping[str, Any]) -> str:
         return "the noise of differential privacy drowns the updates. Use more stations a round, or a larger epsilon."
     if summary.get("faults") and not config.make_algorithm().closed_form:
         return "training is unstable, as the updates that were left out suggest. Lower training.lr."
-    if not config.model.starts_from_weights and not config.model.start_from:
+    if not (config.model.starts_from_weights or config.model.traits.of_pixels):
         return (
             f"{config.model.name} began from random weights, which need many images and rounds. "
             "The default needs neither: name no model, and nothing under [training]."

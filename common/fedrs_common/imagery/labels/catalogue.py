@@ -10,7 +10,7 @@ from fedrs_common.config import SAMPLE, Config
 from fedrs_common.config.sections import Data
 from fedrs_common.errors import InputError, quoted, suggestion
 from fedrs_common.imagery import samples
-from fedrs_common.imagery.labels import folders, label_table, tagged
+from fedrs_common.imagery.labels import folders, label_table, sample_table, tagged
 from fedrs_common.imagery.labels.chips import cutting, sources, vector_files
 from fedrs_common.imagery.labels.chips.draws import Draws
 from fedrs_common.imagery.labels.items import Item, Listing
@@ -32,6 +32,8 @@ def listing_for(source: Path, config: Config, draws: Draws | None = None, *, all
     gives sides, and a source may have labels of its own.
     """
     data, draws = config.data, draws or Draws()
+    if data.columns:
+        return sample_table.listing(source, data)
     if data.labels and data.task == "multilabel":
         raise InputError("data.labels gives each place one class. Set data.task to 'segment' or 'classify'.")
     if data.labels and data.background and data.task != "segment":
@@ -68,7 +70,8 @@ def require_effect(data: Data) -> None:
     """Refuse keys that say how to read labels of another kind than the images have."""
     is_cut = data.labels is not None or data.task == "segment"
     key = "data.label_field" if data.label_field else "data.background"
-    if (data.label_field or data.background) and not (data.labels and vector_files.is_vector_file(Path(data.labels))):
+    has_fields = data.columns or (data.labels and vector_files.is_vector_file(Path(data.labels)))
+    if (data.label_field or data.background) and not has_fields:
         cure = (
             "Remove it." if data.label_field else "Remove it. In a raster or a mask, give it its value in data.legend."
         )
@@ -110,11 +113,22 @@ def check(source: Path, labels: Path | None = None, encoding: str = UTF_8) -> No
         log.warning("Unless the federation's task or classes settle it, this will stop the station: %s", doubt)
     except OtherTaskError as other:
         log.info("%s suits a federation whose data.task is %r", source, other.task)
+    except InputError:
+        if not sample_table.found_in(source, encoding):
+            raise
 
 
 def images(source: Path, config: Config, draws: Draws | None = None, *, all_test: bool = False) -> list[Item]:
     """The items of `listing_for`. What is left out is named in the log."""
-    return _logged(listing_for(source, config, draws, all_test=all_test))
+    try:
+        return _logged(listing_for(source, config, draws, all_test=all_test))
+    except InputError:
+        if config.data.columns or not sample_table.found_in(source, config.data.encoding):
+            raise
+        raise InputError(
+            f"{source} holds samples and no images. Name their columns of values in data.columns, such as "
+            '"ndvi_*". `fedrs inspect` suggests them.'
+        ) from None
 
 
 def scan(source: Path, class_keys: Mapping[str, str] | None = None) -> list[Item]:

@@ -80,7 +80,8 @@ class _Cutter:
         self.scenes: list[Scene] = []
 
     def by_pixel(self, listed: Sequence[Source]) -> list[Item]:
-        size, nodata, items = self._size, self._config.data.nodata_values, []
+        rim, nodata, items = self._config.chip_rim, self._config.data.nodata_values, []
+        size = self._size - 2 * rim
         ground = self._blocks(listed, size)
         for source, cut in self._cuts(
             listed, lambda one: pixel_chips.cut(one, size, ground.get(one.scene), nodata), "pixels"
@@ -89,9 +90,9 @@ class _Cutter:
             for label, pixels in cut.pixels.items():
                 self._found.pixels[names[label]] += pixels
             for cell, side, labels, checksum, marks in cut.cells:
-                box = grid.inside(scene, cell.left, cell.top, size)
+                box = grid.inside(scene, cell.left - rim, cell.top - rim, self._size)
                 own = ground.get(scene)
-                chip = LabelledWindow(scene, box, size, cell, source.labels, names, own, side, checksum, marks)
+                chip = LabelledWindow(scene, box, self._size, cell, source.labels, names, own, side, checksum, marks)
                 tags = tuple(dict.fromkeys(names[label] for label in labels))
                 items.append(_item(source, f"{cell.top:06},{cell.left:06},{side}", chip, side, tags[0], tags))
         return dealt_by_rarest(items)
