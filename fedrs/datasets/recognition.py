@@ -74,6 +74,8 @@ def recognised(source: Path, labels: Path | None, field: str | None, encoding: s
     except InputError:
         if source.is_dir() and (labels := _only(_labels_in(source, field, encoding), source)):
             return _under(labels, source, field, encoding)
+        if source.is_file() and (_is_of_a_gis(source) or _is_a_survey(source, field, encoding)):
+            raise InputError(f"{source} holds labels, and no image. Give SCENES --labels {source}.") from None
         raise
     names = catalogue.names_in(archive.listing.items)
     if not archive.keys and source.is_dir() and (len(names) == 1 or all(map(dates.in_text, names))):
@@ -120,11 +122,11 @@ def _bare(source: Path, field: str | None, encoding: str) -> Archive:
 
 
 def _labels_in(source: Path, field: str | None, encoding: str) -> list[Path]:
-    """Vectors if there are any, as they name their classes. Most files that end in .json are not labels."""
+    """Vectors if there are any, as they name their classes."""
     folder = source if source.is_dir() else source.parent
     beside = sorted(folder.glob("[!.]*"))
     files = folders.files_under(source) if source.is_dir() else beside
-    vectors = [path for path in files if path.suffix.lower() in gis_files.SIGNATURES and path.suffix.lower() != ".json"]
+    vectors = [path for path in files if _is_of_a_gis(path)]
     vectors = vectors or [path for path in dict.fromkeys(beside + files) if _is_a_survey(path, field, encoding)]
     if vectors or source.is_file():
         return vectors
@@ -134,6 +136,11 @@ def _labels_in(source: Path, field: str | None, encoding: str) -> list[Path]:
             scenes.append(described(*own))
     has_scenes = any(scene.band_count > 1 for scene in scenes) or grouping.most_dates([s.files for s in scenes]) > 1
     return [scene.path for scene in scenes if has_scenes and _looks_like_labels(scene)]
+
+
+def _is_of_a_gis(path: Path) -> bool:
+    """Most files that end in .json are not labels."""
+    return path.suffix.lower() in gis_files.SIGNATURES.keys() - {".json"}
 
 
 def _is_a_survey(path: Path, field: str | None, encoding: str) -> bool:

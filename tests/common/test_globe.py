@@ -48,21 +48,31 @@ def labels_on(tmp_path, grid, crs, file, **keys):
     return all_labels(scene, (SIDE, SIDE), labels=file, **keys)[1]
 
 
-@pytest.mark.parametrize("reach", [1, 170])
+@pytest.mark.parametrize("reach", [1, 120])
 def test_a_long_edge_along_a_parallel_stays_on_it(tmp_path, reach):
     grid = grid_around(9, 60, "EPSG:32632", 10)
     halves = {"north": box(9 - reach, 60, 9 + reach, 61), "south": box(9 - reach, 59, 9 + reach, 60)}
-    halves = {name: shapely.segmentize(shape, 170) for name, shape in halves.items()}
     labels = labels_on(tmp_path, grid, "EPSG:32632", written(tmp_path / "l.gpkg", halves))
     assert (labels == (middles(grid, "EPSG:32632")[1] < 60)).all()
 
 
 def test_a_vast_polygon_lies_under_a_smaller_one_though_less_of_it_is_near(tmp_path):
     shapes = {"coast": box(8, 59, 10, 61), "ocean": box(-180, -80, 9.001, 60)}
-    shapes["ocean"] = shapely.segmentize(shapes["ocean"], 100)
     file = written(tmp_path / "l.gpkg", shapes)
     with pytest.raises(InputError, match="holds only the class 'coast'"):
         labels_on(tmp_path, grid_around(9, 60, "EPSG:32632"), "EPSG:32632", file)
+
+
+def test_an_outline_of_the_world_is_not_taken_for_a_sliver_on_the_date_line(tmp_path):
+    file = written(tmp_path / "l.gpkg", {"isle": box(9, 59, 10, 61), "sea": box(-179.9, -85, 179.9, 85)})
+    grid = grid_around(9, 60, "EPSG:32632")
+    assert (labels_on(tmp_path, grid, "EPSG:32632", file) == (middles(grid, "EPSG:32632")[0] < 9)).all()
+
+
+def test_labels_whose_crs_cannot_be_joined_to_the_scenes_do_not_overlap_it(tmp_path):
+    file = written(tmp_path / "l.gpkg", {"isle": box(9, 59, 10, 61), "sea": box(8, 59, 9, 61)})
+    with pytest.raises(InputError, match="do not overlap it"):
+        labels_on(tmp_path, Affine(1, 0, 5, 0, -1, 60), 'LOCAL_CS["site",UNIT["metre",1]]', file)
 
 
 REEF = {

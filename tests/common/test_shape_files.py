@@ -84,6 +84,8 @@ def test_a_table_in_metres_needs_its_crs_beside_it(tmp_path):
         vector_files.read(table, Data())
     table.with_suffix(".prj").write_text(f"{UTM}\n")
     require_both_points(tmp_path, table)
+    table.write_text("lon,lat,class\n" + rows("{x},{y},{name}\n"))
+    require_both_points(tmp_path, table)
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,8 @@ def test_a_table_of_points_is_found_among_other_tables(tmp_path, scene):
     report = inspection.inspect(tmp_path)
     assert tomllib.loads(report["suggested_config"])["data"]["labels"] == str(tmp_path / "plots.csv")
     assert "has 3 points: 2 of rice, 1 of reed" in report["findings"][0]
+    with pytest.raises(InputError, match=r"holds labels, and no image\. Give SCENES --labels"):
+        inspection.inspect(tmp_path / "plots.csv")
 
 
 @pytest.mark.slow

@@ -23,6 +23,7 @@ _FILES_LOOKED_AT = 6
 _OF_QUALITY = roles.vocabulary("qa scl quality udm")
 _MOST_VALUES, _THEIR_SHARE, _LIKE_A_NEIGHBOUR = 32, 0.95, 0.8
 _CONTRAST = 64
+_LOSSY = (".jpg", ".jpeg")
 
 
 def pairs(files: Mapping[str, Path]) -> list[Pair]:
@@ -30,7 +31,8 @@ def pairs(files: Mapping[str, Path]) -> list[Pair]:
     found = []
     for kinds in _side_by_side({name: path for name, path in files.items() if not products.expected_metadata(path)}):
         for masks, images in itertools.permutations(kinds, 2):
-            if (matched := _matched(masks, images)) and _are_masks(masks, files) and _are_images(images, files):
+            matched = _matched(masks, images) if _may_be_masks(masks[0]) else []
+            if matched and _are_masks(masks, files) and _are_images(images, files):
                 found += matched
     return list(dict.fromkeys(found))
 
@@ -50,6 +52,11 @@ def _side_by_side(files: Mapping[str, Path]) -> Iterator[list[Names]]:
 
 def _says_mask(name: str) -> bool:
     return not roles.MAYBE_MASKS.isdisjoint(roles.words(name))
+
+
+def _may_be_masks(name: str) -> bool:
+    """A product's quality layer is as plain as a mask, and JPEG makes calm water so."""
+    return _OF_QUALITY.isdisjoint(roles.words(name)) and (_says_mask(name) or not name.lower().endswith(_LOSSY))
 
 
 def _matched(masks: Names, images: Names) -> list[Pair]:
@@ -91,8 +98,6 @@ def _without_shared_start(names: Sequence[Names]) -> list[Names]:
 
 def _are_masks(names: Names, files: Mapping[str, Path]) -> bool:
     """All are plain, and some have several classes."""
-    if not _OF_QUALITY.isdisjoint(roles.words(names[0])):
-        return False
     return all(_regions(names, files)) and any(count > 1 for count in _regions(names, files))
 
 
@@ -110,7 +115,7 @@ def _classes_in(path: Path, version: object, is_called_a_mask: bool) -> int:
     """Count the values of a file that has a few flat regions. It is 0 for any other."""
     with suppress(UnreadableImageError), opened(path) as source:
         is_lossy = formats.is_lossy(source.dataset)
-        if source.band_count > 4 or (is_lossy and not is_called_a_mask):  # JPEG makes calm water as flat as a mask.
+        if source.band_count > 4 or (is_lossy and not is_called_a_mask):
             return 0
         source.require_small_blocks()
         values = np.concatenate([source.stored(source.stored_box(box)) for box in source.samples()], axis=1)

@@ -1,7 +1,6 @@
 """Moving points, bounds and shapes from one CRS to another, where edges bend and longitudes go round."""
 
 import math
-from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
@@ -15,17 +14,16 @@ DEGREES = "EPSG:4326"
 TURNS = (0, -360, 360)
 """A longitude may be written from -180 to 180, from 0 to 360, or past either end to stay beside its neighbours."""
 _KILOMETRES_A_DEGREE = 111
+_JUMP, _TALLEST = 300, 60
+"""An edge over more degrees than the first crosses the date line, unless its shape is taller than the second."""
 
 
 @lru_cache
 def _parsed(frame: str) -> Any:
     """Return None for a frame that is no CRS, as that of a picture."""
-    from rasterio import Env
     from rasterio.crs import CRS
 
-    with Env(), suppress(ValueError):
-        return CRS.from_epsg(4326) if frame == DEGREES else CRS.from_wkt(frame)
-    return None
+    return CRS.from_epsg(4326) if frame == DEGREES else CRS.from_wkt(frame) if "[" in frame else None
 
 
 def is_in_degrees(frame: str) -> bool:
@@ -36,7 +34,7 @@ def kilometre(frame: str) -> float:
     """Return about how many of the frame's units a kilometre has."""
     if is_in_degrees(frame):
         return 1 / _KILOMETRES_A_DEGREE
-    return float(1000 / crs.units_factor[1]) if (crs := _parsed(frame)) else 1000
+    return float(1000 / crs.linear_units_factor[1]) if (crs := _parsed(frame)) and crs.is_projected else 1000
 
 
 def projected(points: Array, frame: str, other: str) -> Array:
@@ -78,7 +76,7 @@ def boxes_in(bounds: Bounds, crs: str, other: str) -> list[Bounds]:
     boxes = [(west + turn, south, east + turn, north) for turn in (TURNS if is_in_degrees(other) else (0,))]
     if crs != other and not is_in_degrees(other):
         west, south, east, north = bounds_in(bounds, crs, DEGREES)
-        if any(west < line < east for line in (-180, 180)):
+        if east - west < 360 and any(west < line < east for line in (-180, 180)):
             halves = (west % 360, south, 180, north), (-180, south, east % 360 - 360, north)
             boxes = [bounds_in(half, DEGREES, other) for half in halves]
     return [box for box in boxes if all(map(math.isfinite, box))]
@@ -92,11 +90,11 @@ def unwrapped(shapes: Array) -> Array:
         if hasattr(shape, "geoms"):
             return type(shape)([mended(part) for part in shape.geoms])
         steps = np.abs(np.diff(shapely.get_coordinates(getattr(shape, "exterior", shape))[:, 0]))
-        jumps = ((steps > 180) & (steps < 360)).any()  # An edge of a whole turn is that of the world's own outline.
+        jumps = ((steps > _JUMP) & (steps < 360)).any()  # An edge of a whole turn bounds a belt or a polar cap.
         return shapely.transform(shape, lambda xy: np.column_stack([xy[:, 0] % 360, xy[:, 1]])) if jumps else shape
 
-    result, (west, _, east, _) = shapes.copy(), shapely.bounds(shapes).T
-    for place in np.flatnonzero(np.isfinite(east - west) & (east - west > 180)):
+    result, (west, south, east, north) = shapes.copy(), shapely.bounds(shapes).T
+    for place in np.flatnonzero(np.isfinite(east - west) & (east - west > _JUMP) & (north - south < _TALLEST)):
         result[place] = mended(shapes[place])
     return result
 

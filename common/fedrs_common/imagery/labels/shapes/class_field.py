@@ -39,4 +39,4 @@ def among(path: Path, fields: Sequence[str], wanted: str | None) -> str | None:
 def how_to_choose(fields: Sequence[str]) -> str:
     if not fields:
         return "It has no fields at all. A Shapefile needs its .dbf beside it."
-    return f"Set data.label_field (for `fedrs inspect`, --label-field) to one of: {', '.join(fields)}."
+    return f"Set data.label_field (for `fedrs inspect` or `evaluate`, --label-field) to one of: {', '.join(fields)}."

@@ -119,9 +119,11 @@ def _shapes(path: Path, rows: Sequence[Row], column: int) -> Array:
 def _crs(path: Path, rows: Sequence[Row], shapes: Array, headings: Sequence[str]) -> str:
     import shapely
 
-    if stated := ground.crs_beside(path):
-        return str(stated.to_wkt())
+    # A Shapefile of the same name may own the .prj, and be in metres.
+    says_degrees = not _AXES[0][0].isdisjoint(roles.words(headings[0]))
     beyond = np.flatnonzero((np.abs(shapely.bounds(shapes)) > [360, 90, 360, 90]).any(axis=1))
+    if (stated := ground.crs_beside(path)) and (stated.is_geographic or len(beyond) or not says_degrees):
+        return str(stated.to_wkt())
     if len(beyond):
         x, y = shapely.bounds(shapes[beyond[0]])[:2]
         cure = (
