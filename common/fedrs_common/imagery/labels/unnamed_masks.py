@@ -19,9 +19,10 @@ Names = tuple[str, ...]
 
 _MOST_KINDS = 8
 """More folders side by side than this are classes or scenes, and are not opened."""
-_FILES_LOOKED_AT = 6
+_FILES_LOOKED_AT = 24
+"""In a set of floods or fires most masks may be empty."""
 _OF_QUALITY = roles.vocabulary("qa scl quality udm")
-_MOST_VALUES, _THEIR_SHARE, _LIKE_A_NEIGHBOUR = 32, 0.95, 0.8
+_MOST_VALUES, _THEIR_SHARE, _LIKE_A_NEIGHBOUR = 32, 0.95, 0.6
 _CONTRAST = 64
 _LOSSY = (".jpg", ".jpeg")
 
