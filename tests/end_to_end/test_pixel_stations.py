@@ -1,14 +1,21 @@
 """Stations with the model `pixels`, as real processes."""
 
 import json
+import re
+import shlex
 
+import numpy as np
 import pytest
+import rasterio
+from rasterio import warp
 
 from fedrs_common import addresses
 from fedrs_server.store.run_folder import RunFolder
-from tests.support import spectra
+from tests.support import products, spectra
+from tests.support.labels import UTM
 from tests.support.processes import wait_until
 from tests.support.spectra import CLASSES, DATES, LEGEND
+from tests.support.tools import ROOT
 
 OF_ROWS = (f"data.columns={DATES}", "data.scale=[-1, 1]")
 
@@ -66,3 +73,24 @@ def test_stations_with_their_own_scenes_share_the_noise_under_masks(start, tmp_p
         process.succeeds()
     summary = json.loads(run.summary.read_text())
     assert (summary["epsilon"], summary["accuracy"] > 0.8) == (8, True)
+
+
+def test_the_how_to_goes_from_products_and_field_points_to_a_map(processes, tmp_path):
+    """Two Sentinel-2 products differ in their offset, and the first has a cloud."""
+    classes = spectra.ground(96, 96)[1]
+    for day, offset in (("20210601", 0), ("20230801", -1000)):
+        product = products.write_safe(tmp_path / "downloads", day, offset)
+        for name, values in zip(("B02", "B03", "B04", "B08"), spectra.ground(96, 96)[0], strict=False):
+            products.layer(next(product.glob(f"**/*_{name}_10m.tif")), values - offset, 10)
+    products.layer(next(product.glob("**/*_SCL_20m.tif")), 4, 20)
+    rows, columns = (places.ravel() for places in np.mgrid[2:96:7, 2:96:7])
+    places = warp.transform(UTM, "EPSG:4326", 500_005 + 10 * columns, 4_999_995 - 10 * rows)
+    points = zip(*places, np.array(CLASSES)[classes[rows, columns]], strict=True)
+    spectra.write_table(tmp_path / "points.csv", points, ["longitude", "latitude", "class"])
+
+    block = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "pixels.md").read_text(), re.DOTALL)[0]
+    inspected, *_ = [processes.start(*shlex.split(line), cwd=tmp_path).succeeds() for line in block.splitlines()]
+    assert 'name = "pixels"' in inspected
+    assert (tmp_path / "fedrs-samples.png").exists()
+    with rasterio.open(tmp_path / "map.tif") as result:
+        assert (result.read(1) == classes).mean() > 0.95

@@ -130,7 +130,7 @@ def test_a_map_is_right_has_no_class_without_data_and_shows_no_blocks(of_scenes,
     scene, _ = spectra.write_ground(tmp_path, values, classes)
     whole, has_data = mapped(of_scenes, scene, tmp_path / "whole.tif"), (values != NODATA).all(axis=0)
     assert (whole[:, ~has_data] == 255).all()
-    assert (whole[0] == classes)[has_data].mean() > 0.99
+    assert (whole[0] == classes + 1)[has_data].mean() > 0.99
     monkeypatch.setattr(pixelwise, "TILE", 7)
     monkeypatch.setattr(pixelwise, "_BYTES_READ_AT_ONCE", 24 * 7 * 50)
     monkeypatch.setattr(pixelwise, "_VALUES_JUDGED_AT_ONCE", 1)
