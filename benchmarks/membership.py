@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.noise import featurizer_of
+from benchmarks.noise import LEAN, featurizer_of
 from fedrs.simulation import simulator
 from fedrs_common.dataset.resolve import assemble, resolved
 from fedrs_common.features import sources
@@ -25,12 +25,14 @@ from fedrs_common.tensors import summed, under
 from fedrs_server.store.run_folder import RunFolder
 
 STATIONS, LOTS, A_CLASS, FALSE_ALARMS = 3, 12, 25, 0.01
-SIZE = "data.image_size=112"
+SIZE = "data.image_size=64"
 
 
 def candidates(eurosat, work):
     """Return the files, their features, their labels, their lots, and whether each is a member."""
-    config = resolved(assemble(data=str(eurosat), assignments=[SIZE, "data.limit_per_class=1000", "stations.count=1"]))
+    config = resolved(
+        assemble(data=str(eurosat), assignments=[SIZE, LEAN, "data.limit_per_class=1000", "stations.count=1"])
+    )
     (share,) = partition.deal(config)
     items, rng = share.train, np.random.default_rng(0)
     source = sources.already_split(partition.Share(items), config)
@@ -48,7 +50,7 @@ def lots_as_seen(files, lots, members, work, name, *settings):
     shutil.rmtree(work / name, ignore_errors=True)
     for file in files[:: 2 * A_CLASS]:  # A test set, so that every image of a station is trained on.
         _link(file, work / name / "test")
-    common = [SIZE, f"stations.count={STATIONS}", "stations.partition=folders", "stations.schedule=standing"]
+    common = [SIZE, LEAN, f"stations.count={STATIONS}", "stations.partition=folders", "stations.schedule=standing"]
     for lot in range(LOTS):
         for at in np.flatnonzero(members & (lots == lot)):
             _link(files[at], data / str(lot % STATIONS))

@@ -34,7 +34,9 @@ from fedrs_common.training.learner import Learner
 
 SEEDS = range(3)
 CPU = network.choose_device("cpu")
-EUROSAT = "data.image_size=112", "data.limit_per_class=1000"
+EUROSAT = "data.image_size=64", "data.limit_per_class=1000"
+LEAN = "model.features=cls+middle"
+"""The default under noise."""
 DUBAI = "data.task=segment", "stations.count=8", "stations.partition=folders"
 LANDSAT = "data.task=segment", "data.label_field=class", "data.chip_size=32", "stations.count=1"
 LANDSAT_BANDS = "data.bands=[1,2,3,4,5,6]", "data.rgb_bands=[3,2,1]", "data.scale=[0,3000]"
@@ -211,9 +213,9 @@ def main(data, tags, work, *studies):
     scene = min((data / "landsat_polygons").rglob("LE7*"))
     legend = (f'data.legend.{name}="{colour}"' for name, colour in LEGEND.items())
     sets = {
-        "ucm": (data / "ucm",),
-        "eurosat": (data / "eurosat", *EUROSAT),
-        "tags": (tags, "data.task=multilabel"),
+        "ucm": (data / "ucm", LEAN),
+        "eurosat": (data / "eurosat", *EUROSAT, LEAN),
+        "tags": (tags, "data.task=multilabel", LEAN),
         "dubai": (laid_out(data / "dubai", work / "tiles"), *DUBAI, *legend),
         "landsat": (scene, f"data.labels={polygons}", *LANDSAT, *LANDSAT_BANDS),
     }

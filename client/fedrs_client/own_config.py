@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from fedrs_common import coarse
 from fedrs_common.config import Config, changes, parse
 from fedrs_common.config.layers import Layer, require_sound_keys
 from fedrs_common.errors import InputError
@@ -69,7 +70,10 @@ class OwnConfig:
             own["aliases"] = config.data.aliases | own["aliases"]
         settings = config.model_dump()
         settings["data"] |= own
-        return parse(settings)
+        labelling, common = parse(settings), config.data.coarse_labels
+        lists = {name: group for name, group in labelling.data.coarse_labels.items() if name not in common}
+        coarse.require_apart(lists, "this station's data.aliases")
+        return labelling
 
     def require_effect(self, config: Config, *, has_own_images: bool) -> None:
         """Refuse keys that would have no effect. The federation's file may just be old, so there they are warned of."""

@@ -64,6 +64,7 @@ class ShareService(data_pb2_grpc.DataServerServicer):
         return pb.Share(
             fingerprint=deal.fingerprints[station],
             scenes=len(deal.shares[station]),
+            coarse_labels=deal.shares[station].coarse_labels(self._config),
             settings=json.dumps(shares.deal_settings(self._config)),
             protocol=PROTOCOL,
         )

@@ -69,6 +69,8 @@ def _classes(datasets: Sequence[Contents], written: Mapping[str, Any]) -> list[s
     agree = all(names == named[0] for names in named)
     if not agree and (unnamed := [dataset.where for dataset in datasets if not dataset.names]):
         raise InputError(f"The datasets have different `classes`, and {unnamed[0]} has none. Set data.classes.")
+    if any(not isinstance(name, str) for name in written.get("aliases", {}).values()):
+        raise InputError("data.aliases can give a list of classes only for labels in files. Name one class.")
     aliases = class_keys((), written.get("aliases", {}))
     every = (aliases.get(class_key(name), name) for names in named for name in names)
     distinct = list({class_key(name): name for name in every}.values())

@@ -96,7 +96,7 @@ def _config(
     data = {"task": model.task_name, "classes": model.classes, **labelling}
     data |= {"labels": labels and str(labels), "label_field": label_field or model.labelling.label_field}
     data |= {"period_days": (reader := model.scene_codec.reader).period_days, **reader.of_files.cloud_keys}
-    aliases = {key: name for key, name in keys.items() if key != class_key(name)}
+    aliases: dict[str, Any] = {key: name for key, name in keys.items() if key != class_key(name)}
     data |= {"columns": list(model.columns)} if model.columns else {"image_size": model.image_size}
     named = Model.model_construct(name=model.model_name)
     return Config.model_construct(data=Data(**data, aliases=aliases, encoding=encoding), model=named)
@@ -108,8 +108,9 @@ def _class_keys(model: Classifier, model_path: Path) -> dict[str, str]:
     run = RunFolder(model_path if model_path.is_dir() else model_path.parent)
     if model_path not in (run.path, run.model, run.best_model) or not (run.config.exists() and run.summary.exists()):
         return own
-    aliases = configs.load(run.config).data.class_keys
-    return {key: name for key, name in aliases.items() if name in model.classes} | own
+    data = configs.load(run.config).data
+    coarse = set(map(class_key, data.coarse_labels))  # They cannot test a model of their classes.
+    return {key: name for key, name in data.class_keys.items() if name in model.classes and key not in coarse} | own
 
 
 def _test_set(data: Path) -> Path:

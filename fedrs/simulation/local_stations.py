@@ -85,6 +85,6 @@ class LocalStations:
     @cached_property
     def _profiles(self) -> Mapping[int, Profile]:
         config = self._setup.config
-        if not (config.disclosure.counts or config.noised):
+        if not (config.disclosure.counts or config.noised or config.data.coarse_labels):
             return {}
         return {worker.station: Profile.of("", worker.declaration(), len(config.classes)) for worker in self._workers}

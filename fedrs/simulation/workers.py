@@ -66,7 +66,8 @@ def prepare_workers(
             receipt = Receipt(state.path / "received.json", plan.run_id, name)
             # A fault may change the images, and another run in this folder may have had another.
             source = sources.received(f"{name} {type(fault).__name__}", count, partial(received, station, receipt))
-            source = replace(source, owners=sources.owners_in(shares[station], plan.config.image_size))
+            owners = sources.owners_in(shares[station], plan.config.image_size)
+            source = replace(source, owners=owners, coarse_labels=shares[station].coarse_labels(plan.config))
             examples = images.examples(
                 state, plan, source, featurizer, lambda done: report(f"station {station}: scene {done} of {count}")
             )

@@ -26,7 +26,8 @@ def test_an_editions_classes_are_matched_with_the_stations_by_name(tmp_path):
     head = {"head.weight": np.eye(4, dtype=np.float32)[[3, 2, 0]], "head.bias": np.full(3, -5, np.float32)}
     blueprint = plan.blueprint.model_copy(update={"classes": ("d", "c", "a")})
     model_file.write(tmp_path / "model", blueprint, SceneCodec.of(plan.config), head)
-    found = scores.of_file(tmp_path / "model", worker, cpu)
+    scorer = scores.Scorer(tmp_path / "model", worker, cpu)
+    found = scorer.of(scorer.federations)
     assert {name: score.recall for name, score in found.by_class.items()} == {"a": 1, "b": 0, "c": 0.5, "d": None}
     assert found.accuracy == 0.5
 

@@ -60,8 +60,13 @@ def chips(root, bands=6, names=(), dtype="uint16", tops=(2900, 2900), colours=()
 @pytest.mark.parametrize(
     ("assignments", "differences"),
     [
-        ([], {"model.features": "cls+mean", "algorithm.balance": 0.35, "data.image_size": 224}),
-        (["data.task=multilabel"], {"model.features": "cls+mean", "algorithm.balance": 0.25}),
+        (["privacy.exact=true"], {"model.features": "deep"}),
+        (
+            ["privacy.exact=true", "privacy.secure_aggregation=true"],
+            {"model.features": "cls+middle", "aggregation.rule": "mean"},
+        ),
+        ([], {"model.features": "cls+middle", "algorithm.balance": 0.35, "data.image_size": 224}),
+        (["data.task=multilabel"], {"model.features": "cls+middle", "algorithm.balance": 0.25}),
         (["data.task=segment"], {"algorithm.balance": 0.35, "aggregation.rule": "mean"}),
         (["patches.mask_ratio=0.8"], {"model.name": "mae"}),
         (["patches.scene_bytes=1400"], {"model.name": "mae", "patches.mask_ratio": 0.6734}),

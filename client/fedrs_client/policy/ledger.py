@@ -119,6 +119,8 @@ def words_for_declaration(plan: Plan, readiness: pb.Readiness, *, is_paid_for: b
         detail = f"{readiness.test_images} images held out and {readiness.train_images} to train on: {by_class}"
     else:
         detail = NO_COUNTS
+    if readiness.groups:
+        detail += f". Its labels join {'; '.join(' with '.join(group.classes) for group in readiness.groups)}"
     if readiness.scene_m:
         detail += f". Its scenes cover {readiness.scene_m:g} m a side, in pixels of {readiness.pixel_m:g} m"
     return _words("declaration", detail, noised=is_paid_for)

@@ -58,7 +58,9 @@ class Releases:
         """A name for the batches on offer, which does not change as the due samples grow or become a batch."""
         made = [each for each in self.budget.releases if each.purpose.kind == BATCH]
         places = [place for place, each in enumerate(made) if each in self.offer.batches]
-        return self.budget.name_for(self._plan.run_id, places + [len(made)] * bool(self.offer.due))
+        return self.budget.name_for(
+            self._plan.run_id, places + [len(made)] * bool(self.offer.due), *self._examples.groups
+        )
 
     def counts(self) -> tuple[float, Array]:
         """Return the noisy number of samples on offer, in all and by class."""
@@ -118,6 +120,8 @@ class Releases:
 
     def scores(self, learner: Learner, model: Arrays, pulse: Pulse) -> Tensors:
         """Return the model's noisy tally, on the held-out samples that can still pay for one."""
+        if self._examples.coarse_labels:
+            return tallies.of_nothing(self._task)
         purpose = Purpose(SCORES, self._features, list(self._classes), sha256(model), [])
         if stored := next((each for each in self.budget.releases if each.purpose == purpose), None):
             return stored.read()
@@ -139,7 +143,8 @@ class Releases:
         config = self._plan.config
         has_editions = config.is_standing or config.stations.cohort < config.stations.count
         cost = self._cost * (costs.SCORES_OF_AN_EDITION if has_editions else costs.SCORES)
-        apart = [sample for key, sample in held_out.by_key.items() if key not in self._train.by_key]
+        offered = {} if self._examples.coarse_labels else held_out.by_key
+        apart = [sample for key, sample in offered.items() if key not in self._train.by_key]
         trained_ground = [outline for sample in self._train.by_key.values() for outline in sample.outlines]
         paying = list(compress(apart, self.budget.affords(apart, cost) & ~lying_on(apart, trained_ground)))
         if len(paying) < len(apart):

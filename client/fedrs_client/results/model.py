@@ -94,7 +94,8 @@ class ModelCopy:
             shutil.rmtree(folder)
             problem = error.problem if isinstance(error, DamagedFileError) else error
             raise FedrsError(f"The model from the coordinator is unusable: {problem}. Start again.") from error
-        self.state.report.unlink(missing_ok=True)  # It describes the model before.
+        for outdated in (self.state.report, self.state.own_model):  # They follow from the model before.
+            outdated.unlink(missing_ok=True)
         shutil.rmtree(folder)
 
     def _frozen(self) -> Tensors:

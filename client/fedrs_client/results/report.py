@@ -1,7 +1,7 @@
 """report.html: the federation's model on the station's own images, beside the station alone, and what has left."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, partial
@@ -10,9 +10,9 @@ from typing import Any
 import jinja2
 import torch
 
-from fedrs_client.results import alone, audit, scores
+from fedrs_client.results import alone, audit, own_model
 from fedrs_client.results.alone import Alone
-from fedrs_client.results.scores import Scores
+from fedrs_client.results.scores import Scorer, Scores
 from fedrs_client.store.state_folder import StateFolder
 from fedrs_client.work.worker import Worker
 from fedrs_common import pages, storage
@@ -21,7 +21,7 @@ from fedrs_proto.v1.coordinator_pb2 import Edition
 
 log = logging.getLogger(__name__)
 
-_FEW_IMAGES = 20
+_FEW_IMAGES, _FEWEST_FOR_OWN_MODEL = 20, 3
 
 
 @dataclass(frozen=True)
@@ -56,21 +56,33 @@ class Report:
             log.warning("Cannot write %s: %s. The model is unharmed", self.state.report, error, exc_info=not explained)
 
     def _write(self, edition: Edition, by_itself: Callable[[], Alone] | str) -> None:
-        together = scores.of_file(self.state.model, self.worker, self.device)
-        apart, how = self._alone(by_itself) if together else (None, "")
-        page = _template().render(self._facts(edition), together=together, apart=apart, how=how)
-        storage.write_text(self.state.report, page)
+        scorer = Scorer(self.state.model, self.worker, self.device)
+        together, own = scorer.of(scorer.federations), self._own(scorer)
+        apart, how = self._alone(by_itself, scorer) if together else (None, "")
+        facts = self._facts(edition, scorer.names)
+        storage.write_text(
+            self.state.report, _template().render(facts, together=together, own=own, apart=apart, how=how)
+        )
         if together is None:
             log.info("This station holds no images out, so it has no accuracy of its own. See %s", self.state.report)
         else:
             images, beside = len(self.worker.examples.held_out), f", and {apart.figure:.1%} alone" if apart else ""
-            figures = f"{self.worker.setup.learner.task.headline[1]} is {together.figure:.1%}{beside}"
+            figures = f"{scorer.task.headline[1]} is {together.figure:.1%}{beside}"
             sure = f"The federation's 95% interval here is {together.interval}"
+            sure += f". {self.state.own_model} has {own.figure:.1%}" if own else ""
             log.info(
                 "On this station's %d held-out images the %s. %s. See %s", images, figures, sure, self.state.report
             )
 
-    def _alone(self, by_itself: Callable[[], Alone] | str) -> tuple[Scores | None, str]:
+    def _own(self, scorer: Scorer) -> Scores | None:
+        """Solve and write the station's own model, where the run's is a solved head."""
+        if not self.worker.setup.algorithm.closed_form or len(self.worker.examples.train) < _FEWEST_FOR_OWN_MODEL:
+            return None
+        head = own_model.solved(self.worker, scorer)
+        own_model.write(self.state.own_model, self.state.model, head, scorer)
+        return scorer.of(head)
+
+    def _alone(self, by_itself: Callable[[], Alone] | str, scorer: Scorer) -> tuple[Scores | None, str]:
         if isinstance(by_itself, str):
             return None, by_itself
         try:
@@ -78,9 +90,9 @@ class Report:
         except FedrsError as error:
             log.warning("This station reaches no model alone: %s", error)
             return None, f"this station reaches no model by itself, as {error}."
-        return scores.of_weights(self.worker.setup.learner, self.worker.examples.held_out, own.model), own.how
+        return scorer.of(scorer.laid_out(own.model, self.worker.setup.plan.blueprint.classes)), own.how
 
-    def _facts(self, edition: Edition) -> dict[str, Any]:
+    def _facts(self, edition: Edition, names: Sequence[str]) -> dict[str, Any]:
         plan, examples = self.worker.setup.plan, self.worker.examples
         task = self.worker.setup.encodings.checks.task
         train_counts = task.in_own_units(task.class_counts(examples.train.labels).tolist())
@@ -94,7 +106,9 @@ class Report:
             "overall": edition.accuracy if edition.HasField("accuracy") else None,
             "headline": edition.headline if edition.HasField("headline") else None,
             "held_out": len(examples.held_out),
-            "trained_on": dict(zip(plan.blueprint.classes, train_counts, strict=True)),
+            "trained_on": dict(zip(names, train_counts, strict=False)),
+            "coarse_labels": examples.coarse_labels,
+            "has_own_model": self.state.own_model.exists(),
             "audit": audit.of(self.state),
             "few": _FEW_IMAGES,
             "written": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),

@@ -1,6 +1,8 @@
 """Scoring a model on the station's own held-out images."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import tee
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,7 @@ import torch
 
 from fedrs_client.work.setup import initial_network
 from fedrs_client.work.worker import Worker
-from fedrs_common.features.examples import Examples
+from fedrs_common import coarse
 from fedrs_common.models import network
 from fedrs_common.tasks.base import ClassScore, balanced_accuracy
 from fedrs_common.tasks.intervals import Interval
@@ -16,8 +18,9 @@ from fedrs_common.tensors import Tensors
 from fedrs_common.training import model_file
 from fedrs_common.training.learner import Learner
 
-_NEVER = -1e30
+NEVER = -1e30
 """The bias of a class that a model does not have."""
+_IMAGES_AT_A_TIME, _GRIDS_AT_A_TIME = 64, 4
 
 
 @dataclass(frozen=True)
@@ -33,29 +36,47 @@ class Scores:
         return balanced_accuracy(self.by_class.values())
 
 
-def of_weights(learner: Learner, held_out: Examples, model: Tensors) -> Scores | None:
-    """Score the weights on held-out images, or return None if there are none."""
-    metrics = learner.task.metrics(learner.score(held_out, model)[0])
-    if metrics is None:
-        return None
-    by_class = {score.name: score for score in learner.task.class_scores(metrics.details)}
-    figure = metrics.details.get(learner.task.headline[0], metrics.accuracy)
-    return Scores(metrics.accuracy, by_class, figure, Interval(*metrics.details["interval"]))
+class Scorer:
+    """Scores models as the station's labels can: where one is coarse, any of its classes is right."""
 
+    def __init__(self, file: Path, worker: Worker, device: torch.device) -> None:
+        """The file has the federation's model. Its classes may differ from the plan's, and are matched by name."""
+        plan, self._held_out = worker.setup.plan, worker.examples.held_out
+        blueprint, _, _, tensors, *_ = model_file.read(file)
+        classes = tuple(dict.fromkeys([*plan.blueprint.classes, *blueprint.classes]))
+        widened = plan.blueprint.model_copy(update={"classes": classes})
+        module = initial_network(plan.model_copy(update={"blueprint": widened}))
+        self._learner, self._layout = Learner(module, widened, plan.config.training, device), network.layout(module)
+        self.task, self.firsts = self._learner.task, coarse.firsts(worker.examples.groups, classes)
+        labels = {group[0]: name for name, group in worker.examples.coarse_labels.items()}
+        self.names = [labels.get(name, name) for name in classes]
+        """Each class as the station calls it."""
+        self.federations = self.laid_out(tensors, blueprint.classes)
 
-def of_file(file: Path, worker: Worker, device: torch.device) -> Scores | None:
-    """The file's classes may differ from those by which the station's images are labelled. They are matched by name."""
-    plan = worker.setup.plan
-    blueprint, _, _, tensors, *_ = model_file.read(file)
-    classes = tuple(dict.fromkeys([*plan.blueprint.classes, *blueprint.classes]))
-    widened = plan.blueprint.model_copy(update={"classes": classes})
-    module = initial_network(plan.model_copy(update={"blueprint": widened}))
-    layout = network.layout(module)
-    model = Tensors({name: tensors[name] for name in layout})
-    if classes != blueprint.classes:
-        *_, weight, bias = layout
-        rows = [classes.index(name) for name in blueprint.classes]
-        for name, filler in ((weight, 0.0), (bias, _NEVER)):
-            model[name] = np.full(layout[name].shape, filler, layout[name].dtype)
-            model[name][rows] = tensors[name]
-    return of_weights(Learner(module, widened, plan.config.training, device), worker.examples.held_out, model)
+    def laid_out(self, tensors: Tensors, classes: Sequence[str]) -> Tensors:
+        """Return a model of some of the classes as one of all."""
+        model = Tensors({name: tensors[name] for name in self._layout})
+        if tuple(classes) != self.task.classes:
+            *_, weight, bias = self._layout
+            rows = [self.task.classes.index(name) for name in classes]
+            for name, filler in ((weight, 0.0), (bias, NEVER)):
+                model[name] = np.full(self._layout[name].shape, filler, self._layout[name].dtype)
+                model[name][rows] = tensors[name]
+        return model
+
+    def of(self, model: Tensors) -> Scores | None:
+        """Score the model on the held-out images, or return None if there are none."""
+        task, counts = self.task, self.task.no_counts()
+        tests, batches = tee(self._held_out.tests(_GRIDS_AT_A_TIME if task.per_pixel else _IMAGES_AT_A_TIME))
+        found = self._learner.outputs((batch[:2] for batch in batches), model)
+        for (outputs, labels), (*_, truths) in zip(found, tests, strict=True):
+            for place in np.flatnonzero(self.firsts != np.arange(len(self.firsts))):
+                first = self.firsts[place]
+                outputs[:, first], outputs[:, place] = np.maximum(outputs[:, first], outputs[:, place]), NEVER
+            task.count(counts, outputs, labels, truths)
+        if (metrics := task.metrics(counts)) is None:
+            return None
+        scores = task.class_scores(metrics.details)
+        by_class = {self.names[place]: scores[place] for place in np.unique(self.firsts)}
+        figure = metrics.details.get(task.headline[0], metrics.accuracy)
+        return Scores(metrics.accuracy, by_class, figure, Interval(*metrics.details["interval"]))

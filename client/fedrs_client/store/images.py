@@ -1,7 +1,7 @@
 """A station's images, from its own folder or its share of the data server's, and the examples that they give."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -39,6 +39,7 @@ class _Receipt:
     scenes: int
     """How many of the share's images have arrived."""
     images: int
+    coarse_labels: Sequence[str] = ()
 
 
 def examples(
@@ -68,7 +69,7 @@ def examples(
         counts = (plan.blueprint.task.class_counts(side.labels) for side in (train, held_out))
         trained, scored = (list(compress(classes, own)) for own in counts)
         partition.warn_of_thin_split(source.folder, trained, scored, plan.config)
-    return StationExamples(train, held_out, train.digest(classes), source.footprint)
+    return StationExamples(train, held_out, train.digest(classes), source.footprint, source.coarse_labels)
 
 
 def own_folder(
@@ -79,9 +80,10 @@ def own_folder(
     if own and (said := {key: value for key, value in vars(own).items() if value is not None}):
         log.info("Reading its own images with %s", ", ".join(f"{key} {list(value)}" for key, value in said.items()))
     items = catalogue.matched(catalogue.images(folder, config, trained.draws), config, folder)
+    coarse_labels = catalogue.coarse_labels(items, config, folder)
     share = partition.separated(items, config, trained, report).in_reading_order()
     source, owners = sources.already_split(share, config, own), sources.owners_in(share, config.image_size, trained)
-    return replace(source, folder=folder, footprint=footprint(items), owners=owners)
+    return replace(source, folder=folder, footprint=footprint(items), owners=owners, coarse_labels=coarse_labels)
 
 
 def dealt(plan: Plan, link: Link, folder: Path, check: Check, report: Callable[[str], None]) -> Source:
@@ -99,7 +101,7 @@ def dealt(plan: Plan, link: Link, folder: Path, check: Check, report: Callable[[
             store = None
     if receipt is None or store is None:
         share, store = link.retry(lambda: _download(plan, link, folder, check, report), check)
-        receipt = _Receipt(plan.run_id, share.fingerprint, len(store), share.scenes)
+        receipt = _Receipt(plan.run_id, share.fingerprint, len(store), share.scenes, list(share.coarse_labels))
         storage.write_json(file, FORMAT, asdict(receipt))
     images = max(receipt.images, max(store.indices, default=-1) + 1)
     if len(store) < images:
@@ -107,7 +109,9 @@ def dealt(plan: Plan, link: Link, folder: Path, check: Check, report: Callable[[
             "The data server could not read %d images. Its log names them. They are asked for again at each start.",
             images - len(store),
         )
-    return sources.received(receipt.fingerprint, images, lambda places: map(scene_codec.unpack, store.read(places)))
+    source = sources.received(receipt.fingerprint, images, lambda places: map(scene_codec.unpack, store.read(places)))
+    listed = plan.config.data.coarse_labels
+    return replace(source, coarse_labels={name: listed[name] for name in receipt.coarse_labels})
 
 
 def _download(

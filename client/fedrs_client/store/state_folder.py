@@ -42,6 +42,7 @@ class StateFolder:
         self.backbones = path / "backbones"
         self.transfers = path / "transfers"
         self.model = path / "model.safetensors"
+        self.own_model = path / "own-model.safetensors"
         self.shared_model = path / "shared.safetensors"
         self.report = path / "report.html"
         self.ledger = path / "ledger.csv"

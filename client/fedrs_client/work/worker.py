@@ -17,7 +17,7 @@ from fedrs_common.privacy.masks import ProtocolError
 from fedrs_common.tensors import Arrays, Tensors
 from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import OutOfRangeError
-from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, Readiness, Refusal, Task
+from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, ClassGroup, Readiness, Refusal, Task
 from fedrs_proto.v1.secure_pb2 import Terms
 from fedrs_proto.v1.tensors_pb2 import Chunk
 
@@ -43,6 +43,7 @@ class Worker:
         """Return what the station says of its samples, which is exact, noisy or nothing."""
         plan, examples, said = self.setup.plan, self.examples, Readiness()
         config = plan.config
+        said.groups.extend(ClassGroup(classes=group) for group in examples.groups)
         if self.releases is not None:
             samples, by_class = self.releases.counts()
             said.train_images = max(0, round(samples))
@@ -50,7 +51,7 @@ class Worker:
                 said.class_counts.extend(by_class.round().clip(min=0).astype(int))
                 said.holdings = self.releases.holdings if config.is_standing else ""
         elif config.disclosure.counts:
-            said.train_images, said.test_images = len(examples.train), len(examples.held_out)
+            said.train_images, said.test_images = len(examples.train), len(examples.scoring)
             said.class_counts.extend(plan.blueprint.task.class_counts(examples.train.labels))
             said.pixel_m, said.scene_m = examples.footprint or (0, 0)
             said.holdings = examples.holdings(plan.run_id) if config.is_standing else ""

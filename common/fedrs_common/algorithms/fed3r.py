@@ -1,5 +1,6 @@
 """Fed3R. Fanì et al., "Accelerating Heterogeneous Federated Learning with Closed-form Classifiers", 2024."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Annotated
@@ -9,9 +10,9 @@ from pydantic import Field, PositiveFloat
 
 from fedrs_common.algorithms.base import Algorithm, Memory, Sender, Settings, Site, State, Summand
 from fedrs_common.errors import ImpossibleError
-from fedrs_common.solve import Statistics, familiarity, packing, solve, validity
+from fedrs_common.solve import Statistics, coarse, familiarity, packing, solve, validity
 from fedrs_common.solve.statistics import CLASS_AXES
-from fedrs_common.tensors import Tensors
+from fedrs_common.tensors import Array, Tensors
 
 
 class Fed3R(Algorithm):
@@ -53,6 +54,10 @@ class Fed3R(Algorithm):
             sender.task.require_targets(statistics.targets, sender.images, sender.class_counts)
         # A rounded secure sum has errors as large as many a fault. Its stations have checked their own.
         validity.require_possible(statistics, sender.error, diagonal_only=self.rounded and sender.error > 0)
+
+    def joined(self, parts: Sequence[tuple[Array, Summand]]) -> Summand:
+        """Return one total from those of stations with different coarse labels, each after its `coarse.firsts`."""
+        return _summand(coarse.joined([(firsts, _statistics(part)) for firsts, part in parts], rounded=self.rounded))
 
     def update(self, state: State, total: Summand) -> State:
         statistics = _statistics(total)

@@ -1,5 +1,6 @@
 """Fed3R on statistics that have noise. A station sends the batches that its budget has paid for."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from fedrs_common.algorithms.base import Algorithm, Memory, Sender, Site, State,
 from fedrs_common.algorithms.fed3r import Fed3R, arrays_of
 from fedrs_common.errors import ImpossibleError
 from fedrs_common.solve import familiarity, noisy
-from fedrs_common.solve.noisy import NoisyStatistics, shared, sums
+from fedrs_common.solve.noisy import NoisyStatistics, coarse, shared, sums
 from fedrs_common.solve.noisy.statistics import CLASS_AXES
 from fedrs_common.tensors import Array, Tensors
 
@@ -37,6 +38,9 @@ class NoisyFed3R(Fed3R):
         weights = np.append(found.weights, found.scatter_weight)
         if weights[np.append(found.variances, found.scatter_variance) == 0].any():
             raise ImpossibleError("its statistics say that they have no noise")
+
+    def joined(self, parts: Sequence[tuple[Array, Summand]]) -> Summand:
+        return Summand(statistics=coarse.joined([(firsts, _statistics(part)) for firsts, part in parts]).to_arrays())
 
     def update(self, state: State, total: Summand) -> State:
         head = noisy.solve(_statistics(total), state.weights["head.bias"].shape, ridge=self.ridge, balance=self.balance)

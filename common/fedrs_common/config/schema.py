@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from fedrs_common import algorithms, tasks
+from fedrs_common.algorithms import SOLVED
 from fedrs_common.algorithms.noisy_fed3r import NoisyFed3R
 from fedrs_common.algorithms.unloaded import Unloaded
 from fedrs_common.config.sections import (
@@ -242,6 +243,11 @@ class Config(Section):
             raise ValueError(f"{self.training.algorithm} trains nothing. Remove training.lr_schedule")
         if algorithm.closed_form and algorithm.is_personal:
             raise ValueError(f"{self.training.algorithm} trains nothing, so nothing can be personal. Remove `personal`")
+        if self.data.coarse_labels and self.training.algorithm != SOLVED:
+            raise ValueError(
+                f"data.aliases gives a list of classes for a label, and only {SOLVED} can learn from that. Remove "
+                "[training], or name one class"
+            )
         algorithm.check(self)
         return self
 

@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from fedrs_common import addresses
+from fedrs_common.coarse import Group, group_of
 from fedrs_common.config.marks import MayChange
 from fedrs_common.errors import quoted
 from fedrs_common.limits import LARGEST_FLOAT32, at_most
@@ -109,7 +110,9 @@ class Data(Section):
     limit_per_class: Count | None = None
     test_fraction: Fraction = 0.2
     image_size: Annotated[int, Field(ge=16, le=1024)] | None = None
-    aliases: Annotated[dict[str, Text], MayChange.BY_ADDING] = Field(default_factory=dict)
+    aliases: Annotated[dict[str, Text | Annotated[list[Text], Field(min_length=1)]], MayChange.BY_ADDING] = Field(
+        default_factory=dict
+    )
     bands: Annotated[Bands | None, _taking('up to 256 numbers from 1 or names, such as [4, 3, 2] or ["B04"]')] = None
     band_count: Annotated[int, Field(ge=1, le=256)] | None = None
     rgb_bands: Annotated[
@@ -188,7 +191,20 @@ class Data(Section):
     @property
     def class_keys(self) -> dict[str, str]:
         """The class for the key of each accepted name."""
-        return class_keys(self.classes or (), self.aliases)
+        return class_keys(self.classes or (), self.read_as)
+
+    @property
+    def read_as(self) -> dict[str, str]:
+        """The class as which each alias is read. For a coarse label it is the first of its group."""
+        return {alias: name if isinstance(name, str) else group_of(name)[0] for alias, name in self.aliases.items()}
+
+    @property
+    def coarse_labels(self) -> dict[str, Group]:
+        """The aliases that stand for several classes."""
+        own = class_keys(self.classes or (), {})
+        lists = {alias: names for alias, names in self.aliases.items() if isinstance(names, list)}
+        groups = {alias: group_of(own.get(class_key(n), n) for n in names) for alias, names in lists.items()}
+        return {alias: group for alias, group in groups.items() if len(group) > 1}
 
     @model_validator(mode="after")
     def _bands_and_names_agree(self) -> Self:
@@ -209,9 +225,24 @@ class Data(Section):
             )
         if (self.mean or self.std) and not len(self.mean or ()) == len(self.std or ()) == self.channels:
             raise ValueError(f"data.mean and data.std each need a number for each of the {self.channels} bands")
-        for alias, name in self.aliases.items():
-            if self.classes and self.class_keys[class_key(alias)] not in self.classes:
-                raise ValueError(f"data.aliases maps {quoted(alias)} to {quoted(name)}, which is not in data.classes")
+        return self
+
+    @model_validator(mode="after")
+    def _aliases_name_classes(self) -> Self:
+        classes = self.classes or []
+        for alias in self.aliases if classes else ():
+            for name in self.coarse_labels.get(alias) or [self.class_keys[class_key(alias)]]:
+                if name not in classes:
+                    raise ValueError(
+                        f"data.aliases maps {quoted(alias)} to {quoted(name)}, which is not in data.classes"
+                    )
+        for alias, group in self.coarse_labels.items():
+            if class_key(alias) in map(class_key, (*classes, *group)):
+                raise ValueError(f"data.aliases gives a list for {quoted(alias)}, which is a class. Rename that label")
+            if self.task == "multilabel":
+                raise ValueError(
+                    f"data.aliases gives a list for {quoted(alias)}, which a tag cannot have. Name one class"
+                )
         return self
 
     @field_validator("classes")
@@ -302,7 +333,7 @@ class Model(Section):
     frozen: bool = False
     precision: Precision = "auto"
     head: Literal["linear", "mlp"] | None = None
-    features: Literal["cls", "cls+mean"] = "cls"
+    features: models.Features = "cls"
     norm: Literal["batch", "group"] = "batch"
     lora_rank: Count | None = None
     trained_blocks: Count | None = None

@@ -1,6 +1,7 @@
 """Filling in the defaults that depend on the data or on other keys."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -108,7 +109,13 @@ def with_classes(config: Config) -> Config:
 
 
 def _classes(config: Config, items: Sequence[Item]) -> list[str]:
-    names = set(catalogue.class_names(items, config.data.aliases).values())
+    lists = {class_key(alias): group for alias, group in config.data.coarse_labels.items()}
+    spelled = catalogue.class_names(items, config.data.read_as)
+    # A name that only one list has, and no label, is more likely a slip than a class.
+    listed = Counter(name for group in set(lists.values()) for name in group)
+    found = [name for name, times in listed.items() if times > 1]
+    found += [name for written, name in spelled.items() if class_key(written) not in lists]
+    names = {class_key(name): name for name in found}.values()
     classes = sorted(names, key=natural)
     if len(classes) < 2:
         held = f"only the class {quoted(classes[0])}" if classes else "no class"

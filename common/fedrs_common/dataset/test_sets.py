@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fedrs_common.config import Config
 from fedrs_common.dataset import layout
+from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.labels import catalogue
 from fedrs_common.imagery.labels.items import Item
 from fedrs_common.imagery.trained import Trained, Unseen
@@ -22,6 +23,8 @@ def images(config: Config, path: Path) -> list[Item]:
     """List one test set. Of a ready-made split, only the test side is taken."""
     found = catalogue.images(path, config, all_test=True)
     items = catalogue.matched(found, config, path, others_allowed=config.data.path is not None)
+    if coarse := catalogue.coarse_labels(items, config, path):
+        raise InputError(f"{path} has the coarse label {quoted(min(coarse))}, and a test needs each image's own class.")
     side = catalogue.held_out_side(items)
     return [item for item in items if item.side == side]
 

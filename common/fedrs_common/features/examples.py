@@ -1,12 +1,12 @@
 """What a model trains and scores on: rows of a cache, with their labels."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice, tee
 
 import numpy as np
 
-from fedrs_common import storage
+from fedrs_common import coarse, storage
 from fedrs_common.features.table import Selection
 from fedrs_common.imagery import holdout
 from fedrs_common.imagery.labels.items import Owner
@@ -71,10 +71,20 @@ class StationExamples:
     held_out: Examples
     training_digest: str = ""
     footprint: Footprint | None = None
+    coarse_labels: Mapping[str, coarse.Group] = field(default_factory=dict)
+
+    @property
+    def groups(self) -> coarse.Groups:
+        return coarse.groups_of(self.coarse_labels)
+
+    @property
+    def scoring(self) -> Array:
+        """The held-out examples that score the federation's model. None do if coarse labels would flatter it."""
+        return np.arange(0 if self.coarse_labels else len(self.held_out))
 
     def holdings(self, run_id: str) -> str:
         """Name the training examples to a standing federation, by a name that no other run shares."""
-        return storage.fingerprint(run_id, self.training_digest)
+        return storage.fingerprint(run_id, self.training_digest, *self.groups)
 
 
 def _named(label: Array, classes: Sequence[str]) -> str:

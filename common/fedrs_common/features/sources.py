@@ -1,12 +1,13 @@
 """Images as the cache is given them: a stamp for each, and a way to decode those that it does not know."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
 from fedrs_common import storage
+from fedrs_common.coarse import Group
 from fedrs_common.config import Config
 from fedrs_common.imagery import shares
 from fedrs_common.imagery.labels.items import Item, Owner
@@ -33,6 +34,7 @@ class Source:
     footprint: Footprint | None = None
     owners: Callable[[int], list[Owner]] = lambda place: []
     """The samples that each place has labels of. With none, an image is a sample that is known by its row."""
+    coarse_labels: Mapping[str, Group] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.stamps)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedrs_common import seeds
+from fedrs_common.coarse import Group
 from fedrs_common.config import Config
 from fedrs_common.config.sections import Stations
 from fedrs_common.errors import InputError, quoted, suggestion
@@ -22,7 +23,7 @@ from fedrs_common.imagery.rasters import plots
 from fedrs_common.imagery.rasters.orientation import Box
 from fedrs_common.imagery.rasters.plots import Plot
 from fedrs_common.imagery.trained import Report, Trained, silently
-from fedrs_common.names import natural
+from fedrs_common.names import class_key, natural
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,9 @@ class Share:
 
     def __len__(self) -> int:
         return len(self.train) + len(self.held_out)
+
+    def coarse_labels(self, config: Config, whose: object = "a station's share") -> dict[str, Group]:
+        return catalogue.coarse_labels([*self.train, *self.held_out], config, whose)
 
     def in_reading_order(self) -> "Share":
         """Chips go scene by scene and row by row, so that neighbours are decoded together."""
@@ -157,6 +161,8 @@ def listed(config: Config, draws: Draws | None = None) -> list[Item]:
     items = catalogue.matched(found, config, config.data.path, others_allowed=True)
     # A chip's side is drawn by chance, which the warning of a thin split covers.
     present = catalogue.names_in(item for item in items if item.side in (None, "train") or item.chip)
+    written = set(map(class_key, catalogue.names_in(found)))
+    present.update(*(group for alias, group in config.data.coarse_labels.items() if class_key(alias) in written))
     for name in config.classes:
         if name not in present:
             raise InputError(
@@ -180,7 +186,10 @@ def deal(config: Config, trained: Trained | None = None, report: Report = silent
         cause = "is held out. Add images, or lower data.test_fraction" if whole.held_out else "is unreadable"
         raise InputError(f"There is nothing to train on, as every image of {config.data.path} {cause}.")
     warn_of_thin_split(config.data.path, catalogue.names_in(whole.train), catalogue.names_in(whole.held_out), config)
-    return _shared_out(whole, config)
+    shares = _shared_out(whole, config)
+    for station, share in enumerate(shares):
+        share.coarse_labels(config, f"station {station}'s share of {config.data.path}")
+    return shares
 
 
 def _shared_out(whole: Share, config: Config) -> list[Share]:

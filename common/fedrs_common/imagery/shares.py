@@ -28,9 +28,11 @@ def deal_settings(config: Config) -> dict[str, Any]:
         common |= {"task": config.data.task, "chip_size": config.chip_size}
     if config.data.columns:
         common |= {"columns": config.data.columns}
+    if coarse_labels := config.data.coarse_labels:
+        common["aliases"] = {name: list(group) for name, group in coarse_labels.items()}
     return {**common, "count": config.stations.count}
 
 
 def fingerprint(share: Share, config: Config, own: Sensor | None = None) -> str:
     stamps = [[item.stamp() for item in part] for part in (share.train, share.held_out)]
-    return storage.fingerprint(settings(config, own), stamps)
+    return storage.fingerprint(settings(config, own), stamps, *sorted(share.coarse_labels(config)))

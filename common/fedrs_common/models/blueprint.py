@@ -52,7 +52,7 @@ class Blueprint(BaseModel):
     """The integer that stands for 1."""
     frozen: bool = False
     head: Literal["linear", "mlp"] = "linear"
-    features: Literal["cls", "cls+mean"] = "cls"
+    features: registry.Features = "cls"
     norm: Literal["batch", "group"] = "batch"
     encoder: Encoder | None = None
     unsmoothed_positions: Literal[True] | None = None

@@ -3,7 +3,6 @@
 import math
 from functools import partial
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -45,15 +44,14 @@ class Dinov2(Transformer):
             norm_layer=partial(nn.LayerNorm, eps=shape.layer_norm_eps),
             weight_init="skip",
         )
-        self._with_mean = blueprint.features == "cls+mean"
+        self._features = blueprint.features
 
     def enlarged(self, pixels: Tensor) -> Tensor:
         size = [seen_size(side) for side in pixels.shape[2:]]
         return pixels if size == list(pixels.shape[2:]) else functional.interpolate(pixels, size, mode="bicubic")
 
     def forward(self, pixels: Tensor) -> Tensor:  # type: ignore[override]
-        tokens = self.forward_features(self.enlarged(pixels))
-        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1) if self._with_mean else tokens[:, 0]
+        return self.pooled(self._pos_embed(self.patch_embed(self.enlarged(pixels))), self._features)
 
 
 def backbone(blueprint: Blueprint) -> nn.Module:

@@ -21,6 +21,7 @@ class Grid(WithAllBands):
     def __init__(self, rgb: nn.Module, blueprint: Blueprint) -> None:
         super().__init__(rgb, blueprint)
         self._name, self._is_transformer = blueprint.name, bool(registry.traits(blueprint.name).patch)
+        self._is_deep = blueprint.features == "deep"
 
     def forward(self, pixels: Tensor, *positions: Tensor) -> Tensor:
         maps = self._maps(self.picture(pixels))
@@ -44,6 +45,8 @@ class Grid(WithAllBands):
         depth = len(encoder.blocks)
         # Early blocks know texture and edges, and the last knows objects.
         blocks = sorted({max(depth // 4, 1) - 1, max(2 * depth // 3, 1) - 1, depth - 1})
+        if self._is_deep:
+            blocks = sorted({max(depth * quarter // 4, 1) - 1 for quarter in range(1, 5)})
         picture = encoder.enlarged(picture) if hasattr(encoder, "enlarged") else picture
         return list(encoder.forward_intermediates(picture, indices=blocks, norm=True, intermediates_only=True))
 

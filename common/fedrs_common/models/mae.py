@@ -27,7 +27,7 @@ class MaskedEncoder(Transformer):
             weight_init="skip",
         )
         self._grid = [blueprint.image_size // PATCH] * 2
-        self._with_mean = blueprint.features == "cls+mean"
+        self._features = blueprint.features
 
     def forward(self, pixels: Tensor, positions: Tensor | None = None) -> Tensor:  # type: ignore[override]
         """Encode whole images, or strips of patches that came from `positions`."""
@@ -35,10 +35,7 @@ class MaskedEncoder(Transformer):
         places = self.places(self._grid)
         tokens = tokens + (places[1:] if positions is None else places[1:][positions])
         first = (self.cls_token + places[0]).expand(tokens.shape[0], -1, -1)
-        tokens = self.norm(self.blocks(torch.cat([first, tokens], dim=1)))
-        if self._with_mean:
-            return torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
-        return tokens[:, 0]  # type: ignore[no-any-return]
+        return self.pooled(torch.cat([first, tokens], dim=1), self._features)
 
 
 def backbone(blueprint: Blueprint) -> nn.Module:

@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from fedrs_common.plugins import Registry, is_own
 
 PATCH = 16
 TIMM_PREFIX = "timm:"
 PIXELS = "pixels"
+
+Features: TypeAlias = Literal["cls", "cls+mean", "cls+middle", "deep"]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,9 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from fedrs_common.models.blueprint import Blueprint
+from fedrs_common.models.registry import Features
+
+_QUARTERS = {"cls": (), "cls+mean": (4,), "cls+middle": (2,), "deep": (1, 2, 3)}
 
 
 class Transformer(VisionTransformer):
@@ -25,9 +28,23 @@ class Transformer(VisionTransformer):
         places: Tensor = resample_abs_pos_embed(self.pos_embed, grid, antialias=self._smooths_positions)
         return places[0]
 
+    def pooled(self, tokens: Tensor, features: Features) -> Tensor:
+        """Run the blocks. Return the last class token, beside the mean patch token of each block that is asked for."""
+        wanted, means = depths(features, len(self.blocks)), list[Tensor]()
+        for depth, block in enumerate(self.blocks, 1):
+            tokens = block(tokens)
+            if depth in wanted:
+                means += [self.norm(tokens)[:, 1:].mean(dim=1)] * wanted.count(depth)
+        return torch.cat([self.norm(tokens[:, 0]), *means], dim=1)
+
     def _pos_embed(self, x: Tensor) -> Tensor:
         first = self.cls_token.expand(x.shape[0], -1, -1)
         return torch.cat([first, x.flatten(1, 2)], dim=1) + self.places(list(x.shape[1:3]))
+
+
+def depths(features: Features, blocks: int) -> list[int]:
+    """Early blocks know colour and texture, which tell land covers apart, and which the last has mostly dropped."""
+    return [max(1, blocks * quarter // 4) for quarter in _QUARTERS[features]]
 
 
 def backbone(blueprint: Blueprint) -> nn.Module:

@@ -36,7 +36,7 @@ def solve(statistics: Statistics, *, ridge: float | None = None, balance: float 
     ridge = ridge or ridges.choose(regression)
     weight, bias = ridges.coefficients(regression, ridge)
     if balance:
-        emphasis = _emphasis(regression.prior, balance)
+        emphasis = emphasis_of(regression.prior, balance)
         weight, bias = weight * emphasis[:, None], bias * emphasis
     shape, choices = statistics.targets.shape, statistics.choices
     weight, bias = weight.reshape(*shape, -1) * choices, bias.reshape(shape) * choices
@@ -52,7 +52,7 @@ def solve(statistics: Statistics, *, ridge: float | None = None, balance: float 
     )
 
 
-def _emphasis(prior: Array, power: float) -> Array:
+def emphasis_of(prior: Array, power: float) -> Array:
     """What to multiply each target by, so that rare ones count for more. The solve is linear, so its head follows."""
     present = prior > 0
     weights = np.where(present, prior, 1.0) ** -power

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedrs_common.solve import triangle
 from fedrs_common.solve.statistics import Statistics
 from fedrs_common.tensors import Array
 
@@ -36,10 +35,8 @@ class _Equations(NamedTuple):
 
     @staticmethod
     def of(statistics: Statistics) -> "_Equations":
-        cross = np.vstack(statistics.flat())
-        gram = np.pad(triangle.to_matrix(statistics.gram, statistics.width), (0, 1))
-        gram[-1] = gram[:, -1] = cross.sum(axis=1)
-        return _Equations(gram, cross * statistics.choices)
+        gram, cross = statistics.with_ones()
+        return _Equations(gram, cross.reshape(len(gram), -1) * statistics.choices)
 
     @property
     def rows(self) -> float:

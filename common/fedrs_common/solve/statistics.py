@@ -85,6 +85,12 @@ class Statistics:
         """Return the cross products and the sums of the targets, with all targets along one axis."""
         return self.cross.reshape(self.width, -1), self.targets.ravel()
 
+    def with_ones(self) -> tuple[Array, Array]:
+        """Return the whole Gram matrix and the cross products, with a last feature that is always one."""
+        gram = np.pad(triangle.to_matrix(self.gram, self.width), (0, 1))
+        gram[-1] = gram[:, -1] = np.append(self.flat()[0].sum(axis=1), self.rows)
+        return gram, np.concatenate([self.cross, self.targets[None]])
+
     def of_features(self, features: Array) -> Self:
         """Return the statistics of some features alone, given by their places in rising order."""
         rows, columns = (features[places] for places in np.triu_indices(len(features)))

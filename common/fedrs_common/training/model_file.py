@@ -1,6 +1,6 @@
 """model.safetensors: a whole model, with what is needed to feed it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
@@ -126,6 +126,17 @@ def write_own(path: Path, shared: Path, personal: Arrays) -> None:
     if personal:
         header.pop(_UNTRAINED, None)
     tensor_file.write(path, FORMAT, {**tensors, **personal}, models.upgraded(header))
+
+
+def write_with_head(path: Path, other: Path, head: Arrays, classes: Sequence[str]) -> None:
+    """Write another model's backbone with a head from exact labels, for which that one's guarantee does not hold."""
+    tensors, header = tensor_file.read(other, FORMAT)
+    header = models.upgraded(header)
+    header["blueprint"]["classes"], header["temperature"] = list(classes), None
+    header.pop("privacy", None)
+    if labelling := header.get("labelling"):
+        labelling["legend"] = {name: code for name, code in labelling["legend"].items() if name in classes}
+    tensor_file.write(path, FORMAT, {**tensors, **head}, header)
 
 
 class _Patches(BaseModel):

@@ -151,6 +151,7 @@ class Readiness(_message.Message):
     HOLDINGS_FIELD_NUMBER: _builtins.int
     PIXEL_M_FIELD_NUMBER: _builtins.int
     SCENE_M_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The run that the station has prepared for."""
     train_images: _builtins.int
@@ -173,6 +174,10 @@ class Readiness(_message.Message):
     def witness(self) -> Global___Witness:
         """Under secure aggregation and differential privacy. It shows a coordinator that its folder is an older copy."""
 
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassGroup]:
+        """The classes that its labels do not tell apart. It counts each group under its first class."""
+
     def __init__(
         self,
         *,
@@ -186,14 +191,35 @@ class Readiness(_message.Message):
         holdings: _builtins.str = ...,
         pixel_m: _builtins.float = ...,
         scene_m: _builtins.float = ...,
+        groups: _abc.Iterable[Global___ClassGroup] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["witness", b"witness"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backbone_sha256", b"backbone_sha256", "class_counts", b"class_counts", "dealt", b"dealt", "holdings", b"holdings", "pixel_m", b"pixel_m", "run_id", b"run_id", "scene_m", b"scene_m", "test_images", b"test_images", "train_images", b"train_images", "witness", b"witness"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backbone_sha256", b"backbone_sha256", "class_counts", b"class_counts", "dealt", b"dealt", "groups", b"groups", "holdings", b"holdings", "pixel_m", b"pixel_m", "run_id", b"run_id", "scene_m", b"scene_m", "test_images", b"test_images", "train_images", b"train_images", "witness", b"witness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Readiness: _TypeAlias = Readiness  # noqa: Y015
+
+@_typing.final
+class ClassGroup(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLASSES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        classes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClassGroup: _TypeAlias = ClassGroup  # noqa: Y015
 
 @_typing.final
 class Witness(_message.Message):

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from fedrs_proto.v1 import tensors_pb2 as fedrs__proto_dot_v1_dot_tensors__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66\x65\x64rs_proto/v1/data.proto\x12\x08\x66\x65\x64rs.v1\x1a\x1c\x66\x65\x64rs_proto/v1/tensors.proto\"\x0e\n\x0cShareRequest\"P\n\x05Share\x12\x13\n\x0b\x66ingerprint\x18\x01 \x01(\t\x12\x0e\n\x06scenes\x18\x02 \x01(\r\x12\x10\n\x08settings\x18\x03 \x01(\t\x12\x10\n\x08protocol\x18\x04 \x01(\r\"f\n\rScenesRequest\x12\x13\n\x0b\x66ingerprint\x18\x01 \x01(\t\x12\r\n\x05start\x18\x02 \x01(\r\x12\x0c\n\x04only\x18\x03 \x03(\r\x12#\n\x06wanted\x18\x04 \x01(\x0b\x32\x13.fedrs.v1.ByteRange\"\xf7\x02\n\x05Scene\x12\r\n\x05index\x18\x01 \x01(\r\x12\r\n\x05label\x18\x02 \x01(\r\x12\x10\n\x08held_out\x18\x03 \x01(\x08\x12\x0c\n\x04size\x18\x04 \x01(\r\x12\x11\n\tpositions\x18\x05 \x03(\r\x12&\n\x06\x66ormat\x18\x06 \x01(\x0e\x32\x16.fedrs.v1.Scene.Format\x12\r\n\x05image\x18\x07 \x01(\x0c\x12\"\n\x07packing\x18\x08 \x01(\x0e\x32\x11.fedrs.v1.Packing\x12\x13\n\x0bpixel_bytes\x18\t \x01(\r\x12\x0f\n\x07lattice\x18\n \x01(\r\x12\x0c\n\x04tags\x18\x0b \x01(\x0c\x12\x14\n\x0cpixel_labels\x18\x0c \x01(\x0c\x12\r\n\x05truth\x18\r \x01(\x0c\x12\x10\n\x08own_size\x18\x0e \x01(\r\"W\n\x06\x46ormat\x12\x16\n\x12\x46ORMAT_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x46ORMAT_JPEG\x10\x01\x12\x13\n\x0f\x46ORMAT_LOSSLESS\x10\x02\x12\x0f\n\x0b\x46ORMAT_WEBP\x10\x03\"f\n\x05Truth\x12\x10\n\x08identity\x18\x01 \x01(\r\x12\x12\n\x05group\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06planes\x18\x03 \x01(\x0c\x12\x0c\n\x04rows\x18\x04 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x05 \x01(\rB\x08\n\x06_group2\x84\x01\n\nDataServer\x12\x38\n\rDescribeShare\x12\x16.fedrs.v1.ShareRequest\x1a\x0f.fedrs.v1.Share\x12<\n\x0e\x44ownloadScenes\x12\x17.fedrs.v1.ScenesRequest\x1a\x0f.fedrs.v1.Piece0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66\x65\x64rs_proto/v1/data.proto\x12\x08\x66\x65\x64rs.v1\x1a\x1c\x66\x65\x64rs_proto/v1/tensors.proto\"\x0e\n\x0cShareRequest\"g\n\x05Share\x12\x13\n\x0b\x66ingerprint\x18\x01 \x01(\t\x12\x0e\n\x06scenes\x18\x02 \x01(\r\x12\x10\n\x08settings\x18\x03 \x01(\t\x12\x10\n\x08protocol\x18\x04 \x01(\r\x12\x15\n\rcoarse_labels\x18\x05 \x03(\t\"f\n\rScenesRequest\x12\x13\n\x0b\x66ingerprint\x18\x01 \x01(\t\x12\r\n\x05start\x18\x02 \x01(\r\x12\x0c\n\x04only\x18\x03 \x03(\r\x12#\n\x06wanted\x18\x04 \x01(\x0b\x32\x13.fedrs.v1.ByteRange\"\xf7\x02\n\x05Scene\x12\r\n\x05index\x18\x01 \x01(\r\x12\r\n\x05label\x18\x02 \x01(\r\x12\x10\n\x08held_out\x18\x03 \x01(\x08\x12\x0c\n\x04size\x18\x04 \x01(\r\x12\x11\n\tpositions\x18\x05 \x03(\r\x12&\n\x06\x66ormat\x18\x06 \x01(\x0e\x32\x16.fedrs.v1.Scene.Format\x12\r\n\x05image\x18\x07 \x01(\x0c\x12\"\n\x07packing\x18\x08 \x01(\x0e\x32\x11.fedrs.v1.Packing\x12\x13\n\x0bpixel_bytes\x18\t \x01(\r\x12\x0f\n\x07lattice\x18\n \x01(\r\x12\x0c\n\x04tags\x18\x0b \x01(\x0c\x12\x14\n\x0cpixel_labels\x18\x0c \x01(\x0c\x12\r\n\x05truth\x18\r \x01(\x0c\x12\x10\n\x08own_size\x18\x0e \x01(\r\"W\n\x06\x46ormat\x12\x16\n\x12\x46ORMAT_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x46ORMAT_JPEG\x10\x01\x12\x13\n\x0f\x46ORMAT_LOSSLESS\x10\x02\x12\x0f\n\x0b\x46ORMAT_WEBP\x10\x03\"f\n\x05Truth\x12\x10\n\x08identity\x18\x01 \x01(\r\x12\x12\n\x05group\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06planes\x18\x03 \x01(\x0c\x12\x0c\n\x04rows\x18\x04 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x05 \x01(\rB\x08\n\x06_group2\x84\x01\n\nDataServer\x12\x38\n\rDescribeShare\x12\x16.fedrs.v1.ShareRequest\x1a\x0f.fedrs.v1.Share\x12<\n\x0e\x44ownloadScenes\x12\x17.fedrs.v1.ScenesRequest\x1a\x0f.fedrs.v1.Piece0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,15 +35,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SHAREREQUEST']._serialized_start=69
   _globals['_SHAREREQUEST']._serialized_end=83
   _globals['_SHARE']._serialized_start=85
-  _globals['_SHARE']._serialized_end=165
-  _globals['_SCENESREQUEST']._serialized_start=167
-  _globals['_SCENESREQUEST']._serialized_end=269
-  _globals['_SCENE']._serialized_start=272
-  _globals['_SCENE']._serialized_end=647
-  _globals['_SCENE_FORMAT']._serialized_start=560
-  _globals['_SCENE_FORMAT']._serialized_end=647
-  _globals['_TRUTH']._serialized_start=649
-  _globals['_TRUTH']._serialized_end=751
-  _globals['_DATASERVER']._serialized_start=754
-  _globals['_DATASERVER']._serialized_end=886
+  _globals['_SHARE']._serialized_end=188
+  _globals['_SCENESREQUEST']._serialized_start=190
+  _globals['_SCENESREQUEST']._serialized_end=292
+  _globals['_SCENE']._serialized_start=295
+  _globals['_SCENE']._serialized_end=670
+  _globals['_SCENE_FORMAT']._serialized_start=583
+  _globals['_SCENE_FORMAT']._serialized_end=670
+  _globals['_TRUTH']._serialized_start=672
+  _globals['_TRUTH']._serialized_end=774
+  _globals['_DATASERVER']._serialized_start=777
+  _globals['_DATASERVER']._serialized_end=909
 # @@protoc_insertion_point(module_scope)

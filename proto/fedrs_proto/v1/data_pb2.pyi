@@ -43,6 +43,7 @@ class Share(_message.Message):
     SCENES_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
     PROTOCOL_FIELD_NUMBER: _builtins.int
+    COARSE_LABELS_FIELD_NUMBER: _builtins.int
     fingerprint: _builtins.str
     """Changes with the share's images and with how they are masked and encoded."""
     scenes: _builtins.int
@@ -50,6 +51,10 @@ class Share(_message.Message):
     """JSON: the settings that the share was made with, which must be the coordinator's too."""
     protocol: _builtins.int
     """The protocol that the data server speaks. The station leaves if it is not its own."""
+    @_builtins.property
+    def coarse_labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys of data.aliases that stand for several classes, and that the share has."""
+
     def __init__(
         self,
         *,
@@ -57,10 +62,11 @@ class Share(_message.Message):
         scenes: _builtins.int = ...,
         settings: _builtins.str = ...,
         protocol: _builtins.int = ...,
+        coarse_labels: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "protocol", b"protocol", "scenes", b"scenes", "settings", b"settings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["coarse_labels", b"coarse_labels", "fingerprint", b"fingerprint", "protocol", b"protocol", "scenes", b"scenes", "settings", b"settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,11 +1,14 @@
-"""Foreseeing that noise would drown the stations' samples, before any of them is spent on statistics."""
+"""Foreseeing that a model would be useless, before any station is asked for statistics."""
 
 from collections.abc import Collection
+from itertools import combinations
 from math import sqrt
 
 import numpy as np
 
+from fedrs_common import coarse
 from fedrs_common.config import Config
+from fedrs_common.errors import quoted
 from fedrs_common.privacy import costs
 from fedrs_common.privacy.graph import SMALLEST_SUM, fewest_honest
 from fedrs_common.solve.noisy import strength
@@ -37,6 +40,22 @@ def shortfall(config: Config, heard: Collection[Profile], stations: int) -> RunF
         f"privacy.epsilon = {config.privacy.epsilon:g}: the noise would drown the model. No statistics were asked for. "
         f"The choices are: {'; '.join(choices)}."
     )
+
+
+def confusion(config: Config, heard: Collection[Profile]) -> RunFailedError | None:
+    """Name two classes that coarse labels join, and that no station tells apart."""
+    for one, other in (pair for said in heard for group in said.groups for pair in combinations(group, 2)):
+        if not any(_tells_apart(said, config.classes, one, other) for said in heard):
+            return RunFailedError(
+                f"No station's labels tell {quoted(one)} from {quoted(other)}, so no model could. No statistics were "
+                "asked for. Make them one class, or add a station that has labelled one of them by itself."
+            )
+    return None
+
+
+def _tells_apart(said: Profile, classes: list[str], one: str, other: str) -> bool:
+    first, second = coarse.firsts(said.groups, classes)[[classes.index(one), classes.index(other)]]
+    return first != second and (not said.class_counts or any(said.class_counts[place] for place in (first, second)))
 
 
 def _strength(config: Config, heard: Collection[Profile], stations: int, *, masked: bool) -> float:

@@ -96,8 +96,14 @@ class EditionLoop(Loop):
     def outcome(self, fleet: Fleet) -> Outcome | None:
         if self._is_endless:
             return None
-        is_last = not self._config.is_standing and self.progress.round >= self._config.training.rounds
+        sums = len({said.groups for said in self.progress.profiles.values()}) or 1
+        is_last = not self._config.is_standing and self.progress.round >= self._config.training.rounds * sums
         return Outcome.FINISHED if is_last or self._asking.has_heard_all(fleet, self.progress) else None
+
+    def _is_due_for_scores(self) -> bool:
+        """Held-out samples are not spent on a model that still lacks the stations with other coarse labels."""
+        unheard = {said.groups for said in self.progress.profiles.values()} - {each.groups for each in self._kept.all()}
+        return super()._is_due_for_scores() and (self._is_endless or not unheard)
 
     def _tidy(self, fleet: Fleet) -> None:
         self._asking.tidy()

@@ -95,7 +95,7 @@ class OneByOne:
             return None
         heard = fleet.profiles().values()
         stations = len(fleet.members) if len(heard) >= self._founders(fleet) else len(heard)
-        return foresight.shortfall(self._config, heard, stations)
+        return foresight.shortfall(self._config, heard, stations) or foresight.confusion(self._config, heard)
 
     def _failure(self, fleet: Fleet) -> RunFailedError | None:
         """What a station said before a restart is not held against it, as it may since have got more samples."""
@@ -113,7 +113,8 @@ class OneByOne:
     def _keep(self, fleet: Fleet, answers: Answers, progress: Progress) -> None:
         def keep(station: int, task: Task, answer: Spool[Chunk], statistics: Tensors) -> None:
             file, said = self._kept.write(statistics), self._tasks.declared[station]
-            self._kept.renew(Contribution([station], self._config.classes, file, task.holdings, declared=said))
+            kept = Contribution([station], self._config.classes, file, task.holdings, declared=said, groups=said.groups)
+            self._kept.renew(kept)
             self._kept.delete_unused_files()
             self._newly_refused.pop(station, None)
             log.info("Station %d has sent its statistics", station)

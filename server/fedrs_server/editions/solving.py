@@ -6,7 +6,9 @@ from functools import partial, reduce
 
 import numpy as np
 
-from fedrs_common.algorithms.base import State
+from fedrs_common import coarse
+from fedrs_common.algorithms.base import State, Summand
+from fedrs_common.algorithms.fed3r import Fed3R
 from fedrs_common.tensors import Tensors
 from fedrs_server.aggregation.answers import Settled, StoredAnswers
 from fedrs_server.aggregation.extremes import Extremes
@@ -24,6 +26,24 @@ def add_up(
     offered: Sequence[Contribution], kept: Contributions, resources: Resources, declared: Mapping[int, Profile]
 ) -> Sum:
     """The total is made anew each time, since subtracting a station would leave its trace in the rounding."""
+    alike = {
+        groups: [each for each in offered if each.groups == groups] for groups in sorted({e.groups for e in offered})
+    }
+    if not any(alike):
+        return _of_alike(offered, kept, resources, declared)
+    algorithm, classes = resources.requests.encodings.algorithm, resources.config.classes
+    assert isinstance(algorithm, Fed3R)
+    sums = {groups: _of_alike(own, kept, resources, declared) for groups, own in alike.items()}
+    parts = [(coarse.firsts(groups, classes), Summand.from_arrays(s.total)) for groups, s in sums.items() if s.counted]
+    counted = sorted(station for each in sums.values() for station in each.counted)
+    absent = {station: why for each in sums.values() for station, why in each.absent.items()}
+    return Sum(algorithm.joined(parts).to_arrays() if parts else Tensors(), counted, absent)
+
+
+def _of_alike(
+    offered: Sequence[Contribution], kept: Contributions, resources: Resources, declared: Mapping[int, Profile]
+) -> Sum:
+    """Add up the contributions of stations that tell the same classes apart."""
     if any(each.is_sum for each in offered):  # Their stations were judged as they came.
         return Sum(*sum_of(offered, kept, resources))
     singles = _Singles(offered, partial(_read, kept, resources), Extremes(resources.requests.encodings), declared)

@@ -93,7 +93,7 @@ class Loop(ABC):
         record, is_last = dict(self.progress.open_record or {}), self.outcome(fleet) is not None
         began, self._has_awaited_scorers = time.monotonic() - record["seconds"], is_last
         self._dropouts.tried(record["round"], [*record["attempts"], record])
-        if is_last or self.progress.round % self._config.training.evaluate_every == 0:
+        if is_last or self._is_due_for_scores():
             self._journal.commit_unscored(self._checkpoint)
             hooks.on_unscored()
             try:
@@ -105,6 +105,9 @@ class Loop(ABC):
         self._checkpoint = self._journal.commit(self._checkpoint, record)
         self._tidy(fleet)
         return record
+
+    def _is_due_for_scores(self) -> bool:
+        return self.progress.round % self._config.training.evaluate_every == 0
 
     def _score(self, fleet: Fleet, *, insist: bool) -> Record:
         """Note the current model's score in the progress, and return what a record says of it."""

@@ -3,10 +3,12 @@
 import asyncio
 import logging
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 import grpc
 
+from fedrs_common import coarse
+from fedrs_common.algorithms import SOLVED
 from fedrs_common.credentials.kits import Role, expiry_warning
 from fedrs_common.protocol.plan import Plan
 from fedrs_common.rpc.gate import Context, Rule, calling_station, kit_expiry
@@ -67,6 +69,10 @@ class StationService(TransferService, coordinator_pb2_grpc.CoordinatorServicer):
             log.warning("%s", warning)
         return connection
 
+    def _takes(self, groups: Sequence[pb.ClassGroup]) -> bool:
+        config, listed = self._plan.config, tuple(tuple(group.classes) for group in groups)
+        return not groups or (config.training.algorithm == SOLVED and coarse.are_sound(listed, config.classes))
+
     async def _listen(self, connection: Connection, messages: AsyncIterator[pb.Presence]) -> str:
         """Return why the station is turned away, if it is."""
         try:
@@ -77,6 +83,8 @@ class StationService(TransferService, coordinator_pb2_grpc.CoordinatorServicer):
                         return "its frozen weights are not those of this run."
                     if not re.fullmatch("[0-9a-f]{0,64}", message.readiness.holdings):  # Files are named by it.
                         return "the name of its holdings must be hexadecimal."
+                    if not self._takes(message.readiness.groups):
+                        return "its coarse labels must be of the run's classes, each in one at most, under fed3r."
                     self._stations.ready(connection, message.readiness)
             return ""
         finally:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fedrs_common import storage, tensor_file
+from fedrs_common.coarse import Groups
 from fedrs_common.facts import Facts, Table
 from fedrs_common.tensors import Tensors
 from fedrs_server.store.progress import Profile
@@ -28,6 +29,8 @@ class Contribution:
     """What its station said of those images."""
     undone: list[str] = field(default_factory=list)
     """The digests of later contributions that were rolled back to this one, and are not asked for again."""
+    groups: Groups = ()
+    """The classes that its stations' labels do not tell apart."""
 
 
 _Changes = Mapping[int, Contribution | None]

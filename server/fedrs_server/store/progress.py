@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict
 
+from fedrs_common import coarse
 from fedrs_common.tasks import LearningTask
 from fedrs_common.tasks.calibration import Calibration
 from fedrs_common.tasks.intervals import Interval
@@ -43,13 +44,16 @@ class Profile(NamedTuple):
     pixel_m: float = 0.0
     scene_m: float = 0.0
     """The side of a scene on the ground. It and `pixel_m` are zero unless the station's own files say."""
+    groups: coarse.Groups = ()
+    """The classes that its labels do not tell apart."""
 
     @classmethod
     def of(cls, name: str, said: Readiness, classes: int) -> Self:
         counts = tuple(said.class_counts) if len(said.class_counts) == classes else ()
         sides = (said.pixel_m, said.scene_m)
         pixel_m, scene_m = sides if all(0 < side < math.inf for side in sides) else (0.0, 0.0)
-        return cls(name, said.train_images, said.test_images, counts, said.holdings, pixel_m, scene_m)
+        groups = tuple(tuple(group.classes) for group in said.groups)
+        return cls(name, said.train_images, said.test_images, counts, said.holdings, pixel_m, scene_m, groups)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from fedrs_common import coarse
 from fedrs_common.config import SAMPLE, Config
 from fedrs_common.config.sections import Data
 from fedrs_common.errors import InputError, quoted, suggestion
@@ -205,10 +206,18 @@ def matched(items: Sequence[Item], config: Config, source: object, *, others_all
         if not others_allowed or len(others) == len(names):
             raise _unknown_classes(source, {name: examples[name] for name in others}, config.classes)
         log.warning("Leaving out the classes of %s that are not in data.classes: %s", source, ", ".join(others))
-    for alias, target in config.data.aliases.items():
+    for alias, target in config.data.read_as.items():
         if class_key(target) not in keys and (taken := keys.get(class_key(alias))):
             log.warning("data.aliases maps %r to %r, which is no class. It is taken to mean %r", alias, target, taken)
+    if config.data.coarse_labels:
+        items = [replace(item, as_written=tuple(filter(names.get, item.class_names))) for item in items]
     return renamed(items, keys)
+
+
+def coarse_labels(items: Iterable[Item], config: Config, whose: object) -> dict[str, coarse.Group]:
+    """Return the coarse labels that one station's matched items have. Raise InputError if two labels share a class."""
+    written = {name for item in items for name in item.as_written}
+    return coarse.in_use(config.data.coarse_labels, written, config.data.class_keys, whose)
 
 
 def renamed(items: Sequence[Item], class_keys: Mapping[str, str]) -> list[Item]:

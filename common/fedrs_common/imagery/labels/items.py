@@ -93,6 +93,8 @@ class Item:
     """Every class that it has, unless the task is `classify`."""
     chip: Chip | None = None
     units: Units | None = field(default=None, compare=False)
+    as_written: tuple[str, ...] = field(default=(), compare=False)
+    """Its labels before they were matched to classes, where some may be coarse."""
 
     @property
     def class_names(self) -> tuple[str, ...]:
