@@ -61,12 +61,13 @@ def test_tags_are_counted(tmp_path):
 
 
 @pytest.mark.slow
-def test_points_beside_a_raster_train_a_classifier(tmp_path):
-    values = noise(4, 200, 1500, "uint16", side=320)
-    values[:, :, 160:] += 1500
-    points = [("forest" if x < 160 else "sand", Point(x, y)) for x in range(20, 320, 40) for y in range(20, 320, 40)]
+def test_points_beside_an_aerial_picture_train_a_classifier(tmp_path):
+    values = noise(3, 20, 110, "uint8", side=320)
+    values[:, :, 160:] += 120
+    places = [(x, y) for x in range(2, 32, 4) for y in range(2, 32, 4)]
+    points = [("forest" if x < 16 else "sand", Point(x, y)) for x, y in places]
     write_vectors(tmp_path / "survey.geojson", points, "EPSG:4326")
-    config = tomllib.loads(inspection.inspect(write_raster(tmp_path / "a.tif", values))["suggested_config"])
+    config = tomllib.loads(inspection.inspect(write_raster(tmp_path / "a.tif", values, pixel_m=1))["suggested_config"])
     config["data"]["image_size"] = 16
     training = {"rounds": 2, "batch_size": 8, "lr": 0.01}
     assert fedrs.simulate({**config, "stations": {"count": 1}, "training": training}).summary["accuracy"] == 1
