@@ -171,7 +171,8 @@ def _share(config: Config, station: int) -> sources.Source:
     """Deal the images here, as a data server sends none while its coordinator is away."""
     if station >= config.stations.count:
         raise InputError(f"Station {station} is past stations.count, so it has no share. Give it its own --data.")
-    return sources.already_split(partition.deal(config)[station], config)
+    share = partition.deal(config)[station]
+    return replace(sources.already_split(share, config), coarse_labels=share.coarse_labels(config))
 
 
 # What would leave.
@@ -299,7 +300,7 @@ def _answers(worker: Worker, options: Options, spending: _Spending | None) -> It
         if encodings.narrow_bits(pb.PHASE_TRAIN):
             yield item(pb.PHASE_SURVEY, "before its first update and now and then after", [], gauge=True)
         yield item(pb.PHASE_TRAIN, often, of_update)
-    if not config.data.test_path:
+    if not (config.data.test_path or worker.examples.coarse_labels):
         note = "With them go the model's loss, and how many images it trains on."
         if spending is not None:
             paying, cost = spending.releases.scorers(Samples(worker.examples.held_out, plan.blueprint.task))

@@ -136,10 +136,13 @@ class _Run:
                 log.warning("There is no report of the model, as this station's images could not be had")
             return
         weights = options.weights or options.weights_hint
+        labelling = self._plan.config if options.data is None else options.own.labelling(self._plan.config)
         try:
             with suppress(RunOverError):
                 while True:
-                    report = Report(worker, options.state, options.name, options.device, options.train_alone, weights)
+                    report = Report(
+                        worker, options.state, options.name, options.device, options.train_alone, weights, labelling
+                    )
                     worker = self._work(worker, report, intake)
         finally:
             self._heartbeat.declare(self._plan_text, None)

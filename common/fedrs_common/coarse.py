@@ -33,7 +33,8 @@ def in_use(
     """Return the coarse labels among the `written` ones, if no class is in two. `keys` gives each name's class."""
     written_keys = set(map(class_key, written))
     used = {name: group for name, group in labels.items() if class_key(name) in written_keys}
-    fine = {name: (keys[class_key(name)],) for name in written if class_key(name) not in map(class_key, used)}
+    others = keys.keys() - map(class_key, used)
+    fine = {name: (keys[class_key(name)],) for name in written if class_key(name) in others}
     require_apart({**used, **fine}, whose)
     return used
 

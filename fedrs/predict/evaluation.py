@@ -108,9 +108,8 @@ def _class_keys(model: Classifier, model_path: Path) -> dict[str, str]:
     run = RunFolder(model_path if model_path.is_dir() else model_path.parent)
     if model_path not in (run.path, run.model, run.best_model) or not (run.config.exists() and run.summary.exists()):
         return own
-    data = configs.load(run.config).data
-    coarse = set(map(class_key, data.coarse_labels))  # They cannot test a model of their classes.
-    return {key: name for key, name in data.class_keys.items() if name in model.classes and key not in coarse} | own
+    aliases = configs.load(run.config).data.fine_keys
+    return {key: name for key, name in aliases.items() if name in model.classes} | own
 
 
 def _test_set(data: Path) -> Path:

@@ -278,6 +278,18 @@ def test_the_sides_of_the_split_outlive_an_exact_run_with_another_seed(start, da
     assert set(start("seed=5", run="0c").examples.train.rows.keys) == trained
 
 
+def test_a_batch_of_coarse_labels_is_not_sent_as_one_of_fine_labels(start, data):
+    (data / "land").mkdir()
+    for name in ("Desert", "Forest"):
+        (data / name).rename(data / "land" / name)
+    start("data.aliases.land=['Desert', 'Forest']").send()
+    assert start("data.aliases.land=['Forest', 'Desert']").releases.offer.batches
+    for name in ("Desert", "Forest"):
+        (data / "land" / name).rename(data / name)
+    with pytest.raises(InputError, match=r"lists in data\.aliases"):
+        start()
+
+
 def test_the_ledger_hears_of_each_spending_once(start):
     station, told = start(), []
     station.releases.counts()

@@ -2,13 +2,16 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from fedrs.simulation import simulator
 from fedrs_common.errors import InputError
+from fedrs_common.imagery import samples
 from fedrs_common.training import model_file
 from fedrs_server.run.failures import RunFailedError
 from tests.support import images
+from tests.support.labels import write_pair
 from tests.support.processes import EXACT, small_config, wait_until
 
 SOLVED = ("training.algorithm=fed3r", "model.frozen=true", "training.rounds=1", f"data.classes={images.CLASSES}")
@@ -36,11 +39,8 @@ def simulated(tmp_path, labels, *settings, per_class=12):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("labels", "settings", "per_class"),
-    [
-        (["land", "cool"] * 3, ["privacy.secure_aggregation=true", "algorithm.rounded=true"], 8),
-        (["land", "cool"], ["privacy.epsilon=8"], 80),
-    ],
-    ids=["masks", "noise"],
+    [(["land", "cool"], ["algorithm.rounded=true"], 12), (["land", "cool"], ["privacy.epsilon=8"], 80)],
+    ids=["exact", "noise"],
 )
 def test_a_class_that_no_station_has_labelled_by_itself_is_learnt(tmp_path, labels, settings, per_class):
     summary = simulated(tmp_path, labels, *settings, per_class=per_class)
@@ -118,3 +118,33 @@ def test_a_standing_station_brings_its_own_list_and_gets_a_model_in_its_own_clas
         part in page for part in ('id="own"', 'id="alone"', 'id="together"', "Use <code>own-model", "counts as right")
     )
     assert "Its labels join Desert with Forest" in (state / "ledger.csv").read_text()
+
+
+def test_under_masks_each_way_of_joining_has_a_sum_of_its_own_and_only_fine_labels_score(federation, tmp_path):
+    fed = federation(*SOLVED, *ALIASES, *EXACT, "privacy.secure_aggregation=true", "stations.count=6", data=None)
+    folders = [archive(tmp_path / str(n), label, 1000 * n) for n, label in enumerate(["land", ""] * 3)]
+    for process in [fed.coordinator(), *(fed.station(n, "--data", folder) for n, folder in enumerate(folders))]:
+        process.succeeds()
+    first, last = fed.run.records()
+    assert sorted([first["aggregated"], last["aggregated"]]) == [[0, 2, 4], [1, 3, 5]]
+    assert (first["evaluated"], last["evaluated"], last["accuracy"] > 0.8) == ([], [1, 3, 5], True)
+
+
+def test_a_coarse_label_on_masks_is_declared_and_keeps_its_code_in_the_stations_own_maps(federation, tmp_path):
+    for station, (forest, desert) in enumerate([(1, 2), (7, 7)]):
+        for number in range(6):
+            picture = np.hstack(
+                [samples.scene(name, 10 * station + number, 32) for name in ("Forest", "Desert", "Sea")]
+            )
+            mask = np.tile(np.repeat([forest, desert, 3], 32), (32, 1)).astype(np.uint8)
+            write_pair(tmp_path / "data" / str(station), str(number), mask, picture.transpose(2, 0, 1))
+    legend = [f"data.legend.{name}={code}" for name, code in {"land": 7, "Forest": 1, "Desert": 2, "Sea": 3}.items()]
+    settings = "data.task=segment", "data.chip_size=32", "stations.count=2", "stations.partition=folders"
+    fed = federation(*SOLVED, ALIASES[0], *legend, *settings, data=tmp_path / "data")
+    assert fed.run_to_the_end()["mean_iou"] > 0.7
+    assert "Its labels join Desert with Forest" in (fed.home / "stations/1/ledger.csv").read_text()
+    shared, own = (model_file.read(fed.home / "stations/1" / f"{name}.safetensors") for name in ("model", "own-model"))
+    assert [[each.labelling.codes[name] for name in each.blueprint.classes] for each in (shared, own)] == [
+        [2, 1, 3],
+        [7, 3],
+    ]

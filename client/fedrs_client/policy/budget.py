@@ -17,6 +17,7 @@ import numpy as np
 
 from fedrs_client.policy.ledger import Spend
 from fedrs_common import storage, tensor_file
+from fedrs_common.coarse import Groups
 from fedrs_common.config.sections import DELTA
 from fedrs_common.errors import DamagedFileError, InputError
 from fedrs_common.features.samples import Sample, lying_on
@@ -42,6 +43,8 @@ class Purpose:
     subject: str = ""
     """Names the model that it scores, or the masked sum that it was for."""
     cohort: Sequence[int] = ()
+    groups: Groups = ()
+    """The classes that its samples' labels did not tell apart."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fedrs_client.policy.budget import Budget, Release, labels_of
 from fedrs_common import storage
+from fedrs_common.coarse import Groups
 from fedrs_common.config.sections import DELTA
 from fedrs_common.errors import InputError
 from fedrs_common.features.samples import Sample
@@ -37,17 +38,19 @@ class Offer:
     """How many new samples are too few for a batch so far."""
 
     @classmethod
-    def of(cls, budget: Budget, plan: Plan, features: str, samples: Mapping[str, Sample]) -> Self:
+    def of(cls, budget: Budget, plan: Plan, features: str, samples: Mapping[str, Sample], groups: Groups) -> Self:
         """Raise InputError if the station has nothing left to give."""
         config, cost = plan.config, costs.of_sample(plan.config.privacy)
         if config.privacy.secure_aggregation:
-            tries = [each for each in budget.of_kind(MASKED_BATCH, features) if each.purpose.subject == sum_of(plan)]
+            of_sum = (each for each in budget.of_kind(MASKED_BATCH, features) if each.purpose.subject == sum_of(plan))
+            tries = [each for each in of_sum if each.purpose.groups == groups]
             if tries:
                 return cls._for(tries, [samples[key] for key in tries[0].labels if key in samples])
             batches = []
         else:
             noisy_enough = (batch for batch in budget.of_kind(BATCH, features) if batch.cost <= costs.BATCH * cost)
-            batches = [batch for batch in noisy_enough if _still_stands(batch, samples, config.classes)]
+            alike = (batch for batch in noisy_enough if batch.purpose.groups == groups)
+            batches = [batch for batch in alike if _still_stands(batch, samples, config.classes)]
         batched = {key for batch in batches for key in batch.labels}
         new = [sample for key, sample in samples.items() if key not in batched]
         owed = _owed(budget, plan, features, new)
@@ -135,7 +138,10 @@ def _why_nothing_is_left(budget: Budget, plan: Plan, features: str, samples: Seq
     elif batch.cost > costs.BATCH * cost:
         cause, cure = "on batches with less noise than this run asks for", "Ask the coordinator for the earlier epsilon"
     else:
-        cause, cure = "with other labels, or as parts of other samples", "Restore them as they were"
+        cause, cure = (
+            "with other labels or lists in data.aliases, or as parts of other samples",
+            "Restore them as they were",
+        )
     needed = gaussian.epsilon_of(float(budget.spent(samples).max()) + cost, DELTA)
     return (
         f"This station's samples have spent their privacy budget {cause}. {cure}, or let them spend again with "

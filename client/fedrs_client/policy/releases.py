@@ -49,7 +49,7 @@ class Releases:
         self._has_tags = plan.config.data.task == "multilabel"
         self._cost = costs.of_sample(plan.config.privacy)
         self._train = Samples(examples.train, self._task)
-        self.offer = Offer.of(budget, plan, features, self._train.by_key)
+        self.offer = Offer.of(budget, plan, features, self._train.by_key, examples.groups)
         if self.offer.waiting:
             log.info("%d new samples wait, until there are enough to be worth another noise", self.offer.waiting)
 
@@ -58,9 +58,7 @@ class Releases:
         """A name for the batches on offer, which does not change as the due samples grow or become a batch."""
         made = [each for each in self.budget.releases if each.purpose.kind == BATCH]
         places = [place for place, each in enumerate(made) if each in self.offer.batches]
-        return self.budget.name_for(
-            self._plan.run_id, places + [len(made)] * bool(self.offer.due), *self._examples.groups
-        )
+        return self.budget.name_for(self._plan.run_id, places + [len(made)] * bool(self.offer.due))
 
     def counts(self) -> tuple[float, Array]:
         """Return the noisy number of samples on offer, in all and by class."""
@@ -89,7 +87,7 @@ class Releases:
             share = strength.scatter_share(strength.of_batches(alike, len(self._classes), self._cost))
             rows, about_means = self._rows(due, pulse), not self._has_tags
             batch = self.budget.release(
-                Purpose(BATCH, self._features, self._classes),
+                Purpose(BATCH, self._features, self._classes, groups=self._examples.groups),
                 due,
                 cost,
                 lambda: sums.batch(rows, self._targets, bearings, share, Gaussian(cost), about_means=about_means),
@@ -114,14 +112,13 @@ class Releases:
         bearings = sums.Bearings.of(surveyed)
         batch = sums.batch(self._rows(due, pulse), self._targets, bearings, share, noise, about_means=False)
         # At most one of its tries is ever opened, so only the first is paid for.
-        purpose = Purpose(MASKED_BATCH, self._features, self._classes, sum_of(self._plan), sorted(cohort))
+        of_sum = sum_of(self._plan), sorted(cohort), self._examples.groups
+        purpose = Purpose(MASKED_BATCH, self._features, self._classes, *of_sum)
         self.offer = self.offer.paid(self.budget.release(purpose, due, 0.0 if tries else cost, Tensors))
         return batch
 
     def scores(self, learner: Learner, model: Arrays, pulse: Pulse) -> Tensors:
         """Return the model's noisy tally, on the held-out samples that can still pay for one."""
-        if self._examples.coarse_labels:
-            return tallies.of_nothing(self._task)
         purpose = Purpose(SCORES, self._features, list(self._classes), sha256(model), [])
         if stored := next((each for each in self.budget.releases if each.purpose == purpose), None):
             return stored.read()
@@ -143,8 +140,7 @@ class Releases:
         config = self._plan.config
         has_editions = config.is_standing or config.stations.cohort < config.stations.count
         cost = self._cost * (costs.SCORES_OF_AN_EDITION if has_editions else costs.SCORES)
-        offered = {} if self._examples.coarse_labels else held_out.by_key
-        apart = [sample for key, sample in offered.items() if key not in self._train.by_key]
+        apart = [sample for key, sample in held_out.by_key.items() if key not in self._train.by_key]
         trained_ground = [outline for sample in self._train.by_key.values() for outline in sample.outlines]
         paying = list(compress(apart, self.budget.affords(apart, cost) & ~lying_on(apart, trained_ground)))
         if len(paying) < len(apart):

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedrs_client.results.scores import NEVER, Scorer
 from fedrs_client.work.worker import Worker
+from fedrs_common.config import Config
 from fedrs_common.features.examples import Examples
 from fedrs_common.solve import Head, own
 from fedrs_common.solve.coarse import projection
@@ -36,10 +37,11 @@ def solved(worker: Worker, scorer: Scorer) -> Tensors:
     return found
 
 
-def write(path: Path, federations: Path, head: Tensors, scorer: Scorer) -> None:
-    """Write it with the station's own classes, in which a coarse label is one."""
+def write(path: Path, federations: Path, head: Tensors, scorer: Scorer, labelling: Config) -> None:
+    """Write it with the station's own legend, in which a coarse label is one class."""
     kept = np.unique(scorer.firsts)
-    model_file.write_with_head(path, federations, head.map(lambda rows: rows[kept]), [scorer.names[at] for at in kept])
+    classes, rows = [scorer.names[place] for place in kept], head.map(lambda every: every[kept])
+    model_file.write_with_head(path, federations, rows, classes, model_file.Labelling.of(labelling))
 
 
 def _folds(train: Examples, task: LearningTask) -> list[Array]:

@@ -16,6 +16,7 @@ from fedrs_client.results.scores import Scorer, Scores
 from fedrs_client.store.state_folder import StateFolder
 from fedrs_client.work.worker import Worker
 from fedrs_common import pages, storage
+from fedrs_common.config import Config
 from fedrs_common.errors import FedrsError
 from fedrs_proto.v1.coordinator_pb2 import Edition
 
@@ -33,6 +34,8 @@ class Report:
     train_alone: bool
     weights: str | None
     """Pretrained weights to train alone from."""
+    labelling: Config
+    """The run's config, with the station's own way to read labels."""
 
     def write(self, edition: Edition) -> None:
         """Write the report with all that is quick to work out."""
@@ -76,10 +79,11 @@ class Report:
 
     def _own(self, scorer: Scorer) -> Scores | None:
         """Solve and write the station's own model, where the run's is a solved head."""
-        if not self.worker.setup.algorithm.closed_form or len(self.worker.examples.train) < _FEWEST_FOR_OWN_MODEL:
+        has_enough = len(self.worker.examples.train) >= _FEWEST_FOR_OWN_MODEL and len(set(scorer.firsts)) > 1
+        if not (self.worker.setup.algorithm.closed_form and has_enough):
             return None
         head = own_model.solved(self.worker, scorer)
-        own_model.write(self.state.own_model, self.state.model, head, scorer)
+        own_model.write(self.state.own_model, self.state.model, head, scorer, self.labelling)
         return scorer.of(head)
 
     def _alone(self, by_itself: Callable[[], Alone] | str, scorer: Scorer) -> tuple[Scores | None, str]:

@@ -17,7 +17,7 @@ from fedrs_common.privacy.masks import ProtocolError
 from fedrs_common.tensors import Arrays, Tensors
 from fedrs_common.wire import chunks
 from fedrs_common.wire.chunks import OutOfRangeError
-from fedrs_proto.v1.coordinator_pb2 import PHASE_TRAIN, ClassGroup, Readiness, Refusal, Task
+from fedrs_proto.v1.coordinator_pb2 import PHASE_EVALUATE, PHASE_TRAIN, ClassGroup, Readiness, Refusal, Task
 from fedrs_proto.v1.secure_pb2 import Terms
 from fedrs_proto.v1.tensors_pb2 import Chunk
 
@@ -51,7 +51,7 @@ class Worker:
                 said.class_counts.extend(by_class.round().clip(min=0).astype(int))
                 said.holdings = self.releases.holdings if config.is_standing else ""
         elif config.disclosure.counts:
-            said.train_images, said.test_images = len(examples.train), len(examples.scoring)
+            said.train_images, said.test_images = len(examples.train), len(examples.held_out)
             said.class_counts.extend(plan.blueprint.task.class_counts(examples.train.labels))
             said.pixel_m, said.scene_m = examples.footprint or (0, 0)
             said.holdings = examples.holdings(plan.run_id) if config.is_standing else ""
@@ -65,6 +65,8 @@ class Worker:
         """Return what to upload, or raise DeclinedError. `pulse` is called often, and raises to abandon the work."""
         if task.withhold:
             raise DeclinedError(Refusal.REASON_WITHHELD)
+        if task.phase == PHASE_EVALUATE and self.examples.coarse_labels:
+            raise DeclinedError(Refusal.REASON_INVALID, "its coarse labels cannot score a model of the fine classes")
         job = Job(self.setup, self.station, self.examples, self.memory, task, parts, pulse, self.releases)
         try:
             return _plain(job) if self.secure_sum is None else _masked(job, self.secure_sum)

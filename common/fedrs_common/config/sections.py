@@ -194,6 +194,12 @@ class Data(Section):
         return class_keys(self.classes or (), self.read_as)
 
     @property
+    def fine_keys(self) -> dict[str, str]:
+        """The same, without the names that stand for several classes."""
+        coarse = set(map(class_key, self.coarse_labels))
+        return {key: name for key, name in self.class_keys.items() if key not in coarse}
+
+    @property
     def read_as(self) -> dict[str, str]:
         """The class as which each alias is read. For a coarse label it is the first of its group."""
         return {alias: name if isinstance(name, str) else group_of(name)[0] for alias, name in self.aliases.items()}

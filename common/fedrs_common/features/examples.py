@@ -77,11 +77,6 @@ class StationExamples:
     def groups(self) -> coarse.Groups:
         return coarse.groups_of(self.coarse_labels)
 
-    @property
-    def scoring(self) -> Array:
-        """The held-out examples that score the federation's model. None do if coarse labels would flatter it."""
-        return np.arange(0 if self.coarse_labels else len(self.held_out))
-
     def holdings(self, run_id: str) -> str:
         """Name the training examples to a standing federation, by a name that no other run shares."""
         return storage.fingerprint(run_id, self.training_digest, *self.groups)

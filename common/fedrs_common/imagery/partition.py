@@ -161,7 +161,7 @@ def listed(config: Config, draws: Draws | None = None) -> list[Item]:
     items = catalogue.matched(found, config, config.data.path, others_allowed=True)
     # A chip's side is drawn by chance, which the warning of a thin split covers.
     present = catalogue.names_in(item for item in items if item.side in (None, "train") or item.chip)
-    written = set(map(class_key, catalogue.names_in(found)))
+    written = {class_key(name) for name in {name for item in items for name in item.as_written}}
     present.update(*(group for alias, group in config.data.coarse_labels.items() if class_key(alias) in written))
     for name in config.classes:
         if name not in present:

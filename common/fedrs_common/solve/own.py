@@ -122,7 +122,7 @@ def _as_scores(head: Head, has_tags: bool) -> Array:
     whole = np.moveaxis(np.concatenate([head.weight, head.bias[..., None]], axis=-1), -1, 0).astype(np.float64)
     is_known = whole[-1] > _NEVER
     if has_tags:
-        return np.stack([-whole, whole], axis=1) * is_known
+        return np.asarray(np.stack([-whole, whole], axis=1) * is_known)
     centred = (whole - (whole * is_known).sum(axis=1, keepdims=True) / is_known.sum(axis=0).clip(min=1)) * is_known
     return _by_choice(centred, has_tags)
 

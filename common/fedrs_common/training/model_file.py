@@ -54,7 +54,7 @@ class Labelling(BaseModel):
         is_cut = data.task == "segment" or bool(
             data.labels or data.chip_size or (data.label_field and not data.columns)
         )
-        legend = {data.class_keys.get(class_key(name), name): code for name, code in data.legend.items()}
+        legend = {data.fine_keys.get(class_key(name), name): code for name, code in data.legend.items()}
         # Two codes of one class keep their own names, which the run's aliases join.
         legend = legend if len(legend) == len(data.legend) else data.legend
         chip_size = config.chip_size if is_cut else None
@@ -65,7 +65,7 @@ class Labelling(BaseModel):
 def _codes(data: Data) -> dict[str, int]:
     """Return each class's first value in the legend, or else its name if all classes are named by numbers."""
     entries = reversed(data.legend.items())
-    listed = {data.class_keys.get(class_key(name), name): code for name, code in entries if isinstance(code, int)}
+    listed = {data.fine_keys.get(class_key(name), name): code for name, code in entries if isinstance(code, int)}
     names = [name for name in data.classes or () if class_key(name) != class_key(data.background or "")]
     are_numbers = all(name.isdecimal() and len(name) < 10 for name in names)
     return listed or {name: int(name) for name in names if are_numbers}
@@ -128,14 +128,13 @@ def write_own(path: Path, shared: Path, personal: Arrays) -> None:
     tensor_file.write(path, FORMAT, {**tensors, **personal}, models.upgraded(header))
 
 
-def write_with_head(path: Path, other: Path, head: Arrays, classes: Sequence[str]) -> None:
+def write_with_head(path: Path, other: Path, head: Arrays, classes: Sequence[str], labelling: Labelling) -> None:
     """Write another model's backbone with a head from exact labels, for which that one's guarantee does not hold."""
     tensors, header = tensor_file.read(other, FORMAT)
     header = models.upgraded(header)
     header["blueprint"]["classes"], header["temperature"] = list(classes), None
     header.pop("privacy", None)
-    if labelling := header.get("labelling"):
-        labelling["legend"] = {name: code for name, code in labelling["legend"].items() if name in classes}
+    header["labelling"] = labelling.model_dump()
     tensor_file.write(path, FORMAT, {**tensors, **head}, header)
 
 

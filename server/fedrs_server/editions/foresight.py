@@ -43,13 +43,19 @@ def shortfall(config: Config, heard: Collection[Profile], stations: int) -> RunF
 
 
 def confusion(config: Config, heard: Collection[Profile]) -> RunFailedError | None:
-    """Name two classes that coarse labels join, and that no station tells apart."""
+    if not (pair := confused(config, heard)):
+        return None
+    return RunFailedError(
+        f"No station's labels tell {pair}, so no model could. No statistics were asked for. Make them one class, or "
+        "add a station that has labelled one of them by itself."
+    )
+
+
+def confused(config: Config, heard: Collection[Profile]) -> str | None:
+    """Name two classes that coarse labels join, and that none of these stations tells apart."""
     for one, other in (pair for said in heard for group in said.groups for pair in combinations(group, 2)):
         if not any(_tells_apart(said, config.classes, one, other) for said in heard):
-            return RunFailedError(
-                f"No station's labels tell {quoted(one)} from {quoted(other)}, so no model could. No statistics were "
-                "asked for. Make them one class, or add a station that has labelled one of them by itself."
-            )
+            return f"{quoted(one)} from {quoted(other)}"
     return None
 
 

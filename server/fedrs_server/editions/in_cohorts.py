@@ -7,7 +7,7 @@ cohorts and a total of their own.
 
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from fedrs_common.coarse import Groups
 from fedrs_common.process.logs import ids
@@ -36,8 +36,6 @@ class InCohorts(Cohorts):
         self._faulty: set[int] = set()
         """The stations of this edition that would only send the same again."""
         self._has_coarse_labels = False
-        self._groups: Groups = ()
-        """Those of the cohort that was last asked."""
         self._settled: dict[Groups, Settled] = {}
         """The total of the cohorts before, from when a cohort is asked until its sum is kept."""
 
@@ -58,7 +56,7 @@ class InCohorts(Cohorts):
             return None
         draw, answers = delivered
         asked = Asked(edition, record_of(draw, answers), sorted(self._faulty.difference(answers.counted)))
-        self._keep(asked, answers)
+        self._keep(asked, answers, draw.groups)
         return asked
 
     def _foresee(self, fleet: Fleet) -> None:
@@ -70,7 +68,7 @@ class InCohorts(Cohorts):
             raise failure
 
     def _too_few_alike(self, fleet: Fleet) -> RunFailedError | None:
-        alike, smallest = _by_groups(fleet, fleet.profiles()), self._summation.smallest
+        alike, smallest = _by_groups(fleet.profiles(), fleet.profiles()), self._summation.smallest
         if len(alike) < 2 or len(alike[-1]) >= smallest:
             return None
         return RunFailedError(
@@ -79,35 +77,40 @@ class InCohorts(Cohorts):
             "privacy.secure_aggregation = false."
         )
 
-    def _keep(self, asked: Asked, answers: Sum) -> None:
+    def _keep(self, asked: Asked, answers: Sum, groups: Groups) -> None:
         """The cohort's sum, what the record will say of it, and its bytes are committed together."""
-        before, after, settled = self._alike(), [], self._stored_total()
+        before, after, settled = self._alike(groups), [], self._stored_total(groups)
         self._settled.clear()
         if answers.counted:
             file, stations = self._kept.write(solving.plus(settled.total, answers.total)), settled.stations
             stations = sorted([*stations, *answers.counted])
-            after = [Contribution(stations, self._config.classes, file, is_sum=True, groups=self._groups)]
+            after = [Contribution(stations, self._config.classes, file, is_sum=True, groups=groups)]
         with self._folder.facts.together():
             self._resources.traffic.save()
             self._kept.change(add=after, remove=before if after else ())
             self._asked.put(asked)
         self._kept.delete_unused_files()
 
-    def _alike(self) -> list[Contribution]:
-        return [each for each in self._kept.all() if each.groups == self._groups]
+    def _alike(self, groups: Groups) -> list[Contribution]:
+        return [each for each in self._kept.all() if each.groups == groups]
 
-    def _stored_total(self) -> Settled:
-        if self._groups not in self._settled:
-            self._settled[self._groups] = solving.sum_of(self._alike(), self._kept, self._resources)
-        return self._settled[self._groups]
+    def _stored_total(self, groups: Groups) -> Settled:
+        if groups not in self._settled:
+            self._settled[groups] = solving.sum_of(self._alike(groups), self._kept, self._resources)
+        return self._settled[groups]
 
     def _kept_stations(self) -> set[int]:
         return {station for each in self._kept.all() for station in each.stations}
 
     def has_heard_all(self, fleet: Fleet, progress: Progress) -> bool:
         expected = set(range(self._config.stations.count)).intersection(fleet.members)
-        unheard = _by_groups(fleet, expected.difference(progress.last_counted, progress.turned_away))
-        return all(len(stations) < self._summation.smallest for stations in unheard)
+        unheard, profiles = (
+            expected.difference(progress.last_counted, progress.turned_away),
+            {**progress.profiles, **fleet.profiles()},
+        )
+        # One that has not declared may turn out to have any labels.
+        alike = _by_groups(profiles, unheard & profiles.keys())
+        return len(unheard - profiles.keys()) + max(map(len, alike), default=0) < self._summation.smallest
 
     def tidy(self) -> None:
         shutil.rmtree(self._folder.spool, ignore_errors=True)
@@ -119,8 +122,7 @@ class InCohorts(Cohorts):
         return "too few for a masked sum" if len(stations) < self._summation.smallest else "never drawn"
 
     def _ask(self, fleet: Fleet, checkpoint: Checkpoint, draw: Draw) -> Sum:
-        self._groups = fleet.profiles().get(draw.cohort[0], Profile()).groups
-        answers = self._requests.updates(fleet, checkpoint, draw, settled=self._stored_total())
+        answers = self._requests.updates(fleet, checkpoint, draw, settled=self._stored_total(draw.groups))
         self._faulty |= {station for station, why in answers.absent.items() if why.would_recur}
         self._faulty |= withholding(draw, answers)
         if answers.final and not answers.counted:
@@ -144,7 +146,7 @@ class InCohorts(Cohorts):
         done = self._kept_stations().union(progress.turned_away)
         needed = self._quorum(progress) + (0 if progress.round else self._config.stations.drop)
         live = fleet.live(needed, lambda station: station not in done, give_up)
-        while len(alike := _by_groups(fleet, live)) > 1 and len(alike[0]) < needed and not give_up():
+        while len(alike := _by_groups(fleet.profiles(), live)) > 1 and len(alike[0]) < needed and not give_up():
             if (more := fleet.live(len(live) + 1, lambda station: station not in done, give_up)) == live:
                 break  # A simulation has no more.
             live = more
@@ -156,9 +158,9 @@ class InCohorts(Cohorts):
         return eligible if eligible - size < self._summation.smallest else size
 
 
-def _by_groups(fleet: Fleet, stations: Iterable[int]) -> list[list[int]]:
+def _by_groups(profiles: Mapping[int, Profile], stations: Iterable[int]) -> list[list[int]]:
     """Part the stations by their coarse labels, with the most numerous first."""
-    profiles, alike = fleet.profiles(), defaultdict[Groups, list[int]](list)
+    alike = defaultdict[Groups, list[int]](list)
     for station in sorted(stations):
         alike[profiles.get(station, Profile()).groups].append(station)
     return sorted(alike.values(), key=len, reverse=True)

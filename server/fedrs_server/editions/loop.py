@@ -1,11 +1,12 @@
 """The edition loop: ask, keep, solve, score, publish. A one-round run is this loop, ended after its first edition."""
 
+import logging
 import time
 from collections.abc import Collection
 from dataclasses import replace
 
 from fedrs_server.aggregation.answers import report_faults
-from fedrs_server.editions import erasure, news, solving
+from fedrs_server.editions import erasure, foresight, news, solving
 from fedrs_server.editions.asking import Asked, Asking
 from fedrs_server.editions.in_cohorts import InCohorts
 from fedrs_server.editions.one_by_one import OneByOne
@@ -17,6 +18,8 @@ from fedrs_server.run.resources import Resources
 from fedrs_server.store.checkpoints import Checkpoint
 from fedrs_server.store.new_classes import profile_on_classes
 from fedrs_server.store.progress import Outcome, Profile
+
+log = logging.getLogger(__name__)
 
 
 class EditionLoop(Loop):
@@ -77,6 +80,11 @@ class EditionLoop(Loop):
         return profiles
 
     def _score_and_publish(self, fleet: Fleet, hooks: Hooks) -> None:
+        counted = [said for station, said in self.progress.profiles.items() if station in self.progress.last_counted]
+        if (self._is_endless or self.outcome(fleet)) and (pair := foresight.confused(self._config, counted)):
+            log.warning(
+                "The model cannot tell %s, as no station that it has counted does. Take them as one class", pair
+            )
         record = self._close_round(fleet, hooks)
         if self._is_endless:  # A run that ends has its last edition published by its host.
             hooks.publish()

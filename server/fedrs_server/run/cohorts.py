@@ -106,6 +106,7 @@ class Cohorts:
         number, attempt, size = progress.round + 1, len(earlier) + 1, self._cohort_size(len(eligible))
         drop = min(drop, size - self._quorum(progress, size))
         cohort, withheld = choose(self._config.seed, number, attempt, eligible, size, drop)
-        draw = Draw(number, attempt, fleet.live(0), cohort, withheld, earlier)
+        groups = next((said.groups for station, said in fleet.profiles().items() if station in cohort), ())
+        draw = Draw(number, attempt, fleet.live(0), cohort, withheld, earlier, groups)
         self._folder.save_draw(draw)
         return draw

@@ -73,6 +73,8 @@ class OnStations:
         progress, smallest = checkpoint.progress, self.requests.summation.smallest
         for attempt in range(1, 1 + (_ATTEMPTS if insist else 1)):
             live = self._awaited(fleet, checkpoint) if insist else self._at_hand(fleet)
+            # Coarse labels would flatter the model.
+            live = sorted(set(live).difference(station for station, said in fleet.profiles().items() if said.groups))
             if len(live) < smallest:
                 break
             asked = live if insist else self.sample.of(live, progress, smallest)

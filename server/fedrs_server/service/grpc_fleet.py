@@ -129,8 +129,10 @@ class GrpcFleet:
         self._loop.call_soon_threadsafe(self._stations.tell, station, notice)
 
     def profiles(self) -> Mapping[int, Profile]:
-        declared = self._stations.declared.copy().items()
-        return {station: said.profile for station, said in declared if said.profile.name or said.profile.train_images}
+        every = {station: said.profile for station, said in self._stations.declared.copy().items()}
+        if any(said.groups for said in every.values()):  # That a station has none then says something too.
+            return every
+        return {station: said for station, said in every.items() if said.name or said.train_images}
 
     def witnesses(self) -> Mapping[int, Witness]:
         declared, revoked = self._stations.declared.copy().items(), self.revoked

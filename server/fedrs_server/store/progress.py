@@ -67,6 +67,8 @@ class Draw:
     withheld: list[int]
     earlier: list[dict[str, Any]] = field(default_factory=list)
     """The cohort and the dropouts of each attempt that missed its quorum."""
+    groups: coarse.Groups = ()
+    """The classes that the cohort's labels do not tell apart."""
 
 
 class Score(BaseModel):

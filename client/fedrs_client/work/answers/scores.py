@@ -12,11 +12,11 @@ from fedrs_common.wire.codecs import Encoding
 
 def answer(job: Job, encoding: Encoding) -> Tensors:
     """Score the model on the samples that the station holds out."""
-    setup, rows, train = job.setup, job.examples.scoring, len(job.examples.train)
-    counts, loss = setup.learner.score(job.examples.held_out, job.own_model(), job.pulse, rows)
+    setup, held_out, train = job.setup, job.examples.held_out, len(job.examples.train)
+    counts, loss = setup.learner.score(held_out, job.own_model(), job.pulse)
     scores = require_finite(layouts.scores(layouts.sendable_counts(setup.plan, counts), loss, train))
     if job.is_masked:
-        setup.encodings.checks.check_scores(scores, len(rows), train)
+        setup.encodings.checks.check_scores(scores, len(held_out), train)
     return encoding.shrink(scores, job.generator("rounding"))
 
 

@@ -210,14 +210,15 @@ def matched(items: Sequence[Item], config: Config, source: object, *, others_all
         if class_key(target) not in keys and (taken := keys.get(class_key(alias))):
             log.warning("data.aliases maps %r to %r, which is no class. It is taken to mean %r", alias, target, taken)
     if config.data.coarse_labels:
-        items = [replace(item, as_written=tuple(filter(names.get, item.class_names))) for item in items]
+        items = [replace(item, as_written=item.as_written or item.class_names) for item in items]
     return renamed(items, keys)
 
 
 def coarse_labels(items: Iterable[Item], config: Config, whose: object) -> dict[str, coarse.Group]:
     """Return the coarse labels that one station's matched items have. Raise InputError if two labels share a class."""
-    written = {name for item in items for name in item.as_written}
-    return coarse.in_use(config.data.coarse_labels, written, config.data.class_keys, whose)
+    if not (listed := config.data.coarse_labels):
+        return {}
+    return coarse.in_use(listed, {name for item in items for name in item.as_written}, config.data.class_keys, whose)
 
 
 def renamed(items: Sequence[Item], class_keys: Mapping[str, str]) -> list[Item]:

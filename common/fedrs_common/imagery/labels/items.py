@@ -94,7 +94,7 @@ class Item:
     chip: Chip | None = None
     units: Units | None = field(default=None, compare=False)
     as_written: tuple[str, ...] = field(default=(), compare=False)
-    """Its labels before they were matched to classes, where some may be coarse."""
+    """Its labels before they were matched to classes, which shows those that are coarse."""
 
     @property
     def class_names(self) -> tuple[str, ...]:

@@ -94,7 +94,7 @@ class _Cutter:
                 own = ground.get(scene)
                 chip = LabelledWindow(scene, box, self._size, cell, source.labels, names, own, side, checksum, marks)
                 tags = tuple(dict.fromkeys(names[label] for label in labels))
-                items.append(_item(source, f"{cell.top:06},{cell.left:06},{side}", chip, side, tags[0], tags))
+                items.append(_item(source, f"{cell.top:06},{cell.left:06},{side}", chip, side, tags[0], tags, labels))
         return dealt_by_rarest(items)
 
     def by_class(self, listed: Sequence[Source]) -> list[Item]:
@@ -112,7 +112,7 @@ class _Cutter:
         for (source, box, label, feature), side in zip(samples, sides, strict=True):
             if side:
                 name, chip = names[source.labels][label], Window(source.scene, box, size, feature=feature)
-                items.append(_item(source, f"{box.top:06},{box.left:06},{label}", chip, side, name, None))
+                items.append(_item(source, f"{box.top:06},{box.left:06},{label}", chip, side, name, None, [label]))
         return items
 
     def _blocks(self, listed: Sequence[Source], block: int) -> dict[Scene, blocks.Blocks]:
@@ -174,9 +174,12 @@ def _by_itself(sample: class_chips.Sample, ground: blocks.Blocks) -> Side | None
     return "test" if ground.only or not ground.pixels_on("train", sample.source.scene, around).any() else None
 
 
-def _item(source: Source, place: str, chip: Window, side: Side, name: str, tags: tuple[str, ...] | None) -> Item:
+def _item(
+    source: Source, place: str, chip: Window, side: Side, name: str, tags: tuple[str, ...] | None, labels: Sequence[int]
+) -> Item:
     first, *rest = source.scene.files
-    return Item(name, f"{source.name}@{place}", first, side=side, later_bands=tuple(rest), tags=tags, chip=chip)
+    path, written = f"{source.name}@{place}", tuple(source.labels.names[label] for label in labels)
+    return Item(name, path, first, side=side, later_bands=tuple(rest), tags=tags, chip=chip, as_written=written)
 
 
 def _why_unlabelled(scene: Scene, labels: Labels) -> str:
