@@ -93,20 +93,20 @@ def federation(name, config, out, held_out):
     row(name, labels, labelled(model.classify(list(map(model.prepare, images)))[0], labels).ravel())
 
 
-def compared(name, file, work, *settings, noises=1, neighbours=True):
+def compared(name, file, work, *settings, noise=True, neighbours=True):
     sides = examples(config := configured(file, *settings))
     counts = [len(labelled(labels, labels)) for _, labels in sides]
     print(f"| {name}: {counts[0]:,} train and {counts[1]:,} are held out | Accuracy | Mean F1 or IoU |")
     federation("Exact", config, work / name, sides[1])
-    for draw in range(noises):
-        federation("Epsilon 8", configured(file, *settings, NOISE), work / f"{name}-noise-{draw}", sides[1])
+    if noise:
+        federation("Epsilon 8", configured(file, *settings, NOISE), work / f"{name}-noise", sides[1])
     if neighbours:
         forest("Forest, with the neighbourhood", sides, with_neighbours)
     return forest("Forest", sides)
 
 
 def cawa(data, work):
-    compared("cawa", suggested(work, "cawa", data / "cawa"), work, noises=3, neighbours=False)
+    compared("cawa", suggested(work, "cawa", data / "cawa"), work, neighbours=False)
 
 
 def _carolina(data, work):
@@ -124,7 +124,7 @@ def north_carolina(data, work):
 
 def slovenia(data, work):
     file = suggested(work, "slovenia", data / "slovenia" / "scenes", data / "slovenia" / "cover.tif")
-    compared("slovenia", file, work, "stations.count=3", noises=0)
+    compared("slovenia", file, work, "stations.count=3", noise=False)
 
 
 def landsat(data, work):

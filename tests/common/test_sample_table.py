@@ -59,7 +59,7 @@ def test_a_gap_is_filled_from_its_own_quantity_alone(tmp_path):
     [
         (["0_B4", "0_B8", "1_B4", "1_B8"], [[0, 2], [1, 3]]),
         (["B04_2021-03-01", "B04_2021-04-01", "B08_2021-03-01"], [[0, 1], [2]]),
-        (["ndvi1", "ndvi2", "slope", "maximum_1", "margin_1"], [[0, 1], [2], [3], [4]]),
+        (["ndvi1", "ndvi2", "slope", "marsh_1", "margin_1"], [[0, 1], [2], [3], [4]]),
     ],
 )
 def test_columns_that_differ_only_in_their_dates_are_one_series(names, expected):
@@ -103,7 +103,7 @@ def test_a_row_is_known_again_whatever_its_place_its_label_its_number_and_the_ru
     records = rows(30)
     first = write_table(tmp_path / "first.csv", records)
     moved = [[number, *own[:0:-1], "seen", f"x{own[0]}"] for number, own in enumerate(records[::-1] + records[:5])]
-    second = write_table(tmp_path / "second.csv", moved, ["id", *DATES[::-1], "note", "class"], delimiter=";")
+    second = write_table(tmp_path / "second.csv", moved, ["field_id", *DATES[::-1], "note", "class"], delimiter=";")
     assert len(keys(first)) == 30
     assert keys(first) == keys(second) == keys(first, f"data.columns={DATES[:3]}")
 
@@ -118,6 +118,13 @@ def test_copies_count_once_and_a_row_keeps_its_side_when_others_come(tmp_path):
     more = sides(rows(40, seed=1) + rows(60))
     assert set(train) < set(more[0])
     assert set() < set(held_out) < set(more[1])
+
+
+def test_places_dates_and_codes_are_not_suggested_as_values_and_a_date_with_no_value_is(tmp_path):
+    text = "plot_id,lon,year,class,crop_code,b_1,b_2,b_3,slope,note\n7,3.5,2021,rice,11,,0.2,0.3,4,\n"
+    (tmp_path / "samples.csv").write_text(text)
+    (table,) = sample_table.found_in(tmp_path, "utf-8")
+    assert table.numeric_columns() == ["b_1", "b_2", "b_3", "slope"]
 
 
 def test_a_ready_made_split_is_kept(tmp_path):

@@ -215,6 +215,14 @@ def test_a_station_with_swapped_labels_is_screened_out(tmp_path):
     assert len(record["aggregated"]) == 4
 
 
+def test_the_crops_of_five_regions_are_told_apart_by_their_ndvi(real_data, tmp_path):
+    settings = ["data.columns=ndvi_*", "stations.partition=folders", "stations.count=5"]
+    fedrs("simulate", "--preset", "pixels", "--data", real_data("cawa"), "--out", tmp_path / "run", settings=settings)
+    confusion = np.array(summary_of(tmp_path / "run")["confusion"])
+    assert confusion.trace() / confusion.sum() >= 0.88
+    assert np.mean(2 * confusion.diagonal() / (confusion.sum(axis=0) + confusion.sum(axis=1))) >= 0.63
+
+
 def test_the_suggested_config_finds_little_water_on_landsat_and_gives_no_cloud_a_class(real_data, tmp_path):
     clear, cloudy = sorted(real_data("landsat_polygons").glob("LE7*"))
     (tmp_path / "mine.toml").write_text(text := inspection.inspect(clear)["suggested_config"])

@@ -15,7 +15,7 @@ from fedrs_common.config.schema import Config
 from fedrs_common.config.sections import SAMPLE
 from fedrs_common.dataset import defaults, first_look, layout, rgb_bands
 from fedrs_common.errors import InputError, quoted
-from fedrs_common.imagery.labels import catalogue, folders, sample_table
+from fedrs_common.imagery.labels import catalogue, folders
 from fedrs_common.imagery.labels.chips import vector_files
 from fedrs_common.imagery.labels.items import Item, footprint
 from fedrs_common.names import class_key, natural
@@ -76,7 +76,7 @@ def _with_columns(config: Config, under_way: Config | None) -> Config:
             "of their values, such as [-1, 1]. On a station's table, `fedrs inspect` suggests both."
         )
     assert data.columns is not None
-    names = sample_table.shared_names(tables, data.columns)
+    names = max((table.names(data.columns) for table in tables), key=len)  # Any that lacks one is named below.
     scale = config.data.scale or first_look.survey_of(tables, names, data.nodata_values).scale(range(1, len(names) + 1))
     return config.changed("data", columns=names, scale=np.array(scale, float).tolist())
 

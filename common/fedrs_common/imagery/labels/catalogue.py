@@ -124,7 +124,7 @@ def images(source: Path, config: Config, draws: Draws | None = None, *, all_test
     try:
         return _logged(listing_for(source, config, draws, all_test=all_test))
     except InputError:
-        if config.data.columns or not sample_table.found_in(source, config.data.encoding):
+        if config.data.columns or config.data.labels or not sample_table.found_in(source, config.data.encoding):
             raise
         raise InputError(
             f"{source} holds samples and no images. Name their columns of values in data.columns, such as "

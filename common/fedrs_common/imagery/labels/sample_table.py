@@ -41,12 +41,14 @@ _ROWS_LOOKED_AT = 100
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _GAPS = roles.vocabulary("na n/a #n/a <na> nan none null nodata \\n - -- . inf -inf #div/0! #num!") | {""}
-_BOOKKEEPING = roles.vocabulary("id index idx row fid objectid unnamed0 systemindex fold classid labelid target") | {""}
+_COUNTERS = roles.vocabulary("index idx row objectid unnamed0 systemindex fold target") | {""}
+_WORDS_OF_CODES = roles.vocabulary("id fid code class label category")
 _PLACES_AND_DATES = roles.vocabulary("x y lat lon long lng latitude longitude easting northing year date doy")
-_WHEN = re.compile(r"(t|d|doy|day|w|week|m|month|p)?\d+|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*")
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_WHEN = re.compile("|".join([r"(t|d|doy|day|w|week|m|month|p)?\d+", *_MONTHS, *(name[:3] for name in _MONTHS)]))
 
 
-def located(source: Path) -> Path:
+def _located(source: Path) -> Path:
     """Return the table that a path stands for."""
     if not (table := source / FILE if source.is_dir() else source).exists():
         cure = " For a table in each station's folder, set stations.partition = 'folders'." * source.is_dir()
@@ -62,7 +64,7 @@ class Table(NamedTuple):
     @classmethod
     def read(cls, source: Path, encoding: str) -> Self:
         header, rows = csv_files.read_table(
-            path := located(source),
+            path := _located(source),
             encoding,
             known_headings=lambda cells: len(table_header.label_columns(cells)) * (len(set(cells)) > 2),
             is_record=lambda cells: (
@@ -75,11 +77,6 @@ class Table(NamedTuple):
         if header is None:  # Its headings are numbers, such as the days of a year.
             header = rows[0]
         rows = [row for row in rows if row.cells != header.cells]  # As tables that were joined have.
-        if long := next((row for row in rows if any(row.cells[len(header.cells) :])), None):
-            raise InputError(
-                f"{path}, line {long.line}: the row has more cells than the header. Quote any that holds the "
-                "separator, such as a number with a decimal comma."
-            )
         return cls(path, [nfc(cell) for cell in header.cells], rows)
 
     def names(self, wanted: str | Sequence[str]) -> list[str]:
@@ -106,6 +103,11 @@ class Table(NamedTuple):
 
     def values(self, names: Sequence[str]) -> Array:
         """Return a row of values for each row, with NaN in the gaps."""
+        if long := next((row for row in self.rows if any(row.cells[len(self.header) :])), None):
+            raise InputError(
+                f"{self.path}, line {long.line}: the row has more cells than the header. Quote any that holds the "
+                "separator, such as a number with a decimal comma."
+            )
         places = [self.place_of(name) for name in names]
         cells = [[row.cell(place) for place in places] for row in self.rows]
         numbers = [[number(cell) for cell in own] for own in cells]
@@ -138,12 +140,15 @@ class Table(NamedTuple):
 
     @property
     def _measured(self) -> list[int]:
-        labels = table_header.label_columns(self.header)
-        keys = map(table_header.key, self.header)
-        return [place for place, key in enumerate(keys) if key not in _BOOKKEEPING and place not in labels]
+        """The columns whose headings do not say that they count rows, or code their classes."""
+        return [
+            place
+            for place, name in enumerate(self.header)
+            if table_header.key(name) not in _COUNTERS and _WORDS_OF_CODES.isdisjoint(roles.words(name))
+        ]
 
     def numbers(self) -> list[bytes]:
-        """Return what each row is known by: all of its numbers, in any order, but for counters and the label.
+        """Return what each row is known by: all of its numbers, in any order, but for counters and codes.
 
         Nothing that a run chooses enters into it, or a coordinator could have a row spend again under other columns.
         """
@@ -164,18 +169,13 @@ def paths_in(source: Path) -> list[Path]:
 
 
 def found_in(source: Path, encoding: str) -> list[Table]:
-    """Return the tables of `source`, if they have measurements and name no images. It may have no others then."""
+    """Return the tables of `source`, if they have measurements and name no images. Columns of 0 and 1 are tags."""
     with suppress(InputError, OSError):
         tables = [Table.read(path, encoding) for path in paths_in(source)]
         cells = {cell for table in tables for row in table.rows[:_ROWS_LOOKED_AT] for cell in row.cells}
         if tables and tables[0].numeric_columns() and not any(map(has_image_suffix, cells)):
             return tables if any(number(cell) not in (None, 0, 1) for cell in cells if cell) else []
     return []
-
-
-def shared_names(tables: Sequence[Table], wanted: str | Sequence[str]) -> list[str]:
-    """Return the columns of the table that has the most. Any other that lacks one is named when it is read."""
-    return max((table.names(wanted) for table in tables), key=len)
 
 
 @lru_cache(maxsize=2**16)
