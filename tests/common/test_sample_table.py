@@ -34,6 +34,7 @@ def keys(path, *settings):
     "text",
     [
         CLEAN,
+        CLEAN + "Checked in May\nTotal,-0.15,0.75,0.5\n",
         "\ufeffClass;NDVI_1;NDVI_2;NDVI_3\r\nrice;0,1;NA;0,5\r\n;;;\r\nwheat;-0,25;0,75;#N/A\r\n",
         "Fields of 2021\n\nid\tlabel\tndvi_1\tndvi_2\tndvi_3\tnote\n"
         "1\trice\t1e-1\tnan\t.5\tby a road\n2\twheat\t\u22120.25\t0.75\n",
@@ -60,6 +61,10 @@ def test_a_gap_is_filled_from_its_own_quantity_alone(tmp_path):
         (["0_B4", "0_B8", "1_B4", "1_B8"], [[0, 2], [1, 3]]),
         (["B04_2021-03-01", "B04_2021-04-01", "B08_2021-03-01"], [[0, 1], [2]]),
         (["ndvi1", "ndvi2", "slope", "marsh_1", "margin_1"], [[0, 1], [2], [3], [4]]),
+        (["ndvi_1", "ndvi_10", "ndvi_2"], [[0, 2, 1]]),
+        (["vv_apr", "vv_feb", "vv_January", "vv_mar"], [[2, 1, 3, 0]]),
+        (["vv_oct", "vv_dec", "vv_feb"], [[0, 1, 2]]),
+        (["vv_20-01-2021", "vv_05-02-2021", "vv_25-02-2021"], [[0, 1, 2]]),
     ],
 )
 def test_columns_that_differ_only_in_their_dates_are_one_series(names, expected):

@@ -187,7 +187,7 @@ def test_each_row_of_a_table_gets_its_class_beside_its_other_cells(of_rows, tmp_
     ]
     assert [row["unfamiliar"] for row in found].count("false") > 20
     report = json.loads(fedrs("evaluate", of_rows, table, "--json"))
-    assert (report["accuracy"], report["images"], len(report["unreadable"])) == (1, 29, 1)
+    assert (report["accuracy"], report["images"], len(report["findings"])) == (1, 29, 1)
 
 
 @pytest.mark.slow

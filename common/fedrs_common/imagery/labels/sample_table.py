@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import filterfalse, pairwise
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -44,8 +45,10 @@ _GAPS = roles.vocabulary("na n/a #n/a <na> nan none null nodata \\n - -- . inf -
 _COUNTERS = roles.vocabulary("index idx row objectid unnamed0 systemindex fold target") | {""}
 _WORDS_OF_CODES = roles.vocabulary("id fid code class label category")
 _PLACES_AND_DATES = roles.vocabulary("x y lat lon long lng latitude longitude easting northing year date doy")
-_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_WHEN = re.compile("|".join([r"(t|d|doy|day|w|week|m|month|p)?\d+", *_MONTHS, *(name[:3] for name in _MONTHS)]))
+_TOTALS = roles.vocabulary("total totals grandtotal sum mean average")
+_YEAR = "january february march april may june july august september october november december"
+_MONTHS = {name: month for month, whole in enumerate(_YEAR.split()) for name in (whole, whole[:3])}
+_WHEN = re.compile("|".join([r"(?:t|d|doy|day|w|week|m|month|p)?(\d{1,20})", *_MONTHS]))
 
 
 def _located(source: Path) -> Path:
@@ -188,13 +191,23 @@ def number(cell: str) -> float | None:
 
 @lru_cache(maxsize=16)
 def series(names: tuple[str, ...]) -> list[list[int]]:
-    """Group the columns that hold one quantity on several dates, such as red_1 and red_2, by their places."""
-    groups = defaultdict[tuple[str, ...], list[int]](list)
+    """Return the places of the columns that hold one quantity on several dates, such as red_1 and red_2, in order."""
+    groups = defaultdict[tuple[str, ...], dict[int, list[int]]](dict)
     for place, name in enumerate(names):
         words = re.findall(r"[^\W_]+", name.casefold())
-        timeless = [word for word in words if not _WHEN.fullmatch(word)]
-        groups[tuple(timeless if timeless != words else [name.casefold().rstrip("0123456789")])].append(place)
-    return list(groups.values())
+        if not any(map(_WHEN.fullmatch, words)):
+            words = re.split(r"(\d+)$", name.casefold())
+        steps = [int(found[1] or _MONTHS[found[0]]) for found in map(_WHEN.fullmatch, words) if found]
+        groups[tuple(filterfalse(_WHEN.fullmatch, words))][place] = steps
+    return list(map(_in_time, groups.values()))
+
+
+def _in_time(steps: dict[int, list[int]]) -> list[int]:
+    """Tools sort headings as text, with 10 before 2. Whole dates keep their order, as does a season over New Year."""
+    given = list(steps.values())
+    falls = sum(later < earlier for earlier, later in pairwise(given))
+    is_meant = any(len(own) != 1 for own in given) or (falls == 1 and given[-1] < given[0])
+    return list(steps) if is_meant else sorted(steps, key=steps.__getitem__)
 
 
 def as_pixels(values: Array, names: Sequence[str], reader: Reader, path: Path) -> Array:
@@ -251,10 +264,11 @@ def listing(source: Path, data: Data) -> Listing:
     table = Table.read(source, data.encoding)
     names = tuple(table.names(data.columns))
     values, (labels, columns) = table.values(names), _labels(table, names, data.label_field)
-    found, unlabelled = dict[tuple[bytes, bytes, str], SampleRow](), []
+    found, idle = dict[tuple[bytes, bytes, str], SampleRow](), []
     for row, label, side, own, known in zip(table.rows, labels, columns.sides(), values, table.numbers(), strict=True):
-        if not label or (roles.names_no_label(label) and class_key(label) not in data.class_keys):
-            unlabelled.append(row.line)
+        is_no_class = roles.names_no_label(label) or (row is table.rows[-1] and class_key(label) in _TOTALS)
+        if not label or np.isnan(own).all() or (is_no_class and class_key(label) not in data.class_keys):
+            idle.append(row.line)
         elif side or not columns.is_split:
             name = f"{table.path.name}@{storage.fingerprint(known.hex())}"  # It orders the rows, wherever they stand.
             item = SampleRow(
@@ -262,11 +276,11 @@ def listing(source: Path, data: Data) -> Listing:
             )
             found.setdefault((known, item.values, class_key(label)), item)
     if not found:
-        raise InputError(f"{table.path} has no row with a label. {_EXPECTED}")
+        raise InputError(f"{table.path} has no row with a label and values. {_EXPECTED}")
     findings = []
-    if unlabelled:
-        findings.append(f"{len(unlabelled):,} rows of {table.path} have no label, such as line {unlabelled[0]}")
-    if others := len(table.rows) - len(unlabelled) - len(found):
+    if idle:
+        findings.append(f"{len(idle):,} rows of {table.path} have no label or no values, such as line {idle[0]}")
+    if others := len(table.rows) - len(idle) - len(found):
         causes = "copies of others" + " or on no side of the split" * columns.is_split
         findings.append(f"{others:,} rows of {table.path} are left out, as they are {causes}")
     return Listing(sorted(found.values(), key=lambda item: item.name), findings=findings)
