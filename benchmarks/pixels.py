@@ -93,7 +93,7 @@ def federation(name, config, out, held_out):
     row(name, labels, labelled(model.classify(list(map(model.prepare, images)))[0], labels).ravel())
 
 
-def compared(name, file, work, *settings, noise=True, neighbours=True):
+def compared(name, file, work, *settings, noise=True, neighbours=False):
     sides = examples(config := configured(file, *settings))
     counts = [len(labelled(labels, labels)) for _, labels in sides]
     print(f"| {name}: {counts[0]:,} train and {counts[1]:,} are held out | Accuracy | Mean F1 or IoU |")
@@ -106,7 +106,7 @@ def compared(name, file, work, *settings, noise=True, neighbours=True):
 
 
 def cawa(data, work):
-    compared("cawa", suggested(work, "cawa", data / "cawa"), work, neighbours=False)
+    compared("cawa", suggested(work, "cawa", data / "cawa"), work)
 
 
 def _carolina(data, work):
@@ -124,12 +124,12 @@ def north_carolina(data, work):
 
 def slovenia(data, work):
     file = suggested(work, "slovenia", data / "slovenia" / "scenes", data / "slovenia" / "cover.tif")
-    compared("slovenia", file, work, "stations.count=3", noise=False)
+    compared("slovenia", file, work, "stations.count=3", noise=False, neighbours=True)
 
 
 def landsat(data, work):
     scene = min((data / "landsat_polygons").glob("LE7*"))
-    fitted = compared("landsat", file := suggested(work, "landsat", scene), work, neighbours=False)
+    fitted = compared("landsat", file := suggested(work, "landsat", scene), work)
     maps.write_map(model := load_model(work / "landsat"), scene, work / "landsat.tif")
     with (work / "landsat.hectares.csv").open() as table:
         ours = next(float(line["hectares"]) for line in csv.DictReader(table) if line["class"] == "water")

@@ -20,6 +20,9 @@ _LEAD, _LEAD_OF_PIXELS = 6.0, 3.0
 """The logit by which a class's mean leads its nearest rival. Noise hides the scatter that would give its true size."""
 _DOUBT = 1.5
 """A class's logit is lowered by so many deviations of its noise, or else a rare class would win by chance."""
+_DOUBT_OF_FAINT, _FAINT = 3.5, 6
+"""A class that is known far worse than the others, and whose weight is under so many deviations of its noise, is
+lowered more. Its logit is mostly noise, so that it would else take all of a map in about one run of ten."""
 _NEVER = -1e4
 """The bias of a class that has no samples."""
 
@@ -80,17 +83,22 @@ def _for_classes(
     sharpness = lead / _usual_lead(products, sureness)
     spread = covariance.spectrum + sureness @ np.square(offsets)
     doubt = np.sqrt(variances * (np.square(inverse) @ spread + variances * np.square(inverse).sum() / 2))
+    doubt *= np.where(_are_known_well(sureness) | statistics.is_clear(_FAINT)[known], _DOUBT, _DOUBT_OF_FAINT)
     weight[known] = sharpness * (offsets * inverse) @ covariance.axes.T
     prior = prior_power * np.log(counts / counts.sum())
-    bias[known] = prior - sharpness * (products.diagonal() / 2 + _DOUBT * doubt) - weight[known] @ centre
+    bias[known] = prior - sharpness * (products.diagonal() / 2 + doubt) - weight[known] @ centre
     return weight, bias
+
+
+def _are_known_well(sureness: Array) -> Array:
+    return np.asarray(sureness >= np.sort(sureness)[-2] / 10)
 
 
 def _usual_lead(products: Array, sureness: Array) -> float:
     """Return by how much a class's mean leads its nearest rival, among the classes that are known well."""
     lengths = products.diagonal()
     leads = (lengths[:, None] + lengths) / 2 - products
-    is_rival = (sureness >= np.sort(sureness)[-2] / 10) & ~np.eye(len(leads), dtype=bool)
+    is_rival = _are_known_well(sureness) & ~np.eye(len(leads), dtype=bool)
     usual = sureness @ np.where(is_rival, leads, np.inf).min(axis=1)
     return float(max(usual, 0.05 * sureness @ np.abs(lengths), 1e-30))
 

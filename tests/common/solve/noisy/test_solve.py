@@ -58,6 +58,14 @@ def test_the_scatter_is_used_where_it_stands_out_and_means_alone_still_give_a_he
     assert 0.5 < by_means < world.accuracy(world.statistics(even(3000))) - 0.04
 
 
+def test_classes_that_the_noise_drowns_never_take_the_samples_of_the_others():
+    for seed in range(20):
+        world = World(classes=12, width=256, nuisance=0, seed=seed)
+        statistics = world.statistics(even(420, 2), said=np.append(even(400, 2), 2 + even(20, 10)), share=0)
+        head, labels = noisy.solve(statistics, (12,), ridge=None, balance=0), even(200, 2)
+        assert ((world.draw(labels) @ head.weight.T + head.bias).argmax(axis=1) < 2).mean() > 0.9
+
+
 def test_a_scatter_that_is_all_noise_does_no_harm():
     world = World(nuisance=0)
     found = world.statistics(even(400), share=0)
