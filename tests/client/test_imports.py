@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+from tests.support import images
 from tests.support.processes import PATIENCE_S, PLAIN
 
 # In an interpreter of its own, since the tests' fork server has imported everything.
@@ -19,7 +20,9 @@ UNUSED = {
 }
 
 
-def test_a_station_goes_through_a_run_of_the_cnn_without_libraries_that_it_does_not_use(federation, scenes):
+def test_a_station_goes_through_a_run_of_the_cnn_without_libraries_that_it_does_not_use(federation, tmp_path):
+    for number, name in enumerate(images.CLASSES):  # Folders with the same file names are opened, as one may be masks.
+        scenes = images.write_folder(tmp_path / "scenes", 10, [name], first=10 * number)
     settings = ("stations.count=1", "training.rounds=1", "data.classes=['Desert', 'Forest', 'Sea']")
     fed = federation(*PLAIN, *settings, data=None)
     fed.coordinator()

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from fedrs.simulation import simulator
 from fedrs_common.errors import InputError
@@ -137,7 +138,7 @@ def test_a_coarse_label_on_masks_is_declared_and_keeps_its_code_in_the_stations_
                 [samples.scene(name, 10 * station + number, 32) for name in ("Forest", "Desert", "Sea")]
             )
             mask = np.tile(np.repeat([forest, desert, 3], 32), (32, 1)).astype(np.uint8)
-            write_pair(tmp_path / "data" / str(station), str(number), mask, picture.transpose(2, 0, 1))
+            write_pair(tmp_path / "data" / str(station), str(number), Image.fromarray(mask), picture.transpose(2, 0, 1))
     legend = [f"data.legend.{name}={code}" for name, code in {"land": 7, "Forest": 1, "Desert": 2, "Sea": 3}.items()]
     settings = "data.task=segment", "data.chip_size=32", "stations.count=2", "stations.partition=folders"
     fed = federation(*SOLVED, ALIASES[0], *legend, *settings, data=tmp_path / "data")
