@@ -35,6 +35,6 @@ def read_text(
 def other_encoding(path: Path, encoding: str, saved_as: str) -> InputError:
     """Return the error for a file that is not in `data.encoding`."""
     return InputError(
-        f"{path} is not text in {encoding.upper()}. Name its encoding in data.encoding (--encoding for a station, "
-        f"inspect or evaluate), such as cp1252, cp1250 or utf-16. Or name none, and save it again as {saved_as}."
+        f"{path} is not text in {encoding.upper()}. Name its encoding in data.encoding (--encoding for a station "
+        f"or a command), such as cp1252, cp1250 or utf-16. Or name none, and save it again as {saved_as}."
     )

@@ -27,7 +27,9 @@ from fedrs_common.tensors import Array
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-MIN_CONFIDENCE = 0.5
+_USUAL_CONFIDENCES = 0.25, 0.6
+"""The default's bounds. The lower is even odds in both maps. The upper keeps the changes of very sure maps."""
+_CERTAIN = 100 * 100
 MIN_PATCH_PIXELS = 9
 """Noise, and a shift of a pixel between two scenes, make specks whatever a pixel's size."""
 _MOST_CLASSES = 64
@@ -46,6 +48,8 @@ class Change(NamedTuple):
     """Where the maps differ, but are in doubt or the patch is too small."""
     changes: dict[tuple[str, str], float]
     """The hectares by the class before and the class after."""
+    min_confidence: float
+    """The least confidence that was asked of a change."""
 
     @property
     def changed(self) -> float:
@@ -57,8 +61,9 @@ def change(
 ) -> Change:
     """Write the map of change between two class maps of one grid, with its style, its preview and its table.
 
-    A pixel has changed if its classes differ, the product of their confidences is at least `min_confidence`, and it
-    is in a patch of such pixels of at least `min_patch` hectares. The defaults are 0.5, and nine pixels.
+    A patch of one pair of classes is a change if it has at least `min_patch` hectares, and the product of the two
+    confidences is on average at least `min_confidence`. The defaults are nine pixels, and the median of that product
+    where the maps agree.
     """
     if min_confidence is not None and not 0 <= min_confidence <= 1:
         raise InputError(f"--min-confidence is {min_confidence:g}. Give a probability from 0 to 1, such as 0.6.")
@@ -70,7 +75,7 @@ def change(
         raise InputError(f"{out} would replace the files of {own}. Choose another --out.")
     with class_map.opened(Path(before)) as first, class_map.opened(Path(after)) as second:
         _require_one_grid(first, second)
-        pairs = _Pairs(first, second, MIN_CONFIDENCE if min_confidence is None else min_confidence, min_patch)
+        pairs = _Pairs(first, second, min_confidence, min_patch)
         for source in (first, second):
             if not source.has_confidence and pairs.min_confidence:
                 log.warning("%s has no band of confidence, so each of its pixels is taken to be right", source.path)
@@ -78,7 +83,8 @@ def change(
             hectares = _write(drafts, first, pairs).hectares.tolist()
     by_pair = dict(zip(product(pairs.classes, repeat=2), hectares, strict=False))
     changes = {(was, now): area for (was, now), area in by_pair.items() if was != now and area}
-    return Change(sum(by_pair[name, name] for name in pairs.classes), hectares[pairs.unknown], changes)
+    stable = sum(by_pair[name, name] for name in pairs.classes)
+    return Change(stable, hectares[pairs.unknown], changes, pairs.min_confidence)
 
 
 def _stem(path: File) -> Path:
@@ -125,8 +131,10 @@ class _Pairs:
     descriptions: tuple[str, ...] = ("class",)
     is_paletted = True
 
-    def __init__(self, first: ClassMap, second: ClassMap, min_confidence: float, min_patch: float | None) -> None:
-        self._maps, self.min_confidence, self._min_patch = (first, second), min_confidence, min_patch
+    def __init__(
+        self, first: ClassMap, second: ClassMap, min_confidence: float | None, min_patch: float | None
+    ) -> None:
+        self._maps, self._windows, self._min_patch = (first, second), list(first.strips()), min_patch
         self.classes = _shared_classes(first, second)
         self.unknown = len(self.classes) ** 2
         if self.unknown >= self.nodata:
@@ -139,6 +147,13 @@ class _Pairs:
         mixes = [(own[was], (255, 255, 255), 0.75) if was == now else (own[was], own[now], 0.8) for was, now in pairs]
         self.colours = [*(_mixed(*mix) for mix in mixes), _GREY]
 
+        places = {class_key(name): place for place, name in enumerate(self.classes)}
+        before, after = (np.array([places.get(class_key(n), self.unknown) for n in one.names]) for one in self._maps)
+        values = np.minimum(before[:, None] * len(self.classes) + after, self.unknown)
+        self._value_of = np.pad(values, (0, 1), constant_values=self.nodata).astype(self.dtype)
+        """The value for each class of one map and of the other. The last row and column are for NO_CLASS."""
+        self.min_confidence = self._usual_confidence() if min_confidence is None else min_confidence
+
     @property
     def tags(self) -> dict[str, object]:
         names = {f"CLASS_{value}": name for value, name in enumerate(self.names)}
@@ -149,27 +164,38 @@ class _Pairs:
         yield np.where(values[0] == self.nodata, np.int32(NO_CLASS), values[0])
 
     def strips(self) -> Iterator[tuple[Window, Array]]:
-        windows = list(self._maps[0].strips())
-        least = MIN_PATCH_PIXELS if self._min_patch is None else self._min_patch * (1 - _ROUNDING)
-        for window, patch in zip(windows, patches.totals(windows, self._sure_changes), strict=True):
-            was, now = self._read(window)
-            is_known = ((was == now) & (was != self.unknown)) | ((patch > 0) & (patch >= least))
-            values = np.where(is_known, was * len(self.classes) + now, self.unknown)
-            yield window, np.where((was == NO_CLASS) | (now == NO_CLASS), self.nodata, values).astype(self.dtype)
+        least = MIN_PATCH_PIXELS if self._min_patch is None else self._min_patch
+        for window, (labels, sums) in zip(self._windows, patches.totals(self._windows, self._differences), strict=True):
+            pixels, hectares, confidence = sums.T * (1 + _ROUNDING)
+            is_large = (pixels if self._min_patch is None else hectares) >= least
+            is_change = is_large & (confidence >= self.min_confidence * sums[:, 0])
+            values = self._pairs(window)
+            yield window, np.where((labels == 0) | is_change[labels], values, self.unknown).astype(self.dtype)
 
-    def _read(self, window: Window) -> list[Array]:
-        """Return each map's places in `classes`, with `unknown` and NO_CLASS."""
-        places = {class_key(name): place for place, name in enumerate(self.classes)}
-        tables = ([*(places.get(class_key(name), self.unknown) for name in one.names), NO_CLASS] for one in self._maps)
-        return [np.array(table, np.int32)[one.read(window)] for table, one in zip(tables, self._maps, strict=True)]
+    def _pairs(self, window: Window) -> Array:
+        """Return the values that the map would have if every difference were a change."""
+        return np.asarray(self._value_of[tuple(source.read(window) for source in self._maps)])
 
-    def _sure_changes(self, window: Window) -> Array:
-        """Return 0 but for the pixels that may have changed, and for those their size in the unit of a patch."""
-        (first, second), (was, now) = self._maps, self._read(window)
-        differs = (was != now) & (np.minimum(was, now) != NO_CLASS) & (np.maximum(was, now) != self.unknown)
-        both_right = first.confidence(window) / 100 * second.confidence(window) / 100
-        size = 1 if self._min_patch is None else first.areas.uniform or first.areas.within(window)
-        return np.asarray((differs & (both_right >= self.min_confidence - _ROUNDING)) * size)
+    def _confidence(self, window: Window) -> Array:
+        """Return the product of the two maps' percentages."""
+        first, second = (source.confidence(window) for source in self._maps)
+        return np.asarray(first.astype(np.uint16) * second)
+
+    def _differences(self, window: Window) -> tuple[Array, list[Array]]:
+        values, areas = self._pairs(window), self._maps[0].areas
+        differs = (values < self.unknown) & ~self._is_stable(values)
+        sizes = (np.broadcast_to(size, values.shape) for size in (1, areas.uniform or areas.within(window)))
+        return values * differs, [*sizes, self._confidence(window) / _CERTAIN]
+
+    def _is_stable(self, values: Array) -> Array:
+        return np.asarray((values < self.unknown) & (values % (len(self.classes) + 1) == 0))
+
+    def _usual_confidence(self) -> float:
+        """Models differ in how sure they sound. So a change must be as sure as the median pixel on which maps agree."""
+        counts = np.zeros(_CERTAIN + 1, np.int64)
+        for window in self._windows:
+            counts += np.bincount(self._confidence(window)[self._is_stable(self._pairs(window))], minlength=len(counts))
+        return float(np.clip(np.searchsorted(counts.cumsum(), counts.sum() / 2) / _CERTAIN, *_USUAL_CONFIDENCES))
 
 
 def _mixed(one: colours.Colour, other: colours.Colour, part: float) -> colours.Colour:

@@ -90,16 +90,14 @@ class ClassMap:
     def read(self, window: Window) -> Array:
         """Return each pixel's place in `names`, or NO_CLASS."""
         values, is_mapped = self._stored(window)
-        places = np.full(values.shape, NO_CLASS, np.int32)
-        places[is_mapped] = self._places[np.searchsorted(self._values, values[is_mapped])]
-        return places
+        return np.where(is_mapped, self._places.take(_positions(values, self._values), mode="clip"), NO_CLASS)
 
     def confidence(self, window: Window) -> Array:
         """Return each pixel's confidence in percent. A map that states none is taken at its word."""
         if not self.has_confidence:
             return np.full((window.height, window.width), 100, np.uint8)
         with self._reading():
-            return np.asarray(self.dataset.read(2, window=window))
+            return np.asarray(np.nan_to_num(self.dataset.read(2, window=window)).clip(0, 100), np.uint8)
 
     def _stored(self, window: Window) -> tuple[Array, Array]:
         with self._reading():
@@ -127,7 +125,7 @@ class ClassMap:
                     f"values from {distinct[0]:g} to {distinct[-1]:g}. If it was resampled, do that by nearest. If "
                     "a value means no data, declare it with gdal_edit -a_nodata."
                 )
-            places = np.where(is_mapped, np.searchsorted(distinct, values), len(distinct))
+            places = np.where(is_mapped, _positions(values, distinct), len(distinct))
             areas = self.areas.by_value(places, window, len(distinct) + 1)
             for value, count, area in zip(map(int, distinct), counts.tolist(), areas.tolist(), strict=False):
                 pixels[value] += count
@@ -135,6 +133,13 @@ class ClassMap:
         if not pixels:
             raise InputError(f"{self.path} has no class anywhere: all of it is nodata.")
         return pixels, hectares
+
+
+def _positions(values: Array, among: Array) -> Array:
+    """Return where each value is in a sorted array. For the usual types, a table of all is several times faster."""
+    if values.dtype in (np.uint8, np.uint16):
+        return np.searchsorted(among, np.arange(np.iinfo(values.dtype).max + 1)).astype(np.int32).take(values)
+    return np.searchsorted(among, values)
 
 
 def _pixel_areas(scene: OpenScene) -> PixelAreas:

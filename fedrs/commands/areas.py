@@ -78,7 +78,7 @@ def assess(
     "--min-confidence",
     type=float,
     metavar="0..1",
-    help="The least probability that both maps are right, for a change.  [default: 0.5]",
+    help="The least product of the two confidences, as a mean over a patch.  [default: its median where they agree]",
 )
 @click.option("--min-patch", type=float, metavar="HECTARES", help="The smallest change.  [default: 9 pixels]")
 def change(before: Path, after: Path, out: Path, min_confidence: float | None, min_patch: float | None) -> None:
@@ -94,5 +94,8 @@ def change(before: Path, after: Path, out: Path, min_confidence: float | None, m
     rows = [(name, reports.area(hectares, whole), f"{hectares / whole:.1%}") for name, hectares in parts]
     click.echo("\n".join(reports.aligned([("", "Hectares", "Share"), *rows])))
     files = MapFiles.beside(out)
-    click.echo(f"\nWrote the map {out}, its preview {files.preview} and all of its areas in {files.hectares}")
+    click.echo(
+        f"\nA change has a confidence of at least {found.min_confidence:.2f}. To find more, lower --min-confidence"
+    )
+    click.echo(f"Wrote the map {out}, its preview {files.preview} and all of its areas in {files.hectares}")
     click.echo(next_step(out))

@@ -38,10 +38,26 @@ def dates():
 
 
 @given(arrays(np.int8, (12, 7), elements=st.integers(0, 2), fill=st.nothing()), st.integers(1, 12))
-def test_a_patch_has_the_same_total_wherever_strips_cut_it(weights, strips):
-    labels, _ = ndimage.label(weights)
-    found = np.vstack(list(patches.totals(np.array_split(weights, strips), lambda strip: strip)))
-    assert np.array_equal(found, np.bincount(labels.ravel(), weights.ravel())[labels])
+def test_a_patch_has_the_same_total_wherever_strips_cut_it(kinds, count):
+    amounts, expected = np.arange(kinds.size).reshape(kinds.shape), np.zeros(kinds.shape)
+    for kind in (1, 2):
+        labels, _ = ndimage.label(kinds == kind)
+        expected += np.bincount(labels.ravel(), amounts.ravel())[labels] * (labels > 0)
+    found = patches.totals(np.array_split(range(12), count), lambda rows: (kinds[rows], [amounts[rows]]))
+    assert np.array_equal(np.vstack([sums[labels, 0] for labels, sums in found]), expected)
+
+
+@pytest.mark.parametrize(
+    ("usual", "asked", "changed"), [(100, 0.6, 0), (70, 0.49, 0.2), (60, 0.36, 0.4), (30, 0.25, 0.4)]
+)
+def test_a_change_must_be_as_sure_as_the_maps_are_where_they_agree(usual, asked, changed):
+    """The first patch has 0.49, as the mean of a sure half and a doubtful one. The others have 0.36 and 0.16."""
+    after, confidence = np.ones((20, 20)), np.full((20, 20), usual)
+    after[[0, 2, 4]], confidence[0], confidence[2], confidence[4] = 2, [10, 99] * 10, 60, 40
+    write_map(Path("before.tif"), np.ones((20, 20)), confidence=confidence)
+    write_map(Path("after.tif"), after, confidence=confidence)
+    found = fedrs.change("before.tif", "after.tif", "change.tif")
+    assert (found.min_confidence, found.changed) == (asked, changed)
 
 
 def test_only_a_sure_and_large_difference_is_a_change(dates):
@@ -86,7 +102,7 @@ def test_a_map_of_change_is_sampled_and_assessed_like_any_other(dates):
 def test_classes_are_matched_by_name_and_not_by_value(caplog):
     write_map(Path("before.tif"), np.full((5, 5), 1), {1: "forest", 2: "crops"})
     write_map(Path("after.tif"), np.full((5, 5), 2), {1: "Crops", 2: "Forest"})
-    assert fedrs.change("before.tif", "after.tif", "change.tif") == (0.25, 0, {})
+    assert fedrs.change("before.tif", "after.tif", "change.tif")[:3] == (0.25, 0, {})
     assert "before.tif has no band of confidence" in caplog.text
 
 
