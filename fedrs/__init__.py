@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fedrs.areas.changes import change
     from fedrs.areas.sampling import sample
     from fedrs.predict.classifier import load_model
+    from fedrs.reviewing.reviews import review
     from fedrs_common.algorithms.base import Algorithm, Fit, Memory, Sender, Site, State, Summand, TensorNames
     from fedrs_common.algorithms.fedavg import FedAvg
     from fedrs_common.config import Config
@@ -43,6 +44,7 @@ __all__ = [
     "change",
     "load_model",
     "make_map",
+    "review",
     "sample",
     "simulate",
 ]
@@ -53,6 +55,7 @@ _NAMES_IN = {
     "fedrs.areas.changes": ("change",),
     "fedrs.areas.sampling": ("sample",),
     "fedrs.predict.classifier": ("load_model",),
+    "fedrs.reviewing.reviews": ("review",),
     "fedrs_common.algorithms.base": ("Algorithm", "Fit", "Memory", "Sender", "Site", "State", "Summand", "TensorNames"),
     "fedrs_common.algorithms.fedavg": ("FedAvg",),
     "fedrs_common.config": ("Config",),

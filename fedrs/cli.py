@@ -14,6 +14,7 @@ from fedrs.commands.inspect import inspect
 from fedrs.commands.kits import kit
 from fedrs.commands.predict import predict
 from fedrs.commands.report import report
+from fedrs.commands.review import review
 from fedrs.commands.run import run
 from fedrs.commands.simulate import simulate
 from fedrs_common.process import program
@@ -28,6 +29,7 @@ _COMMANDS = [
     report,
     inspect,
     evaluate,
+    review,
     predict,
     sample,
     assess,

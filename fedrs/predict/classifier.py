@@ -57,7 +57,8 @@ class Classifier(nn.Module):
         self.chip_size = labelling.chip_size
         """The side of a training image in its scene's own pixels, if it was cut from one."""
         self.colours = {name: code for name, code in labelling.legend.items() if isinstance(code, str)}
-        self.is_frozen, self.rgb_bands = blueprint.frozen, blueprint.picture and blueprint.picture.places
+        self.is_frozen = blueprint.frozen or blueprint.pixel_features is not None
+        self.rgb_bands = blueprint.picture and blueprint.picture.places
         self.familiarity = Familiarity.of(familiar) if familiar else None
         self.network = network.restored(network.new_backbone(blueprint), blueprint, tensors)
         self.register_buffer("mean", torch.tensor(blueprint.mean).view(-1, 1, 1))

@@ -1,7 +1,7 @@
 """`fedrs evaluate`: a model's scores on a labelled archive, and what could not be scored."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,21 +35,12 @@ def evaluate(
     label_field: str | None = None,
     encoding: str = UTF_8,
 ) -> dict[str, Any]:
-    keys, archive = _class_keys(model, model_path), _test_set(data)
-    config = _config(model, keys, labels, label_field, encoding)
+    config, archive = config_for(model, model_path, labels, label_field, encoding), _test_set(data)
     trained, is_complete = provenance.of_model(model_path)
     listing = catalogue.listing_for(archive, config, trained.draws, all_test=True)
     side = catalogue.held_out_side(listing.items)
     chosen = [item for item in listing.items if side is None or item.side == side]
-    known = catalogue.renamed(chosen, keys)
-    unknown = Counter(name for item in chosen for name in item.class_names if class_key(name) not in keys)
-    if unknown and not catalogue.names_in(known):
-        first = min(unknown)
-        hint = suggestion(first, model.classes)
-        raise InputError(
-            f"The model knows none of the classes of {archive}, such as {quoted(first)}.{hint} "
-            f"Name them as the model does: {', '.join(model.classes)}."
-        )
+    known, unknown = of_known_classes(chosen, config, archive)
     resolution.warn_of_other_ground(model, items.footprint(known))
     unseen, seen, is_all_seen = trained.unseen(known)
     counts, unreadable = _counted(model, known if is_all_seen else unseen)
@@ -88,14 +79,29 @@ def _held_out(model: Classifier, archive: Path, config: Config) -> dict[str, Any
     return {"images": metrics.images, **{key: scores[key] for key in (*model.task.figures, "interval")}}
 
 
-def _config(
-    model: Classifier, keys: Mapping[str, str], labels: Path | None, label_field: str | None, encoding: str
+def of_known_classes(listed: Sequence[Item], config: Config, archive: Path) -> tuple[list[Item], Counter[str]]:
+    """Return the items under the model's names of classes, and how many there are of each class that it lacks."""
+    keys, classes = config.data.class_keys, config.classes
+    known = catalogue.renamed(listed, keys)
+    unknown = Counter(name for item in listed for name in item.class_names if class_key(name) not in keys)
+    if unknown and not catalogue.names_in(known):
+        first = min(unknown)
+        raise InputError(
+            f"The model knows none of the classes of {archive}, such as {quoted(first)}.{suggestion(first, classes)} "
+            f"Name them as the model does: {', '.join(classes)}."
+        )
+    return known, unknown
+
+
+def config_for(
+    model: Classifier, model_path: Path | None, labels: Path | None, label_field: str | None, encoding: str
 ) -> Config:
     """Return as much of a config as it takes to list labels as the model's were."""
     labelling = model.labelling.model_dump(exclude={"holdout", "codes"}, exclude_none=True)
     data = {"task": model.task_name, "classes": model.classes, **labelling}
     data |= {"labels": labels and str(labels), "label_field": label_field or model.labelling.label_field}
     data |= {"period_days": (reader := model.scene_codec.reader).period_days, **reader.of_files.cloud_keys}
+    keys = _class_keys(model, model_path) if model_path else {}
     aliases: dict[str, Any] = {key: name for key, name in keys.items() if key != class_key(name)}
     data |= {"columns": list(model.columns)} if model.columns else {"image_size": model.image_size}
     named = Model.model_construct(name=model.model_name)

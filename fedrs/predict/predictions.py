@@ -32,7 +32,7 @@ EVEN_ODDS = 0.5
 UNFAMILIAR = "unfamiliar"
 NO_FAMILIARITY = (
     f"This model cannot tell what is unfamiliar. That takes a head that this release has solved from {FEWEST_ROWS} "
-    "samples or more, and under noise one label for each."
+    "samples or more, and under noise one for `classify` or of the model `pixels`."
 )
 _CLASS_HEADER, _LABELS_HEADER = "path,class,confidence", "path,predicted_labels"
 

@@ -17,11 +17,11 @@ _GAIN = 8
 class _Brightest(nn.Module):
     def __init__(self, logits):
         super().__init__()
-        self.classify, self.shown = logits, None
+        self.logits, self.shown = logits, None
 
-    def embed(self, images):
+    def forward(self, images):
         self.shown = images
-        return images
+        return self.logits(images)
 
 
 def model(task="segment", names=NAMES, logits=None):

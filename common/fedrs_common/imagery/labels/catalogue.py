@@ -14,7 +14,7 @@ from fedrs_common.imagery import samples
 from fedrs_common.imagery.labels import folders, label_table, sample_table, tagged
 from fedrs_common.imagery.labels.chips import cutting, sources, vector_files
 from fedrs_common.imagery.labels.chips.draws import Draws
-from fedrs_common.imagery.labels.items import Item, Listing
+from fedrs_common.imagery.labels.items import Item, Listing, Unlabelled
 from fedrs_common.imagery.labels.roles import DoubtfulLabelsError, OtherTaskError
 from fedrs_common.imagery.rasters import scenes
 from fedrs_common.names import class_key, natural
@@ -24,6 +24,12 @@ log = logging.getLogger(__name__)
 
 _NAMED_IN_THE_LOG = 20
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0+)?")
+
+
+class _NoLabelsError(InputError):
+    def __init__(self, problem: str, found: Listing) -> None:
+        super().__init__(problem)
+        self.found = found
 
 
 def listing_for(source: Path, config: Config, draws: Draws | None = None, *, all_test: bool = False) -> Listing:
@@ -48,6 +54,23 @@ def listing_for(source: Path, config: Config, draws: Draws | None = None, *, all
             return _as_scenes(source, tagged.in_table(source, data.encoding, data.class_keys)).as_series(data)
         return _as_scenes(source, tagged.in_folders(source, data.class_keys)).as_series(data)
     return listing(source, data.class_keys, data.encoding).as_series(data)
+
+
+def unfinished_listing(source: Path, config: Config) -> Listing:
+    """Like `listing_for` with nothing held out, where labels may still be missing.
+
+    An image that has none is skipped as `Unlabelled`, and such a row of samples is an item with no class.
+    """
+    if (data := config.data).columns:
+        return sample_table.listing(source, data, is_unfinished=True)
+    try:
+        return listing_for(source, config, all_test=True)
+    except label_table.MissingLabelError:
+        return label_table.scan(source, data.encoding, data.class_keys, is_unfinished=True).as_scenes().as_series(data)
+    except _NoLabelsError as error:
+        if not any(isinstance(skipped, Unlabelled) for skipped in error.found.skipped):
+            raise
+        return error.found
 
 
 def _has_own_labels(source: Path, data: Data) -> bool:
@@ -98,7 +121,7 @@ def _as_scenes(source: Path, found: Listing) -> Listing:
         tables = sorted(path for path in source.glob("*") if path.suffix.lower() in label_table.SUFFIXES)
         cure = f"If {tables[0]} has the labels, give that file." if tables else folders.EXPECTED
         cure += " If polygons or a raster label them, name that file in data.labels, or with --labels."
-        raise InputError(f"{source} holds no images with a class.{first} {cure}")
+        raise _NoLabelsError(f"{source} holds no images with a class.{first} {cure}", found)
     return found
 
 
@@ -122,7 +145,7 @@ def check(source: Path, labels: Path | None = None, encoding: str = UTF_8) -> No
 def images(source: Path, config: Config, draws: Draws | None = None, *, all_test: bool = False) -> list[Item]:
     """The items of `listing_for`. What is left out is named in the log."""
     try:
-        return _logged(listing_for(source, config, draws, all_test=all_test))
+        return logged(listing_for(source, config, draws, all_test=all_test))
     except InputError:
         if config.data.columns or config.data.labels or not sample_table.found_in(source, config.data.encoding):
             raise
@@ -134,10 +157,11 @@ def images(source: Path, config: Config, draws: Draws | None = None, *, all_test
 
 def scan(source: Path, class_keys: Mapping[str, str] | None = None) -> list[Item]:
     """Return the items that `listing` finds."""
-    return _logged(listing(source, class_keys))
+    return logged(listing(source, class_keys))
 
 
-def _logged(found: Listing) -> list[Item]:
+def logged(found: Listing) -> list[Item]:
+    """Return the items, and name in the log what was left out."""
     if doubt := scenes.loose_bands(list(dict.fromkeys(item.files for item in found.items))):
         log.warning("%s", doubt)
     for finding in found.findings:

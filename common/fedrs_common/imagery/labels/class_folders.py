@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.labels import roles
-from fedrs_common.imagery.labels.items import Item, Side, nfc
+from fedrs_common.imagery.labels.items import Item, Side, Unlabelled, nfc
 from fedrs_common.names import class_key
 
 Skipped = list[tuple[Path, str]]
@@ -31,7 +31,7 @@ def items(top: Path, images: Mapping[str, Path], class_keys: Collection[str], sk
     sides = _sides(folder, class_keys)
     if not sides:
         return _split_within_classes(_labelled(folder, None, class_keys, skipped))
-    skipped += [(path, "it is in no class folder") for path in folder.own]
+    skipped += [Unlabelled(path, "it is in no class folder") for path in folder.own]
     found: list[Item] = []
     for name, side in sides.items():
         inner = _unwrapped(folder.inner[name], class_keys, skipped, is_side=True)
@@ -61,7 +61,7 @@ def _unwrapped(folder: _Folder, class_keys: Collection[str], skipped: Skipped, *
     while True:
         for name in filter(roles.names_no_label, _unlisted(folder.inner, class_keys)):
             reason = f"its folder {quoted(name)} says that it has no label. {roles.UNLESS_LISTED}"
-            skipped += [(path, reason) for path in folder.inner.pop(name).below]
+            skipped += [Unlabelled(path, reason) for path in folder.inner.pop(name).below]
         if len(folder.inner) != 1 or not _unlisted(folder.inner, class_keys):
             return folder
         ((name, inner),) = folder.inner.items()
@@ -70,7 +70,7 @@ def _unwrapped(folder: _Folder, class_keys: Collection[str], skipped: Skipped, *
         is_wrapper = len(inner.inner) >= (1 if is_side else 2) and not has_company
         if not (is_wrapper or (inner.inner and roles.names_images(name))):
             return folder
-        skipped += [(path, "it is in no class folder") for path in folder.own]
+        skipped += [Unlabelled(path, "it is in no class folder") for path in folder.own]
         folder = inner
 
 
@@ -93,16 +93,15 @@ def _sides(folder: _Folder, class_keys: Collection[str]) -> dict[str, Side]:
 
 
 def _labelled(folder: _Folder, side: Side | None, class_keys: Collection[str], skipped: Skipped) -> list[Item]:
-    skipped += [(path, "it is in no class folder") for path in folder.own]
+    skipped += [Unlabelled(path, "it is in no class folder") for path in folder.own]
     found, depth, prefix = [], len(folder.path.parts), f"{side}/" if side else ""
     for name, inner in folder.inner.items():
         # Loaders that demand a class folder have people put unlabelled images in test/test/ or test/unknown/.
         stands_in = side and len(folder.inner) == 1 and (roles.side(name) or name.casefold() in _STANDS_IN)
         holds_all = len(folder.inner) == 1 and name.casefold() in roles.MAYBE_IMAGES
         if (stands_in or holds_all or roles.names_images(name)) and class_key(name) not in class_keys:
-            skipped += [
-                (path, f"its folder {quoted(name)} names no class. {roles.UNLESS_LISTED}") for path in inner.below
-            ]
+            reason = f"its folder {quoted(name)} names no class. {roles.UNLESS_LISTED}"
+            skipped += [Unlabelled(path, reason) for path in inner.below]
         else:
             found += [Item(nfc(name), nfc(prefix + "/".join(p.parts[depth:])), p, side=side) for p in inner.below]
     return found

@@ -8,7 +8,7 @@ from pathlib import Path
 from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.decoding import SUFFIXES
 from fedrs_common.imagery.labels import class_folders, masks, roles, tags, unnamed_masks
-from fedrs_common.imagery.labels.items import Listing
+from fedrs_common.imagery.labels.items import Listing, Unlabelled
 from fedrs_common.imagery.rasters import products
 from fedrs_common.names import class_key
 
@@ -92,7 +92,9 @@ def named(root: Path, class_keys: Collection[str]) -> Listing:
     _drop_thumbnails(images, class_keys, listing)
     listing.items = class_folders.items(top, images, class_keys, listing.skipped)
     wrappers = [folder for folder in top.parents if folder.is_relative_to(root)]
-    listing.skipped += [(path, "it is in no class folder") for folder in wrappers for path in _loose_images(folder)]
+    listing.skipped += [
+        Unlabelled(path, "it is in no class folder") for folder in wrappers for path in _loose_images(folder)
+    ]
     listing.skipped.sort(key=lambda skipped: (len(skipped[0].parts), skipped[0].parts))
     return listing
 

@@ -144,6 +144,13 @@ class Item:
         return (self.name, label, sum(one.st_size for one in found), sum(one.st_mtime_ns for one in found))
 
 
+class Unlabelled(NamedTuple):
+    """A file that a listing skips only because nobody has labelled it yet."""
+
+    path: Path
+    reason: str
+
+
 @dataclass
 class Listing:
     items: list[Item] = field(default_factory=list)

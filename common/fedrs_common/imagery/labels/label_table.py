@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fedrs_common import csv_files
 from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.labels import roles, table_header, tags
-from fedrs_common.imagery.labels.items import Item, Listing, Side, nfc
+from fedrs_common.imagery.labels.items import Item, Listing, Side, Unlabelled, nfc
 from fedrs_common.imagery.labels.table_columns import Columns
 from fedrs_common.imagery.labels.table_paths import AmbiguousPathError, Finder, has_image_suffix
 from fedrs_common.names import class_key
@@ -146,7 +146,7 @@ def _naming_images(table: Path, layout: _Layout, files: Collection[str], found: 
     return rows
 
 
-def scan(table: Path, encoding: str, class_keys: Collection[str]) -> Listing:
+def scan(table: Path, encoding: str, class_keys: Collection[str], *, is_unfinished: bool = False) -> Listing:
     found, folder = read(table, encoding, class_keys), table.parent
     _refuse_other_kinds(table, found.entries)
     listing, first = Listing(skipped=found.skipped), dict[str, Entry]()
@@ -154,14 +154,15 @@ def scan(table: Path, encoding: str, class_keys: Collection[str]) -> Listing:
     unlabelled = {name for name in names if roles.names_no_label(name) and class_key(name) not in class_keys}
     for entry in found.entries:
         # A competition keeps the labels of its test side to itself.
-        if not entry.tags and entry.side in (None, "train"):
+        if not entry.tags and entry.side in (None, "train") and not is_unfinished:
             raise MissingLabelError(f"{table}, line {entry.line}: the row of {entry.written} has no label.")
         if entry.file is None:
             reason = f"line {entry.line} of {table.name} names it, and it does not exist"
             listing.skipped.append((folder / entry.written.replace("\\", "/"), reason))
         elif not entry.tags or entry.tags[0] in unlabelled:
             said = f": it says {quoted(entry.tags[0])}. {roles.UNLESS_LISTED}" if entry.tags else ""
-            listing.skipped.append((folder / entry.file, f"line {entry.line} of {table.name} gives it no label{said}"))
+            reason = f"line {entry.line} of {table.name} gives it no label{said}"
+            listing.skipped.append(Unlabelled(folder / entry.file, reason))
         elif (earlier := first.setdefault(entry.file, entry)) is not entry:
             _check_repeat(table, earlier, entry)
     # With no labels on the other side, something must still be held out.

@@ -258,18 +258,19 @@ class SampleRow(Item):
         return self.values.hex(), self.class_name, 0, 0
 
 
-def listing(source: Path, data: Data) -> Listing:
-    """List the rows that have a label. Copies of a row count once."""
+def listing(source: Path, data: Data, *, is_unfinished: bool = False) -> Listing:
+    """List the rows that have a label, and of an unfinished table the others too. Copies of a row count once."""
     assert data.columns is not None
     table = Table.read(source, data.encoding)
     names = tuple(table.names(data.columns))
     values, (labels, columns) = table.values(names), _labels(table, names, data.label_field)
     found, idle = dict[tuple[bytes, bytes, str], SampleRow](), []
     for row, label, side, own, known in zip(table.rows, labels, columns.sides(), values, table.numbers(), strict=True):
-        is_no_class = roles.names_no_label(label) or (row is table.rows[-1] and class_key(label) in _TOTALS)
-        if not label or np.isnan(own).all() or (is_no_class and class_key(label) not in data.class_keys):
+        is_total = row is table.rows[-1] and class_key(label) in _TOTALS and class_key(label) not in data.class_keys
+        label = "" if roles.names_no_label(label) and class_key(label) not in data.class_keys else label
+        if is_total or np.isnan(own).all() or not (label or is_unfinished):
             idle.append(row.line)
-        elif side or not columns.is_split:
+        elif side or not columns.is_split or is_unfinished:
             name = f"{table.path.name}@{storage.fingerprint(known.hex())}"  # It orders the rows, wherever they stand.
             item = SampleRow(
                 label, name, table.path, side=side, line=row.line, columns=names, values=own.tobytes(), numbers=known

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedrs_common.errors import InputError, quoted
 from fedrs_common.imagery.labels import folders, label_table, roles, tags
-from fedrs_common.imagery.labels.items import Item, Listing, dealt_by_rarest, nfc
+from fedrs_common.imagery.labels.items import Item, Listing, Unlabelled, dealt_by_rarest, nfc
 from fedrs_common.imagery.labels.label_table import Entry
 from fedrs_common.names import class_key
 
@@ -34,9 +34,10 @@ def in_table(table: Path, encoding: str, class_keys: Collection[str]) -> Listing
                 (folder / entry.written.replace("\\", "/"), f"{where} names it, and it does not exist")
             )
         elif blanks and len(blanks) == len(entry.tags):
-            listing.skipped.append((folder / entry.file, f"{where} says {quoted(blanks[0])}. {roles.UNLESS_LISTED}"))
+            reason = f"{where} says {quoted(blanks[0])}. {roles.UNLESS_LISTED}"
+            listing.skipped.append(Unlabelled(folder / entry.file, reason))
         elif entry.side not in labelled_sides:
-            listing.skipped.append((folder / entry.file, f"{where} gives it no label, like all on its side"))
+            listing.skipped.append(Unlabelled(folder / entry.file, f"{where} gives it no label, like all on its side"))
         else:
             rows[entry.file].append(entry._replace(tags=tuple(tag for tag in entry.tags if tag not in blanks)))
     at_spaces = (

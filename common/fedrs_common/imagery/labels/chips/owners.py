@@ -1,5 +1,6 @@
 """The samples that a chip's labels belong to: polygons, lines and points, or else the chip's own ground."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -13,6 +14,7 @@ from fedrs_common.imagery.labels.items import Owner
 from fedrs_common.imagery.rasters import plots
 from fedrs_common.imagery.rasters.outlines import Outline
 from fedrs_common.tasks import UNLABELLED
+from fedrs_common.tensors import Array
 
 
 def of(chip: Window, labels: Labels, image_size: int) -> list[Owner]:
@@ -25,14 +27,20 @@ def of(chip: Window, labels: Labels, image_size: int) -> list[Owner]:
     if not isinstance(chip, LabelledWindow):
         assert chip.feature is not None
         return [_feature(labels, chip.feature, chip.scene)]
-    features, owners = np.where(chip.plot.mask(), labels.read_features(chip.scene, chip.cell), NO_LABEL), []
+    owners = []
+    for feature, name, own in features_in(chip, labels, image_size):
+        owners.append(_feature(labels, feature, chip.scene)._replace(marks=plots.packed(own), class_name=name))
+    return owners
+
+
+def features_in(chip: LabelledWindow, labels: Vectors, image_size: int) -> Iterator[tuple[int, str, Array]]:
+    """Yield each feature that has labels in the chip, its class, and which of the model's pixels are its own."""
+    features = np.where(chip.plot.mask(), labels.read_features(chip.scene, chip.cell), NO_LABEL)
     for feature in np.unique(features[features != NO_LABEL]).tolist():
         name = chip.names[labels.labels[labels.features == feature][0]]
         own = np.full((chip.size, chip.size), UNLABELLED, np.uint8)
         own[within(chip.cell, chip.box)][features == feature] = 0
-        marks = plots.packed(resized_labels(own, image_size) != UNLABELLED)
-        owners.append(_feature(labels, feature, chip.scene)._replace(marks=marks, class_name=name))
-    return owners
+        yield feature, name, resized_labels(own, image_size) != UNLABELLED
 
 
 @lru_cache(maxsize=1024)

@@ -127,7 +127,7 @@ def _read(
         parts, owners = shapely.get_parts(parts, return_index=True)
         kept = kept[owners]
     said = tuple(f"In {path}, {one}" for one in findings)
-    return Vectors(path, field, wkt, names, parts, labels[kept], kept, said, outside)
+    return Vectors(path, field, wkt, names, parts, labels[kept], kept, said, ids, outside)
 
 
 def _with_classes(path: Path, encoding: str, wanted: str | None) -> tuple[Features, list[str]]:

@@ -58,6 +58,8 @@ class Vectors:
     features: Array
     """Which of the file's features each shape is a part of."""
     findings: tuple[str, ...]
+    ids: Array
+    """What a user finds each of the file's features by. In a table it is the line."""
     background: int = NO_LABEL
     """The label of all that no shape covers."""
 

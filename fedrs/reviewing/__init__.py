@@ -1,0 +1,1 @@
+"""`fedrs review`: which labels to check, and what to label next."""
