@@ -109,6 +109,7 @@ def make_map(
     window: int | None = None,
     stride: int | None = None,
     min_confidence: float | None = None,
+    unfamiliar: bool = False,
     polygons: bool = False,
 ) -> Path:
     """Write the map of one scene and the files that go with it, as `fedrs predict` does, and return `out`.
@@ -124,9 +125,8 @@ def make_map(
     if Path(out).resolve() == Path(scene).resolve():
         raise InputError(f"{out} is the scene itself. Choose another name for its map.")
     loaded = model if isinstance(model, Classifier) else load_model(model)
-    maps.write_map(
-        loaded, Path(scene), Path(out), window, stride=stride, min_confidence=min_confidence, polygons=polygons
-    )
+    options: dict[str, Any] = {"min_confidence": min_confidence, "unfamiliar": unfamiliar, "polygons": polygons}
+    maps.write_map(loaded, Path(scene), Path(out), window, stride=stride, **options)
     return Path(out)
 
 

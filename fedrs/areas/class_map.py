@@ -58,7 +58,7 @@ class ClassMap:
         self.hectares = np.bincount(self._places, [hectares.get(value, 0) for value in self._values.tolist()])
 
         doubts = [name for name in (f"{UNKNOWN} (low confidence)", UNKNOWN) if name in self.names]
-        self.unknown = doubts[0] if doubts and "MIN_CONFIDENCE" in tags else None
+        self.unknown = doubts[0] if doubts and "MIN_CONFIDENCE" in tags else tags.get("UNFAMILIAR")
         self.classes = [name for name in self.names if name != self.unknown]
         """The kinds of ground, which a reference may name."""
 

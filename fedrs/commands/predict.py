@@ -48,6 +48,7 @@ def _probability(_context: click.Context, _parameter: click.Parameter, value: fl
     callback=_probability,
     help="Below this probability a pixel or an image is unknown, and one of several labels is not given.",
 )
+@click.option("--unfamiliar", is_flag=True, help="For a map: mark what is unlike all that the model learnt from.")
 @click.option("--polygons", is_flag=True, help="For a map: also write its regions as a GeoPackage.")
 @encoding_option.declared()
 @model_options.declared
@@ -61,6 +62,7 @@ def predict(
     window: int | None,
     stride: int | None,
     min_confidence: float | None,
+    unfamiliar: bool,
     polygons: bool,
     encoding: str | None,
     plugin: str | None,
@@ -100,6 +102,7 @@ def predict(
     from fedrs.predict.mapping.files import MapFiles
 
     options: dict[str, Any] = {"stride": stride, "min_confidence": min_confidence, "polygons": polygons}
+    options["unfamiliar"] = unfamiliar
     if kind == "map":
         click.echo(f"Wrote the map {out} and its preview {maps.write_map(model, source, out, window, **options)}")
         files = MapFiles.beside(out)

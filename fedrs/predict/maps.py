@@ -49,6 +49,7 @@ def write_map(
     *,
     stride: int | None = None,
     min_confidence: float | None = None,
+    unfamiliar: bool = False,
     polygons: bool = False,
 ) -> Path:
     """Write the map on the source's own grid, with its other files beside it. Return the preview's path."""
@@ -60,7 +61,8 @@ def write_map(
         )
     files = MapFiles.beside(out)
     files.require_free(polygons=polygons)
-    _Mapper(model, Bands.of(model, min_confidence), window, stride, polygons).write(found[0], files, "")
+    bands = Bands.of(model, min_confidence, unfamiliar=unfamiliar)
+    _Mapper(model, bands, window, stride, polygons).write(found[0], files, "")
     return files.preview
 
 
@@ -72,6 +74,7 @@ def write_maps(
     *,
     stride: int | None = None,
     min_confidence: float | None = None,
+    unfamiliar: bool = False,
     polygons: bool = False,
 ) -> Mapped:
     """Write a map of each scene under `source` into the folder `out`, and the hectares of them all."""
@@ -81,7 +84,7 @@ def write_maps(
     outputs.require_free(out / TOTALS)
     for files in targets:
         files.require_free(polygons=polygons)
-    mapper = _Mapper(model, Bands.of(model, min_confidence), window, stride, polygons)
+    mapper = _Mapper(model, Bands.of(model, min_confidence, unfamiliar=unfamiliar), window, stride, polygons)
     mapped, covers = Mapped([], []), []
     for number, (scene, files) in enumerate(zip(found, targets, strict=True), 1):
         try:
@@ -122,7 +125,7 @@ class _Mapper:
                     geotiff.drafted(tiles, scene, self.bands, tags) as result,
                     meter(scene.width * scene.height, f"Mapping {scene.path.name}{which}") as advance,
                 ):
-                    for box, values, valid in blocks(self.model, scene, windows, self.bands.encode):
+                    for box, values, valid in blocks(self.model, scene, windows, self.bands):
                         stored = scene.orientation.stored(np.where(valid, values, self.bands.nodata))
                         result.write(stored, window=Window(*scene.stored_box(box)))
                         advance(box.width * box.height)

@@ -4,7 +4,6 @@ A row is unfamiliar if no class scores it well, and the more so the further it l
 summary is a few rounded vectors, from which no Gram matrix or class's mean follows.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -27,8 +26,8 @@ _LEAST_SCORE = 0.51
 """The best class's score must reach this share of its usual size."""
 _FOR_DISTANCE = 0.55
 """The score must be higher by so much, times the logarithm of how many times further off than usual a row lies."""
-_SCORE_OF_TAGS = 0.78
-"""Several labels have no best one, so that all rows get this score, and the distance alone decides."""
+_SCORE_OF_SEVERAL = 0.85
+"""Where a row has several labels or cells, no class need be best. All get this score, and distance alone decides."""
 _FRESH_DISTANCE = 2.5
 """A new row lies further off the axes than those that gave them, by this times the axes for each row."""
 
@@ -83,12 +82,11 @@ def summary(regression: ridges.Regression, weight: Array, bias: Array, distance:
 
 def of_ridge(regression: ridges.Regression, ridge: float, shape: tuple[int, ...]) -> Tensors:
     """Summarise exact statistics, whose targets have that shape."""
-    if shape[1:] == (2,):
-        return summary(regression, np.zeros((shape[0], len(regression.mean))), np.full(shape[0], _SCORE_OF_TAGS))
+    if len(shape) > 1:
+        return summary(regression, np.zeros((shape[0], len(regression.mean))), np.full(shape[0], _SCORE_OF_SEVERAL))
     weight, bias = ridges.coefficients(regression, ridge)
-    weight, bias = weight.reshape(shape[0], -1, weight.shape[1]).sum(axis=1), bias.reshape(shape[0], -1).sum(axis=1)
     explained = np.square(regression.projected).sum(axis=1) @ (1 / (regression.spectrum + ridge))
-    fitted = float(explained + regression.prior @ regression.prior) * math.prod(shape[1:])
+    fitted = float(explained + regression.prior @ regression.prior)
     # That is the mean score of a row's own class. A new row lacks the part that is owed to the row's own label.
     leverage = min(ridges.freedom(regression, ridge) / regression.rows, 0.9)
     usual = max((fitted - leverage) / (1 - leverage), 1 / shape[0])

@@ -14,7 +14,10 @@ from rasterio.enums import Resampling
 from fedrs.predict import colours, legend, predictions
 from fedrs.predict.classifier import Classifier
 from fedrs.predict.mapping.contents import NO_CLASS, names_by_value
+from fedrs.predict.mapping.planes import Planes
+from fedrs_common.errors import InputError
 from fedrs_common.imagery.rasters.orientation import Orientation
+from fedrs_common.names import class_key
 from fedrs_common.tensors import Array
 
 log = logging.getLogger(__name__)
@@ -30,15 +33,19 @@ class Bands(ABC):
     is_paletted: bool
     """Whether the first band's values are those of `values`."""
 
-    def __init__(self, model: Classifier, min_confidence: float | None) -> None:
+    def __init__(self, planes: Planes, min_confidence: float | None) -> None:
+        self.planes, model = planes, planes.model
         self.names = list(model.classes)
         self.values = list(range(len(self.names)))
         self.colours = colours.of_classes(model.classes, model.colours)
         self._min_confidence = min_confidence
 
     @staticmethod
-    def of(model: Classifier, min_confidence: float | None) -> "Bands":
-        return (LabelBands if predictions.has_several_labels(model) else ClassBands)(model, min_confidence)
+    def of(model: Classifier, min_confidence: float | None, *, unfamiliar: bool = False) -> "Bands":
+        if unfamiliar and not model.familiarity:
+            raise InputError(f"{predictions.NO_FAMILIARITY} Leave out --unfamiliar.")
+        planes = Planes(model, model.familiarity if unfamiliar else None)
+        return (LabelBands if predictions.has_several_labels(model) else ClassBands)(planes, min_confidence)
 
     @property
     def tags(self) -> dict[str, object]:
@@ -48,7 +55,7 @@ class Bands(ABC):
 
     @abstractmethod
     def encode(self, probabilities: Array) -> Array:
-        """From the shape (classes, rows, columns)."""
+        """From the shape (planes, rows, columns)."""
 
     @abstractmethod
     def layers(self, values: Array) -> Iterator[Array]:
@@ -63,25 +70,33 @@ class ClassBands(Bands):
     descriptions = ("class", "confidence, percent")
     is_paletted = True
 
-    def __init__(self, model: Classifier, min_confidence: float | None) -> None:
-        super().__init__(model, min_confidence)
-        self.values = _values(model.classes, model.labelling.codes)
+    def __init__(self, planes: Planes, min_confidence: float | None) -> None:
+        super().__init__(planes, min_confidence)
+        self.values = _values(classes := planes.model.classes, planes.model.labelling.codes)
         if (unknown := max(self.values) + 1) >= self.nodata:
             self.dtype, self.nodata = "uint16", 65535
-        if min_confidence is not None:
-            self.names.append(predictions.unknown_name(model.classes))
+        if min_confidence is not None or planes.familiarity:
+            is_only_unfamiliar = min_confidence is None and predictions.UNFAMILIAR not in map(class_key, classes)
+            self.names.append(predictions.UNFAMILIAR if is_only_unfamiliar else predictions.unknown_name(classes))
             self.values.append(unknown)
             self.colours.append(colours.UNKNOWN)
         self._places = np.full(self.nodata + 1, NO_CLASS, np.int32)
         self._places[self.values] = range(len(self.values))
 
+    @property
+    def tags(self) -> dict[str, object]:
+        return super().tags | ({"UNFAMILIAR": self.names[-1]} if self.planes.familiarity else {})
+
     def encode(self, probabilities: Array) -> Array:
+        probabilities, unfamiliar = np.split(probabilities, [len(self.planes.model.classes)])
         index, confidence = np.zeros(probabilities.shape[1:], self.dtype), probabilities[0].copy()
         for number, plane in enumerate(probabilities):  # `argmax` would copy them all to go along this axis.
             np.putmask(index, plane > confidence, number)
             np.maximum(confidence, plane, out=confidence)
         if self._min_confidence is not None:
             index[confidence < self._min_confidence] = len(probabilities)
+        for plane in unfamiliar:
+            index[plane > 0.5] = len(probabilities)
         return np.stack([np.array(self.values, self.dtype)[index], np.rint(100 * confidence).astype(self.dtype)])
 
     def layers(self, values: Array) -> Iterator[Array]:
@@ -96,8 +111,12 @@ class ClassBands(Bands):
 class LabelBands(Bands):
     is_paletted = False
 
-    def __init__(self, model: Classifier, min_confidence: float | None) -> None:
-        super().__init__(model, predictions.EVEN_ODDS if min_confidence is None else min_confidence)
+    def __init__(self, planes: Planes, min_confidence: float | None) -> None:
+        super().__init__(planes, predictions.EVEN_ODDS if min_confidence is None else min_confidence)
+        if planes.familiarity:
+            self.values.append(len(self.names))
+            self.names.append(predictions.UNFAMILIAR)
+            self.colours.append(colours.UNKNOWN)
         self.descriptions = tuple(self.names)
 
     def encode(self, probabilities: Array) -> Array:

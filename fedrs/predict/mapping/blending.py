@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedrs.predict.classifier import Classifier
-from fedrs.predict.mapping.windows import Block, Encode, Windows
+from fedrs.predict.mapping.bands import Bands
+from fedrs.predict.mapping.windows import Block, Windows
 from fedrs.predict.predictions import BATCH
 from fedrs_common.imagery.rasters.opening import OpenScene
 from fedrs_common.imagery.rasters.orientation import Box
@@ -26,14 +27,14 @@ def usual_stride(window: int) -> int:
     return max(1, window // 2)
 
 
-def blocks(model: Classifier, scene: OpenScene, windows: Windows, encode: Encode) -> Iterator[Block]:
+def blocks(model: Classifier, scene: OpenScene, windows: Windows, bands: Bands) -> Iterator[Block]:
     tops = _starts(scene.height, windows)
     widest = max(1, PANEL_VALUES // ((len(model.classes) + _SPARE_PLANES) * min(windows.side, scene.height)))
     for left in range(0, scene.width, widest):
-        panel = _Panel(model, scene, windows, left, min(widest, scene.width - left))
+        panel = _Panel(bands, scene, windows, left, min(widest, scene.width - left))
         for top, bottom in zip(tops, [*tops[1:], scene.height], strict=True):
             panel.add_row(top)
-            yield panel.take(top, bottom - top, encode)
+            yield panel.take(top, bottom - top)
         del panel  # Before the next one is made.
 
 
@@ -46,11 +47,12 @@ def _starts(length: int, windows: Windows) -> list[int]:
 class _Panel:
     """The weighted sums of each class's probability, from the top of the latest row of windows down."""
 
-    def __init__(self, model: Classifier, scene: OpenScene, windows: Windows, left: int, width: int) -> None:
-        self._model, self._scene, self._windows, self._left, self._width = model, scene, windows, left, width
+    def __init__(self, bands: Bands, scene: OpenScene, windows: Windows, left: int, width: int) -> None:
+        self._bands, self._model = bands, bands.planes.model
+        self._scene, self._windows, self._left, self._width = scene, windows, left, width
         self._lefts = [start for start in _starts(scene.width, windows) if left - windows.side < start < left + width]
         self._height = min(windows.side, scene.height)
-        self._sums = np.zeros((len(model.classes), self._height, width), np.float32)
+        self._sums = np.zeros((len(bands.planes), self._height, width), np.float32)
         self._valid = np.zeros((self._height, width), bool)
         # Hann's window, taken at the pixels' centres, where it is never zero.
         fade = np.sin(np.pi * (np.arange(windows.side) + 0.5) / windows.side).astype(np.float32) ** 2
@@ -62,12 +64,12 @@ class _Panel:
         for first in range(0, len(self._lefts), count):
             self._add_run(top, self._lefts[first : first + count])
 
-    def take(self, top: int, rows: int, encode: Encode) -> Block:
+    def take(self, top: int, rows: int) -> Block:
         """The first rows, which no later window reaches. The others move up."""
         sums = self._sums[:, :rows]
         # A pixel's probabilities add up to one, so its sums add up to its weights.
-        sums /= sums.sum(axis=0).clip(np.finfo(np.float32).tiny)
-        block = Block(Box(self._left, top, self._width, rows), encode(sums), self._valid[:rows].copy())
+        sums /= sums[: len(self._model.classes)].sum(axis=0).clip(np.finfo(np.float32).tiny)
+        block = Block(Box(self._left, top, self._width, rows), self._bands.encode(sums), self._valid[:rows].copy())
         for plane in self._sums:
             plane[:-rows] = plane[rows:]
             plane[-rows:] = 0
@@ -83,8 +85,7 @@ class _Panel:
             if self._valid[:, in_panel].any():
                 images[left] = self._windows.image(self._model, pixels[:, columns])
         if images:
-            probabilities = self._model.task.probabilities(self._model.logits(list(images.values())))
-            for left, planes in zip(images, probabilities.float().cpu(), strict=True):
+            for left, planes in zip(images, self._bands.planes.of_images(list(images.values())), strict=True):
                 self._add_window(left, planes)
 
     def _add_window(self, left: int, planes: Tensor) -> None:

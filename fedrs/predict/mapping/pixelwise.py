@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedrs.predict.classifier import Classifier
+from fedrs.predict.mapping.bands import Bands
 from fedrs.predict.mapping.geotiff import TILE
-from fedrs.predict.mapping.windows import Block, Encode, Windows
+from fedrs.predict.mapping.windows import Block, Windows
 from fedrs_common.imagery.labels.chips.scene import within
 from fedrs_common.imagery.rasters.opening import OpenScene
 from fedrs_common.imagery.rasters.orientation import Box
@@ -26,14 +27,14 @@ def rows_at_once(model: Classifier, scene: OpenScene) -> int:
     return max(1, min(TILE, math.isqrt(_pixels_read(model, scene))))
 
 
-def blocks(model: Classifier, scene: OpenScene, windows: Windows, encode: Encode) -> Iterator[Block]:
+def blocks(model: Classifier, scene: OpenScene, windows: Windows, bands: Bands) -> Iterator[Block]:
     """Blocks are wide, as many files are stored in strips across the whole scene."""
     height = windows.side
     width = max(1, _pixels_read(model, scene) // height**2) * height
     for top in range(0, scene.height, height):
         for left in range(0, scene.width, width):
             box = Box(left, top, min(width, scene.width - left), min(height, scene.height - top))
-            yield from _parts(model, box, _with_rim(model, scene, box), encode)
+            yield from _parts(model, box, _with_rim(model, scene, box), bands)
 
 
 def _with_rim(model: Classifier, scene: OpenScene, box: Box) -> Array:
@@ -49,7 +50,7 @@ def _with_rim(model: Classifier, scene: OpenScene, box: Box) -> Array:
     return np.moveaxis(planes, 0, -1)
 
 
-def _parts(model: Classifier, box: Box, pixels: Array, encode: Encode) -> Iterator[Block]:
+def _parts(model: Classifier, box: Box, pixels: Array, bands: Bands) -> Iterator[Block]:
     assert model.pixel_features is not None
     rim = model.pixel_features.reach
     step = max(8 * rim, _VALUES_JUDGED_AT_ONCE // (box.height * model.bands), 1)
@@ -57,6 +58,6 @@ def _parts(model: Classifier, box: Box, pixels: Array, encode: Encode) -> Iterat
         part = Box(box.left + first, box.top, min(step, box.width - first), box.height)
         around = pixels[:, first : first + part.width + 2 * rim]
         valid = around[rim : rim + part.height, rim : rim + part.width, 0] > 0
-        shape = len(model.classes), *valid.shape
-        probabilities = model.of_each_pixel(fractions(around)) if valid.any() else np.zeros(shape, np.float32)
-        yield Block(part, encode(probabilities), valid)
+        shape = len(bands.planes), *valid.shape
+        probabilities = bands.planes.of_pixels(fractions(around)) if valid.any() else np.zeros(shape, np.float32)
+        yield Block(part, bands.encode(probabilities), valid)

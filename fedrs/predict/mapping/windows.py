@@ -1,8 +1,7 @@
 """Where a map's windows lie, and what the two ways of using them share."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -20,9 +19,6 @@ MAX_PIXELS = 40_000_000_000
 MAX_WINDOWS = 100_000_000
 _PIXELS_READ_AT_ONCE = 4_000_000
 _BYTES_READ_AT_ONCE = 2**26
-
-Encode: TypeAlias = Callable[[Array], Array]
-"""From probabilities of shape (classes, rows, columns) to the map's bands."""
 
 
 class Block(NamedTuple):

@@ -42,9 +42,7 @@ def flagged(summary, rows):
     return np.mean(Familiarity.of(summary).excess(rows) > 0)
 
 
-@pytest.mark.parametrize(
-    ("summarised", "kind"), [(exact, "one"), (exact, "tags"), (exact, "cells"), (noised, "one"), (noised, "cells")]
-)
+@pytest.mark.parametrize(("summarised", "kind"), [(exact, "one"), (exact, "tags"), (exact, "cells"), (noised, "one")])
 def test_new_rows_of_the_classes_pass_and_those_of_another_sensor_do_not(summarised, kind):
     rows, labels = drawn(1000, 1)
     summary, fresh = summarised(rows, targets_of(labels, kind)), drawn(400, 2)[0]
@@ -72,9 +70,10 @@ def test_one_sample_more_leaves_nearly_all_of_the_centre_and_the_scales_as_they_
         assert np.mean(one[name] == other[name]) > 0.95
 
 
-def test_several_labels_under_noise_get_no_summary():
+@pytest.mark.parametrize("kind", ["tags", "cells"])
+def test_rows_of_several_classes_get_no_summary_under_noise(kind):
     rows, labels = drawn(300, 1)
-    assert not noised(rows, targets_of(labels, "tags"))
+    assert not noised(rows, targets_of(labels, kind))
 
 
 def test_a_few_samples_get_no_summary_and_a_few_dozen_get_one_axis():

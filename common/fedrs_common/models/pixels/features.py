@@ -9,6 +9,7 @@ very numbers: other features need another model name.
 
 import hashlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -76,7 +77,16 @@ class Features:
         rim = [(0, 0), (0, 0), (self.reach,) * 2, (self.reach,) * 2]
         inputs = np.concatenate(self.inputs(np.pad(fractions(images), rim)), axis=1)
         image, row, column = np.unravel_index(chosen, images.shape[:3])
-        return np.asarray(self.height * (1 - np.abs(inputs[image, :, row, column] @ self.projection)).clip(min=0))
+        return self._tents(inputs[image, :, row, column])
+
+    def in_parts(self, planes: Array) -> Iterator[Array]:
+        """Yield the rows of all pixels but the rim, a few at a time."""
+        inputs = np.concatenate(self.inputs(planes))
+        pixels, step = inputs.reshape(len(inputs), -1).T, _VALUES_AT_A_TIME // self.width
+        return (self._tents(pixels[start : start + step]) for start in range(0, len(pixels), step))
+
+    def _tents(self, inputs: Array) -> Array:
+        return np.asarray(self.height * (1 - np.abs(inputs @ self.projection)).clip(min=0))
 
     def logits(self, planes: Array, weight: Array, bias: Array) -> Array:
         """Return a linear head's plane for each class, without the rim, and without ever holding many features."""

@@ -15,11 +15,11 @@ _FRESH_SCORE = 0.93
 """Bounds weigh a class's usual samples most, so that new ones score a little lower than its mean."""
 
 
-def summary(statistics: NoisyStatistics, classes: int, axes: Array, spectrum: Array, ridge: float) -> Tensors:
+def summary(statistics: NoisyStatistics, shape: tuple[int, ...], axes: Array, spectrum: Array, ridge: float) -> Tensors:
     """`axes`, `spectrum` and `ridge` are of the covariance, as the head has it with the noise taken out."""
     counts, noise = statistics.counts * statistics.is_known, statistics.mean_variances
-    # Several labels would be judged by distance alone, whose usual size the noise leaves too uncertain.
-    if len(counts) > classes or not counts.any():
+    # Several labels or cells would be judged by distance alone, whose usual size the noise leaves too uncertain.
+    if counts.shape != shape or not counts.any():
         return Tensors()
     prior, within = counts / counts.sum(), spectrum + ridge
     centre = prior @ statistics.means
@@ -39,7 +39,7 @@ def summary(statistics: NoisyStatistics, classes: int, axes: Array, spectrum: Ar
     weight, bias = ridges.coefficients(regression, 0.0)
     # A class's mean has been fitted with its noise, which its new samples lack.
     real = (1 - divided(noise * (1 / within).sum(), np.square(offsets) @ (1 / within))).clip(min=0)
-    usual = max(_FRESH_SCORE * float(prior @ (prior + real * np.vecdot(weight @ axes, offsets))), 1 / classes)
+    usual = max(_FRESH_SCORE * float(prior @ (prior + real * np.vecdot(weight @ axes, offsets))), 1 / len(counts))
     return familiarity.summary(regression, weight / usual, bias / usual, distance)
 
 

@@ -51,7 +51,7 @@ def solve(statistics: NoisyStatistics, shape: tuple[int, ...], *, ridge: float |
     if shape[1:]:  # Noise would drown a head for each cell of a place, so they all get the same.
         weight, bias = (np.repeat(array[:, None], shape[1], axis=1) for array in (weight, bias))
     penalty = covariance.ridge / (float(covariance.spectrum.mean()) or 1.0)
-    familiar = familiarity.summary(statistics, shape[0], *covariance)
+    familiar = familiarity.summary(statistics, shape, *covariance)
     return Head(weight.astype(np.float32), bias.astype(np.float32), penalty, familiar)
 
 
