@@ -59,7 +59,7 @@ class Classifier(nn.Module):
         self.colours = {name: code for name, code in labelling.legend.items() if isinstance(code, str)}
         self.is_frozen = blueprint.frozen or blueprint.pixel_features is not None
         self.rgb_bands = blueprint.picture and blueprint.picture.places
-        self.familiarity = Familiarity.of(familiar) if familiar else None
+        self.familiarity = Familiarity.of(familiar, is_sparse=bool(self.pixel_features)) if familiar else None
         self.network = network.restored(network.new_backbone(blueprint), blueprint, tensors)
         self.register_buffer("mean", torch.tensor(blueprint.mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(blueprint.std).view(-1, 1, 1))

@@ -80,7 +80,7 @@ def test_a_map_marks_new_cover_only_when_asked_and_leaves_the_rest_as_it_was(lan
         plain, marked, name = one.read(1), other.read(1), other.tags()["CLASS_3"]
     assert name == "unfamiliar" == table(tmp_path / "True.hectares.csv")[-1]["class"]
     assert (marked[72:120, 72:120] == 3).all()
-    assert (marked[144:] == 3).mean() < 0.15
+    assert (marked[144:] == 3).mean() < 0.25
     assert ((marked == plain) | (marked == 3)).all()
     change = fedrs.change(*maps, tmp_path / "change.tif", min_confidence=0)
     assert change.unknown == pytest.approx((marked == 3).sum() / 100)

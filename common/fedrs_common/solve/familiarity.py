@@ -22,12 +22,14 @@ _STEPS_AN_OCTAVE, _CENTRE_STEP, _AXIS_STEP, _SCORE_STEP = 4, 1 / 2, 1 / 2, 1 / 1
 _NO_SCALE = np.iinfo(np.int16).min
 
 # Sums do not show the tails, so these were measured. With them, about one new row in twenty is unfamiliar.
-_LEAST_SCORE = 0.51
+_LEAST_SCORE = 0.47
 """The best class's score must reach this share of its usual size."""
-_FOR_DISTANCE = 0.55
+_FOR_DISTANCE = 0.8
 """The score must be higher by so much, times the logarithm of how many times further off than usual a row lies."""
-_SCORE_OF_SEVERAL = 0.85
+_SCORE_OF_SEVERAL = 0.97
 """Where a row has several labels or cells, no class need be best. All get this score, and distance alone decides."""
+_IF_SPARSE = 2.0
+"""Features that are mostly zero scatter with long tails, so their rows may lie this many times as far off."""
 _FRESH_DISTANCE = 2.5
 """A new row lies further off the axes than those that gave them, by this times the axes for each row."""
 
@@ -103,19 +105,19 @@ class Familiarity:
     distance: float
 
     @classmethod
-    def of(cls, tensors: Arrays) -> Self:
-        """Read a summary."""
+    def of(cls, tensors: Arrays, *, is_sparse: bool = False) -> Self:
+        """Read a summary. The features of the model `pixels` are sparse."""
         scales, centre, axes, weight, steps, bias, distance = (tensors[name] for name in layout(0, 0))
         scale = np.exp2(scales / _STEPS_AN_OCTAVE)
         arrays = scale, centre * _CENTRE_STEP, _orthonormal(axes), weight * steps[:, None], bias
         scale, centre, basis, weight, bias = (array.astype(np.float32) for array in arrays)
-        return cls(scale, centre, basis, weight, bias, distance.item())
+        return cls(scale, centre, basis, weight, bias, distance.item() * (_IF_SPARSE if is_sparse else 1))
 
     def excess(self, rows: Array) -> Array:
         """Return for each row, along the last axis, a number that is above zero if the row is unfamiliar."""
         standard = rows * self.scale - self.centre
         further = (_distances(standard, self.basis) / max(self.distance, 1e-30)).clip(min=1)
-        best = (standard @ self.weight.T + self.bias).max(axis=-1)
+        best = (standard @ self.weight.T + self.bias).max(axis=-1).clip(max=1)
         return np.asarray(_LEAST_SCORE + _FOR_DISTANCE * np.log(further) - best)
 
 

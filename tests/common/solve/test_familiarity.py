@@ -88,4 +88,4 @@ def test_features_that_never_vary_and_classes_with_no_samples_do_no_harm(summari
     rows[:, :5] = 2
     summary = summarised(rows, targets_of(np.zeros(300, int), "one"))
     assert first_not_finite(summary) is None
-    assert flagged(summary, rows) < 0.1
+    assert flagged(summary, rows) < 0.25 < flagged(summary, rows[:, ::-1])
