@@ -65,7 +65,8 @@ def _combined(paths: Sequence[Path]) -> list[Tally]:
                     "samples of one map, put their points in one file."
                 )
             first_path, first = next(iter(found.values()), (path, tally))
-            if unlike := legends.difference((first_path, first.legend or []), (path, tally.legend or [])):
+            unlike = legends.difference((first_path, first.classes), (path, tally.classes))
+            if unlike and (first.legend or tally.legend or set(first.classes).isdisjoint(tally.classes)):
                 raise InputError(f"The maps have different legends: {unlike}. Their areas cannot be added.")
             found[tally.id] = path, tally
     if len(paths) == 1:
@@ -115,6 +116,8 @@ def _known(number: float) -> float | None:
 def _warnings(tallies: Sequence[Tally], rough: list[str]) -> Iterator[str]:
     for tally in tallies:
         yield from (f"For {tally.name}: {doubt}" if len(tallies) > 1 else doubt for doubt in tally.doubts)
+        if unlike := legends.difference((tallies[0].name, tallies[0].classes), (tally.name, tally.classes)):
+            yield f"Check that a value means the same in each map: {unlike}."
     if rough:
         yield (
             f"The intervals of {legends.listed(rough)} are rough, and may be too narrow. Two points more of such a "

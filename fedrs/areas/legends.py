@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
+from fedrs.areas import marks
 from fedrs_common import nesting
 from fedrs_common.errors import InputError, quoted
 from fedrs_common.names import class_key
 
 _TAG = re.compile(r"CLASS_(-?\d+)")
 _VALUE_COLUMN, _NAME_COLUMN = "5", "2"  # GDAL's codes for the uses of an attribute table's columns.
-_NAMED = 8
 
 
 def names_of_values(path: Path, tags: Mapping[str, str]) -> dict[int, str]:
@@ -49,7 +49,7 @@ def _parsed(path: Path) -> Element:
 
 def listed(names: list[str]) -> str:
     """Return the first few of some names, for a message."""
-    return ", ".join(map(quoted, names[:_NAMED])) + f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
+    return marks.some([quoted(name) for name in names])
 
 
 def difference(one: tuple[object, list[str]], other: tuple[object, list[str]]) -> str:

@@ -84,7 +84,6 @@ def _as_page(result: Result) -> str:
     return render.template(Path(__file__).with_name("page.html")).render(
         result=result,
         method=_method(result),
-        accuracy=_share(result, "accuracy"),
         whole=area(result["hectares"]),
         headings=_HEADINGS,
         rows=_rows(result),

@@ -53,6 +53,11 @@ class Tally(BaseModel):
     """In what way the points are not a whole sample that fedrs drew."""
     strata: list[Stratum] = Field(min_length=1)
 
+    @property
+    def classes(self) -> list[str]:
+        """The legend, or else the numbers that are on the map."""
+        return self.legend or [stratum.name for stratum in self.strata]
+
 
 def tallied(source: ClassMap, path: Path, encoding: str, extra_classes: Sequence[str]) -> Tally:
     """Refuse the file if any point cannot be used, since leaving one out would bias the estimates."""
@@ -131,16 +136,17 @@ def _misplaced(source: ClassMap, points: Points, pixels: Array, mapped: Array) -
 
 def _references(source: ClassMap, points: Points, extra_classes: Sequence[str]) -> tuple[list[str], list[str]]:
     """Return each point's true class, and what is wrong with those that have none."""
-    known = {class_key(name): name for name in (*extra_classes, *source.classes)}
-    # Beside a class that is called 3, the value 3 could be another's.
-    takes_values = not (source.is_named and any(map(_CODE.fullmatch, known.values())))
+    known = {class_key(name): name for name in (*extra_classes, *source.classes) if name.strip()}
+    # Beside a class that is called 3 and has another value, a number could be a name or a value.
+    takes_values = all(source.name_of(int(code[1])) == code[0] for code in map(_CODE.fullmatch, source.classes) if code)
 
     def meant(text: str) -> str | None:
         code = _CODE.fullmatch(text)
         name = known.get(class_key(code[1] if code else text)) or known.get(class_key(text))
         if name is None and code and takes_values:
             name = source.name_of(int(code[1]))
-        return None if name == source.unknown else name
+            return None if name == source.unknown else name
+        return name
 
     classes = {text: meant(text) for text in dict.fromkeys(points.references)}
     wrong = defaultdict[str, list[str]](list)

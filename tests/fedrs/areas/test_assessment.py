@@ -109,6 +109,18 @@ def test_classes_that_are_called_by_numbers_are_not_taken_for_values(here):
         fedrs.assess("numbers.tif", "n.csv")
 
 
+def test_a_map_that_names_only_some_classes_takes_values_as_references(here):
+    write_map(here / "partly.tif", np.arange(90).reshape(9, 10) % 3, {1: "forest", 2: "crops"})
+    fedrs.sample("partly.tif", "p.csv", count=9)
+    result = fedrs.assess("partly.tif", interpret(here / "p.csv", "partly.tif", {}))
+    assert figures(result, "users_accuracy") == {"0": 1, "forest": 1, "crops": 1}
+
+
+def test_an_empty_extra_class_does_not_make_a_class_of_empty_references(here):
+    with pytest.raises(fedrs.InputError, match="An empty reference: row 2"):
+        fedrs.assess("map.tif", edited(lambda rows: rows[0].update(reference="")), extra_classes=[""])
+
+
 def test_every_point_that_cannot_be_used_is_named_with_its_row(here):
     (longitude,), (latitude,) = warp.transform("EPSG:32632", "EPSG:4326", [500_005], [4_999_995])
 
@@ -203,6 +215,8 @@ def test_unknown_ground_is_shared_among_the_true_classes(here):
     assert (figures(result), result["accuracy"]) == ({"forest": 0.5, "crops": 0.5}, 0.5)
     with pytest.raises(fedrs.InputError, match="'unknown' is no class"):
         fedrs.assess("unsure.tif", interpret(here / "u.csv", "unsure.tif", names))
+    declared = fedrs.assess("unsure.tif", "u.csv", extra_classes=["unknown"])
+    assert (figures(declared), declared["accuracy"]) == ({"forest": 0.5, "unknown": 0.5}, 0.5)
 
 
 def assessed(folder, name, seed, names=NAMES):
@@ -249,6 +263,15 @@ def test_territories_that_cannot_be_added_are_named(here):
     }.items():
         with pytest.raises(fedrs.InputError, match=message):
             fedrs.assess(*files)
+
+
+def test_territories_whose_bare_numbers_differ_are_named(here):
+    for name, values in {"north": [1, 2], "south": [1, 2, 3], "east": [10, 10, 20]}.items():
+        fedrs.sample(write_map(here / f"{name}.tif", np.array([values] * 9), {}), f"{name}.csv", count=9)
+        fedrs.assess(f"{name}.tif", interpret(here / f"{name}.csv", f"{name}.tif", {}), out=f"{name}.json")
+    assert "only south.tif in south.json has '3'" in fedrs.assess("north.json", "south.json")["warnings"][0]
+    with pytest.raises(fedrs.InputError, match=r"legends: only north.json has '1', '2', and only east.json has '10'"):
+        fedrs.assess("north.json", "east.json")
 
 
 def test_the_table_and_the_page_have_the_estimates_and_keep_names_as_text(here):
