@@ -16,9 +16,11 @@ from fedrs_common.config import Config
 from fedrs_common.config.sections import Data, Model
 from fedrs_common.dataset import layout
 from fedrs_common.errors import InputError, quoted, suggestion
+from fedrs_common.imagery import clouds
 from fedrs_common.imagery.decoding import UnreadableImageError
 from fedrs_common.imagery.labels import catalogue, items
 from fedrs_common.imagery.labels.items import Item
+from fedrs_common.imagery.rasters import products
 from fedrs_common.names import class_key, natural
 from fedrs_common.tensors import Tensors
 from fedrs_common.text_files import UTF_8
@@ -37,7 +39,8 @@ def evaluate(
 ) -> dict[str, Any]:
     config, archive = config_for(model, model_path, labels, label_field, encoding), _test_set(data)
     trained, is_complete = provenance.of_model(model_path)
-    listing = catalogue.listing_for(archive, config, trained.draws, all_test=True)
+    with products.as_files(model.scene_codec.reader.ignores_products):
+        listing = catalogue.listing_for(archive, config, trained.draws, all_test=True)
     side = catalogue.held_out_side(listing.items)
     chosen = [item for item in listing.items if side is None or item.side == side]
     known, unknown = of_known_classes(chosen, config, archive)
@@ -72,7 +75,8 @@ def evaluate(
 def _held_out(model: Classifier, archive: Path, config: Config) -> dict[str, Any] | None:
     """Return the figures of the part that the model's run held out, if it had this archive. None if there is none."""
     holdout = model.labelling.holdout
-    chosen = provenance.held_out_by_rule(archive, config, holdout) if holdout else []
+    with products.as_files(model.scene_codec.reader.ignores_products):
+        chosen = provenance.held_out_by_rule(archive, config, holdout) if holdout else []
     if (metrics := model.task.metrics(_counted(model, chosen)[0])) is None:
         return None
     scores = {"accuracy": metrics.accuracy, **metrics.details}
@@ -101,6 +105,8 @@ def config_for(
     data = {"task": model.task_name, "classes": model.classes, **labelling}
     data |= {"labels": labels and str(labels), "label_field": label_field or model.labelling.label_field}
     data |= {"period_days": (reader := model.scene_codec.reader).period_days, **reader.of_files.cloud_keys}
+    if reader.ignores_products:
+        data.setdefault("cloud_band", clouds.NONE)
     keys = _class_keys(model, model_path) if model_path else {}
     aliases: dict[str, Any] = {key: name for key, name in keys.items() if key != class_key(name)}
     data |= {"columns": list(model.columns)} if model.columns else {"image_size": model.image_size}

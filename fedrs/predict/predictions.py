@@ -16,7 +16,7 @@ from fedrs_common.csv_files import as_text
 from fedrs_common.errors import InputError
 from fedrs_common.imagery.decoding import UnreadableImageError
 from fedrs_common.imagery.labels import folders
-from fedrs_common.imagery.rasters import scenes
+from fedrs_common.imagery.rasters import products, scenes
 from fedrs_common.imagery.rasters.scenes import Files
 from fedrs_common.imagery.series import grouping
 from fedrs_common.names import class_key
@@ -43,7 +43,8 @@ def scenes_at(model: Classifier, source: Path, but: Path | None = None) -> list[
     if but and source.resolve() in but.resolve().parents:
         inner = source / but.resolve().relative_to(source.resolve())
         paths = [path for path in paths if not path.is_relative_to(inner)]
-    found = scenes.grouped([paths])
+    with products.as_files(model.scene_codec.reader.ignores_products):
+        found = scenes.grouped([paths])
     if found.skipped and not found.scenes:
         raise InputError("{} cannot be read: {}.".format(*found.skipped[0]))
     return as_read(model, found)

@@ -17,6 +17,7 @@ from fedrs_common.imagery.labels.chips.base import Labels
 from fedrs_common.imagery.labels.chips.chip import Window
 from fedrs_common.imagery.labels.chips.vectors import Vectors
 from fedrs_common.imagery.labels.items import Item
+from fedrs_common.imagery.rasters import products
 from fedrs_common.names import natural
 from fedrs_common.text_files import UTF_8
 
@@ -48,7 +49,8 @@ def run(model: Classifier, config: Config, source: Path, out: Path | None) -> tu
     if out:
         outputs.require_free(out, ".csv")
         outputs.require_free(out.with_suffix(".html"))
-    labelled, others, layer = _listed(model, config, source)
+    with products.as_files(model.scene_codec.reader.ignores_products):
+        labelled, others, layer = _listed(model, config, source)
     crs = _crs(layer, labelled)
     if out and crs:
         outputs.require_free(out.with_suffix(".gpkg"))

@@ -391,3 +391,11 @@ def test_no_point_moves_another_across_the_split(tmp_path):
     parts = sides(points[::2], "even"), sides(points[1::2], "odd")
     for side, (even, odd) in zip(sides(points, "all"), zip(*parts, strict=True), strict=True):
         assert side == even | odd != set()
+
+
+def test_whole_images_are_not_spent_as_series_which_a_new_date_would_make_new_samples(tmp_path):
+    for place, name in enumerate(images.CLASSES):
+        for day in ("20200101", "20200701"):
+            images.write_raster(tmp_path / f"data/{name}/{day}.tif", np.ones((3, 16, 16), "uint8"), left=9000 * place)
+    with pytest.raises(InputError, match=r"would spend their privacy budget again.*--labels"):
+        Station(tmp_path / "data", tmp_path / "state", "data.period_days=365")

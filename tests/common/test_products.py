@@ -15,9 +15,10 @@ import rasterio
 from shapely import box
 
 from fedrs.datasets import inspection
-from fedrs.predict import evaluation, maps
+from fedrs.predict import evaluation, maps, predictions
 from fedrs.predict.classifier import load_model
 from fedrs.simulation import simulator
+from fedrs_client.store import folder_watch
 from fedrs_common.errors import InputError
 from fedrs_common.imagery import decoding
 from fedrs_common.imagery.clouds import Clouds
@@ -30,6 +31,7 @@ from fedrs_common.imagery.rasters.opening import opened
 from fedrs_common.imagery.rasters.orientation import Box
 from fedrs_common.imagery.reader import Reader
 from fedrs_common.imagery.sensor import Sensor
+from tests.support import painted
 from tests.support.images import noise, write_raster
 from tests.support.labels import configured, write_vectors
 from tests.support.processes import small_config
@@ -190,6 +192,38 @@ def test_a_stac_item_gives_bands_values_clouds_and_date(tmp_path, kind, href):
         assert scene.days == (date(2023, 6, 1),)
 
 
+def write_item(path, href):
+    assets = {"red": {"href": href, **SCALED}}
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps({"type": "Feature", "stac_version": "1.0.0", "properties": {}, "assets": assets}))
+    return path
+
+
+@pytest.mark.parametrize("href", ["../{}/red.tif", "ROOT/{}/red.tif", "file://ROOT/{}/red.tif"])
+def test_a_stac_item_leads_to_no_file_outside_its_folder(tmp_path, href):
+    href, item = href.replace("ROOT", str(tmp_path)), tmp_path / "own/scene.json"
+    inside, _ = (layer(tmp_path / folder / "red.tif", 1, 10) for folder in ("own/data", "other"))
+    assert the_scene(write_item(item, href.format("own/data"))) == (inside, item)
+    found = scenes.grouped([[write_item(item, href.format("other"))]])
+    assert (found.scenes, "missing, such as red.tif" in found.skipped[0][1]) == ([], True)
+
+
+@pytest.mark.parametrize("source", ["own", "own/scene.json"])
+def test_a_standing_station_notices_a_change_to_a_stac_item_its_rasters_or_its_labels(tmp_path, source):
+    labels, states = write_vectors(tmp_path / "fields.gpkg", FIELDS), []
+    for change in (
+        lambda: write_item(tmp_path / "own/scene.json", "red.tif"),
+        lambda: layer(tmp_path / "own/red.tif", 1, 10),
+        lambda: layer(tmp_path / "own/red.tif", 1, 20),
+        lambda: write_item(tmp_path / "own/scene.json", "./red.tif"),
+        lambda: labels.write_bytes(b""),
+        lambda: None,
+    ):
+        change()
+        states.append(folder_watch.state_of(tmp_path / source, labels).fingerprint)
+    assert (len(set(states)), states[-1]) == (5, states[-2])
+
+
 def test_mixed_products_get_the_bands_that_they_share_with_no_key(tmp_path):
     for write in WRITERS.values():
         write(tmp_path)
@@ -276,10 +310,39 @@ def test_another_stations_cloud_band_leaves_a_products_own_in_force(tmp_path):
     assert [seen(root, clouds=clouds)[1].mean() for clouds in (Clouds(3, (1,)), Clouds("none"))] == [0.75, 1]
 
 
-def test_a_model_that_learnt_from_stored_values_goes_on_reading_them(tmp_path):
-    reader = replace(Reader(16, 7, scale=(0, 65535)), ignores_products=True)
-    pixels, valid = reader.convert(decoding.decode(*the_scene(write_landsat(tmp_path, 8))), "it")
-    assert (pixels[0, 0, 3], valid.all()) == (round(0.31 / 2.75e-5), True)
+def earlier_model(bands, scale):
+    model, reader = painted.model(names=["crop", "wood", "sea"]), Reader(32, 3, bands, scale, ignores_products=True)
+    model.scene_codec, model.task_name = replace(model.scene_codec, reader=reader), "segment"
+    return model
+
+
+def read_by(model, source):
+    (files,) = predictions.scenes_at(model, source)
+    return model.scene_codec.reader.convert(decoding.decode(*files), files[0])
+
+
+@pytest.mark.parametrize("lost", ["nothing", "*_MTL.*", "*QA_PIXEL*"])
+def test_a_model_of_an_earlier_release_reads_all_files_of_landsat_as_they_are_stored(tmp_path, lost):
+    root, model = write_landsat(tmp_path, 8), earlier_model((4, 8, 9), (0, 65535))
+    layer(root / f"{root.name}_B8.tif", 800, 15)
+    layer(root / f"{root.name}_B11.tif", 1100, 30)
+    for path in root.glob(lost):
+        path.unlink()
+    pixels, valid = read_by(model, root)
+    assert (pixels[0, 0].tolist(), valid.sum()) == ([round(0.31 / 2.75e-5), 800, 1100], 64 * 64)
+    report = evaluation.evaluate(model, tmp_path / "m", root, write_vectors(tmp_path / "fields.gpkg", FIELDS))
+    assert (report["images"], report["findings"], report["unreadable"]) == (4, [], [])
+
+
+def test_a_model_of_an_earlier_release_reads_a_safe_folder_as_it_is_stored(tmp_path):
+    pixels, valid = read_by(earlier_model((4, 3, 2), (0, 65535)), write_safe(tmp_path))
+    assert (pixels[0, 0].tolist(), valid.all()) == ([2100, 1800, 1500], True)
+
+
+def test_a_model_of_an_earlier_release_keeps_the_tags_of_a_raster_beside_a_stac_item(tmp_path):
+    write_raster(tmp_path / "red.tif", np.full((3, 8, 8), 3000, "uint16"), scales=[1e-4] * 3, offsets=[-0.2] * 3)
+    write_item(tmp_path / "scene.json", "red.tif")
+    assert read_by(earlier_model(None, (0, 1)), tmp_path)[0] / 65535 == pytest.approx(0.1, abs=1e-4)
 
 
 @pytest.mark.slow

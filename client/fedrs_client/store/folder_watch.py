@@ -22,7 +22,7 @@ _SETTLING_HEARTBEATS, _LONGEST_SETTLING_S = 6, 60.0
 
 class State(NamedTuple):
     fingerprint: str
-    """It changes when an image, a mask or a file of labels is added, removed, renamed or written to."""
+    """It changes when an image, a mask, or a file of labels or of metadata is added, removed, renamed or written to."""
     files: Sequence[Path] = ()
 
 
@@ -64,10 +64,11 @@ def state_of(folder: Path, labels: Path | None = None, encoding: str = UTF_8) ->
     """Open no image and log nothing, so that it can be polled. A folder that cannot be listed has a state too."""
     try:
         of_labels = vector_files.version(labels) if labels else ()
-        if folder.is_dir() or folders.is_image(folder):
-            images = list(filter(folders.is_image, folders.files_under(folder) if folder.is_dir() else [folder]))
-            images += filter(Path.exists, [folder / sample_table.FILE])
-            versions = [scenes.version((path, *filter(None, [products.expected_metadata(path)]))) for path in images]
+        if folder.is_dir() or folders.is_image(folder) or products.is_metadata(folder):
+            rasters = folders.rasters_at(folder)
+            of_products = (path for files in products.among(rasters).scenes for path in files)
+            images = sorted({*rasters, *of_products, *filter(Path.exists, [folder / sample_table.FILE])})
+            versions = [scenes.version((path,)) for path in images]
             return State(storage.fingerprint(versions, of_labels), [*images, labels or folder])
         rows = [(_files(folder.parent, row), row) for row in _entries(folder, encoding) if row.file]
         if not rows:  # Its rows may be samples themselves.

@@ -80,6 +80,12 @@ def own_folder(
     if own and (said := {key: value for key, value in vars(own).items() if value is not None}):
         log.info("Reading its own images with %s", ", ".join(f"{key} {list(value)}" for key, value in said.items()))
     items = catalogue.matched(catalogue.images(folder, config, trained.draws), config, folder)
+    if config.noised and config.data.period_days and not all(item.chip for item in items):
+        raise InputError(
+            f"Under noise, the images of {folder} cannot be read as series: with each new date, the earlier ones would "
+            "spend their privacy budget again. Give polygons or points over them with --labels, or ask the "
+            "coordinator for a run without data.period_days."
+        )
     coarse_labels = catalogue.coarse_labels(items, config, folder)
     share = partition.separated(items, config, trained, report).in_reading_order()
     source, owners = sources.already_split(share, config, own), sources.owners_in(share, config.image_size, trained)

@@ -4,7 +4,9 @@ Among a scene's files, that of a product's metadata stands for the whole product
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ from fedrs_common.imagery.rasters.raster import Product, UnreadableImageError
 
 _KINDS = (sentinel2, landsat, stac)
 _MISSING = "it is missing, and without it the values of its product are no reflectances. Download it to that place"
+_AS_FILES = ContextVar("as_files", default=False)
 
 
 class Found(NamedTuple):
@@ -54,9 +57,26 @@ def read(metadata: Path) -> Product:
     return product
 
 
+@contextmanager
+def as_files(is_on: bool) -> Iterator[None]:
+    """Meanwhile, leave a product's files to be grouped by their names, as a model that ignores products had them.
+
+    A whole SAFE folder stays one scene, of the same bands, as names alone do not tell them from its other layers.
+    """
+    token = _AS_FILES.set(is_on)
+    try:
+        yield
+    finally:
+        _AS_FILES.reset(token)
+
+
 def among(paths: Sequence[Path]) -> Found:
     """Find the products among rasters and files of metadata. A raster that is picked out of one stays a raster."""
-    found, members, items = Found([], [], set()), dict[Path, set[Path]](), stac.Items(paths)
+    found, members = Found([], [], set()), dict[Path, set[Path]]()
+    if _AS_FILES.get():
+        found.others.update(path for path in paths if not (is_metadata(path) or _is_of_a_safe(path)))
+        paths = list(filter(_is_of_a_safe, paths))
+    items = stac.Items(paths)
     for path in paths:
         (members.setdefault(metadata, set()) if (metadata := _metadata_of(path, items)) else found.others).add(path)
     for metadata, own in members.items():
@@ -74,6 +94,10 @@ def among(paths: Sequence[Path]) -> Found:
         found.others.update(own)
     found.skipped.extend(items.damaged.items())
     return found
+
+
+def _is_of_a_safe(path: Path) -> bool:
+    return sentinel2.is_metadata(metadata := sentinel2.metadata_of(path) or path) and metadata.exists()
 
 
 def _metadata_of(path: Path, items: stac.Items) -> Path | None:

@@ -86,12 +86,12 @@ def _assets(item: Any) -> dict[str, Any]:
 
 
 def _located(href: str, item: Path) -> Path:
-    """An address, or a path where there is no file, stands for the file of that name beside the item."""
+    """An address, or a path to no file in or below the item's folder, stands for the file of that name beside it."""
     parts = urlsplit(href)
     written = PurePosixPath(unquote(parts.path) if parts.scheme else href)
-    local = Path(os.path.normpath(item.parent / written))
-    is_local = parts.scheme in ("", "file") and local.is_file()
-    return local if is_local and not local.parent.samefile(item.parent) else item.parent / written.name
+    below = Path(os.path.relpath(item.parent / written, item.parent))
+    is_local = parts.scheme in ("", "file") and ".." not in below.parts and (item.parent / below).is_file()
+    return item.parent / (below if is_local else written.name)
 
 
 def _bands(key: str, asset: dict[str, Any], properties: dict[str, Any]) -> Iterator[Band]:
