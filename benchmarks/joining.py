@@ -48,9 +48,9 @@ def shuffled(samples, rng):
     return [samples[place] for place in rng.permutation(len(samples))]
 
 
-def own_models(name, it, shares_of):
+def own_models(name, it, shares_of, noisy_balance):
     """Each station in turn has only a few labels, and the others all of theirs. Three tenths are held out."""
-    figures = defaultdict(list)
+    figures, balance = defaultdict(list), it.config.algorithm["balance"]
     for seed in SEEDS:
         rng = np.random.default_rng(seed)
         shares = [shuffled(share, rng) for share in shares_of(rng)]
@@ -60,12 +60,12 @@ def own_models(name, it, shares_of):
             mine, others = pools[station][:labels], {k: v[:station] + v[station + 1 :] for k, v in sums.items()}
             alone, batch = statistics_of(mine), it.batches([mine], rng, COST)[0]
             heads = {
-                "exact": solve(sum(others["exact"], alone), balance=BALANCE),
-                "epsilon 8": noisy.solve(sum(others["epsilon 8"], batch), it.shape, ridge=None, balance=BALANCE),
+                "exact": solve(sum(others["exact"], alone), balance=balance),
+                "epsilon 8": noisy.solve(sum(others["epsilon 8"], batch), it.shape, ridge=None, balance=noisy_balance),
             }
             folds, by_itself = (
                 [[stacked(mine[first::10])].__iter__ for first in range(10)],
-                solve(alone, balance=BALANCE),
+                solve(alone, balance=balance),
             )
             for kind, head in heads.items():
                 found = own.solve(folds, labels, head, is_exact=kind == "exact")
@@ -130,8 +130,8 @@ def main(data, work, *studies):
             data / "cawa", work / "cawa", "data.columns=ndvi_*", "stations.partition=folders", "stations.count=5"
         )
         print("| Stations | Own labels | Alone | Federation | Own model | Worst station, against the better |")
-        own_models("CAWa", cawa, lambda rng: cawa.shares)
-        own_models("EuroSAT", eurosat(), functools.partial(eurosat().dealt, 5, alpha=0.3))
+        own_models("CAWa", cawa, lambda rng: cawa.shares, 0.0)
+        own_models("EuroSAT", eurosat(), functools.partial(eurosat().dealt, 5, alpha=0.3), BALANCE)
     if "coarse" in studies:
         coarse_labels(eurosat())
 

@@ -57,10 +57,12 @@ class Archive:
     def __init__(self, data, work, *settings):
         self.config = config = resolved(assemble(data=str(data), assignments=settings))
         start = initial_model.build(config)
-        encode = encoders.encoder(start.frozen, start.blueprint, CPU, config.model.precision)
+        encode, self.length = None, 1.0
+        if start.frozen is not None:
+            encode = encoders.encoder(start.frozen, start.blueprint, CPU, config.model.precision)
+            self.length = encoders.feature_length(start.frozen, start.blueprint, CPU)
         cache, self.task = Cache(work / "examples", Featurizer(start.blueprint, encode)), start.blueprint.task
         self.learner = Learner(start.network, start.blueprint, config.training, CPU)
-        self.length = encoders.feature_length(start.frozen, start.blueprint, CPU)
         self.shape, self.width = tuple(start.network.head.bias.shape), start.width
         self.shares, self.held_out = [], []
         for share in partition.deal(config):
@@ -121,8 +123,8 @@ class Archive:
         return NoisyStatistics.of_batch(shared.unpacked(summed(map(shared.packed, parts))))
 
 
-def mean(figure):
-    return f"{np.mean([figure(np.random.default_rng(seed)) for seed in SEEDS]):.1f}"
+def mean(figure, seeds=SEEDS):
+    return f"{np.mean([figure(np.random.default_rng(seed)) for seed in seeds]):.1f}"
 
 
 def runs(sets, work):
@@ -179,12 +181,15 @@ def _of_case(it, stations, dealing, noise, rng):
 
 def tasks(archives):
     print("| Labels | Samples | Stations | Exact | Epsilon 8 | Epsilon 8, masked |")
-    for name, stations in (("tags", 3), ("dubai", None), ("landsat", 1)):
-        it = archives(name)
+    for name, stations in (("tags", 3), ("landsat", 1), ("dubai", None)):
+        it, seeds = archives(name), SEEDS if stations else SEEDS[:1]  # A draw of Dubai's takes minutes.
         shares = it.dealt(stations, np.random.default_rng(0)) if stations else it.shares
-        plain = mean(functools.partial(it.noised, shares))
-        masked = mean(functools.partial(it.noised, shares, masked=True)) if len(shares) >= 3 else ""
-        print(f"| {name} | {sum(map(len, shares))} | {len(shares)} | {it.exact(shares):.1f} | {plain} | {masked} |")
+        plain = mean(functools.partial(it.noised, shares), seeds)
+        masked = mean(functools.partial(it.noised, shares, masked=True), seeds) if len(shares) >= 3 else ""
+        print(
+            f"| {name} | {sum(map(len, shares))} | {len(shares)} | {it.exact(shares):.1f} | {plain} | {masked} |",
+            flush=True,
+        )
 
 
 def screened(archives):

@@ -1,7 +1,7 @@
 """A head for one station's own ground: the federation's scores, corrected by a ridge on the station's own residuals.
 
 How much of the federation's scores to take, and how strong a ridge, is judged by cross-validation. With few labels that
-is mostly luck, so all choices are averaged by their merit. A usual ridge, and trust in the federation, start ahead.
+is mostly luck, so all choices are averaged by their merit. A usual ridge, and the federation's head, start ahead.
 
 Scores here have three axes: the rows, the options, and the choices. A choice is an image's class, a cell's, or a tag's
 yes or no.
@@ -28,10 +28,10 @@ _RIDGES, _USUAL_RIDGE, _DECADES = np.logspace(-1.5, 2, 8), 0.3, 0.7
 """Penalties on all rows together, for each standardised feature, and how far the best lies from the usual."""
 _LEAD = 0.6
 """By how much a ridge's first score usually leads its second. The federation's logits are scaled to that."""
-_OPTIMISM = 0.2
-"""About how far an exact head has moved towards the label of a row that it was solved from."""
+_LEAST_OPTIMISM, _MOST_OPTIMISM = 0.15, 0.45
+"""How far an exact head has moved towards the label of a row that it has learnt. The worse it fits, the further."""
 _SHARPNESS, _COST_OF_AN_ERROR, _HEAD_START = 10.0, 1.5, 1.0
-"""From scores that lead by 1 to probabilities; and in log odds, one wrong example and full trust in the federation."""
+"""From scores that lead by 1 to probabilities; and in log odds, one wrong example and the federation's own head."""
 _PRIOR_ROWS, _MOST_TRIAL_ROWS = 10, 4000
 _TEMPERATURES = np.geomspace(0.1, 2, 14)
 _NEVER = -1e3
@@ -56,6 +56,9 @@ def solve(folds: Sequence[Fold], examples: int, federation: Head, *, is_exact: b
     has_tags, rows = total.is_multilabel, np.vstack([trial.rows for trial in trials])
     shared = _as_scores(federation, has_tags)
     shared *= _LEAD / _usual_lead(np.tensordot(rows, shared, 1))
+    shown = np.concatenate([trial.labels for trial in trials])
+    misfit = 1 - np.vdot(_softmax(np.tensordot(rows, shared, 1) * _SHARPNESS / 2 / _LEAD, 1), shown) / shown.sum()
+    optimism = min(_LEAST_OPTIMISM + 2 * misfit, _MOST_OPTIMISM) if is_exact else 0.0
     emphasis = emphasis_of(total.targets.ravel() / total.rows, balance).reshape(total.targets.shape) * total.choices
     # Only the axes along which the station has rows can be corrected, and with few rows those are few.
     standardise, unscale = _standardising(total)
@@ -78,8 +81,8 @@ def solve(folds: Sequence[Fold], examples: int, federation: Head, *, is_exact: b
 
     def tried(trial: _Trial, fold: Statistics) -> Array:
         fits = ([np.tensordot(trial.rows, each, 1) for each in fit] for fit in corrections(total + -1 * fold))
-        pull = _OPTIMISM * is_exact * (trial.labels - 1 / trial.labels.shape[1])
-        return candidates(fits, (np.tensordot(trial.rows, shared, 1) - pull) / (1 - _OPTIMISM * is_exact))
+        pull = optimism * (trial.labels - 1 / trial.labels.shape[1])
+        return candidates(fits, (np.tensordot(trial.rows, shared, 1) - pull) / (1 - optimism))
 
     scores = np.concatenate([tried(trial, fold) for trial, fold in zip(trials, summed, strict=True)], axis=1)
     labels = np.concatenate([trial.labels * trial.weights[:, None, None] for trial in trials])
@@ -146,8 +149,8 @@ def _shares(scores: Array, labels: Array) -> Array:
     """Return what to multiply each candidate by. The first is the federation's head as it is."""
     leads = np.array([_usual_lead(each) for each in scores])
     right = [np.vdot(_softmax(_SHARPNESS * each / lead, 1), labels) for each, lead in zip(scores, leads, strict=True)]
-    starts = _HEAD_START * _TRUSTS - np.square(np.log10(_RIDGES[:, None] / _USUAL_RIDGE) / _DECADES) / 2
-    merits = _COST_OF_AN_ERROR * np.array(right) + np.append(2 * _HEAD_START, starts)
+    starts = -np.square(np.log10(_RIDGES / _USUAL_RIDGE) / _DECADES) / 2
+    merits = _COST_OF_AN_ERROR * np.array(right) + np.append(_HEAD_START, starts.repeat(len(_TRUSTS)))
     return np.asarray(_softmax(merits, 0) / leads)
 
 

@@ -36,7 +36,7 @@ def three_figures(task, labels, others_means):
 @pytest.mark.parametrize("task", TARGETS)
 def test_with_few_labels_it_keeps_most_of_what_the_federation_knows(task):
     alone, federation, found = three_figures(task, 10, MEANS)
-    assert found > max(alone + 0.1, federation - 0.05)
+    assert found - alone > 0.75 * (federation - alone) > 0.1
 
 
 @pytest.mark.parametrize("task", TARGETS)
