@@ -97,7 +97,7 @@ def test_at_the_lowest_rate_no_connection_is_dropped_under_a_download_or_an_uplo
     fed.start(IMPATIENT, "fedrs-server", "start").says("Coordinating")
     with Proxy(fed.address) as proxy:
         options = ("--coordinator", proxy.address, "--data", scenes, "--max-rate", 500 * SCALE)
-        fed.start(IMPATIENT, "fedrs-client", "--id", 0, *options)
+        fed.start(IMPATIENT, "fedrs-client", "--id", 0, "--allow-plain-aggregation", *options)
         wait_until(lambda: fed.run.records() or proxy.connections > 2)
         assert proxy.connections == 2
 

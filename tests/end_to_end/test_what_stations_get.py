@@ -175,7 +175,10 @@ def test_alone_is_what_a_federation_of_that_one_station_reaches(federation, proc
         process.succeeds()
     assert figure(pages[0], "alone") == f"{single.summary()['accuracy']:.1%}" != figure(pages[0], "together")
     verdicts = [re.search(r'id="better">\s*(.*?):', page)[1] for page in pages]
-    assert verdicts == ["No", "Too close to tell"] if learning is ONE_SHOT else verdicts[1] == "Not measured"
+    assert verdicts == ["Too close to tell"] * 2 if learning is ONE_SHOT else verdicts[1] == "Not measured"
+    if learning is ONE_SHOT:  # Its own model undoes most of the harm.
+        own, together = (float(figure(pages[0], name).rstrip("%")) for name in ("own", "together"))
+        assert own > together + 20
     assert ("--train-alone" in pages[1]) == (learning is not ONE_SHOT)
 
 
