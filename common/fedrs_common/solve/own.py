@@ -28,7 +28,7 @@ _RIDGES, _USUAL_RIDGE, _DECADES = np.logspace(-1.5, 2, 8), 0.3, 0.7
 """Penalties on all rows together, for each standardised feature, and how far the best lies from the usual."""
 _LEAD = 0.6
 """By how much a ridge's first score usually leads its second. The federation's logits are scaled to that."""
-_LEAST_OPTIMISM, _MOST_OPTIMISM = 0.15, 0.45
+_LEAST_OPTIMISM, _MOST_OPTIMISM = 0.1, 0.45
 """How far an exact head has moved towards the label of a row that it has learnt. The worse it fits, the further."""
 _SHARPNESS, _COST_OF_AN_ERROR, _HEAD_START = 10.0, 1.5, 1.0
 """From scores that lead by 1 to probabilities; and in log odds, one wrong example and the federation's own head."""
@@ -57,8 +57,9 @@ def solve(folds: Sequence[Fold], examples: int, federation: Head, *, is_exact: b
     shared = _as_scores(federation, has_tags)
     shared *= _LEAD / _usual_lead(np.tensordot(rows, shared, 1))
     shown = np.concatenate([trial.labels for trial in trials])
-    misfit = 1 - np.vdot(_softmax(np.tensordot(rows, shared, 1) * _SHARPNESS / 2 / _LEAD, 1), shown) / shown.sum()
-    optimism = min(_LEAST_OPTIMISM + 2 * misfit, _MOST_OPTIMISM) if is_exact else 0.0
+    misfit = np.mean(np.tensordot(rows, shared, 1).argmax(axis=1) != shown.argmax(axis=1))
+    misfit *= examples / (examples + 2 * _PRIOR_ROWS)  # One wrong answer in ten may be chance.
+    optimism = min(_LEAST_OPTIMISM + 3 * float(misfit), _MOST_OPTIMISM) if is_exact else 0.0
     emphasis = emphasis_of(total.targets.ravel() / total.rows, balance).reshape(total.targets.shape) * total.choices
     # Only the axes along which the station has rows can be corrected, and with few rows those are few.
     standardise, unscale = _standardising(total)
