@@ -15,6 +15,7 @@ from fedrs.areas.class_map import ClassMap
 from fedrs.areas.point_files import Points
 from fedrs.predict.mapping.contents import NO_CLASS
 from fedrs_common.errors import InputError, quoted, suggestion
+from fedrs_common.imagery.rasters import globe
 from fedrs_common.names import class_key
 from fedrs_common.tensors import Array
 
@@ -101,7 +102,7 @@ def _pixels(source: ClassMap, xs: Array, ys: Array, crs: object) -> Array:
     xs, ys = point_files.projected(xs, ys, crs, source.crs)
     if source.crs.is_geographic:  # A map may cross the date line, or count its longitudes up to 360.
         middle, _ = source.transform @ (width / 2, height / 2)
-        xs = xs - 360 * np.round((xs - middle) / 360)
+        xs = globe.beside(xs, middle)
     columns, rows = np.floor(~source.transform @ (xs, ys))
     is_inside = (columns >= 0) & (columns < width) & (rows >= 0) & (rows < height)
     return np.where(is_inside, rows * width + columns, _OFF_THE_MAP).astype(np.int64)
